@@ -1,0 +1,92 @@
+"""Compiles the kernels with NVRTC, which needs no GPU, and checks what ptxas says of them.
+
+Every specialization is compiled for Hopper, and one of each file for the other cards.
+"""
+
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from cuda.bindings import nvrtc
+
+import cukern  # noqa: F401  (declares the kernels)
+from cukern._runtime import Kernel, Limits
+from cukern._runtime.cuda import best_level, nvrtc_options
+from cukern._runtime.device import SHARED_BYTES
+from cukern._runtime.kernel import Specialization
+from cukern._runtime.source import KERNEL_ROOT
+from cukern.cluster._tiling import Tiling, choose_tiling
+
+#: On Hopper these must keep everything in registers.
+HOT = {"screen", "flag_trials", "settle", "move_rows", "pack"}
+#: ptxas says that it serialized wgmma, injected a wait, or ignored setmaxnreg.
+SLOWED = re.compile(r"C75\d\d")
+
+
+def tilings(kernel: Specialization, capability: int) -> list[Tiling] | None:
+    """Return the tilings that a card would launch a kernel with, or None if it takes none."""
+    if kernel.name not in ("screen", "flag_trials"):
+        return None
+    limits = Limits(1, SHARED_BYTES[capability], lends_registers=capability == 90)
+    counts = (16, 64, 128, 1000) if kernel.name == "screen" else (16,)
+    chosen = (choose_tiling(steps, count, limits) for steps in range(1, 800) for count in counts)
+    return [tiling for tiling in chosen if tiling.shape[: len(kernel.variant)] == kernel.variant]
+
+
+def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]:
+    """Return the binary, which is empty on failure, and the log. The options are CuPy's."""
+    options = [*nvrtc_options(best_level(capability)), "-ftz=true", "--ptxas-options=-v"]
+    options += ["--device-as-default-execution-space", f"-arch=sm_{capability}"]
+    source, name = kernel.program.source.encode(), kernel.path.name.encode()
+    _, program = nvrtc.nvrtcCreateProgram(source, name, 0, [], [])
+    nvrtc.nvrtcAddNameExpression(program, kernel.program.expression.encode())
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [item.encode() for item in options])
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    binary = bytearray(0 if status else nvrtc.nvrtcGetCUBINSize(program)[1])
+    if binary:
+        nvrtc.nvrtcGetCUBIN(program, binary)
+    nvrtc.nvrtcDestroyProgram(program)
+    return bytes(binary), log.decode().rstrip("\0")
+
+
+def check(kernel: Specialization, capability: int) -> bool:
+    binary, log = compile_kernel(kernel, capability)
+
+    def most(pattern: str) -> int:
+        return max(map(int, re.findall(pattern, log)), default=0)
+
+    launched = tilings(kernel, capability) or []
+    shared = most(r"(\d+) bytes smem") + max((each.shared_bytes for each in launched), default=0)
+    spilled = most(r"(\d+) bytes (?:spill|stack)")
+    faults = {
+        "does not compile": not binary,
+        "needs too much shared memory": shared > SHARED_BYTES[capability],
+        "spills": capability == 90 and kernel.name in HOT and spilled,
+        "is slowed down by ptxas": SLOWED.search(log),
+    }
+    found = [fault for fault, present in faults.items() if present]
+    registers = most(r"Used (\d+) registers")
+    line = f"sm_{capability:<4}{kernel.program.expression:48}{registers:4} registers{shared:7} shared"
+    print(f"{line}  {', '.join(found).upper()}\n{log}" if found else line, flush=True)
+    return not found
+
+
+def main() -> int:
+    kernels = [each for kernel in Kernel.declared for each in kernel.specializations.values()]
+    if undeclared := set(KERNEL_ROOT.rglob("*.cu")) - {kernel.path for kernel in kernels}:
+        print(f"No Kernel declares {sorted(undeclared)}.")
+        return 1
+    jobs = [(kernel, 90) for kernel in kernels]
+    for capability in SHARED_BYTES.keys() - {90}:
+        by_file = {kernel.path: kernel for kernel in kernels if tilings(kernel, capability) != []}
+        jobs += [(kernel, capability) for kernel in by_file.values()]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(lambda job: check(*job), jobs))
+    print(f"kernels: {sum(results)} passed, {results.count(False)} failed")
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Times cukern and its peers in the same run: ``python -m bench FAMILY``."""

@@ -1,0 +1,96 @@
+"""What our estimators share: fits that fail cleanly, callbacks, pickling and conversion."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+from sklearn.utils.validation import validate_data
+
+from ._runtime import origin_of
+from ._runtime.interop import to_host
+from ._shards import Matrix, check_matrix
+
+Attributes = Callable[[], dict[str, Any]]
+
+_FORMAT_KEY = "_cukern_format"
+
+
+class Task:
+    """A fit, or a part of one, as scikit-learn's callbacks see it. Free when there are none."""
+
+    def __init__(self, context: Any, arguments: dict[str, Any]) -> None:
+        self._context = context
+        self._arguments = arguments
+        if context is not None:
+            context.call_on_fit_task_begin(**arguments)
+
+    def begin(self, name: str, max_subtasks: int = 0) -> "Task":
+        if self._context is None:
+            return self
+        context = self._context.subcontext(task_name=name, max_subtasks=max_subtasks)
+        return Task(context, self._arguments)
+
+    def end(self, attributes: Attributes) -> bool:
+        """Return whether a callback asks to stop. `attributes` is called only if one needs them."""
+        return self._context is not None and bool(
+            self._context.call_on_fit_task_end(**self._arguments, reconstruction_attributes=attributes)
+        )
+
+
+class GpuEstimator(CallbackSupportMixin, BaseEstimator):
+    #: Raise this, and migrate in `__setstate__`, whenever what a pickle holds changes.
+    _format: ClassVar[int] = 1
+
+    def as_sklearn(self) -> Any:
+        """Return scikit-learn's equivalent of this estimator."""
+        raise NotImplementedError
+
+    def _sklearn_transforms_alike(self) -> bool:
+        """Whether the result of `as_sklearn` has the same `transform`, as well as `predict`."""
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: to_host(value) for name, value in super().__getstate__().items()}
+        return {**state, _FORMAT_KEY: self._format}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (found := state.pop(_FORMAT_KEY)) > self._format:
+            raise ValueError(
+                f"This {type(self).__name__} was pickled in format {found}, but this cukern reads"
+                f" formats up to {self._format}. Upgrade cukern."
+            )
+        super().__setstate__(state)
+
+    def __copy__(self) -> "GpuEstimator":
+        """Share the attributes where they are, which pickling's route through the host would not."""
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Put the attributes back as they were if the block fails."""
+        before = copy.copy(self.__dict__)
+        try:
+            yield
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+
+    def _begin_fit(self, max_subtasks: int, X: Any, sample_weight: Any) -> Task:
+        context = self._init_callback_context(max_subtasks=max_subtasks)
+        metadata = None if sample_weight is None else {"sample_weight": sample_weight}
+        listening = bool(getattr(self, "_skl_callbacks", None))
+        return Task(context if listening else None, {"estimator": self, "X": X, "metadata": metadata})
+
+    def _check_input(self, X: Any, *, reset: bool) -> Matrix:
+        """Check X, and record or compare its number and names of features."""
+        matrix = check_matrix(X, "X")
+        described = X if origin_of(X).library == "numpy" else matrix.values
+        validate_data(self, described, reset=reset, skip_check_array=True)
+        return matrix

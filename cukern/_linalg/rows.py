@@ -1,0 +1,73 @@
+"""Matrices on the device, as the structs of raw_kernels/common/rows.cuh."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import ml_dtypes
+import numpy as np
+
+from .._runtime import Array, Kernel, current_device
+from .._runtime.signature import c_name
+
+FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
+DENSE_TYPES = tuple(f"DenseRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES)
+CSR_TYPES = tuple(f"CsrRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES[:2])
+
+_INVERSE_LENGTHS = Kernel("linalg/inverse_lengths.cu", "inverse_lengths", DENSE_TYPES + CSR_TYPES)
+
+
+@dataclass(frozen=True)
+class DenseRows:
+    values: Array
+    factors: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def c_type(self) -> str:
+        return f"DenseRows<{c_name(self.values.dtype)}>"
+
+
+@dataclass(frozen=True)
+class CsrRows:
+    values: Array
+    features: Array
+    starts: Array
+    n_features: int
+    factors: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def c_type(self) -> str:
+        return f"CsrRows<{c_name(self.values.dtype)}>"
+
+
+@dataclass(frozen=True)
+class Weights:
+    values: Array | None = None
+    scale: float = 1.0
+    #: How many powers of two the weights that are not zero span.
+    binades: int = 0
+
+    def __getitem__(self, rows: slice) -> "Weights":
+        return self if self.values is None else replace(self, values=self.values[rows])
+
+
+_Rows = TypeVar("_Rows", bound=DenseRows | CsrRows)
+
+
+def with_unit_length(rows: _Rows, factors: Array | None = None) -> _Rows:
+    """Give each row the factor that makes its length 1, or 0 for a zero row."""
+    device = current_device()
+    factors = device.empty(rows.n_rows, np.float64) if factors is None else factors
+    _INVERSE_LENGTHS[rows.c_type](device.limits.blocks(rows.n_rows, 32), 256, rows, factors)
+    return replace(rows, factors=factors)

@@ -1,0 +1,59 @@
+"""The one array type that kernels take."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+
+
+class Array:
+    """A C-contiguous block of a device's memory.
+
+    It can be sliced along its first axis and handed to kernels. The host cannot read it, on the
+    cpu device either, so code that runs there also runs on a GPU.
+    """
+
+    __slots__ = ("device", "dtype", "owner", "pointer", "shape", "writable")
+
+    def __init__(
+        self,
+        pointer: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        device: str,
+        owner: object,
+        *,
+        writable: bool = True,
+    ) -> None:
+        self.pointer = pointer
+        self.shape = shape
+        self.dtype = dtype
+        self.device = device
+        self.owner = owner
+        self.writable = writable
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "Array":
+        if not isinstance(rows, slice) or rows.step is not None:
+            raise TypeError(f"A device array takes only a contiguous slice of rows, got {rows!r}.")
+        start, stop, _ = rows.indices(len(self))
+        row_shape = self.shape[1:]
+        pointer = self.pointer + start * math.prod(row_shape) * self.dtype.itemsize
+        shape = (max(stop - start, 0), *row_shape)
+        return Array(pointer, shape, self.dtype, self.device, self.owner, writable=self.writable)
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("A device array cannot be read on the host; download it first.")
+
+    def __repr__(self) -> str:
+        return f"Array(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"

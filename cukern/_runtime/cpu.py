@@ -1,0 +1,105 @@
+"""The cpu device: the same kernels, compiled for the host and run by raw_kernels/host."""
+
+import ctypes
+import functools
+import threading
+import weakref
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .array import Array
+from .device import SHARED_BYTES, Device, Launch, Limits, Mailbox
+from .host_compiler import build_library
+from .source import KERNEL_ROOT, Program, inlined
+
+_FAILURES = {
+    1: "deadlocked",
+    2: "ran out of memory",
+    3: "started a misaligned asynchronous copy",
+    4: "ended with an asynchronous copy in flight",
+}
+_launching = threading.Lock()  # The scheduler's state is global.
+
+
+@functools.cache
+def _scheduler() -> ctypes.CDLL:
+    path = build_library(inlined(KERNEL_ROOT / "host/scheduler.cpp"))
+    library = ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
+    library.cukern_allocate.argtypes, library.cukern_allocate.restype = [ctypes.c_size_t], ctypes.c_void_p
+    library.cukern_release.argtypes = [ctypes.c_void_p]
+    library.cukern_launch.argtypes = [*[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 3, *[ctypes.c_bool] * 2]
+    return library
+
+
+class _Memory:
+    def __init__(self, nbytes: int) -> None:
+        self.pointer: int = _scheduler().cukern_allocate(nbytes)
+        if not self.pointer:
+            raise MemoryError(f"Out of memory allocating {nbytes:,} bytes on the cpu device.")
+        weakref.finalize(self, _scheduler().cukern_release, self.pointer)
+
+
+def _view(array: Array) -> NDArray[Any]:
+    memory = (ctypes.c_char * array.nbytes).from_address(array.pointer)
+    return np.frombuffer(memory, np.uint8).view(array.dtype).reshape(array.shape)
+
+
+class CpuDevice(Device):
+    """Has Hopper's limits, so that it runs Hopper's tiles, but only a few multiprocessors."""
+
+    name = "cpu"
+    description = "the cpu device"
+
+    def __init__(self, tile_body: str | None, shared_bytes: int | None, *, reverse: bool) -> None:
+        self._reverse = reverse
+        self.limits = Limits(
+            multiprocessors=2,
+            shared_bytes=shared_bytes or SHARED_BYTES[90],
+            lends_registers=tile_body in (None, "wgmma"),
+        )
+
+    def activated(self, stream: object | None) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def compile(self, program: Program) -> Launch:
+        scheduler = _scheduler()
+        # Everything but the entry is private, so that libraries do not share their statics.
+        source = (
+            f"#define CUKERN_LEVEL 0\n{inlined(KERNEL_ROOT / 'host/cuda.h')}"
+            f"namespace {{\n{program.source}}}\n"
+            f'extern "C" void entry(void** table) {{ host::call({program.expression}, table); }}\n'
+        )
+        entry = ctypes.CDLL(str(build_library(source))).entry
+        # A GPU flushes only float32 subnormals, but a CPU has one switch for both widths.
+        flush = not program.signature.takes_float64
+
+        def launch(blocks: int, threads: int, shared: int, table: int) -> None:
+            with _launching:
+                status = scheduler.cukern_launch(entry, table, blocks, threads, shared, self._reverse, flush)
+            if status:
+                raise RuntimeError(f"{program.expression} {_FAILURES[status]}.")
+
+        return launch
+
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        memory = _Memory(nbytes)
+        return memory.pointer, memory
+
+    def fill_bytes(self, array: Array, byte: int) -> None:
+        ctypes.memset(array.pointer, byte, array.nbytes)
+
+    def write(self, array: Array, values: NDArray[Any]) -> None:
+        np.copyto(_view(array), values, casting="unsafe")
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return _view(array).copy()
+
+    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox:
+        array = self.empty(shape, dtype)
+        return Mailbox(array, _view(array))
+
+    def synchronize(self) -> None:
+        """Do nothing: a launch has finished when it returns."""

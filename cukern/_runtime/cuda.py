@@ -1,0 +1,136 @@
+"""The cuda device: CuPy's memory pool and streams, and kernels compiled by NVRTC."""
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .array import Array
+from .device import TILE_BODIES, Device, Launch, Limits, Mailbox
+from .source import Program
+from .staging import copy_to_gpu
+
+_INSTALL = "Install cukern with the extra cu12 or cu13, whichever CUDA version nvidia-smi shows."
+
+
+@functools.cache
+def cuda_problem() -> str | None:
+    """Say why CUDA cannot be used and what to do about it, or return None if it can."""
+    try:
+        import cupy
+    except ImportError as error:
+        found = "is not installed" if error.name == "cupy" else f"failed to load ({error})"
+        return f"CuPy {found}. {_INSTALL}"
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 2):
+        return f"CuPy {cupy.__version__} is older than 14.2. {_INSTALL}"
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+        capability = int(cupy.cuda.Device().compute_capability)
+    except RuntimeError as error:
+        return f"CUDA found no usable GPU ({error}). Check that nvidia-smi lists one. {_INSTALL}"
+    if capability < 75:
+        return f"The GPU has compute capability {capability / 10}. Use one of 7.5 or later."
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (RuntimeError, OSError, ImportError) as error:
+        return f"NVRTC failed to load ({error}). {_INSTALL}"
+    return None
+
+
+def current_gpu() -> int:
+    import cupy
+
+    return int(cupy.cuda.runtime.getDevice())
+
+
+def best_level(capability: int) -> int:
+    """Return the CUKERN_LEVEL of a card. Only compute capability 9.0 has wgmma."""
+    return 90 if capability == 90 else 80 if capability >= 80 else 75
+
+
+def nvrtc_options(level: int) -> tuple[str, ...]:
+    # CuPy appends -arch=sm_90, but NVRTC keeps the "a" of the earlier option.
+    architecture = ("-arch=sm_90a",) if level == 90 else ()
+    return ("-std=c++17", f"-DCUKERN_LEVEL={level}", *architecture)
+
+
+class CudaDevice(Device):
+    def __init__(self, gpu: int, tile_body: str | None, shared_bytes: int | None) -> None:
+        import cupy
+
+        self._cupy = cupy
+        self._gpu = gpu
+        card = cupy.cuda.runtime.getDeviceProperties(gpu)
+        capability = 10 * card["major"] + card["minor"]
+        self._level = min(best_level(capability), TILE_BODIES[tile_body or "wgmma"])
+        self._card_shared_bytes = card["sharedMemPerBlockOptin"]
+        body = next(name for name, level in TILE_BODIES.items() if level == self._level)
+        self.name = f"cuda:{gpu}"
+        self.description = f"{card['name'].decode()} (sm_{capability}, {body} tile product)"
+        self.limits = Limits(
+            multiprocessors=card["multiProcessorCount"],
+            shared_bytes=min(self._card_shared_bytes, shared_bytes or self._card_shared_bytes),
+            lends_registers=self._level == 90,
+        )
+
+    @contextmanager
+    def activated(self, stream: object | None) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        with cuda.Device(self._gpu):
+            cuda.runtime.setDevice(self._gpu)  # A new thread has no context until this is called.
+            with nullcontext() if stream is None else cuda.Stream.from_external(stream):
+                yield
+
+    def compile(self, program: Program) -> Launch:
+        module = self._cupy.RawModule(
+            code=program.source,
+            options=nvrtc_options(self._level),
+            name_expressions=[program.expression],
+        )
+        kernel = module.get_function(program.expression)
+        kernel.max_dynamic_shared_size_bytes = self._card_shared_bytes - kernel.shared_size_bytes
+        function, gpu = kernel.kernel, self._gpu
+        launch_kernel = self._cupy.cuda.driver.launchKernel
+        current_stream = self._cupy.cuda.get_current_stream
+
+        def launch(blocks: int, threads: int, shared: int, table: int) -> None:
+            stream = current_stream(gpu).ptr
+            launch_kernel(function.ptr, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)
+
+        return launch
+
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        memory = self._cupy.cuda.alloc(nbytes)
+        return memory.ptr, memory
+
+    def fill_bytes(self, array: Array, byte: int) -> None:
+        self._cupy.cuda.runtime.memsetAsync(array.pointer, byte, array.nbytes, self._stream.ptr)
+
+    def write(self, array: Array, values: NDArray[Any]) -> None:
+        copy_to_gpu(array, values, self._gpu, self._stream)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        values = np.empty(array.shape, array.dtype)
+        runtime, stream = self._cupy.cuda.runtime, self._stream
+        runtime.memcpyAsync(
+            values.ctypes.data, array.pointer, array.nbytes, runtime.memcpyDeviceToHost, stream.ptr
+        )
+        stream.synchronize()
+        return values
+
+    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox:
+        count, dtype = math.prod(shape), np.dtype(dtype)
+        pinned = self._cupy.cuda.alloc_pinned_memory(max(count, 1) * dtype.itemsize)
+        values = np.frombuffer(pinned, dtype, count).reshape(shape)
+        return Mailbox(Array(pinned.ptr, shape, dtype, self.name, pinned), values)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    @property
+    def _stream(self) -> Any:
+        return self._cupy.cuda.get_current_stream(self._gpu)

@@ -1,0 +1,102 @@
+"""What the cuda and cpu devices have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .array import Array
+from .source import Program
+
+#: Takes blocks, threads, bytes of dynamic shared memory, and the address of a table of pointers to
+#: the arguments.
+Launch = Callable[[int, int, int, int], None]
+
+#: The CUKERN_LEVEL that selects each body of the tile product.
+TILE_BODIES = {"wgmma": 90, "mma": 80, "plain": 75}
+
+#: What a block may have on the cards that CI compiles for, by compute capability.
+SHARED_BYTES = {90: 227 * 1024, 120: 99 * 1024, 86: 99 * 1024, 75: 64 * 1024}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """All that the choice of tiles and grids may depend on, besides the shapes."""
+
+    multiprocessors: int
+    shared_bytes: int
+    #: Whether a loading warpgroup can hand its registers to the others, as large tiles need.
+    lends_registers: bool
+
+    def blocks(self, items: int, per_block: int, *, per_multiprocessor: int = 8) -> int:
+        """Size the grid of a kernel whose blocks stride over `items`."""
+        return min(-(-items // per_block), per_multiprocessor * self.multiprocessors)
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    """A small array that kernels write and the host reads in place, once it has synchronized."""
+
+    array: Array
+    values: NDArray[Any]
+
+
+class Device(ABC):
+    """Memory and kernels on one device. All work goes on its current stream."""
+
+    name: str
+    description: str
+    limits: Limits
+
+    @abstractmethod
+    def activated(self, stream: object | None) -> AbstractContextManager[object]:
+        """Make this device, and `stream` if given, current in this thread."""
+
+    @abstractmethod
+    def compile(self, program: Program) -> Launch: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        """Return the address of new memory, and an object that frees it when dropped."""
+
+    @abstractmethod
+    def fill_bytes(self, array: Array, byte: int) -> None: ...
+
+    @abstractmethod
+    def write(self, array: Array, values: NDArray[Any]) -> None:
+        """Copy `values`, whatever their strides and dtype, into an array of the same shape."""
+
+    @abstractmethod
+    def download(self, array: Array) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        shape = shape if isinstance(shape, tuple) else (shape,)
+        dtype = np.dtype(dtype)
+        pointer, owner = self.allocate(math.prod(shape) * dtype.itemsize)
+        return Array(pointer, shape, dtype, self.name, owner)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        array = self.empty(shape, dtype)
+        self.fill_bytes(array, 0)
+        return array
+
+    def minus_ones(self, shape: int | tuple[int, ...]) -> Array:
+        array = self.empty(shape, np.int32)
+        self.fill_bytes(array, 0xFF)
+        return array
+
+    def upload(self, values: NDArray[Any], dtype: DTypeLike | None = None) -> Array:
+        array = self.empty(values.shape, values.dtype.newbyteorder("=") if dtype is None else dtype)
+        self.write(array, values)
+        return array

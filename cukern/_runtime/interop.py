@@ -1,0 +1,146 @@
+"""Takes users' arrays in, and gives results back as the same kind on the same device.
+
+Neither CuPy nor torch is imported here unless the user has handed over one of their arrays.
+"""
+
+import sys
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from .array import Array
+from .device import Device
+from .scope import current_device, running_on
+
+_DLPACK_CUDA = (2, 13)
+
+
+@dataclass(frozen=True)
+class _TorchStream:
+    """A torch stream, in the protocol that CuPy reads."""
+
+    pointer: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.pointer
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The library and GPU of a call's first array, which its results will share."""
+
+    library: Literal["numpy", "cupy", "torch"]
+    gpu: int | None = None
+
+    def running(self) -> AbstractContextManager[Device]:
+        """Run on this GPU, and on the stream that the array's library is using."""
+        if self.library == "torch" and self.gpu is not None:
+            stream = sys.modules["torch"].cuda.current_stream(self.gpu)
+            return running_on(self.gpu, _TorchStream(stream.cuda_stream))
+        return running_on(self.gpu)
+
+    def deliver(self, result: Array | NDArray[Any]) -> Any:
+        if self.gpu is None:
+            values = current_device().download(result) if isinstance(result, Array) else result
+            return sys.modules["torch"].from_numpy(values) if self.library == "torch" else values
+        import cupy
+
+        array = result if isinstance(result, Array) else current_device().upload(result)
+        base: Any = array.owner
+        delivered = cupy.ndarray(array.shape, array.dtype, base + (array.pointer - base.ptr))
+        return sys.modules["torch"].from_dlpack(delivered) if self.library == "torch" else delivered
+
+
+def origin_of(values: Any) -> Origin:
+    if isinstance(values, np.ndarray):
+        return Origin("numpy")
+    if _is_tensor(values):
+        return Origin("torch", values.device.index if values.is_cuda else None)
+    if _is_cupy_sparse(values):
+        return Origin("cupy", values.data.device.id)
+    if hasattr(values, "__dlpack_device__"):
+        kind, index = values.__dlpack_device__()
+        if kind in _DLPACK_CUDA:
+            return Origin("cupy", index)
+    elif hasattr(values, "__cuda_array_interface__"):
+        import cupy
+
+        return Origin("cupy", cupy.asarray(values).device.id)
+    return Origin("numpy")
+
+
+def unwrap(values: Any, name: str) -> Any:
+    """Return a dense GPU array as CuPy's, and anything else in a form that scikit-learn reads."""
+    gpu = origin_of(values).gpu
+    if gpu is not None and f"cuda:{gpu}" != current_device().name:
+        raise ValueError(f"{name} is on cuda:{gpu}, but the call runs on {current_device().name}.")
+    if _is_tensor(values) and values.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ValueError(f"{name} requires a gradient, which this op lacks. Pass {name}.detach().")
+    if gpu is None or _is_cupy_sparse(values) or (_is_tensor(values) and _is_sparse_tensor(values)):
+        return to_host(values)
+    import cupy
+
+    if isinstance(values, cupy.ndarray):
+        return values
+    if _is_tensor(values):
+        return cupy.from_dlpack(values.detach().resolve_neg())
+    return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
+
+
+def is_cupy(values: object) -> bool:
+    return "cupy" in sys.modules and isinstance(values, sys.modules["cupy"].ndarray)
+
+
+def to_host(values: Any) -> Any:
+    """Copy a tensor or a GPU array to NumPy or SciPy. Anything else is returned as it is."""
+    if _is_tensor(values):
+        torch, tensor = sys.modules["torch"], values.detach().cpu()
+        if _is_sparse_tensor(tensor):
+            entries = tensor.to_sparse_coo().coalesce()
+            indices = tuple(entries.indices().numpy())
+            data = entries.values()
+            data = data.float() if data.dtype in (torch.float16, torch.bfloat16) else data
+            return scipy.sparse.coo_array((data.numpy(), indices), shape=tuple(tensor.shape))
+        if tensor.dtype == torch.bfloat16:
+            return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return tensor.resolve_neg().numpy()
+    if _is_cupy_sparse(values) or is_cupy(values):
+        return values.get()
+    if origin_of(values).gpu is not None:
+        import cupy
+
+        to_cupy = cupy.from_dlpack if hasattr(values, "__dlpack__") else cupy.asarray
+        return to_cupy(values).get()
+    return values
+
+
+def to_device(values: Any, dtype: np.dtype[Any]) -> Array:
+    """Return a NumPy or CuPy array as a read-only `Array`, with no copy if it is fit for use."""
+    device = current_device()
+    if not is_cupy(values):
+        return device.upload(values, dtype)
+    cupy, width = sys.modules["cupy"], values.itemsize
+    if any(offset % width for offset in (values.data.ptr, *values.strides)):
+        shape, strides = (*values.shape, width), (*values.strides, 1)
+        as_bytes = cupy.ndarray(shape, np.uint8, values.data, strides).copy()
+        values = cupy.ndarray(values.shape, values.dtype, as_bytes.data)
+    values = values.astype(dtype, order="C", copy=False)
+    return Array(values.data.ptr, values.shape, dtype, device.name, values, writable=False)
+
+
+def _is_tensor(values: object) -> bool:
+    return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+
+
+def _is_sparse_tensor(tensor: Any) -> bool:
+    return bool(tensor.layout != sys.modules["torch"].strided)
+
+
+def _is_cupy_sparse(values: object) -> bool:
+    sparse = sys.modules.get("cupyx.scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(values))

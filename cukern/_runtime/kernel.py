@@ -1,0 +1,75 @@
+"""The launcher that every kernel goes through."""
+
+import functools
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import ClassVar
+from weakref import WeakKeyDictionary
+
+from .device import Device, Launch
+from .scope import current_device
+from .source import KERNEL_ROOT, Program, load_program
+
+#: A kernel's template arguments.
+Variant = tuple[str | int, ...]
+
+_MAX_BLOCKS = 2**31 - 1
+_MAX_THREADS = 1024
+
+
+class Specialization:
+    """A kernel with its template arguments. It compiles on its first launch on each device."""
+
+    def __init__(self, path: Path, name: str, variant: Variant) -> None:
+        self.path = path
+        self.name = name
+        self.variant = variant
+        self._launches: WeakKeyDictionary[Device, Launch] = WeakKeyDictionary()
+        self._compiling = threading.Lock()
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return load_program(self.path, self.name, tuple(map(str, self.variant)))
+
+    def compiled_for(self, device: Device) -> Launch:
+        if device not in self._launches:
+            with self._compiling:
+                if device not in self._launches:
+                    self._launches[device] = device.compile(self.program)
+        return self._launches[device]
+
+    def __call__(self, blocks: int, threads: int, *arguments: object, shared: int = 0) -> None:
+        """Check the arguments and launch on the current device. An empty grid does nothing."""
+        device = current_device()
+        table = self.program.signature.pack(arguments, device.name)
+        fits = 0 <= blocks <= _MAX_BLOCKS and 0 < threads <= _MAX_THREADS
+        if not fits or shared > device.limits.shared_bytes:
+            raise ValueError(
+                f"{self.name}: {blocks} blocks of {threads} threads with {shared} bytes of shared"
+                f" memory do not fit {device.description}."
+            )
+        if blocks:
+            self.compiled_for(device)(blocks, threads, shared, table)
+
+
+class Kernel:
+    """A kernel under raw_kernels: ``kernel[template arguments](blocks, threads, *arguments)``.
+
+    Only the declared variants can be launched, so that CI compiles all that users can reach.
+    """
+
+    declared: ClassVar[list["Kernel"]] = []
+
+    def __init__(self, file: str | Path, name: str, variants: Iterable[str | Variant] = ((),)) -> None:
+        self.specializations = {
+            key: Specialization(KERNEL_ROOT / file, name, (key,) if isinstance(key, str) else key)
+            for key in variants
+        }
+        self.declared.append(self)
+
+    def __getitem__(self, variant: str | Variant) -> Specialization:
+        return self.specializations[variant]
+
+    def __call__(self, blocks: int, threads: int, *arguments: object, shared: int = 0) -> None:
+        self.specializations[()](blocks, threads, *arguments, shared=shared)

@@ -1,0 +1,184 @@
+"""Reads a kernel's C signature, then checks and packs Python arguments for it.
+
+A parameter is a scalar, a pointer, or a struct of those. A struct is given as any object that has
+its fields as attributes; the fields must come first in the struct, one to a statement.
+"""
+
+import ctypes
+import re
+import struct
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .array import Array
+
+_SCALARS = {"bool": "?", "int": "i", "int64_t": "q", "float": "f", "double": "d"}
+_ELEMENTS = {
+    name: np.dtype(dtype)
+    for name, dtype in {
+        "Half": np.float16,
+        "BFloat16": ml_dtypes.bfloat16,
+        "float": np.float32,
+        "double": np.float64,
+        "int": np.int32,
+        "int64_t": np.int64,
+        "uint16_t": np.uint16,
+        "uint64_t": np.uint64,
+    }.items()
+}
+_C_NAMES = {dtype: name for name, dtype in _ELEMENTS.items()}
+
+_TEMPLATE = r"(?:template <([^>]*)>\s*)?"
+_DECLARATION = re.compile(r"\s*(const )?(\w+)(?:<(.+)>)?(\*?) (\w+)\s*")
+
+
+def c_name(dtype: np.dtype[Any]) -> str:
+    """Spell a dtype as kernels do."""
+    return _C_NAMES[dtype]
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    """A scalar or a pointer, at `path` within the parameter number `index`."""
+
+    index: int
+    path: str
+    code: str
+    element: np.dtype[Any] | None = None
+    alignment: int = 1
+    written: bool = False
+
+
+class Signature:
+    def __init__(self, source: str, name: str, arguments: Sequence[str]) -> None:
+        self._name = name
+        self._source = re.sub(r"//.*", "", source)
+        bounds = r"(?:__launch_bounds__\([^;{]*?\)\s+)?"
+        found = re.search(rf"{_TEMPLATE}__global__ void\s+{bounds}{name}\(([^)]*)\)", self._source)
+        if not found:
+            raise ValueError(f"The source has no kernel named {name}.")
+        self.size_checks = ""
+        self._leaves: list[_Leaf] = []
+        self._format = "="
+        self._offsets = []
+        for index, declaration in enumerate(filter(None, found[2].split(","))):
+            self._align(8)
+            self._offsets.append(self._size)
+            self._add(index, "", _substitute(declaration, found[1], arguments))
+        self._packer = struct.Struct(self._format)
+        self._getters = [
+            (leaf, attrgetter(leaf.path.partition(".")[2]) if "." in leaf.path else None)
+            for leaf in self._leaves
+        ]
+        self._buffers = threading.local()
+
+    @property
+    def takes_float64(self) -> bool:
+        return any(leaf.code == "d" or leaf.element == np.float64 for leaf in self._leaves)
+
+    def pack(self, arguments: Sequence[object], device: str) -> int:
+        """Return the address of a table of pointers to the packed arguments.
+
+        The table belongs to the calling thread, and is good until it calls again.
+        """
+        if len(arguments) != len(self._offsets):
+            expected = len(self._offsets)
+            raise TypeError(f"{self._name} takes {expected} arguments, got {len(arguments)}.")
+        values = []
+        for leaf, getter in self._getters:
+            value = getter(arguments[leaf.index]) if getter else arguments[leaf.index]
+            values.append(value if leaf.element is None else self._address(leaf, value, device))
+        buffer, table = self._own_buffers()
+        try:
+            self._packer.pack_into(buffer, 0, *values)
+        except (struct.error, OverflowError):
+            self._name_bad_scalar(values)
+            raise
+        return ctypes.addressof(table)
+
+    def _address(self, leaf: _Leaf, array: object, device: str) -> int:
+        if array is None:
+            return 0
+        if not isinstance(array, Array):
+            problem = f"must be a device array, got {type(array).__name__}"
+        elif array.dtype != leaf.element:
+            problem = f"must be {leaf.element}, got {array.dtype}"
+        elif array.device != device:
+            problem = f"must be on {device}, got {array.device}"
+        elif leaf.written and not array.writable:
+            problem = "is written to, but got a read-only array"
+        elif array.pointer % leaf.alignment:
+            problem = f"must be aligned to {leaf.alignment} bytes"
+        else:
+            return array.pointer
+        raise TypeError(f"{self._name}: {leaf.path} {problem}.")
+
+    def _name_bad_scalar(self, values: list[object]) -> None:
+        for leaf, value in zip(self._leaves, values, strict=True):
+            try:
+                struct.pack("=" + leaf.code, value)
+            except (struct.error, OverflowError):
+                wanted = np.dtype(leaf.code).name
+                raise TypeError(f"{self._name}: {leaf.path} must fit {wanted}, got {value!r}.") from None
+
+    def _own_buffers(self) -> tuple[Any, Any]:
+        if not hasattr(self._buffers, "pair"):
+            buffer = (ctypes.c_uint64 * (self._packer.size // 8 + 1))()
+            addresses = [ctypes.addressof(buffer) + offset for offset in self._offsets]
+            self._buffers.pair = buffer, (ctypes.c_void_p * len(addresses))(*addresses)
+        pair: tuple[Any, Any] = self._buffers.pair
+        return pair
+
+    @property
+    def _size(self) -> int:
+        return struct.calcsize(self._format)
+
+    def _align(self, alignment: int) -> None:
+        self._format += "x" * (-self._size % alignment)
+
+    def _add(self, index: int, prefix: str, declaration: str) -> None:
+        parsed = _DECLARATION.fullmatch(declaration)
+        if not parsed:
+            raise ValueError(f"{self._name} has a parameter that cannot be read: {declaration!r}.")
+        const, kind, arguments, pointer, name = parsed.groups()
+        if pointer:
+            element = _ELEMENTS[arguments if kind == "Octet" else kind]
+            alignment = element.itemsize * (8 if kind == "Octet" else 1)
+            leaf = _Leaf(index, prefix + name, "Q", element, alignment, written=not const)
+        elif kind in _SCALARS:
+            leaf = _Leaf(index, prefix + name, _SCALARS[kind])
+        else:
+            self._add_struct(index, f"{prefix}{name}.", kind, arguments)
+            return
+        self._align(struct.calcsize(leaf.code))
+        self._format += leaf.code
+        self._leaves.append(leaf)
+
+    def _add_struct(self, index: int, prefix: str, kind: str, arguments: str | None) -> None:
+        found = re.search(rf"{_TEMPLATE}\bstruct {kind} \{{([^{{}}(]*);", self._source)
+        if not found:
+            raise ValueError(f"{self._name} takes a {kind}, which is not a struct of plain fields.")
+        self._align(8)
+        start, first_leaf = self._size, len(self._leaves)
+        for field in found[2].split(";"):
+            self._add(index, prefix, _substitute(field, found[1], (arguments or "").split(", ")))
+        self._align(max(struct.calcsize(leaf.code) for leaf in self._leaves[first_leaf:]))
+        spelled = f"{kind}<{arguments}>" if arguments else kind
+        self.size_checks += f"static_assert(sizeof({spelled}) == {self._size - start});\n"
+        if prefix.count(".") > 1:
+            self.size_checks += f"static_assert(alignof({spelled}) == 8);\n"
+
+
+def _substitute(text: str, parameters: str | None, arguments: Sequence[str]) -> str:
+    """Replace the names in a template's parameter list by its arguments."""
+    if not parameters:
+        return text
+    names = [parameter.split()[-1] for parameter in parameters.split(",")]
+    values = dict(zip(names, arguments, strict=True))
+    return re.sub(r"\w+", lambda word: values.get(word[0], word[0]), text)

@@ -1,0 +1,58 @@
+"""Copies host arrays to a GPU.
+
+The driver copies pageable memory at a fraction of the link's speed. A large array therefore goes
+through small pinned buffers, which several threads fill while the earlier ones are sent. Filling
+also converts strides, dtype and byte order, so no second copy of the array is ever made.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .array import Array
+
+_PIECE_BYTES = 4 << 20
+_MAX_THREADS = 8
+
+
+def copy_to_gpu(array: Array, values: NDArray[Any], gpu: int, stream: Any) -> None:
+    """Copy on `stream`. The caller may change `values` as soon as this returns."""
+    from cupy import cuda
+
+    def send(target: Array, source: NDArray[Any]) -> None:
+        kind = cuda.runtime.memcpyHostToDevice
+        cuda.runtime.memcpyAsync(target.pointer, source.ctypes.data, target.nbytes, kind, stream.ptr)
+
+    if array.nbytes <= 2 * _PIECE_BYTES:
+        # Always a copy: the driver reads pageable memory before it returns, but pinned memory later.
+        send(array, np.array(values, array.dtype, order="C"))
+        return
+
+    piece_rows = max(1, _PIECE_BYTES * len(array) // array.nbytes)
+    starts = range(0, len(array), piece_rows)
+    threads = min(_MAX_THREADS, os.cpu_count() or 1, len(starts))
+    buffers = [cuda.alloc_pinned_memory(array[:piece_rows].nbytes) for _ in range(2 * threads)]
+
+    def work(thread: int) -> None:
+        cuda.runtime.setDevice(gpu)
+        sent = [cuda.Event(disable_timing=True) for _ in range(2)]
+        for turn, start in enumerate(starts[thread::threads]):
+            target = array[start : start + piece_rows]
+            buffer = np.frombuffer(buffers[2 * thread + turn % 2], np.uint8, target.nbytes)
+            piece = buffer.view(target.dtype).reshape(target.shape)
+            sent[turn % 2].synchronize()
+            np.copyto(piece, values[start : start + piece_rows], casting="unsafe")
+            send(target, piece)
+            sent[turn % 2].record(stream)
+
+    if stream.ptr == cuda.Stream.ptds.ptr:  # That handle means another stream in each thread.
+        stream.synchronize()
+        stream = cuda.Stream(non_blocking=True)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, range(threads)))
+    finally:
+        stream.synchronize()  # Only then may the buffers go back to CuPy's pool.

@@ -1,0 +1,129 @@
+"""A whole fit: survey the data, make several runs of Lloyd's algorithm, and keep the best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from .._estimator import Task
+from .._linalg import Weights
+from .._runtime import Array
+from .._shards import Blocks, Matrix
+from ._distances import unscale_inertia
+from ._labels import same_clustering
+from ._lloyd import StoppingRule, lloyd
+from ._model import Model
+from ._rows import Centers
+from ._seeding import seed
+from ._shard import Shard
+from ._sums import FLOAT64_BITS, Change, Sums
+from ._survey import survey
+
+
+@dataclass(frozen=True)
+class Options:
+    n_clusters: int
+    #: For each run, the name of a seeding method or the starting centers.
+    starts: Sequence[str | NDArray[Any]]
+    max_iter: int
+    tol: float
+    label_tol: float | None
+    spherical: bool
+    packed_only: bool
+    verbose: bool
+
+
+@dataclass(frozen=True)
+class Run:
+    centers: NDArray[Any]
+    labels: Array
+    inertia: float
+    n_iter: int
+
+
+class Fit:
+    def __init__(self, matrix: Matrix, weights: Weights, options: Options) -> None:
+        self._matrix, self._options = matrix, options
+        blocks = Blocks(matrix, whole=not options.packed_only, unit_length=options.spherical)
+        self.survey = survey(blocks, [start for start in options.starts if not isinstance(start, str)])
+        self._precision = self.survey.precision.weighted(weights)
+        if options.packed_only:
+            self.shard = Shard.packed(blocks, weights, self.survey.frame)
+            self._precision = replace(self._precision, mantissa=FLOAT64_BITS)
+        else:
+            self.shard = Shard.of(next(iter(blocks)).rows, weights, self.survey.frame)
+        endless = options.tol == 0 and options.label_tol is None
+        self._stop = StoppingRule(
+            options.max_iter,
+            max_shift=None if endless else options.tol * self.survey.variance,
+            max_moved_rows=None if options.label_tol is None else options.label_tol * matrix.n_rows,
+        )
+
+    def best_run(self, random: RandomState, task: Task) -> Run:
+        options, best = self._options, None
+        for start in options.starts:
+            subtask = task.begin("run", options.max_iter)
+            run = self._run(self._starting_centers(start, random), subtask)
+            # Rounding alone can give the same clustering, renumbered, a lower inertia.
+            if best is None or (
+                run.inertia < best.inertia
+                and not same_clustering(run.labels, best.labels, options.n_clusters)
+            ):
+                best = run
+            if subtask.end(lambda run=run: {"cluster_centers_": run.centers}):
+                break
+        assert best is not None
+        weights = self.shard.weights
+        if options.packed_only:
+            model = Model(best.centers, spherical=options.spherical)
+            labels, inertia = model.score(self._matrix, weights)
+            return replace(best, labels=labels, inertia=inertia)
+        return replace(best, inertia=unscale_inertia(best.inertia, self.survey.space, weights))
+
+    def new_sums(self) -> Sums:
+        shape = self._options.n_clusters, self._matrix.n_features
+        return Sums(*shape, self.survey.space, self._precision)
+
+    def _starting_centers(self, start: str | NDArray[Any], random: RandomState) -> Centers:
+        options = self._options
+        if isinstance(start, str):
+            start = seed(start, self.shard, self.survey, options.n_clusters, random)
+            start = start.astype(self._matrix.result_dtype)
+            if options.spherical:  # A zero row was drawn. Any direction will do in its place.
+                start[~start.any(axis=1), 0] = 1
+        if options.verbose:
+            print("Initialization complete")
+        return self.survey.space.upload(start)
+
+    def _run(self, centers: Centers, task: Task) -> Run:
+        shard, stop, dtype = self.shard, self._stop, self._matrix.result_dtype
+        shard.restart()
+        shard.assign(centers)
+        iterations = lloyd([shard], self.new_sums(), centers, dtype)
+        for iteration in range(stop.max_iter):
+            subtask, before = task.begin("iteration"), centers
+            centers, change = next(iterations)
+            if self._options.verbose:
+                self._report(iteration, before, change)
+            interrupted = subtask.end(lambda now=centers: {"cluster_centers_": now.download(dtype)})
+            if interrupted or stop.labels_settled(change) or stop.centers_settled(change):
+                break
+        return Run(centers.download(dtype), shard.labels, shard.inertia(centers), iteration + 1)
+
+    def _report(self, iteration: int, before: Centers, change: Change) -> None:
+        """Print what scikit-learn would."""
+        space, stop = self.survey.space, self._stop
+        scaled = self.shard.inertia(before, counted=True)
+        print(f"Iteration {iteration}, inertia {unscale_inertia(scaled, space, self.shard.weights)}.")
+        if stop.labels_settled(change):
+            moved = change.moved_rows
+            reason = f"{moved} labels changed" if moved else "strict convergence"
+        elif stop.centers_settled(change):
+            shift, limit = np.array([change.shift, stop.max_shift]) / space.scale / space.scale
+            reason = f"center shift {shift} within tolerance {limit}"
+        else:
+            return
+        print(f"Converged at iteration {iteration}: {reason}.")

@@ -1,0 +1,176 @@
+"""The public face of k-means as plain functions."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state, check_scalar
+
+from .._runtime import origin_of
+from .._shards import Blocks, check_matrix, check_weights
+from ._checks import METRICS, check_centers, check_enough_rows
+from ._estimator import GpuKMeans
+from ._model import Model
+from ._rows import gather
+from ._seeding import plusplus_rows
+from ._shard import Shard
+from ._survey import survey
+
+
+def k_means(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    init: str | Callable[..., ArrayLike] | ArrayLike = "k-means++",
+    n_init: str | int = "auto",
+    max_iter: int = 300,
+    verbose: bool = False,
+    tol: float = 1e-4,
+    random_state: int | RandomState | None = None,
+    copy_x: bool = True,
+    algorithm: str = "lloyd",
+    return_n_iter: bool = False,
+) -> tuple[Any, ...]:
+    """Cluster the rows of X, as :func:`sklearn.cluster.k_means` does.
+
+    The parameters are those of :class:`GpuKMeans` and its `fit`.
+
+    Returns
+    -------
+    centers : array of shape (n_clusters, n_features)
+    labels : array of shape (n_samples,)
+        Both are the same kind of array as X.
+    inertia : float
+    n_iter : int
+        Only with `return_n_iter`.
+
+    Examples
+    --------
+    >>> from cukern.cluster import k_means
+    >>> centers, labels, inertia = k_means([[0.0], [1.0], [8.0], [9.0]], 2, random_state=0)
+    >>> centers.ravel(), inertia
+    (array([8.5, 0.5]), 1.0)
+    """
+    model = GpuKMeans(
+        n_clusters,
+        init=init,
+        n_init=n_init,
+        max_iter=max_iter,
+        verbose=verbose,
+        tol=tol,
+        random_state=random_state,
+        copy_x=copy_x,
+        algorithm=algorithm,
+    ).fit(X, sample_weight=sample_weight)
+    with (origin := origin_of(X)).running():
+        result = origin.deliver(model.cluster_centers_), model.labels_, model.inertia_
+    return (*result, model.n_iter_) if return_n_iter else result
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    x_squared_norms: Any = None,
+    random_state: int | RandomState | None = None,
+    n_local_trials: int | None = None,
+) -> tuple[Any, Any]:
+    """Choose starting centers by greedy k-means++, as :func:`sklearn.cluster.kmeans_plusplus` does.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
+        The rows to choose from.
+    n_clusters : int
+        How many to choose.
+    sample_weight : array-like of shape (n_samples,), default=None
+        A weight for each row, none negative.
+    x_squared_norms : array-like of shape (n_samples,), default=None
+        Accepted for compatibility. Distances are computed without it.
+    random_state : int, RandomState or None, default=None
+        From the same seed, float64 input gives scikit-learn's choice.
+    n_local_trials : int, default=None
+        How many rows to try for each center. The default is ``2 + int(log(n_clusters))``.
+
+    Returns
+    -------
+    centers : array of shape (n_clusters, n_features)
+    indices : array of shape (n_clusters,)
+        Their rows in X. Both are the same kind of array as X.
+
+    Examples
+    --------
+    >>> from cukern.cluster import kmeans_plusplus
+    >>> centers, indices = kmeans_plusplus([[0.0], [1.0], [8.0], [9.0]], 2, random_state=0)
+    >>> indices
+    array([2, 0])
+    """
+    check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
+    if n_local_trials is not None:
+        check_scalar(n_local_trials, "n_local_trials", Integral, min_val=1)
+    random = check_random_state(random_state)
+    with (origin := origin_of(X)).running() as device:
+        matrix = check_matrix(X, "X")
+        check_enough_rows(matrix, n_clusters)
+        if x_squared_norms is not None and len(x_squared_norms) != matrix.n_rows:
+            raise ValueError(
+                f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the"
+                f" length of n_samples {matrix.n_rows}."
+            )
+        weights = check_weights(sample_weight, matrix.n_rows)
+        blocks = Blocks(matrix, whole=True, unit_length=False)
+        found = survey(blocks)
+        shard = Shard.of(next(iter(blocks)).rows, weights, found.frame)
+        seeds = plusplus_rows(shard, found, int(n_clusters), random, n_local_trials)
+        centers = device.download(gather(shard.rows, seeds)).astype(matrix.result_dtype)
+        return origin.deliver(centers), origin.deliver(device.download(seeds).astype(np.intp))
+
+
+def assign_clusters(
+    X: Any, centers: Any, *, metric: str = "euclidean", return_distance: bool = False
+) -> Any:
+    """Find each row's nearest center, exactly.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
+        The rows.
+    centers : array of shape (n_clusters, n_features)
+        They are used at their own precision, whatever that of X.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        With ``"cosine"`` the distance is 1 - cosine.
+    return_distance : bool, default=False
+        Whether to return the distances too.
+
+    Returns
+    -------
+    labels : array of shape (n_samples,)
+        The center at the least float64 distance; ties go to the lowest index.
+    distances : array of shape (n_samples,)
+        Only with `return_distance`. Both are the same kind of array as X.
+
+    Examples
+    --------
+    >>> from cukern.cluster import assign_clusters
+    >>> assign_clusters([[0.0, 1.0], [7.0, 4.0]], [[4.0, 0.0], [0.0, 0.0]], return_distance=True)
+    (array([1, 0], dtype=int32), array([1., 5.]))
+    """
+    if metric not in METRICS:
+        raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")
+    with (origin := origin_of(X)).running():
+        matrix = check_matrix(X, "X")
+        centers = check_centers(centers, "centers", np.float64, spherical=metric == "cosine")
+        if len(centers) == 0 or centers.shape[1] != matrix.n_features:
+            raise ValueError(
+                f"centers has shape {centers.shape}, but needs at least one row of the"
+                f" {matrix.n_features} features that X has."
+            )
+        model = Model(centers, spherical=metric == "cosine")
+        if return_distance:
+            return tuple(model.labels_and_distances(matrix, origin))
+        return model.labels(matrix, origin)

@@ -1,0 +1,25 @@
+"""Compares labelings on the device."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._runtime import Array, Kernel, current_device
+
+_MATCH_LABELS = Kernel("kmeans/match_labels.cu", "match_labels")
+
+
+def count_clusters(labels: Array, n_clusters: int) -> int:
+    return int(np.count_nonzero(_match(labels, labels, n_clusters)[:-1] >= 0))
+
+
+def same_clustering(first: Array, second: Array, n_clusters: int) -> bool:
+    """Whether rows that share a label in `first` also share one in `second`."""
+    return bool(_match(first, second, n_clusters)[-1] < 0)
+
+
+def _match(first: Array, second: Array, n_clusters: int) -> NDArray[np.int32]:
+    device = current_device()
+    images = device.minus_ones(n_clusters + 1)
+    blocks = device.limits.blocks(len(first), 1024)
+    _MATCH_LABELS(blocks, 256, first, second, len(first), images, n_clusters)
+    return device.download(images)

@@ -1,0 +1,97 @@
+"""Lloyd's algorithm, over any number of shards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._runtime import current_device
+from ._rows import Centers
+from ._shard import Shard
+from ._sums import Change, Sums
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    """Either limit may be None, to never stop for that reason."""
+
+    max_iter: int
+    #: In the scaled units of `Change.shift`.
+    max_shift: float | None
+    max_moved_rows: float | None
+
+    def labels_settled(self, change: Change) -> bool:
+        return self.max_moved_rows is not None and change.moved_rows <= self.max_moved_rows
+
+    def centers_settled(self, change: Change) -> bool:
+        return self.max_shift is not None and change.shift <= self.max_shift
+
+
+def lloyd(
+    shards: Sequence[Shard], sums: Sums, centers: Centers, dtype: np.dtype[Any]
+) -> Iterator[tuple[Centers, Change]]:
+    """Yield each iteration's new centers, without end. The shards must be assigned to `centers`.
+
+    An iteration ends with the assignment, so the shards' labels always belong to the centers just
+    yielded, and the device has work while the host reads how the update went.
+    """
+    while True:
+        for shard in shards:
+            shard.add_to(sums)
+        moved = sums.move_centers(centers, dtype)
+        assign(shards, moved)
+        change = sums.change()
+        if change.empty_clusters:
+            moved, shift = _relocate_empty_clusters(shards, sums, centers, dtype)
+            change = replace(change, shift=shift)
+            assign(shards, moved)
+        centers = moved
+        yield centers, change
+
+
+def assign(shards: Sequence[Shard], centers: Centers) -> None:
+    for shard in shards:
+        shard.assign(centers)
+
+
+def _relocate_empty_clusters(
+    shards: Sequence[Shard], sums: Sums, centers: Centers, dtype: np.dtype[Any]
+) -> tuple[Centers, float]:
+    """Redo an update with each empty cluster given one of the rows furthest from their centers.
+
+    Which row goes to which cluster is the order that `numpy.argpartition` leaves them in. That is
+    scikit-learn's rule, and only the same call can follow it, so this rare choice is the host's.
+    """
+    device = current_device()
+    empty = np.flatnonzero(sums.masses() == 0)
+    distances = np.concatenate([shard.counted_distances(centers) for shard in shards])
+    labels = np.concatenate([device.download(shard.counted) for shard in shards])
+    relocated = labels.copy()
+    if distances.max() > 0:
+        relocated[np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]] = empty
+
+    def count_as(all_labels: Any) -> None:
+        ends = np.cumsum([shard.rows.n_rows for shard in shards])
+        for shard, own_labels in zip(shards, np.split(all_labels, ends[:-1]), strict=True):
+            shard.count_as(own_labels, sums)
+
+    count_as(relocated)
+    moved = sums.move_centers(centers, dtype)
+    change = sums.change()
+    if change.empty_clusters:
+        moved, change = _park_empty_clusters(sums, centers, moved, change)
+    count_as(labels)
+    sums.forget_moves()
+    return moved, change.shift
+
+
+def _park_empty_clusters(
+    sums: Sums, centers: Centers, moved: Centers, change: Change
+) -> tuple[Centers, Change]:
+    """Put the clusters that are still empty on top of the heaviest, as scikit-learn does."""
+    masses, values = sums.masses(), moved.download(np.dtype(np.float64))
+    heaviest = values[masses.argmax()]
+    steps = heaviest * centers.scale - values[masses == 0] * centers.scale
+    values[masses == 0] = heaviest
+    return sums.space.upload(values), replace(change, shift=change.shift + float((steps**2).sum()))

@@ -1,0 +1,106 @@
+"""The update step: exact sums of each cluster's rows, and the centers that they give."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._linalg import CsrRows, Weights, power_of_two_scale
+from .._runtime import Array, Kernel, current_device
+from .._runtime.signature import c_name
+from ._rows import SCREENED_TYPES, Centers, Rows, Space, threads_for
+
+_MOVE_ROWS = Kernel("kmeans/move_rows.cu", "move_rows", SCREENED_TYPES)
+_MOVE_SPARSE_ROWS = Kernel("kmeans/move_sparse_rows.cu", "move_sparse_rows", ("float", "double"))
+_MOVE_CENTERS = Kernel("kmeans/move_centers.cu", "move_centers")
+
+_THREADS = 256
+_MAX_BLOCK_ROWS = 2048
+FLOAT64_BITS = 53
+_FLOAT64_RANGE = 1074
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What sums of some rows must be able to hold."""
+
+    n_rows: int
+    greatest: float
+    #: How many powers of two lie between the tiniest value and the greatest.
+    binades: int
+    mantissa: int
+
+    def weighted(self, weights: Weights) -> "Precision":
+        if weights.values is None:
+            return self
+        return replace(self, binades=self.binades + weights.binades + 1, mantissa=FLOAT64_BITS)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What an iteration did."""
+
+    #: The sum of the centers' squared moves, in scaled units.
+    shift: float
+    empty_clusters: int
+    moved_rows: int
+
+
+class Sums:
+    """The struct of raw_kernels/kmeans/sums.cuh. Any number of shards may add to one."""
+
+    def __init__(self, n_clusters: int, n_features: int, space: Space, precision: Precision) -> None:
+        device = current_device()
+        digit_bits = min(62 - precision.n_rows.bit_length(), 50)
+        self.base = 2.0**digit_bits
+        self.scale = space.scale
+        self.shrink = power_of_two_scale(precision.greatest * space.scale)
+        self.limbs = -(-min(precision.binades + precision.mantissa, _FLOAT64_RANGE) // digit_bits)
+        self.n_clusters = n_clusters
+        self.n_features = n_features
+        self.digits = device.zeros((self.limbs, n_clusters, n_features + 1), np.uint64)
+        self.moved = device.zeros(1, np.uint64)
+        self.space = space
+        self._masses = device.empty(n_clusters, np.float64)
+        self._report = device.mailbox((device.limits.blocks(n_clusters, 1), 3), np.float64)
+
+    def move_rows(self, rows: Rows, weights: Weights, labels: Array | None, counted: Array) -> None:
+        """Move each row from the cluster that it is `counted` in (or -1) to that of its label."""
+        limits = current_device().limits
+        if isinstance(rows, CsrRows):
+            blocks = limits.blocks(rows.n_rows, _THREADS // 32)
+            kernel = _MOVE_SPARSE_ROWS[c_name(rows.values.dtype)]
+            kernel(blocks, _THREADS, rows, weights, labels, counted, self)
+        else:
+            # Long blocks merge more atomics, so only enough are made to fill the device.
+            block_rows = min(max(-(-rows.n_rows // (4 * limits.multiprocessors)), 32), _MAX_BLOCK_ROWS)
+            blocks = -(-rows.n_rows // block_rows)
+            _MOVE_ROWS[rows.c_type](blocks, _THREADS, rows, weights, labels, counted, self, block_rows)
+
+    def means(self, old: Array, dtype: np.dtype[Any], *, unit_length: bool = False) -> Array:
+        """Return each cluster's mean, rounded to `dtype`, or its `old` center if it has none."""
+        new = current_device().empty(old.shape, np.float64)
+        _MOVE_CENTERS(
+            len(self._report.array),
+            threads_for(max(self.n_features, 1)),
+            *(self, old, new, dtype == np.float32, unit_length, self._masses, self._report.array),
+        )
+        return new
+
+    def move_centers(self, old: Centers, dtype: np.dtype[Any]) -> Centers:
+        space = self.space
+        return space.centers(self.means(old.rows.values, dtype, unit_length=space.spherical))
+
+    def change(self) -> Change:
+        """Wait for the latest means, and say how they differ from the ones before."""
+        current_device().synchronize()
+        shift, empty, moved = self._report.values.sum(axis=0).tolist()
+        return Change(shift, int(empty), int(moved))
+
+    def masses(self) -> NDArray[np.float64]:
+        """Return each cluster's scaled weight, as of the latest means."""
+        return current_device().download(self._masses)
+
+    def forget_moves(self) -> None:
+        current_device().fill_bytes(self.moved, 0)

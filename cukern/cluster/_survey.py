@@ -1,0 +1,72 @@
+"""Learns what a fit needs to know of its data: its range, its mean and its spread."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._linalg import DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
+from .._runtime import Array, current_device
+from .._shards import Blocks
+from ._distances import label_distances
+from ._panels import Frame
+from ._rows import Space
+from ._sums import FLOAT64_BITS, Precision, Sums
+
+#: Scaled values stay under 2 to this power, so that 2^60 of their squares can be added up.
+_SCALED_EXPONENT = 480
+#: Unit vectors are summed to float64 accuracy for elements down to 2 to the minus this.
+_UNIT_BINADES = 16
+_FLOAT32_BITS = 24
+
+
+@dataclass(frozen=True)
+class Survey:
+    space: Space
+    frame: Frame
+    precision: Precision
+    #: The mean of the features' variances, in scaled units.
+    variance: float
+
+
+def space_for(greatest: float, *, spherical: bool, sparse: bool) -> Space:
+    scale = 1.0 if spherical else power_of_two_scale(greatest, _SCALED_EXPONENT)
+    return Space(scale, spherical, sparse)
+
+
+def frame_for(space: Space, origin: Array, greatest_square: float) -> Frame:
+    """Fit points whose scaled squared distance to the origin is at most `greatest_square`."""
+    return Frame.around(origin, space.scale, 2.0 if space.spherical else math.sqrt(greatest_square))
+
+
+def survey(blocks: Blocks, starts: Sequence[NDArray[Any]] = ()) -> Survey:
+    """Refuse data that is not finite, and fit a frame to it and to any given starting centers."""
+    device, matrix = current_device(), blocks.matrix
+    found = Magnitudes()
+    for block in blocks:
+        found |= magnitudes(block.rows.values, matrix.name)
+    greatest = max([found.greatest, *(float(np.abs(start).max()) for start in starts)])
+    space = space_for(greatest, spherical=blocks.factors is not None, sparse=matrix.is_sparse)
+    if space.spherical:
+        precision = Precision(matrix.n_rows, 1.0, _UNIT_BINADES, FLOAT64_BITS)
+    else:
+        mantissa = FLOAT64_BITS if matrix.dtype == np.float64 else _FLOAT32_BITS
+        precision = Precision(matrix.n_rows, found.greatest, found.binades, mantissa)
+
+    sums = Sums(1, matrix.n_features, space, precision)
+    for block in blocks:
+        sums.move_rows(block.rows, Weights(), None, device.minus_ones(block.rows.n_rows))
+    origin = sums.means(device.zeros((1, matrix.n_features), np.float64), np.dtype(np.float64))
+
+    mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
+    spreads = [label_distances(block.rows, mean) for block in blocks]
+    variance = sum(spread.total for spread in spreads) / matrix.n_rows / matrix.n_features
+    spreads += [label_distances(DenseRows(device.upload(start, np.float64)), mean) for start in starts]
+    # Means lie no further out than rows do. Rounding one to float32 moves it by no more than its
+    # distance to a row, and weights add a few float64 roundings.
+    radius = 3 * math.sqrt(max(spread.greatest for spread in spreads))
+    radius += 2.0**-50 * greatest * space.scale * math.sqrt(matrix.n_features)
+    return Survey(space, frame_for(space, origin, radius**2), precision, variance)

@@ -1,0 +1,85 @@
+// A barrier in shared memory that threads arrive at without waiting, and the copies that count
+// towards one. Hopper has both in hardware, Ampere has the barrier, and the rest count by hand.
+#pragma once
+#include "common/base.cuh"
+
+// How many threads of the loading warpgroup take part in a copy.
+constexpr int kLoaders = CUKERN_LEVEL == 90 || CUKERN_LEVEL == 0 ? 1 : kWarpgroupSize;
+
+// A phase ends when `arrivals` threads have arrived; wait(parity) returns once the latest phase of
+// that parity has ended. A new barrier counts as having just ended a phase of parity 1.
+//
+// To fill shared memory, each loader calls copy() as often as it needs, then arrive_after_copies()
+// with the total. Addresses and sizes are multiples of 16 bytes.
+class alignas(8) Barrier {
+ public:
+#if CUKERN_LEVEL >= 80
+  __device__ void initialize(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+#if CUKERN_LEVEL == 90
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+  }
+
+  __device__ void arrive() {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)) : "memory");
+  }
+
+  __device__ void wait(int parity) {
+    asm volatile(
+        "{ .reg .pred ended; again:"
+#if CUKERN_LEVEL == 90
+        "mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;"
+#else
+        "mbarrier.test_wait.parity.shared.b64 ended, [%0], %1;"
+#endif
+        "@!ended bra again; }" ::"r"(shared_address(this)), "r"(parity) : "memory");
+  }
+#else
+  __device__ void initialize(int arrivals) { expected_ = arrivals, arrived_ = 0; }
+
+  __device__ void arrive() {
+    __threadfence_block();
+    atomicAdd(&arrived_, 1u);
+  }
+
+  __device__ void wait(int parity) {
+    const auto ended = [&] { return *(volatile uint32_t*)&arrived_ / expected_ % 2 != parity; };
+#if CUKERN_LEVEL
+    while (!ended()) __nanosleep(20);
+    __threadfence_block();
+#else
+    host::wait_until(ended);
+    host::land_copies(this);
+#endif
+  }
+#endif
+
+  __device__ void copy(void* to, const void* from, int bytes) {
+#if CUKERN_LEVEL == 90
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
+#elif CUKERN_LEVEL == 80
+    for (int at = threadIdx.x % kLoaders * 16; at < bytes; at += kLoaders * 16)
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to) + at), "l"((const char*)from + at) : "memory");
+#elif CUKERN_LEVEL
+#pragma unroll 4
+    for (int at = threadIdx.x % kLoaders; at < bytes / 16; at += kLoaders) ((int4*)to)[at] = ((const int4*)from)[at];
+#else
+    host::copy_later(to, from, bytes, this);
+#endif
+  }
+
+  __device__ void arrive_after_copies(int bytes) {
+#if CUKERN_LEVEL == 90
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+#elif CUKERN_LEVEL == 80
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+#else
+    arrive();
+#endif
+  }
+
+ private:
+  uint32_t expected_, arrived_;
+};

@@ -1,0 +1,65 @@
+// What every kernel starts from: integer types, shared memory and a thread's place in the grid.
+//
+// The launcher defines CUKERN_LEVEL, which picks the instructions that the wrappers in this folder
+// use: 90 (Hopper), 80 (Ampere and later), 75 (Turing) or 0 (the cpu device).
+#pragma once
+
+using int64_t = long long;
+using uint64_t = unsigned long long;
+using uint32_t = unsigned;
+using uint16_t = unsigned short;
+
+constexpr int kWarpSize = 32;
+constexpr int kWarpgroupSize = 128;
+constexpr uint32_t kWholeWarp = 0xffffffff;
+
+template <class T>
+__host__ __device__ constexpr T ceil_div(T count, T size) {
+  return (count + size - 1) / size;
+}
+
+__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+
+// The shared memory whose size the launch gave.
+__device__ inline char* dynamic_shared() {
+#if CUKERN_LEVEL
+  extern __shared__ __align__(128) char bytes[];
+  return bytes;
+#else
+  return host::dynamic_shared;
+#endif
+}
+
+// The block's one T in shared memory. Unlike a plain __shared__, the cpu device can poison it.
+template <class T>
+__device__ inline T& block_shared() {
+#if CUKERN_LEVEL
+  __shared__ T storage;
+  return storage;
+#else
+  return host::poisoned_once_a_block<T>();
+#endif
+}
+
+#if CUKERN_LEVEL
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return uint32_t(__cvta_generic_to_shared(pointer));
+}
+#endif
+
+// `for (int64_t i : grid_stride<kThreads>(count))` deals 0..count to groups of kThreads threads.
+struct Stride {
+  int64_t at, end_at, step;
+
+  __device__ Stride begin() const { return *this; }
+  __device__ Stride end() const { return *this; }
+  __device__ bool operator!=(const Stride&) const { return at < end_at; }
+  __device__ void operator++() { at += step; }
+  __device__ int64_t operator*() const { return at; }
+};
+
+template <int kThreads = 1>
+__device__ inline Stride grid_stride(int64_t count) {
+  const int64_t groups = blockDim.x / kThreads;
+  return {blockIdx.x * groups + threadIdx.x / kThreads, count, gridDim.x * groups};
+}

@@ -1,0 +1,66 @@
+// Reductions over lanes and blocks. Their order is fixed, and every thread gets the same bits.
+#pragma once
+#include "common/base.cuh"
+
+struct Sum {
+  template <class T>
+  __device__ T operator()(T a, T b) const { return a + b; }
+};
+
+struct Least {
+  template <class T>
+  __device__ T operator()(T a, T b) const { return b < a ? b : a; }
+};
+
+struct Greatest {
+  template <class T>
+  __device__ T operator()(T a, T b) const { return a < b ? b : a; }
+};
+
+// The aligned group of kLanes lanes that this thread belongs to.
+template <int kLanes>
+__device__ inline uint32_t lane_group() {
+  return kWholeWarp >> (kWarpSize - kLanes) << (lane_index() / kLanes * kLanes);
+}
+
+// Reduces within each aligned group of kLanes lanes. All of `present` must call it together.
+template <int kLanes = kWarpSize, class T, class Combine>
+__device__ inline T reduce_lanes(T value, Combine combine, uint32_t present = lane_group<kLanes>()) {
+#pragma unroll
+  for (int step = 1; step < kLanes; step *= 2)
+    value = combine(value, __shfl_xor_sync(present, value, step));
+  return value;
+}
+
+template <class T>
+struct WarpResults {
+  T values[kWarpSize];
+};
+
+template <class T, class Combine>
+__device__ inline T reduce_block(T value, Combine combine) {
+  T* results = block_shared<WarpResults<T>>().values;
+  value = reduce_lanes(value, combine);
+  if (lane_index() == 0) results[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  value = results[0];
+  for (int warp = 1; warp < blockDim.x / kWarpSize; ++warp) value = combine(value, results[warp]);
+  __syncthreads();
+  return value;
+}
+
+// The sum of `value` over the threads before this one.
+__device__ inline int scan_block(int value) {
+  int* totals = block_shared<WarpResults<int>>().values;
+  int sum = value;
+#pragma unroll
+  for (int step = 1; step < kWarpSize; step *= 2) {
+    const int earlier = __shfl_sync(kWholeWarp, sum, lane_index() - step);
+    if (lane_index() >= step) sum += earlier;
+  }
+  if (lane_index() == kWarpSize - 1) totals[threadIdx.x / kWarpSize] = sum;
+  __syncthreads();
+  for (int warp = 0; warp < threadIdx.x / kWarpSize; ++warp) sum += totals[warp];
+  __syncthreads();
+  return sum - value;
+}

@@ -1,0 +1,74 @@
+// A ring of slots in shared memory, which one warpgroup fills while the others multiply.
+#pragma once
+#include "common/barrier.cuh"
+
+constexpr int kMaxSlots = 8;
+
+struct RingBarriers {
+  Barrier filled[kMaxSlots];
+  Barrier emptied[kMaxSlots];
+
+  // One thread calls this, before a __syncthreads().
+  __device__ void initialize(int reading_warps) {
+    for (int slot = 0; slot < kMaxSlots; ++slot) {
+      filled[slot].initialize(kLoaders);
+      emptied[slot].initialize(reading_warps);
+    }
+  }
+};
+
+// One thread's position in a ring. Loaders and readers walk the same slots in the same order.
+template <class T>
+struct Ring {
+  RingBarriers* barriers;
+  int first;  // Offsets and sizes count in Ts, from the start of dynamic shared memory.
+  int slot_size;
+  int slots;
+  int slot = 0;
+  int lap = 0;
+
+  __device__ int offset() const { return first + slot * slot_size; }
+  __device__ T* data() const { return (T*)dynamic_shared() + offset(); }
+
+  __device__ void advance() {
+    if (++slot == slots) slot = 0, lap ^= 1;
+  }
+
+  // For loaders: waits for the slot to be free, and gives the barrier to copy through.
+  __device__ Barrier& claim() const {
+    barriers->emptied[slot].wait(lap ^ 1);
+    return barriers->filled[slot];
+  }
+
+  // For readers, a whole warp at a time.
+  __device__ void await() const { barriers->filled[slot].wait(lap); }
+
+  __device__ void release(int used_slot) const {
+    __syncwarp();
+    if (lane_index() == 0) barriers->emptied[used_slot].arrive();
+  }
+};
+
+// This thread's warpgroup, in a form that the compiler knows to be the same across a warp.
+__device__ inline int warpgroup_index() {
+  return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);
+}
+
+// On Hopper the loading warpgroup hands most of its registers to the kReaders that multiply. The
+// kernel needs __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1).
+constexpr int kLoaderRegisters = 24;
+
+__device__ inline void give_up_registers() {
+#if CUKERN_LEVEL == 90
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoaderRegisters));
+#endif
+}
+
+template <int kReaders>
+__device__ inline void take_registers() {
+#if CUKERN_LEVEL == 90
+  constexpr int kAtLaunch = 512 / (kReaders + 1) / 8 * 8;
+  constexpr int kRegisters = (kAtLaunch * (kReaders + 1) - kLoaderRegisters) / kReaders / 8 * 8;
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+#endif
+}

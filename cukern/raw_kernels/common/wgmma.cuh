@@ -1,0 +1,44 @@
+// Hopper's wgmma instruction, for each tile width and element type. Kernels use tile.cuh.
+#pragma once
+#include "common/numbers.cuh"
+
+// The instruction names every accumulator register, so each width needs its own text.
+// clang-format off
+#define CUKERN_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define CUKERN_NAMES_64 CUKERN_NAMES_16 ", " \
+  "%8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
+  "%24, %25, %26, %27, %28, %29, %30, %31"
+#define CUKERN_NAMES_128 CUKERN_NAMES_64 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define CUKERN_NAMES_256 CUKERN_NAMES_128 ", " \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
+  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+
+#define CUKERN_SUMS_16(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
+  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define CUKERN_SUMS_64(i) \
+  CUKERN_SUMS_16(i), CUKERN_SUMS_16(i + 8), CUKERN_SUMS_16(i + 16), CUKERN_SUMS_16(i + 24)
+#define CUKERN_SUMS_128(i) CUKERN_SUMS_64(i), CUKERN_SUMS_64(i + 32)
+#define CUKERN_SUMS_256(i) CUKERN_SUMS_128(i), CUKERN_SUMS_128(i + 64)
+
+#define CUKERN_WGMMA(Element, type, width, a_name, b_name, keep_name)                           \
+  __device__ inline void wgmma(Element, float (&sums)[width / 2], uint64_t a, uint64_t b,       \
+                               bool keep) {                                                     \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " keep_name ", 0;"                       \
+                 "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type            \
+                 " {" CUKERN_NAMES_##width "}, " a_name ", " b_name ", keep, 1, 1, 0, 0; }"     \
+                 : CUKERN_SUMS_##width(0) : "l"(a), "l"(b), "r"(int(keep)));                    \
+  }
+
+#define CUKERN_WGMMA_WIDTHS(Element, type)                \
+  CUKERN_WGMMA(Element, type, 16, "%8", "%9", "%10")      \
+  CUKERN_WGMMA(Element, type, 64, "%32", "%33", "%34")    \
+  CUKERN_WGMMA(Element, type, 128, "%64", "%65", "%66")   \
+  CUKERN_WGMMA(Element, type, 256, "%128", "%129", "%130")
+
+CUKERN_WGMMA_WIDTHS(Half, "f16")
+CUKERN_WGMMA_WIDTHS(BFloat16, "bf16")
+// clang-format on

@@ -1,0 +1,94 @@
+// The float64 squared distance from a row to a center, which is what defines a label.
+#pragma once
+#include "common/reduce.cuh"
+#include "common/rows.cuh"
+
+// A team of lanes shares one distance.
+constexpr int kTeamSize = 8;
+constexpr int kTeams = kWarpSize / kTeamSize;
+
+// Distances are measured after multiplying by `scale`, a power of two under which no square
+// overflows. `squares` holds the centers' squared lengths, which only sparse rows need.
+struct Centers {
+  DenseRows<double> rows;
+  const double* squares;
+  double scale;
+};
+
+// With the cosine metric a row's factor is one over its length, and zero for a zero row.
+template <class Rows>
+__device__ inline bool lacks_direction(const Rows& rows, int64_t row) {
+  return row_factor(rows.factors, row) == 0;
+}
+
+// Gives the same bits for the same values in any storage. A row without a direction is put at
+// distance 0 from every center, so that it gets label 0 and never attracts a center.
+template <class Rows>
+__device__ inline double defining_distance(const Rows& rows, int64_t row, const Centers& centers, int center) {
+  auto x = rows.read(row, centers.scale);
+  const auto c = centers.rows.read(center, centers.scale);
+  double sum = 0;
+#pragma unroll 8
+  for (int feature = threadIdx.x % kTeamSize; feature < rows.n_features; feature += kTeamSize) {
+    const double difference = x(feature) - c(feature);
+    sum = fma(difference, difference, sum);
+  }
+  sum = reduce_lanes<kTeamSize>(sum, Sum{});
+  return lacks_direction(rows, row) ? 0 : sum;
+}
+
+// The same distance to float64 accuracy, by the quickest way that the storage allows.
+template <class Rows>
+__device__ inline double squared_distance(const Rows& rows, int64_t row, const Centers& centers, int center) {
+  return defining_distance(rows, row, centers, center);
+}
+
+template <class Element>
+__device__ inline double squared_distance(const CsrRows<Element>& rows, int64_t row, const Centers& centers, int center) {
+  const auto c = centers.rows.read(center, centers.scale);
+  double sum = 0;
+  rows.template for_stored<kTeamSize>(row, centers.scale, [&](int feature, double x) { sum += x * (x - 2 * c(feature)); });
+  sum = reduce_lanes<kTeamSize>(sum, Sum{}) + centers.squares[center];
+  const bool cancelled = sum < 0x1p-10 * centers.squares[center];
+  return cancelled || lacks_direction(rows, row) ? defining_distance(rows, row, centers, center) : sum;
+}
+
+// Each lane that is `asking` gets measure(its item), worked out by a team; the rest get infinity.
+// The whole warp must call it.
+template <class Measure>
+__device__ inline double measure_in_teams(bool asking, int item, Measure measure) {
+  double result = infinity();
+  for (uint32_t waiting = __ballot_sync(kWholeWarp, asking); waiting;) {
+    int client = -1, server = -1;
+#pragma unroll
+    for (int team = 0; team < kTeams; ++team, waiting &= waiting - 1) {
+      if (team == lane_index() / kTeamSize) client = __ffs(waiting) - 1;
+      if (lane_index() == __ffs(waiting) - 1) server = team * kTeamSize;
+    }
+    const int clients_item = __shfl_sync(kWholeWarp, item, client);
+    const double answer = __shfl_sync(kWholeWarp, client < 0 ? 0.0 : measure(clients_item), server);
+    if (server >= 0) result = answer;
+  }
+  return result;
+}
+
+// The nearest center seen so far. Ties go to the lowest index.
+struct Nearest {
+  double distance;
+  int center;
+
+  __device__ static Nearest none() { return {infinity(), 0x7fffffff}; }
+
+  __device__ void offer(double other_distance, int other) {
+    if (other_distance < distance || (other_distance == distance && other < center))
+      distance = other_distance, center = other;
+  }
+
+  // Merges the views of a warp, whose groups of kAgreeing lanes already agree.
+  template <int kAgreeing>
+  __device__ void merge_warp() {
+#pragma unroll
+    for (int step = kAgreeing; step < kWarpSize; step *= 2)
+      offer(__shfl_xor_sync(kWholeWarp, distance, step), __shfl_xor_sync(kWholeWarp, center, step));
+  }
+};

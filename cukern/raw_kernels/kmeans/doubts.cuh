@@ -1,0 +1,43 @@
+// The rows that the screen could not decide, each with the centers that may still be nearest.
+#pragma once
+#include "common/tile.cuh"
+
+// The scores that one lane of a quad sees for a row form a grid: a group of 64 centers gives it 16
+// columns. Its shortlist is some columns of one group, of two, or of all.
+constexpr int kGroupCenters = 64;
+constexpr int kGroupColumns = 16;
+
+struct Shortlist {
+  static constexpr int kNoGroup = 0xffffff, kAllGroups = 0xfffffe;
+  uint32_t columns;
+  int first, second;
+
+  __device__ uint64_t encode() const { return columns | uint64_t(first) << 16 | uint64_t(second) << 40; }
+  __device__ static Shortlist decode(uint64_t bits) {
+    return {uint32_t(bits & 0xffff), int(bits >> 16 & 0xffffff), int(bits >> 40)};
+  }
+
+  __device__ static int center(int group, int column, int quad_lane) {
+    return group * kGroupCenters + Tile<Half, 1, kGroupCenters>::column(column, quad_lane);
+  }
+
+  __device__ int size(int n_centers) const {
+    return __popc(columns) * (second == kNoGroup ? 1 : second == kAllGroups ? ceil_div(n_centers, kGroupCenters) : 2);
+  }
+
+  __device__ int candidate(int index, int quad_lane) const {
+    const int rank = index / __popc(columns);
+    uint32_t rest = columns;
+    for (int skip = index % __popc(columns); skip > 0; --skip) rest &= rest - 1;
+    return center(second == kAllGroups ? rank : rank == 0 ? first : second, __ffs(rest) - 1, quad_lane);
+  }
+};
+
+// `rows` has room for every row, and `shortlists` for four each of the first `capacity`; later rows
+// keep all centers. `tally` counts the rows, then their candidates.
+struct Doubts {
+  int* rows;
+  uint64_t* shortlists;
+  uint64_t* tally;
+  int capacity;
+};

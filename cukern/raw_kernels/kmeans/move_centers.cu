@@ -1,0 +1,74 @@
+// Turns the sums into new centers, and reports how the iteration went. A block owns a center.
+#include "common/reduce.cuh"
+#include "kmeans/sums.cuh"
+
+// An unevaluated sum of two doubles, so that the mean of equal rows is exactly that row.
+struct Wide {
+  double high = 0, low = 0;
+
+  __device__ void add(double value) {
+    const double sum = high + value, added = sum - high;
+    low += (high - (sum - added)) + (value - added);
+    high = sum;
+  }
+
+  __device__ double over(Wide divisor) const {
+    const double quotient = high / divisor.high;
+    return quotient + (fma(-quotient, divisor.high, high) + low - quotient * divisor.low) / divisor.high;
+  }
+};
+
+__device__ inline Wide read_sum(const Sums& sums, int cluster, int feature) {
+  Wide total;
+  double place = 1;
+  for (int limb = 0; limb < sums.limbs; ++limb, place /= sums.base) {
+    const int64_t digit = *sums.digit(limb, cluster, feature), tail = digit & 0xfff;
+    total.add(double(digit - tail) * place);
+    total.add(double(tail) * place);
+  }
+  Wide result{total.high};
+  result.add(total.low);
+  return result;
+}
+
+// Centers are rounded to float32 if `single`, so that labels refer to the centers that users get.
+// With `spherical` they get unit length. A cluster with no weight, or no direction, keeps its old
+// center. `masses` gets each cluster's weight, and `report` three numbers a block: the squared
+// shift of its scaled centers, how many are empty, and (in the first) how many rows moved.
+__global__ void move_centers(Sums sums, const double* old_centers, double* new_centers, bool single,
+                             bool spherical, double* masses, double* report) {
+  double shift = 0;
+  int empty = 0;
+  for (int64_t cluster = blockIdx.x; cluster < sums.n_clusters; cluster += gridDim.x) {
+    const Wide mass = read_sum(sums, cluster, sums.n_features);
+    const auto mean = [&](int feature) { return read_sum(sums, cluster, feature).over(mass) / sums.shrink; };
+    double length = mass.high > 0 ? sums.scale : 0;
+    if (spherical && length > 0) {
+      double square = 0;
+      for (int feature = threadIdx.x; feature < sums.n_features; feature += blockDim.x) {
+        const double value = mean(feature);
+        square += value * value;
+      }
+      length = sqrt(reduce_block(square, Sum{}));
+    }
+    const double* old_center = old_centers + cluster * sums.n_features;
+    for (int feature = threadIdx.x; feature < sums.n_features; feature += blockDim.x) {
+      double value = length > 0 ? mean(feature) / length : old_center[feature];
+      if (single) {
+        float rounded;
+        narrow(value, rounded);
+        value = widen(rounded);
+      }
+      new_centers[cluster * sums.n_features + feature] = value;
+      const double step = value * sums.scale - old_center[feature] * sums.scale;
+      shift += step * step;
+    }
+    empty += mass.high <= 0;
+    if (threadIdx.x == 0) masses[cluster] = mass.high / sums.base;
+  }
+  shift = reduce_block(shift, Sum{});
+  if (threadIdx.x == 0) {
+    double* own = report + 3 * blockIdx.x;
+    own[0] = shift, own[1] = empty, own[2] = blockIdx.x == 0 ? atomicExch(sums.moved, uint64_t(0)) : 0;
+  }
+}

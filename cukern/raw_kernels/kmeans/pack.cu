@@ -1,0 +1,87 @@
+// Writes rows or centers as float16 panels, with the extras that bound their rounding error.
+// A team owns a point, and each of its lanes every eighth octet.
+#include "kmeans/distance.cuh"
+#include "kmeans/panels.cuh"
+
+constexpr float kLeastNormalHalf = 0x1p-14f;
+constexpr float kGreatestHalf = 65504;
+
+// No result is subnormal, because the tensor cores' error bound holds only for normal operands.
+__device__ inline Half round_near(double value) {
+  return fabs(value) < kLeastNormalHalf ? Half{} : to_half(float(value));
+}
+
+__device__ inline Half round_down(double size) {
+  Half result = round_near(size);
+  result.bits -= widen(result) > size;
+  return result;
+}
+
+__device__ inline Half round_up(double size) {
+  Half result = round_near(max(size, double(kLeastNormalHalf)));
+  result.bits += widen(result) < size;
+  return result;
+}
+
+__device__ inline Half negated(Half value) { return {uint16_t(value.bits ^ 0x8000)}; }
+
+// `square` is the point's squared length, and `lost` that of what rounding removed.
+__device__ inline Octet<Half> make_extras(double square, double lost, int steps, bool is_center, bool is_padding) {
+  const double length = (sqrt(square) + sqrt(lost)) * (1 + 0x1p-10);
+  const Half half_length = round_up(length / 2);
+  const Half slack = round_up((sqrt(lost) + (steps + 2) * kStepError * length / 2) * (1 + 0x1p-7));
+  // Padding centers are put further away than any two real points can be.
+  double rest = is_center && is_padding ? kGreatestHalf * square_unit(0) : square / 2 * (1 - 2.0 * kStepError);
+  Octet<Half> extras;
+#pragma unroll
+  for (int part = 0; part < 3; ++part) {
+    const Half digit = round_down(rest / square_unit(part)), unit = to_half(square_unit(part) / 2);
+    rest -= widen(digit) * square_unit(part);
+    extras.values[part] = is_center ? unit : digit;
+    extras.values[part + 3] = is_center ? digit : unit;
+  }
+  extras.values[6] = is_center ? negated(slack) : half_length;
+  extras.values[7] = is_center ? negated(half_length) : slack;
+  return extras;
+}
+
+// Packs (row * scale - origin * scale) * zoom, for the rows in `picked` or else the first ones.
+//
+// With `split`, a value becomes a high and a low part, and the panels are three times as deep:
+// [low, high, high] for rows and [high, low, high] for centers. The large products come last, so
+// that the small ones are added with a small error.
+template <class Rows>
+__global__ void pack(Rows rows, const int* picked, const double* origin, double scale, double zoom,
+                     Panels panels, int padded_rows, bool is_center, bool split) {
+  const int steps = ceil_div(rows.n_features, kStepDepth), octets = 2 * steps;
+  for (int64_t point : grid_stride<kTeamSize>(padded_rows)) {
+    const bool is_padding = point >= panels.n_rows;
+    const auto read = rows.read(is_padding ? 0 : picked ? picked[point] : point, scale);
+    const int n_features = is_padding ? 0 : rows.n_features;
+    double square = 0, lost = 0;
+    for (int octet = threadIdx.x % kTeamSize; octet < octets; octet += kTeamSize) {
+      double values[8];
+#pragma unroll
+      for (int i = 0, feature = octet * 8; i < 8; ++i, ++feature)
+        values[i] = feature < n_features ? (read(feature) - origin[feature] * scale) * (is_center ? -zoom : zoom) : 0;
+      Octet<Half> high, low;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        high.values[i] = round_near(values[i]);
+        double rest = values[i] - widen(high.values[i]);
+        if (split) low.values[i] = round_near(rest), rest -= widen(low.values[i]);
+        square += values[i] * values[i];
+        lost += rest * rest;
+      }
+      if (split) {
+        panels.at(point, octet + (is_center ? octets : 0)) = low;
+        panels.at(point, octet + (is_center ? 0 : octets)) = high;
+      }
+      panels.at(point, octet + (split ? 2 * octets : 0)) = high;
+    }
+    square = reduce_lanes<kTeamSize>(square, Sum{});
+    lost = reduce_lanes<kTeamSize>(lost, Sum{});
+    if (threadIdx.x % kTeamSize == 0)
+      panels.at(point, 2 * panels.steps) = make_extras(square, lost, steps, is_center, is_padding);
+  }
+}

@@ -1,0 +1,82 @@
+// The float16 copy of rows or centers that tensor cores read, and the error bound built into it.
+//
+// Points are first moved and scaled so that none is longer than 2^14. A panel holds `panel_rows`
+// points as [octet][point][8]: two octets for each step of 16 features, then one octet of extras.
+// Centers are stored negated, and the extras are laid out so that the product of a row x and a
+// center c, over all steps, is the score
+//
+//   |x|^2 / 2 + |c|^2 / 2 - x.c - (length(x) slack(c) + slack(x) length(c)),
+//
+// a lower bound on half their squared distance. docs/kmeans.md has the proof.
+#pragma once
+#include "common/rows.cuh"
+#include "common/tile.cuh"
+
+constexpr int kRowPanel = 128;
+
+struct Panels {
+  Octet<Half>* octets;
+  int n_rows;
+  int panel_rows;
+  int steps;
+
+  __device__ Octet<Half>& at(int64_t row, int octet) const {
+    const uint32_t panel = uint32_t(row) / panel_rows, within = uint32_t(row) % panel_rows;
+    return octets[(int64_t(panel) * (2 * steps + 1) + octet) * panel_rows + within];
+  }
+};
+
+// The extras octet serves as both halves of the last step, so each product in it counts twice.
+//
+//   row      square[0..2]       units[0..2] / 2    length / 2    slack
+//   center   units[0..2] / 2    square[0..2]       -slack        -length / 2
+//
+// The sum of square[i] units[i] is just under half the squared length.
+__device__ constexpr float square_unit(int part) { return part == 0 ? 0x1p14f : part == 1 ? 0x1p3f : 0x1p-8f; }
+
+// Upper bounds on a point's length, and on its share of the error per unit of the other's length.
+struct Reach {
+  float length, slack;
+
+  struct alignas(4) Stored {
+    Half first, second;
+  };
+
+  __device__ static Stored load(const Octet<Half>& extras) { return *(const Stored*)&extras.values[6]; }
+  __device__ static Reach of_row(Stored pair) { return {2 * to_float(pair.first), to_float(pair.second)}; }
+  __device__ static Reach of_center(Stored pair) { return {-2 * to_float(pair.second), -to_float(pair.first)}; }
+};
+
+// Half the squared distance exceeds the score by at most this.
+__device__ inline float score_shortfall(Reach x, Reach c) {
+  return 2 * (x.length * c.slack + x.slack * c.length) +
+         2 * kStepError * (x.length * x.length + c.length * c.length) + 0x1p-20f;
+}
+
+// Panels read back as rows, for a fit that keeps no other copy. `unit` undoes the scaling. The
+// factors were applied in packing, and are kept to tell which rows have no direction.
+struct PackedRows {
+  const Octet<Half>* octets;
+  const double* origin;
+  const double* factors;
+  double unit;
+  int n_rows;
+  int n_features;
+
+  struct Reader {
+    const Octet<Half>* octets;
+    const double* origin;
+    double unit, scale;
+
+    __device__ double operator()(int feature) const {
+      const Half stored = octets[int64_t(feature / 8) * kRowPanel].values[feature % 8];
+      return fma(widen(stored), unit, origin[feature] * scale);
+    }
+  };
+
+  __device__ Reader read(int64_t row, double scale) const {
+    if (row_factor(factors, row) == 0) scale = 0;
+    const int64_t panel_size = (2 * ceil_div(n_features, kStepDepth) + 1) * int64_t(kRowPanel);
+    return {octets + row / kRowPanel * panel_size + row % kRowPanel, origin, unit * scale, scale};
+  }
+};

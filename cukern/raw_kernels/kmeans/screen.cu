@@ -1,0 +1,154 @@
+// Labels each row whose nearest center is certain from the float16 scores, and lists the rest.
+//
+// A score is a lower bound on half the squared distance, and the least score plus its shortfall is
+// an upper bound on the nearest. Only centers that score at most that threshold can be nearest.
+//
+// Finding them takes about two minima a score and no index bookkeeping. A lane keeps the least of
+// each column of its grid, and the least three groups: a low score lies where a low column meets a
+// low group. Scores are compared as integers, which Hopper does three at a time. That misorders
+// only negative scores among themselves, and those are all under the threshold anyway.
+#include "common/reduce.cuh"
+#include "kmeans/doubts.cuh"
+#include "kmeans/sweep.cuh"
+
+template <int kCount, class Score>
+__device__ inline int least_of(int least, Score score) {
+#pragma unroll
+  for (int i = 0; i + 1 < kCount; i += 2) least = __vimin3_s32(least, score(i), score(i + 1));
+  return kCount % 2 ? min(least, score(kCount - 1)) : least;
+}
+
+template <int kColumns>
+struct Minima {
+  static constexpr int kFar = 0x7f000000;
+  int columns[kColumns];
+  int least[3];
+  int groups[2];
+
+  __device__ void clear() {
+#pragma unroll
+    for (int j = 0; j < kColumns; ++j) columns[j] = kFar;
+    least[0] = least[1] = least[2] = kFar;
+    groups[0] = groups[1] = 0;
+  }
+
+  __device__ void offer_group(int score, int group) {
+    groups[1] = score < least[0] ? groups[0] : score < least[1] ? group : groups[1];
+    groups[0] = score < least[0] ? group : groups[0];
+    least[2] = min(least[2], max(least[1], score));
+    least[1] = min(least[1], max(least[0], score));
+    least[0] = min(least[0], score);
+  }
+
+  // Shifts in the sign of each difference, which costs less than comparing and selecting.
+  __device__ uint32_t columns_up_to(float limit) const {
+    uint32_t above = ~0u;
+#pragma unroll
+    for (int j = kColumns - 1; j >= 0; --j)
+      above = __funnelshift_l(__float_as_int(limit - __int_as_float(columns[j])), above, 1);
+    return ~above;
+  }
+
+  __device__ Shortlist shortlist(float threshold) const {
+    const int limit = __float_as_int(threshold);
+    return {columns_up_to(threshold), groups[0],
+            least[1] > limit ? Shortlist::kNoGroup : least[2] > limit ? groups[1] : Shortlist::kAllGroups};
+  }
+};
+
+template <class Scores>
+struct Screen {
+  static constexpr int kRows = Scores::kRows;
+  static constexpr int kColumns = Scores::kColumns < kGroupColumns ? Scores::kColumns : kGroupColumns;
+  static constexpr int kGroups = Scores::kColumns / kColumns;
+
+  const Panels rows, centers;
+  const int* const picked;
+  int* const labels;
+  const Doubts doubts;
+  int first_row;
+  Minima<kColumns> minima[kRows];
+
+  __device__ void start(int row) {
+    first_row = row;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) minima[i].clear();
+  }
+
+  __device__ void fold(Scores& scores, int center_tile) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const auto score = [&](int group, int j) { return __float_as_int(scores(i, group * kColumns + j)); };
+#pragma unroll
+      for (int j = 0; j < kColumns; ++j)
+        minima[i].columns[j] = least_of<kGroups>(minima[i].columns[j], [&](int group) { return score(group, j); });
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group) {
+        const int least = least_of<kColumns - 1>(score(group, 0), [&](int j) { return score(group, j + 1); });
+        minima[i].offer_group(least, center_tile * kGroups + group);
+      }
+    }
+  }
+
+  // An upper bound on half the squared distance to this lane's best center. If columns tie, any of
+  // them may be that center's.
+  __device__ float upper_bound(int i, Reach::Stored reach) const {
+    const float best = __int_as_float(minima[i].least[0]);
+    float shortfall = 0;
+    uint32_t tied = minima[i].columns_up_to(best);
+    do {
+      const int center = Shortlist::center(minima[i].groups[0], __ffs(tied) - 1, threadIdx.x % 4);
+      const Reach center_reach = Reach::of_center(Reach::load(centers.at(center, 2 * centers.steps)));
+      shortfall = max(shortfall, score_shortfall(Reach::of_row(reach), center_reach));
+    } while (tied &= tied - 1);
+    return best + shortfall;
+  }
+
+  __device__ int row_id(int i) const {
+    const int row = first_row + Scores::row(i);
+    return picked ? picked[row] : row;
+  }
+
+  __device__ void finish() {
+    const int quad_lane = threadIdx.x % 4;
+    Reach::Stored reach[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) reach[i] = Reach::load(rows.at(first_row + Scores::row(i), 2 * rows.steps));
+    Shortlist lists[kRows];
+    int candidates[kRows];
+    uint32_t doubted = 0;  // Bit 4 q + i is row i of quad q.
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      lists[i] = minima[i].shortlist(reduce_lanes<4>(upper_bound(i, reach[i]), Least{}, kWholeWarp));
+      candidates[i] = reduce_lanes<4>(lists[i].size(centers.n_rows), Sum{}, kWholeWarp);
+      if (first_row + Scores::row(i) >= rows.n_rows) candidates[i] = 0;
+      if (candidates[i] == 1 && lists[i].columns)
+        labels[row_id(i)] = Shortlist::center(lists[i].first, __ffs(lists[i].columns) - 1, quad_lane);
+      doubted |= __ballot_sync(kWholeWarp, candidates[i] > 1 && quad_lane == i);
+    }
+    if (!doubted) return;
+
+    int first_slot = 0;
+    if (lane_index() == 0) first_slot = atomicAdd(doubts.tally, uint64_t(__popc(doubted)));
+    first_slot = __shfl_sync(kWholeWarp, first_slot, 0);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      if (candidates[i] <= 1) continue;
+      const int slot = first_slot + __popc(doubted & ((1u << (lane_index() - quad_lane + i)) - 1));
+      if (slot < doubts.capacity) doubts.shortlists[4 * int64_t(slot) + quad_lane] = lists[i].encode();
+      if (quad_lane == 0) {
+        doubts.rows[slot] = row_id(i);
+        atomicAdd(doubts.tally + 1, uint64_t(slot < doubts.capacity ? candidates[i] : centers.n_rows));
+      }
+    }
+  }
+};
+
+// Row i of the panels is row picked[i] of the data, or row i without `picked`.
+template <int kReaders, int kSlabs, int kWidth>
+__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+    screen(Panels rows, Panels centers, Pipeline pipeline, const int* picked, int* labels, Doubts doubts) {
+  rows.panel_rows = kRowPanel, centers.panel_rows = kWidth;  // Constants make the divisions shifts.
+  Sweep<kReaders, kSlabs, kWidth> sweep(rows, centers, pipeline);
+  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, doubts});
+}

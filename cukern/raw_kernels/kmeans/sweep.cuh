@@ -1,0 +1,149 @@
+// Scores every row against every center on the tensor cores, and hands each tile of scores to an
+// epilogue, so that the rows x centers matrix is never stored.
+//
+// A block takes a tile of rows at a time and walks over the tiles of centers. Its last warpgroup
+// copies both into rings, in chunks of a few steps; each of the others multiplies its own rows.
+// Rows that fit their ring stay there for the whole walk.
+#pragma once
+#include "common/ring.cuh"
+#include "kmeans/panels.cuh"
+
+constexpr int kMaxChunkSteps = 4;
+
+struct Pipeline {
+  int chunk_steps;
+  int row_slots;
+  int center_slots;
+};
+
+struct SweepBarriers {
+  RingBarriers rows, centers;
+};
+
+template <int kReaders, int kSlabs, int kWidth>
+class Sweep {
+ public:
+  using Scores = Tile<Half, kSlabs, kWidth>;
+  static constexpr int kBlockRows = kReaders * kSlabs * kSlabRows;
+  static constexpr int kPanels = kBlockRows / kRowPanel;
+
+  __device__ Sweep(const Panels& rows, const Panels& centers, const Pipeline& pipeline)
+      : rows_(rows),
+        centers_(centers),
+        chunk_steps_(pipeline.chunk_steps),
+        chunks_(ceil_div(rows.steps, chunk_steps_)),
+        row_tiles_(ceil_div<uint32_t>(rows.n_rows, kBlockRows)),
+        center_tiles_(ceil_div(centers.n_rows, kWidth)),
+        rows_stay_(chunks_ <= pipeline.row_slots) {
+    auto& barriers = block_shared<SweepBarriers>();
+    row_ring_ = {&barriers.rows, 0, slot_octets() * kBlockRows, pipeline.row_slots};
+    center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots, slot_octets() * kWidth, pipeline.center_slots};
+    if (threadIdx.x == 0) {
+      barriers.rows.initialize(kReaders * kWarpgroupSize / kWarpSize);
+      barriers.centers.initialize(kReaders * kWarpgroupSize / kWarpSize);
+    }
+    __syncthreads();
+  }
+
+  // For each of a warpgroup's tiles of rows, calls start(first_row), then fold(scores, center_tile)
+  // for each tile of centers, then finish().
+  template <class Epilogue>
+  __device__ void run(Epilogue epilogue) {
+    const int warpgroup = warpgroup_index();
+    if (warpgroup == kReaders) {
+      give_up_registers();
+      if (threadIdx.x % kWarpgroupSize < kLoaders) load();
+    } else {
+      take_registers<kReaders>();
+      read(warpgroup * kSlabs * kSlabRows, epilogue);
+    }
+  }
+
+ private:
+  // The last chunk carries the extras too.
+  __device__ int slot_octets() const { return 2 * chunk_steps_ + 1; }
+
+  __device__ void load() {
+    for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x)
+      for (int center_tile = 0; center_tile < center_tiles_; ++center_tile)
+        for (int chunk = 0; chunk < chunks_; ++chunk) {
+          if (center_tile == 0 || !rows_stay_) fill<kPanels, kRowPanel>(row_ring_, rows_, row_tile, chunk);
+          fill<1, kWidth>(center_ring_, centers_, center_tile, chunk);
+        }
+  }
+
+  template <int kCount, int kPanelRows>
+  __device__ void fill(Ring<Octet<Half>>& ring, const Panels& panels, int64_t tile, int chunk) const {
+    const int depth = 2 * panels.steps + 1, first = 2 * chunk_steps_ * chunk;
+    const int bytes = (chunk + 1 < chunks_ ? 2 * chunk_steps_ : depth - first) * kPanelRows * sizeof(Octet<Half>);
+    Barrier& barrier = ring.claim();
+#pragma unroll
+    for (int panel = 0; panel < kCount; ++panel)
+      barrier.copy(ring.data() + panel * slot_octets() * kPanelRows,
+                   panels.octets + ((tile * kCount + panel) * depth + first) * kPanelRows, bytes);
+    barrier.arrive_after_copies(kCount * bytes);
+    ring.advance();
+  }
+
+  template <class Epilogue>
+  __device__ void read(int own_row, Epilogue& epilogue) {
+    const int own_offset = own_row / kRowPanel * slot_octets() * kRowPanel + own_row % kRowPanel;
+    Scores scores;
+    for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x) {
+      epilogue.start(row_tile * kBlockRows + own_row);
+      const auto first_chunk = row_ring_;
+      for (int center_tile = 0; center_tile < center_tiles_; ++center_tile) {
+        if (rows_stay_) row_ring_ = first_chunk;
+        multiply(scores, own_offset, !rows_stay_ || center_tile + 1 == center_tiles_);
+        epilogue.fold(scores, center_tile);
+      }
+      epilogue.finish();
+    }
+  }
+
+  // A chunk's slots are released one chunk late, so that the tensor cores always have work queued.
+  __device__ void multiply(Scores& scores, int own_offset, bool release_rows) {
+    int row_slot = 0, center_slot = 0;
+    const auto release = [&] {
+      if (release_rows) row_ring_.release(row_slot);
+      center_ring_.release(center_slot);
+    };
+    for (int done = 0; done < rows_.steps; done += chunk_steps_) {
+      row_ring_.await();
+      center_ring_.await();
+      const bool last = done + chunk_steps_ >= rows_.steps;
+      multiply_chunk(scores, row_ring_.offset() + own_offset, center_ring_.offset(),
+                     last ? rows_.steps - done + 1 : chunk_steps_, done > 0, last);
+      if (done > 0) {
+        scores.template wait<1>();
+        release();
+      }
+      row_slot = row_ring_.slot, center_slot = center_ring_.slot;
+      row_ring_.advance();
+      center_ring_.advance();
+    }
+    scores.wait();
+    release();
+  }
+
+  // ptxas keeps wgmma asynchronous only in straight-line code, so each length gets its own branch.
+  template <int kSteps = kMaxChunkSteps + 1>
+  __device__ static void multiply_chunk(Scores& scores, int x, int c, int steps,
+                                        bool keep, bool ends_with_extras) {
+    if constexpr (kSteps > 1)
+      if (steps < kSteps) return multiply_chunk<kSteps - 1>(scores, x, c, steps, keep, ends_with_extras);
+    scores.begin();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const bool extras = ends_with_extras && step + 1 == kSteps;
+      scores.multiply({x + 2 * step * kRowPanel, extras ? 0 : kRowPanel},
+                      {c + 2 * step * kWidth, extras ? 0 : kWidth}, keep || step > 0);
+    }
+    scores.commit();
+  }
+
+  const Panels rows_, centers_;
+  const int chunk_steps_, chunks_, row_tiles_, center_tiles_;
+  const bool rows_stay_;
+  Ring<Octet<Half>> row_ring_, center_ring_;
+};
