@@ -31,7 +31,7 @@ def tilings(kernel: Specialization, capability: int) -> list[Tiling] | None:
     limits = Limits(1, SHARED_BYTES[capability], lends_registers=capability == 90)
     counts = (16, 64, 128, 1000) if kernel.name == "screen" else (16,)
     chosen = (choose_tiling(steps, count, limits) for steps in range(1, 800) for count in counts)
-    return [tiling for tiling in chosen if tiling.shape[: len(kernel.variant)] == kernel.variant]
+    return [tiling for tiling in chosen if tiling.variant == kernel.variant]
 
 
 def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]:

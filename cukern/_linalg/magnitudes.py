@@ -40,8 +40,8 @@ def magnitudes(values: Array, name: str) -> Magnitudes:
     blocks = device.limits.blocks(values.size, 4096)
     report = device.mailbox((blocks, 3), np.float64)
     _MAGNITUDES[c_name(values.dtype)](blocks, 256, values, values.size, report.array)
-    device.synchronize()
-    greatest, tiniest, least = report.values.T
+    report.post()
+    greatest, tiniest, least = report.read().T
     if not np.isfinite(greatest).all():
         found = "NaN" if np.isnan(greatest).any() else "infinity"
         raise ValueError(f"Input {name} contains {found}, but all its values must be finite.")

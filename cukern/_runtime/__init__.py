@@ -3,7 +3,7 @@
 from .array import Array
 from .device import Device, Limits, Mailbox
 from .interop import Origin, origin_of
-from .kernel import Kernel
+from .kernel import Kernel, compile_together
 from .scope import current_device, running_on
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Limits",
     "Mailbox",
     "Origin",
+    "compile_together",
     "current_device",
     "origin_of",
     "running_on",

@@ -100,6 +100,3 @@ class CpuDevice(Device):
     def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox:
         array = self.empty(shape, dtype)
         return Mailbox(array, _view(array))
-
-    def synchronize(self) -> None:
-        """Do nothing: a launch has finished when it returns."""

@@ -58,6 +58,23 @@ def nvrtc_options(level: int) -> tuple[str, ...]:
     return ("-std=c++17", f"-DCUKERN_LEVEL={level}", *architecture)
 
 
+class _PinnedMailbox(Mailbox):
+    def __init__(self, array: Array, values: NDArray[Any], event: Any, stream: Any) -> None:
+        super().__init__(array, values)
+        self._event = event
+        self._stream = stream
+
+    def post(self) -> None:
+        self._event.record(self._stream)
+
+    def read(self) -> NDArray[Any]:
+        self._event.synchronize()
+        return super().read()
+
+    def __del__(self) -> None:
+        self._event.synchronize()  # The pool must not hand out memory that a kernel will yet write.
+
+
 class CudaDevice(Device):
     def __init__(self, gpu: int, tile_body: str | None, shared_bytes: int | None) -> None:
         import cupy
@@ -126,10 +143,8 @@ class CudaDevice(Device):
         count, dtype = math.prod(shape), np.dtype(dtype)
         pinned = self._cupy.cuda.alloc_pinned_memory(max(count, 1) * dtype.itemsize)
         values = np.frombuffer(pinned, dtype, count).reshape(shape)
-        return Mailbox(Array(pinned.ptr, shape, dtype, self.name, pinned), values)
-
-    def synchronize(self) -> None:
-        self._stream.synchronize()
+        array = Array(pinned.ptr, shape, dtype, self.name, pinned)
+        return _PinnedMailbox(array, values, self._cupy.cuda.Event(disable_timing=True), self._stream)
 
     @property
     def _stream(self) -> Any:

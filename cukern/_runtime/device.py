@@ -38,12 +38,19 @@ class Limits:
         return min(-(-items // per_block), per_multiprocessor * self.multiprocessors)
 
 
-@dataclass(frozen=True)
 class Mailbox:
-    """A small array that kernels write and the host reads in place, once it has synchronized."""
+    """A small array that a kernel writes and the host reads in place, while later work runs on."""
 
-    array: Array
-    values: NDArray[Any]
+    def __init__(self, array: Array, values: NDArray[Any]) -> None:
+        self.array = array
+        self._values = values
+
+    def post(self) -> None:
+        """Mark the point in the stream by which the array has been written."""
+
+    def read(self) -> NDArray[Any]:
+        """Wait for the latest mark."""
+        return self._values
 
 
 class Device(ABC):
@@ -76,9 +83,6 @@ class Device(ABC):
 
     @abstractmethod
     def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox: ...
-
-    @abstractmethod
-    def synchronize(self) -> None: ...
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         shape = shape if isinstance(shape, tuple) else (shape,)

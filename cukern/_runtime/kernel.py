@@ -1,11 +1,12 @@
 """The launcher that every kernel goes through."""
 
 import functools
+import os
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import ClassVar
-from weakref import WeakKeyDictionary
 
 from .device import Device, Launch
 from .scope import current_device
@@ -25,7 +26,7 @@ class Specialization:
         self.path = path
         self.name = name
         self.variant = variant
-        self._launches: WeakKeyDictionary[Device, Launch] = WeakKeyDictionary()
+        self._launches: dict[Device, Launch] = {}
         self._compiling = threading.Lock()
 
     @functools.cached_property
@@ -73,3 +74,28 @@ class Kernel:
 
     def __call__(self, blocks: int, threads: int, *arguments: object, shared: int = 0) -> None:
         self.specializations[()](blocks, threads, *arguments, shared=shared)
+
+
+def compile_together(folder: str, *variants: str | Variant) -> None:
+    """Compile in parallel a folder's kernels that have one of `variants`, or take no arguments.
+
+    Launches compile what they need anyway; this only shortens the first call.
+    """
+    _compile_together(current_device(), KERNEL_ROOT / folder, ((), *variants))
+
+
+@functools.cache
+def _compile_together(device: Device, folder: Path, variants: tuple[str | Variant, ...]) -> None:
+    def work(specialization: Specialization) -> None:
+        with device.activated(None):
+            specialization.compiled_for(device)
+
+    wanted = [
+        specialization
+        for kernel in Kernel.declared
+        for variant, specialization in kernel.specializations.items()
+        if variant in variants and specialization.path.parent == folder
+    ]
+    work(wanted[0])  # Alone, because the compiler sets itself up on first use.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(work, wanted[1:]))

@@ -1,5 +1,6 @@
 """The assignment step: exact labels for dense and sparse rows."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,10 @@ from .._runtime import Array, Kernel, current_device
 from .._runtime.signature import c_name
 from .._shards.blocks import ROW_ALIGNMENT
 from ._panels import Frame, Panels
-from ._rows import SCREENED_TYPES, Centers, PackedRows
-from ._tiling import SHAPES, choose_tiling
+from ._rows import SCREENED_TYPES, Centers, PackedRows, Rows
+from ._tiling import VARIANTS, choose_tiling
 
-_SCREEN = Kernel("kmeans/screen.cu", "screen", SHAPES)
+_SCREEN = Kernel("kmeans/screen.cu", "screen", VARIANTS)
 _SETTLE = Kernel("kmeans/settle.cu", "settle", SCREENED_TYPES)
 _ASSIGN_SPARSE = Kernel("kmeans/assign_sparse.cu", "assign_sparse", ("float", "double"))
 
@@ -42,12 +43,30 @@ class _Doubts:
 
     @classmethod
     def empty(cls, n_rows: int, capacity: int) -> "_Doubts":
-        empty = current_device().empty
-        shortlists = empty((capacity, 4), np.uint64)
-        return cls(empty(n_rows, np.int32), shortlists, empty(2, np.uint64), capacity)
+        device = current_device()
+        rows, shortlists = device.empty(n_rows, np.int32), device.empty((capacity, 4), np.uint64)
+        return cls(rows, shortlists, device.zeros(2, np.uint64), capacity)
 
 
-class ScreenedAssigner:
+class Assigner(ABC):
+    """Labels some rows in two calls, so that the caller can queue more work between them."""
+
+    rows: Rows
+
+    @abstractmethod
+    def start(self, centers: Centers, labels: Array) -> None:
+        """Launch the work without waiting. Some rows may keep the label that they have."""
+
+    @abstractmethod
+    def finish(self) -> bool:
+        """Label any such rows, and return whether there were some."""
+
+    def assign(self, centers: Centers, labels: Array) -> None:
+        self.start(centers, labels)
+        self.finish()
+
+
+class ScreenedAssigner(Assigner):
     """Screens on the tensor cores, then settles in float64 what the screen leaves in doubt.
 
     If that would take too many distances, the doubted rows are first screened again, with operands
@@ -63,6 +82,7 @@ class ScreenedAssigner:
         capacity = min(max(rows.n_rows // _ROWS_PER_SHORTLIST, MIN_SHORTLISTS), rows.n_rows)
         self._doubts = _Doubts.empty(rows.n_rows, capacity)
         self._report = current_device().mailbox((2,), np.int64)
+        self._unfinished: tuple[Centers, Array] | None = None
 
     @classmethod
     def packing(cls, rows: DenseRows, frame: Frame) -> "ScreenedAssigner":
@@ -70,14 +90,21 @@ class ScreenedAssigner:
         panels.pack_rows(rows, frame)
         return cls(rows, panels, frame)
 
-    def assign(self, centers: Centers, labels: Array) -> None:
+    def start(self, centers: Centers, labels: Array) -> None:
         self._screen(self.panels, centers, None, labels, self._doubts)
         spare = REFINING_START // self.rows.n_features
         self._settle(centers, self._doubts, labels, spare, self._report.array)
-        current_device().synchronize()
-        self.doubted, too_many = self._report.values.tolist()
+        self._report.post()
+        self._unfinished = centers, labels
+
+    def finish(self) -> bool:
+        if self._unfinished is None:
+            return False
+        (centers, labels), self._unfinished = self._unfinished, None
+        self.doubted, too_many = self._report.read().tolist()
         if too_many:
             self._refine(centers, self._doubts.rows[: self.doubted], labels)
+        return bool(too_many)
 
     def _refine(self, centers: Centers, doubted: Array, labels: Array) -> None:
         """Work in batches, so that the split panels stay small beside the plain ones."""
@@ -98,9 +125,8 @@ class ScreenedAssigner:
     ) -> None:
         device = current_device()
         tiling = choose_tiling(panels.steps, len(centers), device.limits)
-        device.fill_bytes(doubts.tally, 0)
         packed = panels.pack_centers(centers, self.frame, tiling.width)
-        _SCREEN[tiling.shape](
+        _SCREEN[tiling.variant](
             tiling.blocks(panels.n_rows, device.limits),
             tiling.threads,
             *(panels, packed, tiling, picked, labels, doubts),
@@ -115,16 +141,19 @@ class ScreenedAssigner:
         _SETTLE[self.rows.c_type](
             blocks, _THREADS, self.rows, centers, doubts, spare, per_row, labels, report
         )
+        current_device().fill_bytes(doubts.tally, 0)
 
 
-@dataclass(frozen=True)
-class SparseAssigner:
+class SparseAssigner(Assigner):
     rows: CsrRows
 
-    def assign(self, centers: Centers, labels: Array) -> None:
+    def __init__(self, rows: CsrRows) -> None:
+        self.rows = rows
+
+    def start(self, centers: Centers, labels: Array) -> None:
         blocks = current_device().limits.blocks(self.rows.n_rows, _WARPS)
         kernel = _ASSIGN_SPARSE[c_name(self.rows.values.dtype)]
         kernel(blocks, _THREADS, self.rows, centers, centers.transposed(), labels)
 
-
-Assigner = ScreenedAssigner | SparseAssigner
+    def finish(self) -> bool:
+        return False

@@ -52,8 +52,9 @@ def label_distances(
     _LABEL_DISTANCES[rows.c_type](
         blocks, _THREADS, rows, weights, centers, labels, undirected, out, keep_least, report.array
     )
-    device.synchronize()
-    return Spread(float(report.values[:, 0].sum()), float(report.values[:, 1].max()))
+    report.post()
+    totals, greatest = report.read().T
+    return Spread(float(totals.sum()), float(greatest.max()))
 
 
 def scaled_inertia(rows: Rows, centers: Centers, labels: Array, weights: Weights) -> float:

@@ -111,6 +111,7 @@ class Fit:
             interrupted = subtask.end(lambda now=centers: {"cluster_centers_": now.download(dtype)})
             if interrupted or stop.labels_settled(change) or stop.centers_settled(change):
                 break
+        shard.finish_assigning()
         return Run(centers.download(dtype), shard.labels, shard.inertia(centers), iteration + 1)
 
     def _report(self, iteration: int, before: Centers, change: Change) -> None:

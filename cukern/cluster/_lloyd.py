@@ -33,26 +33,31 @@ def lloyd(
 ) -> Iterator[tuple[Centers, Change]]:
     """Yield each iteration's new centers, without end. The shards must be assigned to `centers`.
 
-    An iteration ends with the assignment, so the shards' labels always belong to the centers just
-    yielded, and the device has work while the host reads how the update went.
+    An iteration ends by starting the next assignment, and the next update is queued behind it, so
+    the device has work whenever the host waits. To stop, finish assigning: the shards' labels then
+    belong to the centers last yielded.
     """
-    while True:
+
+    def update() -> Centers:
         for shard in shards:
             shard.add_to(sums)
-        moved = sums.move_centers(centers, dtype)
-        assign(shards, moved)
+        return sums.move_centers(centers, dtype)
+
+    while True:
+        moved, moved_earlier = update(), 0
+        if sum(shard.finish_assigning() for shard in shards):  # The update missed some rows.
+            moved_earlier = sums.change().moved_rows
+            moved = update()
+        for shard in shards:
+            shard.start_assigning(moved)
         change = sums.change()
+        shift = change.shift
         if change.empty_clusters:
             moved, shift = _relocate_empty_clusters(shards, sums, centers, dtype)
-            change = replace(change, shift=shift)
-            assign(shards, moved)
+            for shard in shards:
+                shard.assign(moved)
         centers = moved
-        yield centers, change
-
-
-def assign(shards: Sequence[Shard], centers: Centers) -> None:
-    for shard in shards:
-        shard.assign(centers)
+        yield centers, Change(shift, change.empty_clusters, moved_earlier + change.moved_rows)
 
 
 def _relocate_empty_clusters(

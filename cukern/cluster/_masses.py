@@ -7,7 +7,7 @@ from ._assign import ScreenedAssigner
 from ._distances import label_distances
 from ._rows import ROW_TYPES, Centers
 from ._shard import Shard
-from ._tiling import SHAPES, choose_tiling
+from ._tiling import VARIANTS, choose_tiling
 
 _TRIALS_PER_FLAG = 16
 
@@ -16,7 +16,7 @@ _DRAW_ROWS = Kernel("kmeans/draw_rows.cu", "draw_rows")
 _FLAG_TRIALS = Kernel(
     "kmeans/flag_trials.cu",
     "flag_trials",
-    [shape[:2] for shape in SHAPES if shape[2] == _TRIALS_PER_FLAG],
+    [variant for variant in VARIANTS if variant[2] == _TRIALS_PER_FLAG],
 )
 _WEIGH_TRIALS = Kernel("kmeans/try_trials.cu", "weigh_trials", ROW_TYPES)
 _KEEP_BEST_TRIAL = Kernel("kmeans/try_trials.cu", "keep_best_trial", ROW_TYPES)
@@ -72,7 +72,7 @@ class Masses:
         tiling = choose_tiling(panels.steps, _TRIALS_PER_FLAG, device.limits)
         packed = panels.pack_centers(trials, frame, tiling.width)
         flags = device.empty((len(packed.octets), self.n_rows), np.uint16)
-        _FLAG_TRIALS[tiling.shape[:2]](
+        _FLAG_TRIALS[tiling.variant](
             tiling.blocks(self.n_rows, device.limits),
             tiling.threads,
             *(panels, packed, tiling, self.closest, frame.zoom, flags),

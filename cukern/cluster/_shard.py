@@ -39,12 +39,18 @@ class Shard:
     def restart(self) -> None:
         """Forget the latest run, leaving its labels to whoever holds them."""
         device = current_device()
-        self.labels = device.empty(self.rows.n_rows, np.int32)
+        self.labels = device.minus_ones(self.rows.n_rows)
         #: The labels that the sums reflect, which are those of the assignment before the latest.
         self.counted = device.minus_ones(self.rows.n_rows)
 
     def assign(self, centers: Centers) -> None:
         self.assigner.assign(centers, self.labels)
+
+    def start_assigning(self, centers: Centers) -> None:
+        self.assigner.start(centers, self.labels)
+
+    def finish_assigning(self) -> bool:
+        return self.assigner.finish()
 
     def add_to(self, sums: Sums) -> None:
         sums.move_rows(self.rows, self.weights, self.labels, self.counted)

@@ -1,6 +1,8 @@
 """The update step: exact sums of each cluster's rows, and the centers that they give."""
 
+import math
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,16 @@ from .._runtime import Array, Kernel, current_device
 from .._runtime.signature import c_name
 from ._rows import SCREENED_TYPES, Centers, Rows, Space, threads_for
 
-_MOVE_ROWS = Kernel("kmeans/move_rows.cu", "move_rows", SCREENED_TYPES)
+#: How many lanes may share a row, at four features each.
+_LANES = (2, 8, 16, 32)
+
+_MOVE_ROWS = Kernel("kmeans/move_rows.cu", "move_rows", product(SCREENED_TYPES, _LANES))
 _MOVE_SPARSE_ROWS = Kernel("kmeans/move_sparse_rows.cu", "move_sparse_rows", ("float", "double"))
 _MOVE_CENTERS = Kernel("kmeans/move_centers.cu", "move_centers")
 
 _THREADS = 256
-_MAX_BLOCK_ROWS = 2048
+_MIN_BLOCK_ROWS = 32
+RESIDENT_BLOCKS = 2
 FLOAT64_BITS = 53
 _FLOAT64_RANGE = 1074
 
@@ -54,9 +60,10 @@ class Sums:
         device = current_device()
         digit_bits = min(62 - precision.n_rows.bit_length(), 50)
         self.base = 2.0**digit_bits
-        self.scale = space.scale
-        self.shrink = power_of_two_scale(precision.greatest * space.scale)
-        self.limbs = -(-min(precision.binades + precision.mantissa, _FLOAT64_RANGE) // digit_bits)
+        self.unit = power_of_two_scale(precision.greatest)
+        unused = -math.frexp(precision.greatest * self.unit)[1]  # Only where `unit` ran out of range.
+        bits = min(unused + precision.binades + precision.mantissa, _FLOAT64_RANGE)
+        self.limbs = -(-bits // digit_bits)
         self.n_clusters = n_clusters
         self.n_features = n_features
         self.digits = device.zeros((self.limbs, n_clusters, n_features + 1), np.uint64)
@@ -74,9 +81,10 @@ class Sums:
             kernel(blocks, _THREADS, rows, weights, labels, counted, self)
         else:
             # Long blocks merge more atomics, so only enough are made to fill the device.
-            block_rows = min(max(-(-rows.n_rows // (4 * limits.multiprocessors)), 32), _MAX_BLOCK_ROWS)
+            block_rows = max(-(-rows.n_rows // (RESIDENT_BLOCKS * limits.multiprocessors)), _MIN_BLOCK_ROWS)
             blocks = -(-rows.n_rows // block_rows)
-            _MOVE_ROWS[rows.c_type](blocks, _THREADS, rows, weights, labels, counted, self, block_rows)
+            lanes = next((lanes for lanes in _LANES if 4 * lanes >= rows.n_features), _LANES[-1])
+            _MOVE_ROWS[rows.c_type, lanes](blocks, _THREADS, rows, weights, labels, counted, self, block_rows)
 
     def means(self, old: Array, dtype: np.dtype[Any], *, unit_length: bool = False) -> Array:
         """Return each cluster's mean, rounded to `dtype`, or its `old` center if it has none."""
@@ -84,8 +92,10 @@ class Sums:
         _MOVE_CENTERS(
             len(self._report.array),
             threads_for(max(self.n_features, 1)),
-            *(self, old, new, dtype == np.float32, unit_length, self._masses, self._report.array),
+            *(self, old, new, dtype == np.float32, unit_length, self.space.scale),
+            *(self._masses, self._report.array),
         )
+        self._report.post()
         return new
 
     def move_centers(self, old: Centers, dtype: np.dtype[Any]) -> Centers:
@@ -94,8 +104,7 @@ class Sums:
 
     def change(self) -> Change:
         """Wait for the latest means, and say how they differ from the ones before."""
-        current_device().synchronize()
-        shift, empty, moved = self._report.values.sum(axis=0).tolist()
+        shift, empty, moved = self._report.read().sum(axis=0).tolist()
         return Change(shift, int(empty), int(moved))
 
     def masses(self) -> NDArray[np.float64]:

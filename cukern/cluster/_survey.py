@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
-from .._runtime import Array, current_device
+from .._runtime import Array, compile_together, current_device
 from .._shards import Blocks
 from ._distances import label_distances
 from ._panels import Frame
@@ -47,6 +47,7 @@ def survey(blocks: Blocks, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     device, matrix = current_device(), blocks.matrix
     found = Magnitudes()
     for block in blocks:
+        compile_together("kmeans", block.rows.c_type)
         found |= magnitudes(block.rows.values, matrix.name)
     greatest = max([found.greatest, *(float(np.abs(start).max()) for start in starts)])
     space = space_for(greatest, spherical=blocks.factors is not None, sparse=matrix.is_sparse)

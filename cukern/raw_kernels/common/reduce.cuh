@@ -32,6 +32,14 @@ __device__ inline T reduce_lanes(T value, Combine combine, uint32_t present = la
   return value;
 }
 
+__device__ inline int sum_warp(int value) {
+#if CUKERN_LEVEL >= 80
+  return __reduce_add_sync(kWholeWarp, value);
+#else
+  return reduce_lanes(value, Sum{});
+#endif
+}
+
 template <class T>
 struct WarpResults {
   T values[kWarpSize];
@@ -49,8 +57,12 @@ __device__ inline T reduce_block(T value, Combine combine) {
   return value;
 }
 
-// The sum of `value` over the threads before this one.
-__device__ inline int scan_block(int value) {
+struct Scanned {
+  int before, total;
+};
+
+// The sum of `value` over the threads before this one, and over all.
+__device__ inline Scanned scan_block(int value) {
   int* totals = block_shared<WarpResults<int>>().values;
   int sum = value;
 #pragma unroll
@@ -60,7 +72,11 @@ __device__ inline int scan_block(int value) {
   }
   if (lane_index() == kWarpSize - 1) totals[threadIdx.x / kWarpSize] = sum;
   __syncthreads();
-  for (int warp = 0; warp < threadIdx.x / kWarpSize; ++warp) sum += totals[warp];
+  Scanned result{sum - value, 0};
+  for (int warp = 0; warp < blockDim.x / kWarpSize; ++warp) {
+    if (warp < threadIdx.x / kWarpSize) result.before += totals[warp];
+    result.total += totals[warp];
+  }
   __syncthreads();
-  return sum - value;
+  return result;
 }

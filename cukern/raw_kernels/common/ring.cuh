@@ -49,6 +49,33 @@ struct Ring {
   }
 };
 
+// Makes the reading warpgroups use the tensor cores in turn, so that one's epilogue runs beside
+// another's products. Left alone they fall into step, and the tensor cores idle through both.
+template <int kReaders>
+struct Turns {
+  struct Barriers {
+    Barrier of_reader[kReaders];
+
+    __device__ void initialize() {
+      for (Barrier& barrier : of_reader) barrier.initialize(kWarpgroupSize / kWarpSize);
+    }
+  };
+
+  Barriers* barriers;
+  int reader;
+  int lap = reader == 0;
+
+  __device__ void await() {
+    barriers->of_reader[reader].wait(lap);
+    lap ^= 1;
+  }
+
+  __device__ void pass() const {
+    __syncwarp();
+    if (lane_index() == 0) barriers->of_reader[(reader + 1) % kReaders].arrive();
+  }
+};
+
 // This thread's warpgroup, in a form that the compiler knows to be the same across a warp.
 __device__ inline int warpgroup_index() {
   return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);

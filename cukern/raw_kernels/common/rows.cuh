@@ -23,7 +23,7 @@ struct DenseRows {
   int n_features;
 
   __device__ DenseReader<Element> read(int64_t row, double scale) const {
-    return {values + row * n_features, row_factor(factors, row) * scale};
+    return {values + uint64_t(uint32_t(row)) * uint32_t(n_features), row_factor(factors, row) * scale};
   }
 
   // Calls visit(feature, value) for every kLanes-th stored element of a row.

@@ -43,7 +43,7 @@ class Tile {
     return i / 2 * kSlabRows + threadIdx.x % kWarpgroupSize / kWarpSize * 16 + i % 2 * 8 + lane_index() / 4;
   }
   __device__ static int column(int j, int quad_lane = threadIdx.x % 4) {
-    return j / 2 * 8 + quad_lane * 2 + j % 2;
+    return (j >> 1) * 8 + quad_lane * 2 + (j & 1);
   }
   __device__ float& operator()(int i, int j) { return sums_[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; }
 

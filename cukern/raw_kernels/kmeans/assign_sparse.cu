@@ -34,7 +34,7 @@ __global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const doub
       nearest.offer(lower, center);
     }
     threshold = reduce_lanes(threshold, Least{});
-    if (reduce_lanes(int(nearest.distance <= threshold) + int(runner_up <= threshold), Sum{}) > 1) {
+    if (sum_warp((nearest.distance <= threshold) + (runner_up <= threshold)) > 1) {
       nearest = Nearest::none();
       for (int first = 0; first < n_centers; first += kWarpSize) {
         const int center = first + lane_index();

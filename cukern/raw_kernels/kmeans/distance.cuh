@@ -91,4 +91,13 @@ struct Nearest {
     for (int step = kAgreeing; step < kWarpSize; step *= 2)
       offer(__shfl_xor_sync(kWholeWarp, distance, step), __shfl_xor_sync(kWholeWarp, center, step));
   }
+
+  // Merges the views of a block, whose warps already agree.
+  __device__ void merge_block() {
+    Nearest* views = block_shared<WarpResults<Nearest>>().values;
+    if (lane_index() == 0) views[threadIdx.x / kWarpSize] = *this;
+    __syncthreads();
+    for (int warp = 0; warp < blockDim.x / kWarpSize; ++warp) offer(views[warp].distance, views[warp].center);
+    __syncthreads();
+  }
 };

@@ -36,13 +36,13 @@ __device__ inline Wide read_sum(const Sums& sums, int cluster, int feature) {
 // center. `masses` gets each cluster's weight, and `report` three numbers a block: the squared
 // shift of its scaled centers, how many are empty, and (in the first) how many rows moved.
 __global__ void move_centers(Sums sums, const double* old_centers, double* new_centers, bool single,
-                             bool spherical, double* masses, double* report) {
+                             bool spherical, double scale, double* masses, double* report) {
   double shift = 0;
   int empty = 0;
   for (int64_t cluster = blockIdx.x; cluster < sums.n_clusters; cluster += gridDim.x) {
     const Wide mass = read_sum(sums, cluster, sums.n_features);
-    const auto mean = [&](int feature) { return read_sum(sums, cluster, feature).over(mass) / sums.shrink; };
-    double length = mass.high > 0 ? sums.scale : 0;
+    const auto mean = [&](int feature) { return read_sum(sums, cluster, feature).over(mass); };
+    double length = mass.high > 0 ? sums.unit : 0;
     if (spherical && length > 0) {
       double square = 0;
       for (int feature = threadIdx.x; feature < sums.n_features; feature += blockDim.x) {
@@ -60,7 +60,7 @@ __global__ void move_centers(Sums sums, const double* old_centers, double* new_c
         value = widen(rounded);
       }
       new_centers[cluster * sums.n_features + feature] = value;
-      const double step = value * sums.scale - old_center[feature] * sums.scale;
+      const double step = value * scale - old_center[feature] * scale;
       shift += step * step;
     }
     empty += mass.high <= 0;

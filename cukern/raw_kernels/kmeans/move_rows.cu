@@ -1,115 +1,187 @@
 // Brings the sums up to date: a row whose label differs from the one that it is `counted` under
 // leaves that cluster and joins the other. Rows counted under -1 only join.
 //
-// A block sorts the moves of its rows by cluster, so that a run into the same cluster is added up
-// in registers and costs one atomic. A warp owns a stretch of moves, and a lane a feature.
+// A block collects the moves of its rows and sorts them by cluster, so that a run into the same
+// cluster is added up in registers and costs one atomic. A team of lanes then owns a stretch of
+// moves, and each lane a few features.
 #include "common/reduce.cuh"
 #include "kmeans/panels.cuh"
 #include "kmeans/sums.cuh"
 
 constexpr int kThreads = 256;
-constexpr int kRowsPerThread = 8;
+constexpr int kRowsAtOnce = 8 * kThreads;
 constexpr int kBuckets = 1024;
-constexpr int kLoadsInFlight = 8;
+constexpr int kLaneFeatures = 4;
+constexpr int kMovesInFlight = 4;
+constexpr int kWeighingThreads = 64;  // More would crowd the few addresses that hold the weights.
 
 struct Moves {
-  static constexpr int kCapacity = 2 * kThreads * kRowsPerThread;
-  int bucket_ends[kBuckets];
-  int clusters[kCapacity];
-  uint16_t rows[kCapacity];  // Twice the row within the block, plus 1 if it leaves.
+  static constexpr int kCapacity = 2 * kRowsAtOnce;
+  struct alignas(8) Move {
+    int cluster;
+    int row;  // Complemented if the row leaves.
+  };
+  Move moves[kCapacity];
+  uint16_t order[kCapacity];
+  int bucket_starts[kBuckets];
+
+  __device__ Move operator[](int rank) const { return moves[order[rank]]; }
+
+  // Clusters that share a bucket stay mixed, which costs atomics and nothing else.
+  __device__ void sort(int count) {
+    constexpr int kOwned = kBuckets / kThreads;
+    int* owned = bucket_starts + threadIdx.x * kOwned;
+    const auto take_place = [&](int i) { return atomicAdd(bucket_starts + uint32_t(moves[i].cluster) % kBuckets, 1); };
+    for (int i = 0; i < kOwned; ++i) owned[i] = 0;
+    __syncthreads();
+    for (int i = threadIdx.x; i < count; i += kThreads) take_place(i);
+    __syncthreads();
+    int size = 0;
+    for (int i = 0; i < kOwned; ++i) size += owned[i];
+    int end = scan_block(size).before + size;
+    for (int i = kOwned - 1; i >= 0; --i) end -= owned[i], owned[i] = end;
+    __syncthreads();
+    for (int i = threadIdx.x; i < count; i += kThreads) order[take_place(i)] = i;
+    __syncthreads();
+  }
 };
 
-// Clusters that share a bucket stay mixed, which costs atomics and nothing else.
-__device__ inline int sort_moves(Moves& moves, const int (&ends)[kRowsPerThread][2]) {
-  const auto for_each_move = [&](auto visit) {
-#pragma unroll
-    for (int i = 0; i < 2 * kRowsPerThread; ++i) {
-      const int cluster = ends[i / 2][i % 2];
-      if (cluster >= 0) visit(cluster, 2 * (i / 2 * kThreads + threadIdx.x) + i % 2);
-    }
-  };
-  constexpr int kOwned = kBuckets / kThreads;
-  int* owned = moves.bucket_ends + threadIdx.x * kOwned;
-  for (int i = 0; i < kOwned; ++i) owned[i] = 0;
-  __syncthreads();
-  for_each_move([&](int cluster, int) { atomicAdd(moves.bucket_ends + cluster % kBuckets, 1); });
-  __syncthreads();
-  int count = 0;
-  for (int i = 0; i < kOwned; ++i) count += owned[i];
-  int end = scan_block(count) + count;
-  for (int i = kOwned - 1; i >= 0; --i) end -= owned[i], owned[i] = end;
-  __syncthreads();
-  for_each_move([&](int cluster, int row) {
-    const int slot = atomicAdd(moves.bucket_ends + cluster % kBuckets, 1);
-    moves.clusters[slot] = cluster, moves.rows[slot] = row;
-  });
-  __syncthreads();
-  return moves.bucket_ends[kBuckets - 1];
-}
+// A lane's features: kLanes apart from `first`, of which `count` exist.
+struct Features {
+  int first, count;
+};
 
-// Adds value(row) times the row's signed weight to one feature of the sums, for some of the moves.
-template <class Value>
-__device__ inline void add_moves(const Moves& moves, int begin, int end, int64_t first_row, const Weights& weights,
-                                 const Sums& sums, int feature, Value value) {
-  int cluster = moves.clusters[begin];
-  int64_t high = 0, low = 0;
-  const auto flush = [&] {
-    sums.add_digit(0, cluster, feature, high);
-    sums.add_digit(1, cluster, feature, low);
-    high = low = 0;
-  };
-  for (int batch = begin; batch < end; batch += kLoadsInFlight) {
-    double values[kLoadsInFlight];
+// Adds up two limbs of kFeatures features over runs of moves.
+template <int kFeatures, int kLanes>
+class RunningSums {
+ public:
+  __device__ RunningSums(const Sums& sums, Features features, int limb, int cluster)
+      : sums_(sums), features_(features), limb_(limb), cluster_(cluster) {}
+
+  // Returns whether the values have digits in later limbs.
+  __device__ bool add(int cluster, double (&values)[kFeatures]) {
+    if (cluster != cluster_) flush(), cluster_ = cluster;
+#pragma unroll 1
+    for (int earlier = 0; earlier < limb_; ++earlier) {
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      const int move = moves.rows[min(batch + i, end - 1)];
-      const int64_t row = first_row + move / 2;
-      values[i] = __dmul_rn(value(row), weights[row] * (move % 2 ? -sums.base : sums.base));
+      for (double& value : values) take_digit(value), value *= sums_.base;
     }
+    if (!take_digits(high_, values)) return false;
+    has_low_ = true;
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (batch + i >= end) break;
-      if (moves.clusters[batch + i] != cluster) flush(), cluster = moves.clusters[batch + i];
-      high += sums.take_digit(values[i]);
-      if (values[i] == 0) continue;
-      low += sums.take_digit(values[i]);
-      sums.add(cluster, feature, values[i], 2);
+    for (double& value : values) value *= sums_.base;
+    return take_digits(low_, values);
+  }
+
+  __device__ void flush() {
+    flush(high_, limb_);
+    if (has_low_ && limb_ + 1 < sums_.limbs) flush(low_, limb_ + 1);
+    has_low_ = false;
+  }
+
+ private:
+  __device__ static bool take_digits(int64_t (&digits)[kFeatures], double (&values)[kFeatures]) {
+    bool left = false;
+#pragma unroll
+    for (int j = 0; j < kFeatures; ++j) digits[j] += take_digit(values[j]), left |= values[j] != 0;
+    return left;
+  }
+
+  __device__ void flush(int64_t (&digits)[kFeatures], int limb) {
+    uint64_t* target = sums_.digit(limb, cluster_, features_.first);
+#pragma unroll
+    for (int j = 0; j < kFeatures; ++j) {
+      if (j < features_.count) atomicAdd(target + j * kLanes, uint64_t(digits[j]));
+      digits[j] = 0;
     }
   }
-  flush();
+
+  const Sums& sums_;
+  const Features features_;
+  const int limb_;
+  int cluster_;
+  int64_t high_[kFeatures] = {}, low_[kFeatures] = {};
+  bool has_low_ = false;
+};
+
+// Adds this team's share of the moves, when `threads` share them. `read(row)` gives a reader of that row.
+// Two limbs hold nearly all values whole; if some have more, the share is read again.
+template <int kFeatures, int kLanes, class Read>
+__device__ inline void add_share(const Moves& moves, int count, int threads, const Weights& weights,
+                                 const Sums& sums, Features features, Read read) {
+  const int size = ceil_div(count, threads / kLanes), begin = threadIdx.x / kLanes * size, end = min(begin + size, count);
+  bool unfinished = begin < end;
+#pragma unroll 1
+  for (int limb = 0; unfinished && limb < sums.limbs; limb += 2) {
+    RunningSums<kFeatures, kLanes> running(sums, features, limb, moves[begin].cluster);
+    unfinished = false;
+#pragma unroll 1
+    for (int batch = begin; batch < end; batch += kMovesInFlight) {
+      double values[kMovesInFlight][kFeatures];
+      int clusters[kMovesInFlight];
+#pragma unroll
+      for (int i = 0; i < kMovesInFlight; ++i) {
+        const auto move = moves[min(batch + i, end - 1)];
+        const uint32_t row = move.row < 0 ? ~move.row : move.row;
+        const double weight = weights[row] * (batch + i >= end ? 0 : move.row < 0 ? -sums.base : sums.base);
+        const auto reader = read(row);
+#pragma unroll
+        for (int j = 0; j < kFeatures; ++j)
+          values[i][j] = j < features.count ? __dmul_rn(reader(features.first + j * kLanes), weight) : 0;
+        clusters[i] = move.cluster;
+      }
+#pragma unroll
+      for (int i = 0; i < kMovesInFlight; ++i) unfinished |= running.add(clusters[i], values[i]);
+    }
+    running.flush();
+  }
 }
 
-// A block takes `block_rows` rows, at most kThreads * kRowsPerThread. Without `labels`, all are 0.
-template <class Rows>
-__global__ void __launch_bounds__(kThreads)
+template <int kLanes, class Rows>
+__device__ inline void add_moves(const Rows& rows, const Weights& weights, const Sums& sums, Moves& moves, int count) {
+  moves.sort(count);
+  if (threadIdx.x < kWeighingThreads)
+    add_share<1, 1>(moves, count, kWeighingThreads, weights, sums, {sums.n_features, 1},
+              [](int64_t) { return [](int) { return 1.0; }; });
+#pragma unroll 1
+  for (int first = threadIdx.x % kLanes; first < sums.n_features; first += kLanes * kLaneFeatures)
+    add_share<kLaneFeatures, kLanes>(moves, count, kThreads, weights, sums, {first, ceil_div(sums.n_features - first, kLanes)},
+              [&](int64_t row) { return rows.read(row, sums.unit); });
+  __syncthreads();
+}
+
+// A block takes `block_rows` rows. Without `labels`, all are 0.
+template <class Rows, int kLanes>
+__global__ void __launch_bounds__(kThreads, 2)
     move_rows(Rows rows, Weights weights, const int* labels, int* counted, Sums sums, int block_rows) {
-  const int64_t first_row = int64_t(blockIdx.x) * block_rows;
-  const int n_rows = min(int64_t(block_rows), rows.n_rows - first_row);
-  int ends[kRowsPerThread][2], moved = 0;  // The cluster that each row joins, and the one it leaves.
+  constexpr int kOwned = kRowsAtOnce / kThreads;
+  Moves& moves = block_shared<Moves>();
+  int first = blockIdx.x * block_rows, moved = 0;
+  const int end = first + min(block_rows, rows.n_rows - first);
+  while (first < end) {
+    int count = 0;
+    for (; first < end; first += kRowsAtOnce) {
+      int joins[kOwned], leaves[kOwned], own = 0;
 #pragma unroll
-  for (int i = 0, row = threadIdx.x; i < kRowsPerThread; ++i, row += kThreads) {
-    ends[i][0] = row >= n_rows ? -1 : labels ? labels[first_row + row] : 0;
-    ends[i][1] = row >= n_rows ? -1 : counted[first_row + row];
-  }
+      for (int i = 0, row = first + threadIdx.x; i < kOwned; ++i, row += kThreads) {
+        joins[i] = row >= end ? -1 : labels ? labels[row] : 0;
+        leaves[i] = row >= end ? -1 : counted[row];
+      }
 #pragma unroll
-  for (int i = 0, row = threadIdx.x; i < kRowsPerThread; ++i, row += kThreads) {
-    if (ends[i][0] == ends[i][1]) ends[i][0] = ends[i][1] = -1;
-    else counted[first_row + row] = ends[i][0], ++moved;
+      for (int i = 0; i < kOwned; ++i) own += joins[i] == leaves[i] ? 0 : leaves[i] < 0 ? 1 : 2;
+      const auto [before, total] = scan_block(own);
+      if (count + total > Moves::kCapacity) break;
+#pragma unroll
+      for (int i = 0, row = first + threadIdx.x, slot = count + before; i < kOwned; ++i, row += kThreads) {
+        if (joins[i] == leaves[i]) continue;
+        moves.moves[slot++] = {joins[i], row};
+        if (leaves[i] >= 0) moves.moves[slot++] = {leaves[i], ~row};
+        counted[row] = joins[i], ++moved;
+      }
+      count += total;
+    }
+    if (count > 0) add_moves<kLanes>(rows, weights, sums, moves, count);
   }
   moved = reduce_block(moved, Sum{});
-  if (moved == 0) return;
-  if (threadIdx.x == 0) atomicAdd(sums.moved, uint64_t(moved));
-
-  Moves& moves = block_shared<Moves>();
-  const int count = sort_moves(moves, ends), stretch = ceil_div(count, kThreads / kWarpSize);
-  const int begin = threadIdx.x / kWarpSize * stretch, end = min(begin + stretch, count);
-  if (begin >= end) return;
-  for (int feature = lane_index(); feature < sums.n_features; feature += kWarpSize)
-    add_moves(moves, begin, end, first_row, weights, sums, feature,
-              [&](int64_t row) { return rows.read(row, sums.scale)(feature) * sums.shrink; });
-
-  // The weights are a single feature, so here the lanes share the stretch instead.
-  const int share = ceil_div(end - begin, kWarpSize), own = begin + lane_index() * share;
-  if (own < end)
-    add_moves(moves, own, min(own + share, end), first_row, weights, sums, sums.n_features, [](int64_t) { return 1.0; });
+  if (threadIdx.x == 0 && moved) atomicAdd(sums.moved, uint64_t(moved));
 }

@@ -14,7 +14,7 @@ __global__ void move_sparse_rows(CsrRows<Element> rows, Weights weights, const i
       if (leaves >= 0) sums.add(leaves, feature, -value);
     };
     if (sums.n_features > 0)
-      rows.template for_stored<kWarpSize>(row, sums.scale, [&](int feature, double x) { move(feature, x * sums.shrink); });
+      rows.template for_stored<kWarpSize>(row, sums.unit, move);
     __syncwarp();
     if (lane_index() == 0) move(sums.n_features, 1), counted[row] = joins, ++moved;
   }

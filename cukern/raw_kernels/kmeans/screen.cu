@@ -20,7 +20,7 @@ __device__ inline int least_of(int least, Score score) {
 
 template <int kColumns>
 struct Minima {
-  static constexpr int kFar = 0x7f000000;
+  static constexpr int kFar = 0x7fffffff;
   int columns[kColumns];
   int least[3];
   int groups[2];
@@ -66,16 +66,26 @@ struct Screen {
   const int* const picked;
   int* const labels;
   const Doubts doubts;
+  const Reach longest;
   int first_row;
   Minima<kColumns> minima[kRows];
+  Reach::Stored reach[kRows];
 
-  __device__ void start(int row) {
+  __device__ void start(int row, const Octet<Half>* extras) {
     first_row = row;
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) minima[i].clear();
+    for (int i = 0; i < kRows; ++i) reach[i] = Reach::load(extras[Scores::row(i)]);
   }
 
+  // Clearing here lets the compiler drop the first tile's comparisons with nothing.
   __device__ void fold(Scores& scores, int center_tile) {
+    if (center_tile > 0) return take_minima(scores, center_tile);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) minima[i].clear();
+    take_minima(scores, 0);
+  }
+
+  __device__ void take_minima(Scores& scores, int center_tile) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const auto score = [&](int group, int j) { return __float_as_int(scores(i, group * kColumns + j)); };
@@ -90,18 +100,14 @@ struct Screen {
     }
   }
 
-  // An upper bound on half the squared distance to this lane's best center. If columns tie, any of
-  // them may be that center's.
-  __device__ float upper_bound(int i, Reach::Stored reach) const {
+  // An upper bound on half the squared distance to this lane's best center. If columns tie, it is
+  // not known which center that is.
+  __device__ float upper_bound(int i) const {
     const float best = __int_as_float(minima[i].least[0]);
-    float shortfall = 0;
-    uint32_t tied = minima[i].columns_up_to(best);
-    do {
-      const int center = Shortlist::center(minima[i].groups[0], __ffs(tied) - 1, threadIdx.x % 4);
-      const Reach center_reach = Reach::of_center(Reach::load(centers.at(center, 2 * centers.steps)));
-      shortfall = max(shortfall, score_shortfall(Reach::of_row(reach), center_reach));
-    } while (tied &= tied - 1);
-    return best + shortfall;
+    const uint32_t tied = minima[i].columns_up_to(best);
+    const int center = Shortlist::center(minima[i].groups[0], __ffs(tied) - 1, threadIdx.x % 4);
+    const Reach own = Reach::of_center(Reach::load(centers.at(center, 2 * centers.steps)));
+    return best + score_shortfall(Reach::of_row(reach[i]), tied & (tied - 1) ? longest : own);
   }
 
   __device__ int row_id(int i) const {
@@ -110,20 +116,49 @@ struct Screen {
   }
 
   __device__ void finish() {
-    const int quad_lane = threadIdx.x % 4;
-    Reach::Stored reach[kRows];
+    if (kGroups > 1 || !label_all_at_once()) label_or_doubt();
+  }
+
+  // Among few centers, most warps' rows are all certain even with the longest one's shortfall, which
+  // spares looking up each best center's own.
+  __device__ bool label_all_at_once() {
+    uint32_t columns[kRows];
+    int candidates = 0;
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) reach[i] = Reach::load(rows.at(first_row + Scores::row(i), 2 * rows.steps));
+    for (int i = 0; i < kRows; ++i) {
+      const float best = __int_as_float(reduce_lanes<4>(minima[i].least[0], Least{}, kWholeWarp));
+      const float threshold = best + score_shortfall(Reach::of_row(reach[i]), longest);
+      columns[i] = minima[i].columns_up_to(threshold);
+      candidates += __popc(columns[i]) + (minima[i].least[1] <= __float_as_int(threshold));
+    }
+    if (sum_warp(candidates) != kRows * kWarpSize / 4) return false;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i)
+      if (columns[i] && first_row + Scores::row(i) < rows.n_rows) label(i, columns[i]);
+    return true;
+  }
+
+  __device__ void label(int i, uint32_t column_bit) const {
+    labels[row_id(i)] = Shortlist::center(minima[i].groups[0], __ffs(column_bit) - 1, threadIdx.x % 4);
+  }
+
+  __device__ void label_or_doubt() {
+    const int quad_lane = threadIdx.x % 4;
     Shortlist lists[kRows];
     int candidates[kRows];
+    float thresholds[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) thresholds[i] = upper_bound(i);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      lists[i] = minima[i].shortlist(reduce_lanes<4>(thresholds[i], Least{}, kWholeWarp));
+      candidates[i] = reduce_lanes<4>(lists[i].size(centers.n_rows), Sum{}, kWholeWarp);
+    }
     uint32_t doubted = 0;  // Bit 4 q + i is row i of quad q.
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      lists[i] = minima[i].shortlist(reduce_lanes<4>(upper_bound(i, reach[i]), Least{}, kWholeWarp));
-      candidates[i] = reduce_lanes<4>(lists[i].size(centers.n_rows), Sum{}, kWholeWarp);
       if (first_row + Scores::row(i) >= rows.n_rows) candidates[i] = 0;
-      if (candidates[i] == 1 && lists[i].columns)
-        labels[row_id(i)] = Shortlist::center(lists[i].first, __ffs(lists[i].columns) - 1, quad_lane);
+      if (candidates[i] == 1 && lists[i].columns) label(i, lists[i].columns);
       doubted |= __ballot_sync(kWholeWarp, candidates[i] > 1 && quad_lane == i);
     }
     if (!doubted) return;
@@ -144,11 +179,20 @@ struct Screen {
   }
 };
 
+__device__ inline Reach longest_reach(const Panels& centers) {
+  Reach longest{0, 0};
+  for (int center = threadIdx.x; center < centers.n_rows; center += blockDim.x) {
+    const Reach reach = Reach::of_center(Reach::load(centers.at(center, 2 * centers.steps)));
+    longest = {max(longest.length, reach.length), max(longest.slack, reach.slack)};
+  }
+  return {reduce_block(longest.length, Greatest{}), reduce_block(longest.slack, Greatest{})};
+}
+
 // Row i of the panels is row picked[i] of the data, or row i without `picked`.
-template <int kReaders, int kSlabs, int kWidth>
+template <int kReaders, int kSlabs, int kWidth, int kSteps>
 __global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
     screen(Panels rows, Panels centers, Pipeline pipeline, const int* picked, int* labels, Doubts doubts) {
   rows.panel_rows = kRowPanel, centers.panel_rows = kWidth;  // Constants make the divisions shifts.
-  Sweep<kReaders, kSlabs, kWidth> sweep(rows, centers, pipeline);
-  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, doubts});
+  Sweep<kReaders, kSlabs, kWidth, kSteps> sweep(rows, centers, pipeline);
+  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, doubts, longest_reach(centers)});
 }

@@ -1,39 +1,81 @@
-// Decides the doubted rows in float64. A warp owns a row, and its teams share the candidates.
+// Decides the doubted rows in float64. A warp owns a row, and its teams share the candidates. The
+// rare row with many would hold up the launch, so the whole block shares that.
 #include "kmeans/distance.cuh"
 #include "kmeans/doubts.cuh"
 #include "kmeans/panels.cuh"
 
+constexpr int kWarps = 8;
+constexpr int kFewCandidates = 2 * kTeams;
+
+struct Candidates {
+  Shortlist lists[4];
+  int n_centers;
+  int count = 0;
+
+  __device__ Candidates(const Doubts& doubts, int64_t slot, int n_centers) : n_centers(n_centers) {
+#pragma unroll
+    for (int lane = 0; lane < 4; ++lane) {
+      lists[lane] = slot < doubts.capacity ? Shortlist::decode(doubts.shortlists[4 * slot + lane])
+                                           : Shortlist{0xffff, 0, Shortlist::kAllGroups};
+      count += lists[lane].size(n_centers);
+    }
+  }
+
+  __device__ int operator[](int index) const {
+    Shortlist list = lists[0];
+    int quad_lane = 0;
+#pragma unroll
+    for (int lane = 1; lane < 4; ++lane)
+      if (index >= list.size(n_centers)) index -= list.size(n_centers), list = lists[lane], quad_lane = lane;
+    return list.candidate(index, quad_lane);
+  }
+
+  // The nearest of this warp's share, when groups of `threads` share the candidates.
+  template <class Rows>
+  __device__ Nearest nearest(const Rows& rows, int row, const Centers& centers, int threads) const {
+    Nearest found = Nearest::none();
+    for (int index = threadIdx.x % threads / kTeamSize; index < count; index += threads / kTeamSize) {
+      const int center = (*this)[index];
+      if (center < n_centers) found.offer(defining_distance(rows, row, centers, center), center);
+    }
+    found.merge_warp<kTeamSize>();
+    return found;
+  }
+};
+
+struct Crowded {
+  bool of_warp[kWarps];
+};
+
 // With more than `spare + per_row * rows` candidates in all, a finer screen is quicker, and nothing
 // is done. `report` gets the number of doubted rows, and whether they were left.
 template <class Rows>
-__global__ void settle(Rows rows, Centers centers, Doubts doubts, int64_t spare, int per_row, int* labels, int64_t* report) {
+__global__ void __launch_bounds__(kWarps* kWarpSize)
+    settle(Rows rows, Centers centers, Doubts doubts, int64_t spare, int per_row, int* labels, int64_t* report) {
   const int64_t count = doubts.tally[0];
   const bool too_many = int64_t(doubts.tally[1]) > spare + per_row * count;
   if (report && blockIdx.x == 0 && threadIdx.x == 0) report[0] = count, report[1] = too_many;
   if (too_many) return;
 
-  const int n_centers = centers.rows.n_rows;
-  for (int64_t slot : grid_stride<kWarpSize>(count)) {
+  bool* crowded = block_shared<Crowded>().of_warp;
+  const int own_warp = threadIdx.x / kWarpSize;
+  for (int64_t first = blockIdx.x * kWarps; first < count; first += gridDim.x * kWarps) {
+    const int64_t slot = min(first + own_warp, count - 1);
     const int row = doubts.rows[slot];
-    Shortlist lists[4];
-    int total = 0;
-#pragma unroll
-    for (int lane = 0; lane < 4; ++lane) {
-      lists[lane] = slot < doubts.capacity ? Shortlist::decode(doubts.shortlists[4 * slot + lane])
-                                           : Shortlist{0xffff, 0, Shortlist::kAllGroups};
-      total += lists[lane].size(n_centers);
+    const Candidates own(doubts, slot, centers.rows.n_rows);
+    if (lane_index() == 0) crowded[own_warp] = first + own_warp < count && own.count > kFewCandidates;
+    if (first + own_warp < count && own.count <= kFewCandidates) {
+      const Nearest nearest = own.nearest(rows, row, centers, kWarpSize);
+      if (lane_index() == 0) labels[row] = nearest.center;
     }
-    Nearest nearest = Nearest::none();
-    for (int index = lane_index() / kTeamSize; index < total; index += kTeams) {
-      Shortlist list = lists[0];
-      int rest = index, quad_lane = 0;
-#pragma unroll
-      for (int lane = 1; lane < 4; ++lane)
-        if (rest >= list.size(n_centers)) rest -= list.size(n_centers), list = lists[lane], quad_lane = lane;
-      const int center = list.candidate(rest, quad_lane);
-      if (center < n_centers) nearest.offer(defining_distance(rows, row, centers, center), center);
+    __syncthreads();
+    for (int warp = 0; warp < kWarps; ++warp) {
+      if (!crowded[warp]) continue;
+      const int shared_row = doubts.rows[first + warp];
+      Nearest nearest = Candidates(doubts, first + warp, centers.rows.n_rows).nearest(rows, shared_row, centers, blockDim.x);
+      nearest.merge_block();
+      if (threadIdx.x == 0) labels[shared_row] = nearest.center;
     }
-    nearest.merge_warp<kTeamSize>();
-    if (lane_index() == 0) labels[row] = nearest.center;
+    __syncthreads();
   }
 }

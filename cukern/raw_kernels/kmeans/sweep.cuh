@@ -14,13 +14,12 @@ struct Pipeline {
   int chunk_steps;
   int row_slots;
   int center_slots;
+  bool take_turns;  // Only if the rings can hold all the chunks of a tile.
 };
 
-struct SweepBarriers {
-  RingBarriers rows, centers;
-};
-
-template <int kReaders, int kSlabs, int kWidth>
+// kSteps is 0 for any depth. Otherwise it is the rows' depth, taken as one chunk: there is little
+// to multiply then, and constants spare the bookkeeping that would leave the tensor cores idle.
+template <int kReaders, int kSlabs, int kWidth, int kSteps>
 class Sweep {
  public:
   using Scores = Tile<Half, kSlabs, kWidth>;
@@ -30,23 +29,26 @@ class Sweep {
   __device__ Sweep(const Panels& rows, const Panels& centers, const Pipeline& pipeline)
       : rows_(rows),
         centers_(centers),
-        chunk_steps_(pipeline.chunk_steps),
-        chunks_(ceil_div(rows.steps, chunk_steps_)),
+        steps_(kSteps ? kSteps : rows.steps),
+        chunk_steps_(kSteps ? kSteps : pipeline.chunk_steps),
+        chunks_(ceil_div(steps_, chunk_steps_)),
         row_tiles_(ceil_div<uint32_t>(rows.n_rows, kBlockRows)),
         center_tiles_(ceil_div(centers.n_rows, kWidth)),
-        rows_stay_(chunks_ <= pipeline.row_slots) {
-    auto& barriers = block_shared<SweepBarriers>();
+        rows_stay_(kSteps || chunks_ <= pipeline.row_slots),
+        take_turns_(pipeline.take_turns) {
+    auto& barriers = block_shared<Barriers>();
     row_ring_ = {&barriers.rows, 0, slot_octets() * kBlockRows, pipeline.row_slots};
     center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots, slot_octets() * kWidth, pipeline.center_slots};
     if (threadIdx.x == 0) {
       barriers.rows.initialize(kReaders * kWarpgroupSize / kWarpSize);
       barriers.centers.initialize(kReaders * kWarpgroupSize / kWarpSize);
+      barriers.turns.initialize();
     }
     __syncthreads();
   }
 
-  // For each of a warpgroup's tiles of rows, calls start(first_row), then fold(scores, center_tile)
-  // for each tile of centers, then finish().
+  // For each of a warpgroup's tiles of rows, calls start(first_row, extras) with those rows' extras
+  // in shared memory, then fold(scores, center_tile) for each tile of centers, then finish().
   template <class Epilogue>
   __device__ void run(Epilogue epilogue) {
     const int warpgroup = warpgroup_index();
@@ -55,11 +57,16 @@ class Sweep {
       if (threadIdx.x % kWarpgroupSize < kLoaders) load();
     } else {
       take_registers<kReaders>();
-      read(warpgroup * kSlabs * kSlabRows, epilogue);
+      read(warpgroup, epilogue);
     }
   }
 
  private:
+  struct Barriers {
+    RingBarriers rows, centers;
+    typename Turns<kReaders>::Barriers turns;
+  };
+
   // The last chunk carries the extras too.
   __device__ int slot_octets() const { return 2 * chunk_steps_ + 1; }
 
@@ -74,7 +81,7 @@ class Sweep {
 
   template <int kCount, int kPanelRows>
   __device__ void fill(Ring<Octet<Half>>& ring, const Panels& panels, int64_t tile, int chunk) const {
-    const int depth = 2 * panels.steps + 1, first = 2 * chunk_steps_ * chunk;
+    const int depth = 2 * steps_ + 1, first = 2 * chunk_steps_ * chunk;
     const int bytes = (chunk + 1 < chunks_ ? 2 * chunk_steps_ : depth - first) * kPanelRows * sizeof(Octet<Half>);
     Barrier& barrier = ring.claim();
 #pragma unroll
@@ -86,15 +93,19 @@ class Sweep {
   }
 
   template <class Epilogue>
-  __device__ void read(int own_row, Epilogue& epilogue) {
+  __device__ void read(int reader, Epilogue& epilogue) {
+    const int own_row = reader * kSlabs * kSlabRows;
     const int own_offset = own_row / kRowPanel * slot_octets() * kRowPanel + own_row % kRowPanel;
+    Turns<kReaders> turns{&block_shared<Barriers>().turns, reader};
     Scores scores;
     for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x) {
-      epilogue.start(row_tile * kBlockRows + own_row);
       const auto first_chunk = row_ring_;
       for (int center_tile = 0; center_tile < center_tiles_; ++center_tile) {
         if (rows_stay_) row_ring_ = first_chunk;
-        multiply(scores, own_offset, !rows_stay_ || center_tile + 1 == center_tiles_);
+        const auto with_extras = [&](const Octet<Half>* extras) {
+          if (center_tile == 0) epilogue.start(row_tile * kBlockRows + own_row, extras);
+        };
+        multiply(scores, turns, own_offset, center_tile, with_extras);
         epilogue.fold(scores, center_tile);
       }
       epilogue.finish();
@@ -102,18 +113,22 @@ class Sweep {
   }
 
   // A chunk's slots are released one chunk late, so that the tensor cores always have work queued.
-  __device__ void multiply(Scores& scores, int own_offset, bool release_rows) {
+  template <class WithExtras>
+  __device__ void multiply(Scores& scores, Turns<kReaders>& turns, int own_offset, int center_tile, WithExtras with_extras) {
     int row_slot = 0, center_slot = 0;
     const auto release = [&] {
-      if (release_rows) row_ring_.release(row_slot);
       center_ring_.release(center_slot);
+      if (!rows_stay_ || center_tile + 1 == center_tiles_) row_ring_.release(row_slot);
     };
-    for (int done = 0; done < rows_.steps; done += chunk_steps_) {
-      row_ring_.await();
+    for (int done = 0; done < steps_; done += chunk_steps_) {
+      if (!rows_stay_ || center_tile == 0) row_ring_.await();
       center_ring_.await();
-      const bool last = done + chunk_steps_ >= rows_.steps;
-      multiply_chunk(scores, row_ring_.offset() + own_offset, center_ring_.offset(),
-                     last ? rows_.steps - done + 1 : chunk_steps_, done > 0, last);
+      const int steps = min(chunk_steps_, steps_ - done);
+      const bool last = done + steps == steps_;
+      if (done == 0 && take_turns_) turns.await();
+      multiply_chunk(scores, row_ring_.offset() + own_offset, center_ring_.offset(), steps + last, done > 0, last);
+      if (last && take_turns_) turns.pass();
+      if (last) with_extras(row_ring_.data() + own_offset + 2 * steps * kRowPanel);
       if (done > 0) {
         scores.template wait<1>();
         release();
@@ -127,15 +142,14 @@ class Sweep {
   }
 
   // ptxas keeps wgmma asynchronous only in straight-line code, so each length gets its own branch.
-  template <int kSteps = kMaxChunkSteps + 1>
-  __device__ static void multiply_chunk(Scores& scores, int x, int c, int steps,
-                                        bool keep, bool ends_with_extras) {
-    if constexpr (kSteps > 1)
-      if (steps < kSteps) return multiply_chunk<kSteps - 1>(scores, x, c, steps, keep, ends_with_extras);
+  template <int kLength = (kSteps ? kSteps : kMaxChunkSteps) + 1>
+  __device__ static void multiply_chunk(Scores& scores, int x, int c, int length, bool keep, bool ends_with_extras) {
+    if constexpr (kSteps == 0 && kLength > 1)
+      if (length < kLength) return multiply_chunk<kLength - 1>(scores, x, c, length, keep, ends_with_extras);
     scores.begin();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const bool extras = ends_with_extras && step + 1 == kSteps;
+    for (int step = 0; step < kLength; ++step) {
+      const bool extras = ends_with_extras && step + 1 == kLength;
       scores.multiply({x + 2 * step * kRowPanel, extras ? 0 : kRowPanel},
                       {c + 2 * step * kWidth, extras ? 0 : kWidth}, keep || step > 0);
     }
@@ -143,7 +157,7 @@ class Sweep {
   }
 
   const Panels rows_, centers_;
-  const int chunk_steps_, chunks_, row_tiles_, center_tiles_;
-  const bool rows_stay_;
+  const int steps_, chunk_steps_, chunks_, row_tiles_, center_tiles_;
+  const bool rows_stay_, take_turns_;
   Ring<Octet<Half>> row_ring_, center_ring_;
 };

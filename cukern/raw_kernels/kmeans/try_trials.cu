@@ -55,10 +55,7 @@ __global__ void keep_best_trial(Rows rows, Centers trials, const uint16_t* flags
       potential += potentials[int64_t(trial) * gridDim.x + chunk];
     best.offer(reduce_lanes(potential, Sum{}), trial);
   }
-  Nearest* choices = block_shared<WarpResults<Nearest>>().values;
-  if (lane_index() == 0) choices[threadIdx.x / kWarpSize] = best;
-  __syncthreads();
-  for (int warp = 0; warp < warps; ++warp) best.offer(choices[warp].distance, choices[warp].center);
+  best.merge_block();
 
   with_trial(rows, trials, best.center, flags, masses, [&](int64_t row, double distance, bool lowered) {
     if (lowered) masses.closest[row] = distance;

@@ -1,0 +1,50 @@
+"""Runs a family's benchmark, records it, and rewrites its tables in docs/performance.md."""
+
+import argparse
+import importlib
+import json
+import subprocess
+from importlib import metadata
+
+from .tables import RESULTS, rewrite_docs
+
+FAMILIES = ("kmeans",)
+
+
+def current_commit() -> str:
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    described = subprocess.run(command, capture_output=True, text=True, check=False)
+    return described.stdout.strip() or "unknown"
+
+
+def record(family: str, commit: str) -> None:
+    import cupy
+
+    from cukern._runtime.scope import choice
+
+    if choice()[0] != "cuda":
+        raise SystemExit(f"Benchmarks need the cuda device. {choice()[1]}")
+    module = importlib.import_module(f"bench.{family}")
+    rows = []
+    for row in module.run():
+        ratio = f"{row['peer_ms'] / row['ms']:.2f}x {row['peer']}" if "peer" in row else ""
+        print(f"{row['case']:62}{row['ms']:10.3f} ms  {ratio}", flush=True)
+        rows.append(row)
+    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
+    versions = {name: metadata.version(name) for name in module.PEERS}
+    result = {"device": card, "commit": commit, "versions": versions, "rows": rows}
+    (RESULTS / f"{family}.json").write_text(json.dumps(result, indent=1) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("family", nargs="?", choices=FAMILIES, help="omit to rewrite the tables only")
+    parser.add_argument("--commit", help="what to record when this is not a git checkout")
+    arguments = parser.parse_args()
+    if arguments.family:
+        record(arguments.family, arguments.commit or current_commit())
+    rewrite_docs()
+
+
+if __name__ == "__main__":
+    main()

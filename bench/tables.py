@@ -1,0 +1,90 @@
+"""Generates the tables of docs/performance.md from bench/results.
+
+A table replaces whatever stands between ``<!-- FAMILY TABLE -->`` and ``<!-- end -->``.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+DOCS = Path(__file__).parent.parent / "docs" / "performance.md"
+
+Row = dict[str, Any]
+Columns = dict[str, Callable[[Row], str]]
+
+_MARKED = re.compile(r"(<!-- (\w+) (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _ms(key: str) -> Callable[[Row], str]:
+    return lambda row: f"{row[key]:,.0f}" if row[key] >= 100 else f"{row[key]:#.3g}"
+
+
+def _share(key: str) -> Callable[[Row], str]:
+    return lambda row: f"{row[key]:.2%}" if row[key] else "0"
+
+
+def _shape(row: Row) -> str:
+    return row["case"].removeprefix("iteration ")
+
+
+def _speedup(ours: str, theirs: str) -> Callable[[Row], str]:
+    return lambda row: f"{row[theirs] / row[ours]:.2f}x"
+
+
+#: For each table, which rows it shows and its columns.
+_TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
+    "iterations": (
+        lambda row: "fit_ms" in row,
+        {
+            "case": _shape,
+            "cukern, ms": _ms("ms"),
+            "flashlib, ms": _ms("peer_ms"),
+            "speed-up": _speedup("ms", "peer_ms"),
+            "rows rechecked": _share("rechecked"),
+            "whole fit: cukern, ms": _ms("fit_ms"),
+            "flashlib": _ms("peer_fit_ms"),
+        },
+    ),
+    "mistakes": (
+        lambda row: "wrong_at_0" in row,
+        {
+            "case": _shape,
+            "cukern at 0": _share("wrong_at_0"),
+            "cukern at 100": _share("wrong_at_100"),
+            "flashlib at 0": _share("peer_wrong_at_0"),
+            "flashlib at 100": _share("peer_wrong_at_100"),
+        },
+    ),
+    "calls": (
+        lambda row: "fit_ms" not in row,
+        {
+            "case": lambda row: row["case"],
+            "cukern, ms": _ms("ms"),
+            "peer": lambda row: row.get("peer", ""),
+            "peer, ms": lambda row: _ms("peer_ms")(row) if "peer" in row else "",
+            "speed-up": lambda row: _speedup("ms", "peer_ms")(row) if "peer" in row else "",
+        },
+    ),
+}
+
+
+def _render(family: str, name: str) -> str:
+    result = json.loads((RESULTS / f"{family}.json").read_text())
+    if name == "machine":
+        peers = ", ".join(f"{peer} {version}" for peer, version in result["versions"].items())
+        return f"Measured on an {result['device']} at commit `{result['commit']}`, with {peers}.\n"
+    shown, columns = _TABLES[name]
+    lines = [list(columns), ["---", *["---:"] * (len(columns) - 1)]]
+    lines += [[cell(row) for cell in columns.values()] for row in result["rows"] if shown(row)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def current_docs() -> str:
+    return _MARKED.sub(lambda found: found[1] + _render(found[2], found[3]) + found[4], DOCS.read_text())
+
+
+def rewrite_docs() -> None:
+    DOCS.write_text(current_docs())
