@@ -41,7 +41,9 @@ def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]
     source, name = kernel.program.source.encode(), kernel.path.name.encode()
     _, program = nvrtc.nvrtcCreateProgram(source, name, 0, [], [])
     nvrtc.nvrtcAddNameExpression(program, kernel.program.expression.encode())
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [item.encode() for item in options])
+    (status,) = nvrtc.nvrtcCompileProgram(
+        program, len(options), [item.encode() for item in options]
+    )
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     binary = bytearray(0 if status else nvrtc.nvrtcGetCUBINSize(program)[1])
@@ -68,7 +70,9 @@ def check(kernel: Specialization, capability: int) -> bool:
     }
     found = [fault for fault, present in faults.items() if present]
     registers = most(r"Used (\d+) registers")
-    line = f"sm_{capability:<4}{kernel.program.expression:48}{registers:4} registers{shared:7} shared"
+    line = (
+        f"sm_{capability:<4}{kernel.program.expression:48}{registers:4} registers{shared:7} shared"
+    )
     print(f"{line}  {', '.join(found).upper()}\n{log}" if found else line, flush=True)
     return not found
 

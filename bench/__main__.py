@@ -33,12 +33,15 @@ def record(family: str, commit: str) -> None:
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
     versions = {name: metadata.version(name) for name in module.PEERS}
     result = {"device": card, "commit": commit, "versions": versions, "rows": rows}
+    RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{family}.json").write_text(json.dumps(result, indent=1) + "\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("family", nargs="?", choices=FAMILIES, help="omit to rewrite the tables only")
+    parser.add_argument(
+        "family", nargs="?", choices=FAMILIES, help="omit to rewrite the tables only"
+    )
     parser.add_argument("--commit", help="what to record when this is not a git checkout")
     arguments = parser.parse_args()
     if arguments.family:

@@ -73,7 +73,12 @@ def describe(rows: Tensor, n_clusters: int) -> str:
 def flashlib_fit(rows: Tensor, start: Tensor, iterations: int) -> Tensor:
     """Return the labels of its last assignment. It overwrites `start`."""
     labels, _, done = flash_kmeans(
-        rows, len(start), max_iters=iterations, tol=0.0, init_centroids=start[None], backend="triton"
+        rows,
+        len(start),
+        max_iters=iterations,
+        tol=0.0,
+        init_centroids=start[None],
+        backend="triton",
     )
     require(done == iterations, "flashlib stopped early")
     return labels

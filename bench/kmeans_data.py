@@ -12,7 +12,9 @@ def nearest(rows: Tensor, centers: Tensor, dtype: torch.dtype = torch.float64) -
     centers = (centers - origin).to(dtype)
     squares = centers.square().sum(1)
     parts = rows.split(max(_SCORES_AT_ONCE // len(centers), 1))
-    scores = (torch.addmm(squares, (part - origin).to(dtype), centers.T, alpha=-2) for part in parts)
+    scores = (
+        torch.addmm(squares, (part - origin).to(dtype), centers.T, alpha=-2) for part in parts
+    )
     return torch.cat([part.argmin(1) for part in scores])
 
 

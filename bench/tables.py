@@ -83,7 +83,9 @@ def _render(family: str, name: str) -> str:
 
 
 def current_docs() -> str:
-    return _MARKED.sub(lambda found: found[1] + _render(found[2], found[3]) + found[4], DOCS.read_text())
+    return _MARKED.sub(
+        lambda found: found[1] + _render(found[2], found[3]) + found[4], DOCS.read_text()
+    )
 
 
 def rewrite_docs() -> None:

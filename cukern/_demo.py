@@ -21,7 +21,9 @@ _CPU_PIXEL_STEP = 16
 
 def run_demo(output: Path) -> None:
     print(f"Running on {device_report()['device']}. The first run also compiles the kernels.\n")
-    print(f"{'k-means':26}{'same labels':>12}{'inertia ratio':>15}{'cukern':>11}{'scikit-learn':>14}")
+    print(
+        f"{'k-means':26}{'same labels':>12}{'inertia ratio':>15}{'cukern':>11}{'scikit-learn':>14}"
+    )
     digits = _compare("digits", load_digits().data, 10)
 
     photograph = load_sample_image("china.jpg")
@@ -30,7 +32,9 @@ def run_demo(output: Path) -> None:
     repainted = colors.cluster_centers_[colors.predict(pixels)].reshape(photograph.shape)
 
     _draw(photograph, 255 * repainted, digits.cluster_centers_).save(output)
-    print(f"\nSaved {output}: the photograph, the same in {_COLORS} colors, and the digits' centers.")
+    print(
+        f"\nSaved {output}: the photograph, the same in {_COLORS} colors, and the digits' centers."
+    )
 
 
 def _compare(name: str, rows: NDArray[Any], n_clusters: int) -> GpuKMeans:
@@ -56,5 +60,7 @@ def _draw(photograph: NDArray[Any], repainted: NDArray[Any], digits: NDArray[Any
     side = width // len(digits)
     picture = Image.new("RGB", (width, height + side))
     picture.paste(Image.fromarray(pair))
-    picture.paste(Image.fromarray(strip).resize((width, side), Image.Resampling.NEAREST), (0, height))
+    picture.paste(
+        Image.fromarray(strip).resize((width, side), Image.Resampling.NEAREST), (0, height)
+    )
     return picture

@@ -36,7 +36,9 @@ class Task:
     def end(self, attributes: Attributes) -> bool:
         """Return whether a callback asks to stop. `attributes` is called only if one needs them."""
         return self._context is not None and bool(
-            self._context.call_on_fit_task_end(**self._arguments, reconstruction_attributes=attributes)
+            self._context.call_on_fit_task_end(
+                **self._arguments, reconstruction_attributes=attributes
+            )
         )
 
 
@@ -66,7 +68,7 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
         super().__setstate__(state)
 
     def __copy__(self) -> "GpuEstimator":
-        """Share the attributes where they are, which pickling's route through the host would not."""
+        """Share the attributes where they are. The default would bring them to the host."""
         twin = type(self).__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin
@@ -86,7 +88,9 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
         context = self._init_callback_context(max_subtasks=max_subtasks)
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}
         listening = bool(getattr(self, "_skl_callbacks", None))
-        return Task(context if listening else None, {"estimator": self, "X": X, "metadata": metadata})
+        return Task(
+            context if listening else None, {"estimator": self, "X": X, "metadata": metadata}
+        )
 
     def _check_input(self, X: Any, *, reset: bool) -> Matrix:
         """Check X, and record or compare its number and names of features."""

@@ -49,5 +49,5 @@ def magnitudes(values: Array, name: str) -> Magnitudes:
 
 
 def power_of_two_scale(magnitude: float, exponent: int = 0) -> float:
-    """Return the power of two that takes `magnitude` just under ``2**exponent``, if there is one."""
+    """Return the power of two, at most 2^1000, that takes `magnitude` just under 2^exponent."""
     return math.ldexp(1.0, min(exponent - math.frexp(magnitude)[1], 1000))

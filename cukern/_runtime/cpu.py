@@ -28,9 +28,16 @@ _launching = threading.Lock()  # The scheduler's state is global.
 def _scheduler() -> ctypes.CDLL:
     path = build_library(inlined(KERNEL_ROOT / "host/scheduler.cpp"))
     library = ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
-    library.cukern_allocate.argtypes, library.cukern_allocate.restype = [ctypes.c_size_t], ctypes.c_void_p
+    library.cukern_allocate.argtypes, library.cukern_allocate.restype = (
+        [ctypes.c_size_t],
+        ctypes.c_void_p,
+    )
     library.cukern_release.argtypes = [ctypes.c_void_p]
-    library.cukern_launch.argtypes = [*[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 3, *[ctypes.c_bool] * 2]
+    library.cukern_launch.argtypes = [
+        *[ctypes.c_void_p] * 2,
+        *[ctypes.c_uint] * 3,
+        *[ctypes.c_bool] * 2,
+    ]
     return library
 
 
@@ -44,7 +51,7 @@ class _Memory:
 
 def _view(array: Array) -> NDArray[Any]:
     memory = (ctypes.c_char * array.nbytes).from_address(array.pointer)
-    return np.frombuffer(memory, np.uint8).view(array.dtype).reshape(array.shape)
+    return np.frombuffer(memoryview(memory), np.uint8).view(array.dtype).reshape(array.shape)
 
 
 class CpuDevice(Device):
@@ -78,7 +85,9 @@ class CpuDevice(Device):
 
         def launch(blocks: int, threads: int, shared: int, table: int) -> None:
             with _launching:
-                status = scheduler.cukern_launch(entry, table, blocks, threads, shared, self._reverse, flush)
+                status = scheduler.cukern_launch(
+                    entry, table, blocks, threads, shared, self._reverse, flush
+                )
             if status:
                 raise RuntimeError(f"{program.expression} {_FAILURES[status]}.")
 

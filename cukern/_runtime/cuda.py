@@ -144,7 +144,9 @@ class CudaDevice(Device):
         pinned = self._cupy.cuda.alloc_pinned_memory(max(count, 1) * dtype.itemsize)
         values = np.frombuffer(pinned, dtype, count).reshape(shape)
         array = Array(pinned.ptr, shape, dtype, self.name, pinned)
-        return _PinnedMailbox(array, values, self._cupy.cuda.Event(disable_timing=True), self._stream)
+        return _PinnedMailbox(
+            array, values, self._cupy.cuda.Event(disable_timing=True), self._stream
+        )
 
     @property
     def _stream(self) -> Any:

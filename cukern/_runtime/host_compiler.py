@@ -41,7 +41,7 @@ def build_library(source: str) -> Path:
 
 @functools.cache
 def _compiler() -> tuple[list[str], str]:
-    """Return the command, and a text that changes with the compiler, its flags and the processor."""
+    """Return the command, and a text that changes with the compiler, flags and processor."""
     named = shlex.split(os.environ.get("CXX", ""))
     found = next(filter(shutil.which, named[:1] or ("g++", "c++", "clang++")), None)
     if found is None:

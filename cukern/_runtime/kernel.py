@@ -62,7 +62,9 @@ class Kernel:
 
     declared: ClassVar[list["Kernel"]] = []
 
-    def __init__(self, file: str | Path, name: str, variants: Iterable[str | Variant] = ((),)) -> None:
+    def __init__(
+        self, file: str | Path, name: str, variants: Iterable[str | Variant] = ((),)
+    ) -> None:
         self.specializations = {
             key: Specialization(KERNEL_ROOT / file, name, (key,) if isinstance(key, str) else key)
             for key in variants

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from .cpu import CpuDevice
-from .cuda import CudaDevice, current_gpu, cuda_problem
+from .cuda import CudaDevice, cuda_problem, current_gpu
 from .device import Device
 
 

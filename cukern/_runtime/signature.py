@@ -8,7 +8,7 @@ import ctypes
 import re
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -72,9 +72,11 @@ class Signature:
             self._offsets.append(self._size)
             self._add(index, "", _substitute(declaration, found[1], arguments))
         self._packer = struct.Struct(self._format)
-        self._getters = [
-            (leaf, attrgetter(leaf.path.partition(".")[2]) if "." in leaf.path else None)
-            for leaf in self._leaves
+        self._readers = [self._reader(index) for index in range(len(self._offsets))]
+        self._pointers = [
+            (position, leaf)
+            for position, leaf in enumerate(self._leaves)
+            if leaf.element is not None
         ]
         self._buffers = threading.local()
 
@@ -90,10 +92,12 @@ class Signature:
         if len(arguments) != len(self._offsets):
             expected = len(self._offsets)
             raise TypeError(f"{self._name} takes {expected} arguments, got {len(arguments)}.")
-        values = []
-        for leaf, getter in self._getters:
-            value = getter(arguments[leaf.index]) if getter else arguments[leaf.index]
-            values.append(value if leaf.element is None else self._address(leaf, value, device))
+        values: list[object] = []
+        for read, argument in zip(self._readers, arguments, strict=True):
+            values += read(argument) if read else (argument,)
+        for position, leaf in self._pointers:
+            array = values[position]
+            values[position] = 0 if array is None else self._address(leaf, array, device)
         buffer, table = self._own_buffers()
         try:
             self._packer.pack_into(buffer, 0, *values)
@@ -102,9 +106,15 @@ class Signature:
             raise
         return ctypes.addressof(table)
 
+    def _reader(self, index: int) -> Callable[[object], tuple[object, ...]] | None:
+        """Return what fetches the fields of a parameter that is a struct."""
+        fields = [leaf.path.partition(".")[2] for leaf in self._leaves if leaf.index == index]
+        if not fields[0]:
+            return None
+        read = attrgetter(*fields)
+        return read if len(fields) > 1 else lambda argument: (read(argument),)
+
     def _address(self, leaf: _Leaf, array: object, device: str) -> int:
-        if array is None:
-            return 0
         if not isinstance(array, Array):
             problem = f"must be a device array, got {type(array).__name__}"
         elif array.dtype != leaf.element:
@@ -125,7 +135,9 @@ class Signature:
                 struct.pack("=" + leaf.code, value)
             except (struct.error, OverflowError):
                 wanted = np.dtype(leaf.code).name
-                raise TypeError(f"{self._name}: {leaf.path} must fit {wanted}, got {value!r}.") from None
+                raise TypeError(
+                    f"{self._name}: {leaf.path} must fit {wanted}, got {value!r}."
+                ) from None
 
     def _own_buffers(self) -> tuple[Any, Any]:
         if not hasattr(self._buffers, "pair"):

@@ -24,10 +24,12 @@ def copy_to_gpu(array: Array, values: NDArray[Any], gpu: int, stream: Any) -> No
 
     def send(target: Array, source: NDArray[Any]) -> None:
         kind = cuda.runtime.memcpyHostToDevice
-        cuda.runtime.memcpyAsync(target.pointer, source.ctypes.data, target.nbytes, kind, stream.ptr)
+        cuda.runtime.memcpyAsync(
+            target.pointer, source.ctypes.data, target.nbytes, kind, stream.ptr
+        )
 
     if array.nbytes <= 2 * _PIECE_BYTES:
-        # Always a copy: the driver reads pageable memory before it returns, but pinned memory later.
+        # Copied, because the driver would read memory that happens to be pinned after it returns.
         send(array, np.array(values, array.dtype, order="C"))
         return
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from .._linalg import CsrRows, DenseRows, with_unit_length
 from .._runtime import Array, Origin, current_device
-from .._runtime.interop import to_device
+from .._runtime.interop import is_cupy, to_device
 from .matrix import Matrix
 
 BLOCK_BYTES = 128 << 20
+#: Rows that are on the device already need no room of their own, so their blocks are larger.
+_DEVICE_BLOCK_RATIO = 8
 
 #: Blocks start at multiples of this, so that they start on a tile of any kernel.
 ROW_ALIGNMENT = 256
@@ -35,9 +37,7 @@ class Blocks:
     ) -> None:
         self.matrix = matrix
         self.factors = current_device().empty(matrix.n_rows, np.float64) if unit_length else None
-        stored = matrix.values.nnz // max(matrix.n_rows, 1) if matrix.is_sparse else matrix.n_features
-        fitting = BLOCK_BYTES // max(stored * matrix.dtype.itemsize + result_bytes, 1)
-        size = matrix.n_rows if whole else max(fitting // ROW_ALIGNMENT, 1) * ROW_ALIGNMENT
+        size = matrix.n_rows if whole else _block_rows(matrix, result_bytes)
         starts = range(0, matrix.n_rows, max(size, 1))
         self._spans = [slice(start, min(start + size, matrix.n_rows)) for start in starts]
         self._only = self._load(self._spans[0]) if len(self._spans) == 1 else None
@@ -48,7 +48,7 @@ class Blocks:
     def collect(
         self, origin: Origin, fill: Callable[..., object], *outputs: tuple[tuple[int, ...], Any]
     ) -> list[Any]:
-        """Return arrays of the given row shapes and dtypes, which ``fill(block, *parts)`` writes."""
+        """Return arrays of the given row shapes and dtypes, written by ``fill(block, *parts)``."""
         device = current_device()
         on_device = origin.gpu is not None or self._only is not None
         allocate: Any = device.empty if on_device else np.empty
@@ -71,7 +71,18 @@ class Blocks:
             rows = _upload_csr(matrix, span)
         else:
             rows = DenseRows(to_device(matrix.values[span], matrix.dtype))
-        return Block(span, rows if self.factors is None else with_unit_length(rows, self.factors[span]))
+        return Block(
+            span, rows if self.factors is None else with_unit_length(rows, self.factors[span])
+        )
+
+
+def _block_rows(matrix: Matrix, result_bytes: int) -> int:
+    stored = matrix.values.nnz // max(matrix.n_rows, 1) if matrix.is_sparse else matrix.n_features
+    budget = BLOCK_BYTES * (_DEVICE_BLOCK_RATIO if is_cupy(matrix.values) else 1)
+    fitting = budget // max(stored * matrix.dtype.itemsize + result_bytes, 1)
+    wave = ROW_ALIGNMENT * current_device().limits.multiprocessors  # Leaves no multiprocessor idle.
+    unit = wave if fitting >= wave else ROW_ALIGNMENT
+    return int(max(fitting // unit, 1) * unit)
 
 
 def _upload_csr(matrix: Matrix, span: slice) -> CsrRows:

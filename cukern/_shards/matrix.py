@@ -76,7 +76,9 @@ def check_weights(weights: Any, n_rows: int) -> Weights:
     name = "sample_weight"
     if weights is None:
         return Weights()
-    weights = np.full(n_rows, weights) if isinstance(weights, numbers.Number) else unwrap(weights, name)
+    weights = (
+        np.full(n_rows, weights) if isinstance(weights, numbers.Number) else unwrap(weights, name)
+    )
     if is_cupy(weights):
         _check_device_array(weights, name, ndim=1)
     else:

@@ -77,4 +77,6 @@ def write_distances(
         tiles = -(-rows.n_rows // _TILE_SIDE) * -(-len(centers) // _TILE_SIDE)
         _TILE_DISTANCES[variant](limits.blocks(tiles, 1), _THREADS, rows, centers, out)
     else:
-        _PAIR_DISTANCES[variant](limits.blocks(out.size, _TEAMS), _THREADS, rows, centers, labels, out)
+        _PAIR_DISTANCES[variant](
+            limits.blocks(out.size, _TEAMS), _THREADS, rows, centers, labels, out
+        )

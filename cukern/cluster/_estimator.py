@@ -263,7 +263,9 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     def _count_runs(self) -> int:
         is_named = isinstance(self.init, str)
         if isinstance(self.n_init, str):
-            return _RANDOM_RUNS if callable(self.init) or (is_named and self.init == "random") else 1
+            return (
+                _RANDOM_RUNS if callable(self.init) or (is_named and self.init == "random") else 1
+            )
         if is_named or callable(self.init):
             return int(self.n_init)
         if self.n_init != 1:
@@ -282,7 +284,9 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if callable(start):
             rows = matrix.values if origin_of(X).library == "numpy" else X
             start = start(rows, self.n_clusters, random_state=random)
-        centers = check_centers(start, "init", matrix.result_dtype, spherical=self.metric == "cosine")
+        centers = check_centers(
+            start, "init", matrix.result_dtype, spherical=self.metric == "cosine"
+        )
         mismatch = f"The shape of the initial centers {centers.shape} does not match the number of"
         if len(centers) != self.n_clusters:
             raise ValueError(f"{mismatch} clusters {self.n_clusters}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._estimator import Task
 from .._linalg import Weights
-from .._runtime import Array
+from .._runtime import Array, current_device
 from .._shards import Blocks, Matrix
 from ._distances import unscale_inertia
 from ._labels import same_clustering
@@ -48,7 +49,9 @@ class Fit:
     def __init__(self, matrix: Matrix, weights: Weights, options: Options) -> None:
         self._matrix, self._options = matrix, options
         blocks = Blocks(matrix, whole=not options.packed_only, unit_length=options.spherical)
-        self.survey = survey(blocks, [start for start in options.starts if not isinstance(start, str)])
+        self.survey = survey(
+            blocks, [start for start in options.starts if not isinstance(start, str)]
+        )
         self._precision = self.survey.precision.weighted(weights)
         if options.packed_only:
             self.shard = Shard.packed(blocks, weights, self.survey.frame)
@@ -73,7 +76,7 @@ class Fit:
                 and not same_clustering(run.labels, best.labels, options.n_clusters)
             ):
                 best = run
-            if subtask.end(lambda run=run: {"cluster_centers_": run.centers}):
+            if subtask.end(partial(dict, cluster_centers_=run.centers)):
                 break
         assert best is not None
         weights = self.shard.weights
@@ -90,9 +93,9 @@ class Fit:
     def _starting_centers(self, start: str | NDArray[Any], random: RandomState) -> Centers:
         options = self._options
         if isinstance(start, str):
-            start = seed(start, self.shard, self.survey, options.n_clusters, random)
-            start = start.astype(self._matrix.result_dtype)
-            if options.spherical:  # A zero row was drawn. Any direction will do in its place.
+            seeds = seed(start, self.shard, self.survey, options.n_clusters, random)
+            start = current_device().download(seeds).astype(self._matrix.result_dtype)
+            if options.spherical:  # A zero row is drawn only when no other is left.
                 start[~start.any(axis=1), 0] = 1
         if options.verbose:
             print("Initialization complete")
@@ -108,17 +111,22 @@ class Fit:
             centers, change = next(iterations)
             if self._options.verbose:
                 self._report(iteration, before, change)
-            interrupted = subtask.end(lambda now=centers: {"cluster_centers_": now.download(dtype)})
+            interrupted = subtask.end(partial(self._attributes, centers))
             if interrupted or stop.labels_settled(change) or stop.centers_settled(change):
                 break
         shard.finish_assigning()
         return Run(centers.download(dtype), shard.labels, shard.inertia(centers), iteration + 1)
 
+    def _attributes(self, centers: Centers) -> dict[str, Any]:
+        return {"cluster_centers_": centers.download(self._matrix.result_dtype)}
+
     def _report(self, iteration: int, before: Centers, change: Change) -> None:
         """Print what scikit-learn would."""
         space, stop = self.survey.space, self._stop
         scaled = self.shard.inertia(before, counted=True)
-        print(f"Iteration {iteration}, inertia {unscale_inertia(scaled, space, self.shard.weights)}.")
+        print(
+            f"Iteration {iteration}, inertia {unscale_inertia(scaled, space, self.shard.weights)}."
+        )
         if stop.labels_settled(change):
             moved = change.moved_rows
             reason = f"{moved} labels changed" if moved else "strict convergence"

@@ -108,7 +108,7 @@ def kmeans_plusplus(
     >>> from cukern.cluster import kmeans_plusplus
     >>> centers, indices = kmeans_plusplus([[0.0], [1.0], [8.0], [9.0]], 2, random_state=0)
     >>> indices
-    array([2, 0])
+    array([2, 1])
     """
     check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
     if n_local_trials is not None:

@@ -31,6 +31,7 @@ class Masses:
         device = current_device()
         self._shard = shard
         self.weights = shard.weights
+        self.factors = shard.rows.factors
         self.n_rows = shard.rows.n_rows
         self.closest: Array | None = None
         chunks = device.limits.blocks(self.n_rows, _THREADS, per_multiprocessor=4)
@@ -50,8 +51,8 @@ class Masses:
             self.closest = current_device().empty(self.n_rows, np.float64)
         labels = None
         if len(centers) > 1:
-            shard.assign(centers)
-            labels = shard.labels
+            labels = current_device().empty(self.n_rows, np.int32)
+            shard.assigner.assign(centers, labels)
         label_distances(shard.rows, centers, labels, out=self.closest, keep_least=keep_least)
         _SUM_CHUNKS(self._chunks, _THREADS, self)
 

@@ -1,5 +1,6 @@
 """Applies fixed centers to rows, a block at a time."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,9 @@ class Model:
 
     def _space(self, block: Block) -> Space:
         greatest = max(magnitudes(block.rows.values, "X").greatest, self._greatest)
-        return space_for(greatest, spherical=self._spherical, sparse=isinstance(block.rows, CsrRows))
+        return space_for(
+            greatest, spherical=self._spherical, sparse=isinstance(block.rows, CsrRows)
+        )
 
     def _assign(self, block: Block, labels: Array) -> tuple[Space, Centers]:
         space, rows = self._space(block), block.rows
@@ -71,7 +74,9 @@ class Model:
             SparseAssigner(rows).assign(centers, labels)
         else:
             origin = Centers(DenseRows(self._origin), space.scale, None)
-            furthest = max(label_distances(points, origin).greatest for points in (rows, centers.rows))
-            frame = frame_for(space, self._origin, furthest)
+            furthest = max(
+                label_distances(points, origin).greatest for points in (rows, centers.rows)
+            )
+            frame = frame_for(space, self._origin, math.sqrt(furthest))
             ScreenedAssigner.packing(rows, frame).assign(centers, labels)
         return space, centers

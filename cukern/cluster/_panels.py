@@ -53,7 +53,9 @@ class Panels:
         return cls._empty(n_rows, n_features, _ROW_PANEL, ROW_ALIGNMENT, split)
 
     @classmethod
-    def _empty(cls, count: int, n_features: int, panel_rows: int, tile: int, split: bool) -> "Panels":
+    def _empty(
+        cls, count: int, n_features: int, panel_rows: int, tile: int, split: bool
+    ) -> "Panels":
         steps = -(-n_features // 16) * (3 if split else 1)
         panels = -(-count // tile) * tile // panel_rows
         octets = current_device().empty((panels, 2 * steps + 1, panel_rows, 8), np.float16)

@@ -44,7 +44,7 @@ def to_sklearn(ours: Any) -> Any:
 def from_sklearn(kind: type[_Estimator], theirs: Any) -> _Estimator:
     if type(theirs) is not KMeans:
         raise TypeError(f"estimator must be scikit-learn's KMeans, got {type(theirs).__name__}.")
-    ours = kind(**copy.deepcopy(theirs.get_params()))
+    ours: _Estimator = kind(**copy.deepcopy(theirs.get_params()))
     _copy_attributes(theirs, ours, _INPUT + _FITTED + _SETTINGS)
     return ours
 
@@ -66,6 +66,6 @@ def _check_centers_are_told_apart(theirs: KMeans) -> None:
     probes = np.ascontiguousarray(centers[:: -(-len(centers) // _PROBES)])
     if not np.array_equal(centers[theirs.predict(probes)], probes):
         raise ValueError(
-            f"scikit-learn's {centers.dtype} arithmetic cannot tell these centers apart, so it would"
-            " predict other labels. Center the data before fitting, or fit it in float64."
+            f"scikit-learn's {centers.dtype} arithmetic cannot tell these centers apart, so it"
+            " would predict other labels. Center the data before fitting, or fit it in float64."
         )

@@ -56,12 +56,16 @@ class Change:
 class Sums:
     """The struct of raw_kernels/kmeans/sums.cuh. Any number of shards may add to one."""
 
-    def __init__(self, n_clusters: int, n_features: int, space: Space, precision: Precision) -> None:
+    def __init__(
+        self, n_clusters: int, n_features: int, space: Space, precision: Precision
+    ) -> None:
         device = current_device()
         digit_bits = min(62 - precision.n_rows.bit_length(), 50)
         self.base = 2.0**digit_bits
         self.unit = power_of_two_scale(precision.greatest)
-        unused = -math.frexp(precision.greatest * self.unit)[1]  # Only where `unit` ran out of range.
+        unused = -math.frexp(precision.greatest * self.unit)[
+            1
+        ]  # Only where `unit` ran out of range.
         bits = min(unused + precision.binades + precision.mantissa, _FLOAT64_RANGE)
         self.limbs = -(-bits // digit_bits)
         self.n_clusters = n_clusters
@@ -81,10 +85,14 @@ class Sums:
             kernel(blocks, _THREADS, rows, weights, labels, counted, self)
         else:
             # Long blocks merge more atomics, so only enough are made to fill the device.
-            block_rows = max(-(-rows.n_rows // (RESIDENT_BLOCKS * limits.multiprocessors)), _MIN_BLOCK_ROWS)
+            block_rows = max(
+                -(-rows.n_rows // (RESIDENT_BLOCKS * limits.multiprocessors)), _MIN_BLOCK_ROWS
+            )
             blocks = -(-rows.n_rows // block_rows)
             lanes = next((lanes for lanes in _LANES if 4 * lanes >= rows.n_features), _LANES[-1])
-            _MOVE_ROWS[rows.c_type, lanes](blocks, _THREADS, rows, weights, labels, counted, self, block_rows)
+            _MOVE_ROWS[rows.c_type, lanes](
+                blocks, _THREADS, rows, weights, labels, counted, self, block_rows
+            )
 
     def means(self, old: Array, dtype: np.dtype[Any], *, unit_length: bool = False) -> Array:
         """Return each cluster's mean, rounded to `dtype`, or its `old` center if it has none."""

@@ -37,9 +37,9 @@ def space_for(greatest: float, *, spherical: bool, sparse: bool) -> Space:
     return Space(scale, spherical, sparse)
 
 
-def frame_for(space: Space, origin: Array, greatest_square: float) -> Frame:
-    """Fit points whose scaled squared distance to the origin is at most `greatest_square`."""
-    return Frame.around(origin, space.scale, 2.0 if space.spherical else math.sqrt(greatest_square))
+def frame_for(space: Space, origin: Array, radius: float) -> Frame:
+    """Fit the points within a scaled `radius` of the origin, or all unit vectors if spherical."""
+    return Frame.around(origin, space.scale, 2.0 if space.spherical else radius)
 
 
 def survey(blocks: Blocks, starts: Sequence[NDArray[Any]] = ()) -> Survey:
@@ -65,9 +65,11 @@ def survey(blocks: Blocks, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
     spreads = [label_distances(block.rows, mean) for block in blocks]
     variance = sum(spread.total for spread in spreads) / matrix.n_rows / matrix.n_features
-    spreads += [label_distances(DenseRows(device.upload(start, np.float64)), mean) for start in starts]
+    spreads += [
+        label_distances(DenseRows(device.upload(start, np.float64)), mean) for start in starts
+    ]
     # Means lie no further out than rows do. Rounding one to float32 moves it by no more than its
     # distance to a row, and weights add a few float64 roundings.
     radius = 3 * math.sqrt(max(spread.greatest for spread in spreads))
     radius += 2.0**-50 * greatest * space.scale * math.sqrt(matrix.n_features)
-    return Survey(space, frame_for(space, origin, radius**2), precision, variance)
+    return Survey(space, frame_for(space, origin, radius), precision, variance)

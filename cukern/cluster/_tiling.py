@@ -21,8 +21,12 @@ _SMALL: tuple[Shape, ...] = ((2, 1, 16), (2, 1, 64), (2, 1, 128))
 _MAX_FIXED_STEPS = 8
 #: The template arguments of a sweep: a shape, and its fixed number of steps or 0.
 VARIANTS = (
-    *((*shape, steps) for shape in (_SLIM, _NARROW, _TALL, _WIDE) for steps in range(_MAX_FIXED_STEPS + 1)),
-    *((*shape, 0) for shape in _SMALL),
+    *(
+        (*shape, steps)
+        for shape in (_SLIM, _NARROW, _TALL)
+        for steps in range(_MAX_FIXED_STEPS + 1)
+    ),
+    *((*shape, 0) for shape in (_WIDE, *_SMALL)),
 )
 
 _MAX_SLOTS = 8
@@ -100,5 +104,7 @@ def chunked(shape: Shape, steps: int, limits: Limits) -> Tiling:
         if slots < chunks <= _MAX_SLOTS and beside_rows >= _MIN_SLOTS:
             return Tiling(shape, chunk_steps, chunks, min(beside_rows, _MAX_SLOTS))
         if slots >= _MIN_SLOTS:
-            return Tiling(shape, chunk_steps, slots, slots, take_turns=shape == _TALL and chunks < slots)
+            return Tiling(
+                shape, chunk_steps, slots, slots, take_turns=shape == _TALL and chunks < slots
+            )
     raise ValueError(f"Tiles of {shape} do not fit {limits.shared_bytes} bytes of shared memory.")

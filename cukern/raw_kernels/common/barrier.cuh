@@ -15,14 +15,17 @@ class alignas(8) Barrier {
  public:
 #if CUKERN_LEVEL >= 80
   __device__ void initialize(int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
+                 : "memory");
 #if CUKERN_LEVEL == 90
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
   }
 
   __device__ void arrive() {
-    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)) : "memory");
+    asm volatile(
+        "{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this))
+        : "memory");
   }
 
   __device__ void wait(int parity) {
@@ -33,7 +36,9 @@ class alignas(8) Barrier {
 #else
         "mbarrier.test_wait.parity.shared.b64 ended, [%0], %1;"
 #endif
-        "@!ended bra again; }" ::"r"(shared_address(this)), "r"(parity) : "memory");
+        "@!ended bra again; }" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
   }
 #else
   __device__ void initialize(int arrivals) { expected_ = arrivals, arrived_ = 0; }
@@ -57,14 +62,20 @@ class alignas(8) Barrier {
 
   __device__ void copy(void* to, const void* from, int bytes) {
 #if CUKERN_LEVEL == 90
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(shared_address(to)),
+        "l"(from), "r"(bytes), "r"(shared_address(this))
+        : "memory");
 #elif CUKERN_LEVEL == 80
     for (int at = threadIdx.x % kLoaders * 16; at < bytes; at += kLoaders * 16)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to) + at), "l"((const char*)from + at) : "memory");
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to) + at),
+                   "l"((const char*)from + at)
+                   : "memory");
 #elif CUKERN_LEVEL
 #pragma unroll 4
-    for (int at = threadIdx.x % kLoaders; at < bytes / 16; at += kLoaders) ((int4*)to)[at] = ((const int4*)from)[at];
+    for (int at = threadIdx.x % kLoaders; at < bytes / 16; at += kLoaders)
+      ((int4*)to)[at] = ((const int4*)from)[at];
 #else
     host::copy_later(to, from, bytes, this);
 #endif
@@ -72,9 +83,12 @@ class alignas(8) Barrier {
 
   __device__ void arrive_after_copies(int bytes) {
 #if CUKERN_LEVEL == 90
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
 #elif CUKERN_LEVEL == 80
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
 #else
     arrive();
 #endif

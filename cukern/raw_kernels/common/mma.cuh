@@ -10,12 +10,12 @@ __device__ inline void load_matrices(uint32_t (&fragments)[4], const void* row) 
                : "memory");
 }
 
-#define CUKERN_MMA(Element, type)                                                             \
-  __device__ inline void mma(Element, float* sums, const uint32_t* a, const uint32_t* b) {    \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                          \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                  \
+#define CUKERN_MMA(Element, type)                                                          \
+  __device__ inline void mma(Element, float* sums, const uint32_t* a, const uint32_t* b) { \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                             \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                       \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));               \
   }
 
 CUKERN_MMA(Half, "f16")

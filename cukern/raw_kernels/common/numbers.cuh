@@ -12,7 +12,9 @@ struct BFloat16 {
 
 __device__ inline double infinity() { return __longlong_as_double(0x7ffll << 52); }
 
-__device__ inline float to_float(BFloat16 value) { return __int_as_float(uint32_t(value.bits) << 16); }
+__device__ inline float to_float(BFloat16 value) {
+  return __int_as_float(uint32_t(value.bits) << 16);
+}
 
 #if CUKERN_LEVEL
 __device__ inline float to_float(Half value) {

@@ -4,17 +4,23 @@
 
 struct Sum {
   template <class T>
-  __device__ T operator()(T a, T b) const { return a + b; }
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
 };
 
 struct Least {
   template <class T>
-  __device__ T operator()(T a, T b) const { return b < a ? b : a; }
+  __device__ T operator()(T a, T b) const {
+    return b < a ? b : a;
+  }
 };
 
 struct Greatest {
   template <class T>
-  __device__ T operator()(T a, T b) const { return a < b ? b : a; }
+  __device__ T operator()(T a, T b) const {
+    return a < b ? b : a;
+  }
 };
 
 // The aligned group of kLanes lanes that this thread belongs to.
@@ -25,7 +31,8 @@ __device__ inline uint32_t lane_group() {
 
 // Reduces within each aligned group of kLanes lanes. All of `present` must call it together.
 template <int kLanes = kWarpSize, class T, class Combine>
-__device__ inline T reduce_lanes(T value, Combine combine, uint32_t present = lane_group<kLanes>()) {
+__device__ inline T reduce_lanes(T value, Combine combine,
+                                 uint32_t present = lane_group<kLanes>()) {
 #pragma unroll
   for (int step = 1; step < kLanes; step *= 2)
     value = combine(value, __shfl_xor_sync(present, value, step));

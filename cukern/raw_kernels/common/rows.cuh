@@ -5,14 +5,18 @@
 #pragma once
 #include "common/numbers.cuh"
 
-__device__ inline double row_factor(const double* factors, int64_t row) { return factors ? factors[row] : 1.0; }
+__device__ inline double row_factor(const double* factors, int64_t row) {
+  return factors ? factors[row] : 1.0;
+}
 
 template <class Element>
 struct DenseReader {
   const Element* values;
   double factor;
 
-  __device__ double operator()(int feature) const { return __dmul_rn(widen(values[feature]), factor); }
+  __device__ double operator()(int feature) const {
+    return __dmul_rn(widen(values[feature]), factor);
+  }
 };
 
 template <class Element>
@@ -23,7 +27,8 @@ struct DenseRows {
   int n_features;
 
   __device__ DenseReader<Element> read(int64_t row, double scale) const {
-    return {values + uint64_t(uint32_t(row)) * uint32_t(n_features), row_factor(factors, row) * scale};
+    return {values + uint64_t(uint32_t(row)) * uint32_t(n_features),
+            row_factor(factors, row) * scale};
   }
 
   // Calls visit(feature, value) for every kLanes-th stored element of a row.
@@ -31,7 +36,8 @@ struct DenseRows {
   __device__ void for_stored(int64_t row, double scale, Visit visit) const {
     const auto reader = read(row, scale);
 #pragma unroll 4
-    for (int feature = threadIdx.x % kLanes; feature < n_features; feature += kLanes) visit(feature, reader(feature));
+    for (int feature = threadIdx.x % kLanes; feature < n_features; feature += kLanes)
+      visit(feature, reader(feature));
   }
 };
 

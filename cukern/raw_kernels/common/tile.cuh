@@ -40,7 +40,8 @@ class Tile {
   static constexpr int kColumns = kWidth / 4;
 
   __device__ static int row(int i) {
-    return i / 2 * kSlabRows + threadIdx.x % kWarpgroupSize / kWarpSize * 16 + i % 2 * 8 + lane_index() / 4;
+    return i / 2 * kSlabRows + threadIdx.x % kWarpgroupSize / kWarpSize * 16 + i % 2 * 8 +
+           lane_index() / 4;
   }
   __device__ static int column(int j, int quad_lane = threadIdx.x % 4) {
     return (j >> 1) * 8 + quad_lane * 2 + (j & 1);
@@ -67,7 +68,8 @@ class Tile {
   __device__ void multiply(Operand a, Operand b, bool keep) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab)
-      wgmma(Element{}, sums_[slab], describe({a.first + slab * kSlabRows, a.gap}), describe(b), keep);
+      wgmma(Element{}, sums_[slab], describe({a.first + slab * kSlabRows, a.gap}), describe(b),
+            keep);
   }
 
  private:
@@ -100,7 +102,8 @@ class Tile {
     uint32_t left[kSlabs][4], right[4];
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab)
-      load_matrices(left[slab], start(a) + slab * kSlabRows + first_row + lane % 16 + lane / 16 * a.gap);
+      load_matrices(left[slab],
+                    start(a) + slab * kSlabRows + first_row + lane % 16 + lane / 16 * a.gap);
 #pragma unroll
     for (int first = 0; first < kWidth; first += 16) {
       load_matrices(right, start(b) + first + lane / 16 * 8 + lane % 8 + lane / 8 % 2 * b.gap);

@@ -33,12 +33,16 @@ void wait_until(const Ready& ready) {
 
 #ifdef __FLT16_MAX__
 inline float half_to_float(unsigned short bits) { return bit_cast<_Float16>(bits); }
-inline unsigned short float_to_half(float value) { return bit_cast<unsigned short>(_Float16(value)); }
+inline unsigned short float_to_half(float value) {
+  return bit_cast<unsigned short>(_Float16(value));
+}
 #else
 inline float half_to_float(unsigned short bits) {
   const unsigned exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const float size = exponent == 0 ? fraction * 0x1p-24f
-                                   : bit_cast<float>((exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13);
+  const float size =
+      exponent == 0
+          ? fraction * 0x1p-24f
+          : bit_cast<float>((exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13);
   return bits >> 15 ? -size : size;
 }
 
@@ -68,7 +72,8 @@ inline void __threadfence_block() {}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int lane) {
-  return host::bit_cast<T>(host::exchange(mask, host::bit_cast<unsigned long long>(value))[lane & 31]);
+  return host::bit_cast<T>(
+      host::exchange(mask, host::bit_cast<unsigned long long>(value))[lane & 31]);
 }
 
 template <class T>
@@ -84,10 +89,14 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 }
 
 template <class T>
-T min(T a, T b) { return b < a ? b : a; }
+T min(T a, T b) {
+  return b < a ? b : a;
+}
 
 template <class T>
-T max(T a, T b) { return a < b ? b : a; }
+T max(T a, T b) {
+  return a < b ? b : a;
+}
 
 // Threads take turns only where they wait, so plain updates are atomic.
 template <class T>
@@ -104,10 +113,14 @@ T atomicAdd(T* target, T value) {
 }
 
 template <class T>
-T atomicMax(T* target, T value) { return atomicExch(target, max(*target, value)); }
+T atomicMax(T* target, T value) {
+  return atomicExch(target, max(*target, value));
+}
 
 template <class T>
-T atomicCAS(T* target, T expected, T value) { return atomicExch(target, *target == expected ? value : *target); }
+T atomicCAS(T* target, T expected, T value) {
+  return atomicExch(target, *target == expected ? value : *target);
+}
 
 inline int __vimin3_s32(int a, int b, int c) { return min(min(a, b), c); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

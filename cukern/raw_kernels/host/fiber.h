@@ -23,7 +23,8 @@ class Fiber {
   // returns. `index` staggers the stacks over the cache's sets. False if memory ran out.
   bool restart(void (*entry)(), int index) {
     if (!stack_) {
-      void* memory = mmap(0, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      void* memory = mmap(0, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (memory == MAP_FAILED) return false;
       mprotect(memory, kGuardBytes, PROT_NONE);
       stack_ = (char*)memory + kGuardBytes, size_ = kStackBytes - index % 64 * 64;
@@ -62,7 +63,8 @@ class Fiber {
   }
 
  private:
-  static constexpr size_t kStackBytes = 128 << 10, kGuardBytes = 64 << 10, kAbandonedBytes = 8 << 10;
+  static constexpr size_t kStackBytes = 128 << 10, kGuardBytes = 64 << 10,
+                          kAbandonedBytes = 8 << 10;
   static inline Fiber* left_;
   const void* stack_ = nullptr;
   size_t size_ = 0;

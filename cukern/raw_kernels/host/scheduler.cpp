@@ -169,8 +169,10 @@ void copy_later(void* to, const void* from, int bytes, const void* barrier) {
 void land_copies(const void* barrier) {
   size_t kept = 0;
   for (const Copy& copy : copies) {
-    if (copy.barrier == barrier) memcpy(copy.to, copy.from, copy.bytes);
-    else copies[kept++] = copy;
+    if (copy.barrier == barrier)
+      memcpy(copy.to, copy.from, copy.bytes);
+    else
+      copies[kept++] = copy;
   }
   copies.resize(kept);
 }
@@ -183,8 +185,9 @@ extern "C" void* cukern_allocate(size_t bytes) {
 
 extern "C" void cukern_release(void* memory) { free(memory); }
 
-extern "C" int cukern_launch(void (*entry)(void**), void** table, unsigned blocks, unsigned block_threads,
-                      unsigned shared_bytes, bool reverse, bool flush) {
+extern "C" int cukern_launch(void (*entry)(void**), void** table, unsigned blocks,
+                             unsigned block_threads, unsigned shared_bytes, bool reverse,
+                             bool flush) {
   kernel = entry, arguments = table;
   gridDim = {blocks, 1, 1}, blockDim = {block_threads, 1, 1};
   dynamic_shared = (char*)cukern_allocate(shared_bytes);

@@ -2,8 +2,12 @@
 #include "kmeans/distance.cuh"
 
 template <class Rows, class Real>
-__device__ inline void store_distance(const Rows& rows, int64_t row, double square, double scale, Real& result) {
-  narrow(!rows.factors ? sqrt(square) / scale : lacks_direction(rows, row) ? 1 : square / 2, result);
+__device__ inline void store_distance(const Rows& rows, int64_t row, double square, double scale,
+                                      Real& result) {
+  narrow(!rows.factors                ? sqrt(square) / scale
+         : lacks_direction(rows, row) ? 1
+                                      : square / 2,
+         result);
 }
 
 // From each row to every center, or with `labels` to its own. A team owns a distance.
@@ -12,8 +16,10 @@ __global__ void pair_distances(Rows rows, Centers centers, const int* labels, Re
   const int64_t width = labels ? 1 : centers.rows.n_rows;
   for (int64_t pair : grid_stride<kTeamSize>(rows.n_rows * width)) {
     const int64_t row = pair / width;
-    const double square = squared_distance(rows, row, centers, labels ? labels[row] : int(pair % width));
-    if (threadIdx.x % kTeamSize == 0) store_distance(rows, row, square, centers.scale, distances[pair]);
+    const double square =
+        squared_distance(rows, row, centers, labels ? labels[row] : int(pair % width));
+    if (threadIdx.x % kTeamSize == 0)
+      store_distance(rows, row, square, centers.scale, distances[pair]);
   }
 }
 
@@ -24,7 +30,8 @@ struct Staged {
 };
 
 template <class Rows>
-__device__ inline void stage(double (&to)[kDepth][kSide + 1], const Rows& from, int64_t first_row, int first_feature, double scale) {
+__device__ inline void stage(double (&to)[kDepth][kSide + 1], const Rows& from, int64_t first_row,
+                             int first_feature, double scale) {
   const int feature = first_feature + threadIdx.x % kDepth;
   for (int row = threadIdx.x / kDepth; row < kSide; row += blockDim.x / kDepth) {
     const bool inside = first_row + row < from.n_rows && feature < from.n_features;
@@ -32,14 +39,17 @@ __device__ inline void stage(double (&to)[kDepth][kSide + 1], const Rows& from, 
   }
 }
 
-// From dense rows to every center. A block of 256 owns 64 x 64 distances and a thread 4 x 4. It sums
-// squared differences, which stay accurate far from the origin where a matrix product would not.
+// From dense rows to every center. A block of 256 owns 64 x 64 distances and a thread 4 x 4. It
+// sums squared differences, which stay accurate far from the origin where a matrix product would
+// not.
 template <class Rows, class Real>
-__global__ void __launch_bounds__(kSpread * kSpread) tile_distances(Rows rows, Centers centers, Real* distances) {
+__global__ void __launch_bounds__(kSpread* kSpread)
+    tile_distances(Rows rows, Centers centers, Real* distances) {
   Staged& staged = block_shared<Staged>();
   const int n_centers = centers.rows.n_rows, across = ceil_div(n_centers, kSide);
   const int own_row = threadIdx.x / kSpread, own_center = threadIdx.x % kSpread;
-  for (int64_t tile = blockIdx.x; tile < ceil_div<int64_t>(rows.n_rows, kSide) * across; tile += gridDim.x) {
+  for (int64_t tile = blockIdx.x; tile < ceil_div<int64_t>(rows.n_rows, kSide) * across;
+       tile += gridDim.x) {
     const int64_t first_row = tile / across * kSide, first_center = tile % across * kSide;
     double squares[kThreadSide][kThreadSide] = {};
     for (int first_feature = 0; first_feature < rows.n_features; first_feature += kDepth) {
@@ -52,7 +62,8 @@ __global__ void __launch_bounds__(kSpread * kSpread) tile_distances(Rows rows, C
         for (int i = 0; i < kThreadSide; ++i)
 #pragma unroll
           for (int j = 0; j < kThreadSide; ++j) {
-            const double difference = staged.rows[k][own_row + i * kSpread] - staged.centers[k][own_center + j * kSpread];
+            const double difference =
+                staged.rows[k][own_row + i * kSpread] - staged.centers[k][own_center + j * kSpread];
             squares[i][j] += difference * difference;
           }
       __syncthreads();
@@ -61,9 +72,11 @@ __global__ void __launch_bounds__(kSpread * kSpread) tile_distances(Rows rows, C
     for (int i = 0; i < kThreadSide; ++i)
 #pragma unroll
       for (int j = 0; j < kThreadSide; ++j) {
-        const int64_t row = first_row + own_row + i * kSpread, center = first_center + own_center + j * kSpread;
+        const int64_t row = first_row + own_row + i * kSpread,
+                      center = first_center + own_center + j * kSpread;
         if (row < rows.n_rows && center < n_centers)
-          store_distance(rows, row, squares[i][j], centers.scale, distances[row * n_centers + center]);
+          store_distance(rows, row, squares[i][j], centers.scale,
+                         distances[row * n_centers + center]);
       }
   }
 }

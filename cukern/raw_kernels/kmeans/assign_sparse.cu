@@ -6,7 +6,8 @@
 
 // `transposed` holds the scaled centers as [feature][center].
 template <class Element>
-__global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const double* transposed, int* labels) {
+__global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const double* transposed,
+                              int* labels) {
   const int n_centers = centers.rows.n_rows;
   // Covers the rounding of the three sums here and of the defining distance, with room to spare.
   const double tolerance = (rows.n_features + 16.0) * 0x1p-50;
@@ -38,7 +39,9 @@ __global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const doub
       nearest = Nearest::none();
       for (int first = 0; first < n_centers; first += kWarpSize) {
         const int center = first + lane_index();
-        const auto measure = [&](int candidate) { return defining_distance(rows, row, centers, candidate); };
+        const auto measure = [&](int candidate) {
+          return defining_distance(rows, row, centers, candidate);
+        };
         nearest.offer(measure_in_teams(bounds(center).lower <= threshold, center, measure), center);
       }
     }

@@ -24,7 +24,8 @@ __device__ inline bool lacks_direction(const Rows& rows, int64_t row) {
 // Gives the same bits for the same values in any storage. A row without a direction is put at
 // distance 0 from every center, so that it gets label 0 and never attracts a center.
 template <class Rows>
-__device__ inline double defining_distance(const Rows& rows, int64_t row, const Centers& centers, int center) {
+__device__ inline double defining_distance(const Rows& rows, int64_t row, const Centers& centers,
+                                           int center) {
   auto x = rows.read(row, centers.scale);
   const auto c = centers.rows.read(center, centers.scale);
   double sum = 0;
@@ -39,18 +40,22 @@ __device__ inline double defining_distance(const Rows& rows, int64_t row, const 
 
 // The same distance to float64 accuracy, by the quickest way that the storage allows.
 template <class Rows>
-__device__ inline double squared_distance(const Rows& rows, int64_t row, const Centers& centers, int center) {
+__device__ inline double squared_distance(const Rows& rows, int64_t row, const Centers& centers,
+                                          int center) {
   return defining_distance(rows, row, centers, center);
 }
 
 template <class Element>
-__device__ inline double squared_distance(const CsrRows<Element>& rows, int64_t row, const Centers& centers, int center) {
+__device__ inline double squared_distance(const CsrRows<Element>& rows, int64_t row,
+                                          const Centers& centers, int center) {
   const auto c = centers.rows.read(center, centers.scale);
   double sum = 0;
-  rows.template for_stored<kTeamSize>(row, centers.scale, [&](int feature, double x) { sum += x * (x - 2 * c(feature)); });
+  rows.template for_stored<kTeamSize>(
+      row, centers.scale, [&](int feature, double x) { sum += x * (x - 2 * c(feature)); });
   sum = reduce_lanes<kTeamSize>(sum, Sum{}) + centers.squares[center];
   const bool cancelled = sum < 0x1p-10 * centers.squares[center];
-  return cancelled || lacks_direction(rows, row) ? defining_distance(rows, row, centers, center) : sum;
+  return cancelled || lacks_direction(rows, row) ? defining_distance(rows, row, centers, center)
+                                                 : sum;
 }
 
 // Each lane that is `asking` gets measure(its item), worked out by a team; the rest get infinity.
@@ -97,7 +102,8 @@ struct Nearest {
     Nearest* views = block_shared<WarpResults<Nearest>>().values;
     if (lane_index() == 0) views[threadIdx.x / kWarpSize] = *this;
     __syncthreads();
-    for (int warp = 0; warp < blockDim.x / kWarpSize; ++warp) offer(views[warp].distance, views[warp].center);
+    for (int warp = 0; warp < blockDim.x / kWarpSize; ++warp)
+      offer(views[warp].distance, views[warp].center);
     __syncthreads();
   }
 };

@@ -12,7 +12,9 @@ struct Shortlist {
   uint32_t columns;
   int first, second;
 
-  __device__ uint64_t encode() const { return columns | uint64_t(first) << 16 | uint64_t(second) << 40; }
+  __device__ uint64_t encode() const {
+    return columns | uint64_t(first) << 16 | uint64_t(second) << 40;
+  }
   __device__ static Shortlist decode(uint64_t bits) {
     return {uint32_t(bits & 0xffff), int(bits >> 16 & 0xffffff), int(bits >> 40)};
   }
@@ -22,14 +24,19 @@ struct Shortlist {
   }
 
   __device__ int size(int n_centers) const {
-    return __popc(columns) * (second == kNoGroup ? 1 : second == kAllGroups ? ceil_div(n_centers, kGroupCenters) : 2);
+    return __popc(columns) * (second == kNoGroup     ? 1
+                              : second == kAllGroups ? ceil_div(n_centers, kGroupCenters)
+                                                     : 2);
   }
 
   __device__ int candidate(int index, int quad_lane) const {
     const int rank = index / __popc(columns);
     uint32_t rest = columns;
     for (int skip = index % __popc(columns); skip > 0; --skip) rest &= rest - 1;
-    return center(second == kAllGroups ? rank : rank == 0 ? first : second, __ffs(rest) - 1, quad_lane);
+    return center(second == kAllGroups ? rank
+                  : rank == 0          ? first
+                                       : second,
+                  __ffs(rest) - 1, quad_lane);
   }
 };
 

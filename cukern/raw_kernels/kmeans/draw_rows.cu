@@ -4,7 +4,8 @@
 
 __global__ void sum_chunks(Masses masses) {
   double sum = 0;
-  for (int64_t row = masses.chunk_begin(blockIdx.x) + threadIdx.x; row < masses.chunk_end(blockIdx.x); row += blockDim.x)
+  for (int64_t row = masses.chunk_begin(blockIdx.x) + threadIdx.x;
+       row < masses.chunk_end(blockIdx.x); row += blockDim.x)
     sum += masses[row];
   sum = reduce_block(sum, Sum{});
   if (threadIdx.x == 0) masses.chunk_sums[blockIdx.x] = sum;
@@ -16,7 +17,8 @@ __global__ void sum_chunks(Masses masses) {
 template <class Mass>
 __device__ inline int64_t find(const Mass& mass, int64_t begin, int64_t end, double& target) {
   while (end - begin > 1) {
-    const int64_t piece = ceil_div<int64_t>(end - begin, kWarpSize), own = begin + lane_index() * piece;
+    const int64_t piece = ceil_div<int64_t>(end - begin, kWarpSize),
+                  own = begin + lane_index() * piece;
     double own_sum = 0, running = 0, before = 0;
 #pragma unroll 8
     for (int64_t i = own; i < min(own + piece, end); ++i) own_sum += mass[i];
@@ -40,7 +42,8 @@ __global__ void draw_rows(Masses masses, const double* uniforms, int count, int*
   for (int64_t draw : grid_stride<kWarpSize>(count)) {
     double total = 0;
 #pragma unroll 8
-    for (int chunk = lane_index(); chunk < chunks; chunk += kWarpSize) total += masses.chunk_sums[chunk];
+    for (int chunk = lane_index(); chunk < chunks; chunk += kWarpSize)
+      total += masses.chunk_sums[chunk];
     double target = uniforms[draw] * reduce_lanes(total, Sum{});
     const int64_t chunk = find(masses.chunk_sums, 0, chunks, target);
     const int64_t row = find(masses, masses.chunk_begin(chunk), masses.chunk_end(chunk), target);

@@ -6,8 +6,9 @@
 // is optional; with `keep_least` it is only lowered. `report` gets two numbers a block: the
 // weighted sum of its distances, and the greatest.
 template <class Rows>
-__global__ void label_distances(Rows rows, Weights weights, Centers centers, const int* labels, double undirected,
-                                double* distances, bool keep_least, double* report) {
+__global__ void label_distances(Rows rows, Weights weights, Centers centers, const int* labels,
+                                double undirected, double* distances, bool keep_least,
+                                double* report) {
   double total = 0, greatest = 0;
   for (int64_t row : grid_stride<kTeamSize>(rows.n_rows)) {
     double distance = squared_distance(rows, row, centers, labels ? labels[row] : 0);

@@ -3,7 +3,8 @@
 #include "common/reduce.cuh"
 #include "common/rows.cuh"
 
-__global__ void measure_centers(DenseRows<double> centers, double scale, double* squares, double* transposed) {
+__global__ void measure_centers(DenseRows<double> centers, double scale, double* squares,
+                                double* transposed) {
   for (int64_t center = blockIdx.x; center < centers.n_rows; center += gridDim.x) {
     const auto read = centers.read(center, scale);
     double square = 0;

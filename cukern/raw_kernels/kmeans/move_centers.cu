@@ -14,7 +14,8 @@ struct Wide {
 
   __device__ double over(Wide divisor) const {
     const double quotient = high / divisor.high;
-    return quotient + (fma(-quotient, divisor.high, high) + low - quotient * divisor.low) / divisor.high;
+    return quotient +
+           (fma(-quotient, divisor.high, high) + low - quotient * divisor.low) / divisor.high;
   }
 };
 
@@ -69,6 +70,7 @@ __global__ void move_centers(Sums sums, const double* old_centers, double* new_c
   shift = reduce_block(shift, Sum{});
   if (threadIdx.x == 0) {
     double* own = report + 3 * blockIdx.x;
-    own[0] = shift, own[1] = empty, own[2] = blockIdx.x == 0 ? atomicExch(sums.moved, uint64_t(0)) : 0;
+    own[0] = shift, own[1] = empty,
+    own[2] = blockIdx.x == 0 ? atomicExch(sums.moved, uint64_t(0)) : 0;
   }
 }

@@ -31,7 +31,9 @@ struct Moves {
   __device__ void sort(int count) {
     constexpr int kOwned = kBuckets / kThreads;
     int* owned = bucket_starts + threadIdx.x * kOwned;
-    const auto take_place = [&](int i) { return atomicAdd(bucket_starts + uint32_t(moves[i].cluster) % kBuckets, 1); };
+    const auto take_place = [&](int i) {
+      return atomicAdd(bucket_starts + uint32_t(moves[i].cluster) % kBuckets, 1);
+    };
     for (int i = 0; i < kOwned; ++i) owned[i] = 0;
     __syncthreads();
     for (int i = threadIdx.x; i < count; i += kThreads) take_place(i);
@@ -104,12 +106,13 @@ class RunningSums {
   bool has_low_ = false;
 };
 
-// Adds this team's share of the moves, when `threads` share them. `read(row)` gives a reader of that row.
-// Two limbs hold nearly all values whole; if some have more, the share is read again.
+// Adds this team's share of the moves, when `threads` share them. `read(row)` gives a reader of
+// that row. Two limbs hold nearly all values whole; if some have more, the share is read again.
 template <int kFeatures, int kLanes, class Read>
 __device__ inline void add_share(const Moves& moves, int count, int threads, const Weights& weights,
                                  const Sums& sums, Features features, Read read) {
-  const int size = ceil_div(count, threads / kLanes), begin = threadIdx.x / kLanes * size, end = min(begin + size, count);
+  const int size = ceil_div(count, threads / kLanes), begin = threadIdx.x / kLanes * size,
+            end = min(begin + size, count);
   bool unfinished = begin < end;
 #pragma unroll 1
   for (int limb = 0; unfinished && limb < sums.limbs; limb += 2) {
@@ -123,11 +126,14 @@ __device__ inline void add_share(const Moves& moves, int count, int threads, con
       for (int i = 0; i < kMovesInFlight; ++i) {
         const auto move = moves[min(batch + i, end - 1)];
         const uint32_t row = move.row < 0 ? ~move.row : move.row;
-        const double weight = weights[row] * (batch + i >= end ? 0 : move.row < 0 ? -sums.base : sums.base);
+        const double weight = weights[row] * (batch + i >= end ? 0
+                                              : move.row < 0   ? -sums.base
+                                                               : sums.base);
         const auto reader = read(row);
 #pragma unroll
         for (int j = 0; j < kFeatures; ++j)
-          values[i][j] = j < features.count ? __dmul_rn(reader(features.first + j * kLanes), weight) : 0;
+          values[i][j] =
+              j < features.count ? __dmul_rn(reader(features.first + j * kLanes), weight) : 0;
         clusters[i] = move.cluster;
       }
 #pragma unroll
@@ -138,22 +144,25 @@ __device__ inline void add_share(const Moves& moves, int count, int threads, con
 }
 
 template <int kLanes, class Rows>
-__device__ inline void add_moves(const Rows& rows, const Weights& weights, const Sums& sums, Moves& moves, int count) {
+__device__ inline void add_moves(const Rows& rows, const Weights& weights, const Sums& sums,
+                                 Moves& moves, int count) {
   moves.sort(count);
   if (threadIdx.x < kWeighingThreads)
     add_share<1, 1>(moves, count, kWeighingThreads, weights, sums, {sums.n_features, 1},
-              [](int64_t) { return [](int) { return 1.0; }; });
+                    [](int64_t) { return [](int) { return 1.0; }; });
 #pragma unroll 1
   for (int first = threadIdx.x % kLanes; first < sums.n_features; first += kLanes * kLaneFeatures)
-    add_share<kLaneFeatures, kLanes>(moves, count, kThreads, weights, sums, {first, ceil_div(sums.n_features - first, kLanes)},
-              [&](int64_t row) { return rows.read(row, sums.unit); });
+    add_share<kLaneFeatures, kLanes>(moves, count, kThreads, weights, sums,
+                                     {first, ceil_div(sums.n_features - first, kLanes)},
+                                     [&](int64_t row) { return rows.read(row, sums.unit); });
   __syncthreads();
 }
 
 // A block takes `block_rows` rows. Without `labels`, all are 0.
 template <class Rows, int kLanes>
 __global__ void __launch_bounds__(kThreads, 2)
-    move_rows(Rows rows, Weights weights, const int* labels, int* counted, Sums sums, int block_rows) {
+    move_rows(Rows rows, Weights weights, const int* labels, int* counted, Sums sums,
+              int block_rows) {
   constexpr int kOwned = kRowsAtOnce / kThreads;
   Moves& moves = block_shared<Moves>();
   int first = blockIdx.x * block_rows, moved = 0;
@@ -172,7 +181,8 @@ __global__ void __launch_bounds__(kThreads, 2)
       const auto [before, total] = scan_block(own);
       if (count + total > Moves::kCapacity) break;
 #pragma unroll
-      for (int i = 0, row = first + threadIdx.x, slot = count + before; i < kOwned; ++i, row += kThreads) {
+      for (int i = 0, row = first + threadIdx.x, slot = count + before; i < kOwned;
+           ++i, row += kThreads) {
         if (joins[i] == leaves[i]) continue;
         moves.moves[slot++] = {joins[i], row};
         if (leaves[i] >= 0) moves.moves[slot++] = {leaves[i], ~row};

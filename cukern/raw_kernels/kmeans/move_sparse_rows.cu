@@ -3,7 +3,8 @@
 #include "kmeans/sums.cuh"
 
 template <class Element>
-__global__ void move_sparse_rows(CsrRows<Element> rows, Weights weights, const int* labels, int* counted, Sums sums) {
+__global__ void move_sparse_rows(CsrRows<Element> rows, Weights weights, const int* labels,
+                                 int* counted, Sums sums) {
   uint64_t moved = 0;
   for (int64_t row : grid_stride<kWarpSize>(rows.n_rows)) {
     const int joins = labels ? labels[row] : 0, leaves = counted[row];
@@ -13,8 +14,7 @@ __global__ void move_sparse_rows(CsrRows<Element> rows, Weights weights, const i
       sums.add(joins, feature, value);
       if (leaves >= 0) sums.add(leaves, feature, -value);
     };
-    if (sums.n_features > 0)
-      rows.template for_stored<kWarpSize>(row, sums.unit, move);
+    if (sums.n_features > 0) rows.template for_stored<kWarpSize>(row, sums.unit, move);
     __syncwarp();
     if (lane_index() == 0) move(sums.n_features, 1), counted[row] = joins, ++moved;
   }

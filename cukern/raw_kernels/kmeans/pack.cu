@@ -26,12 +26,14 @@ __device__ inline Half round_up(double size) {
 __device__ inline Half negated(Half value) { return {uint16_t(value.bits ^ 0x8000)}; }
 
 // `square` is the point's squared length, and `lost` that of what rounding removed.
-__device__ inline Octet<Half> make_extras(double square, double lost, int steps, bool is_center, bool is_padding) {
+__device__ inline Octet<Half> make_extras(double square, double lost, int steps, bool is_center,
+                                          bool is_padding) {
   const double length = (sqrt(square) + sqrt(lost)) * (1 + 0x1p-10);
   const Half half_length = round_up(length / 2);
   const Half slack = round_up((sqrt(lost) + (steps + 2) * kStepError * length / 2) * (1 + 0x1p-7));
   // Padding centers are put further away than any two real points can be.
-  double rest = is_center && is_padding ? kGreatestHalf * square_unit(0) : square / 2 * (1 - 2.0 * kStepError);
+  double rest = is_center && is_padding ? kGreatestHalf * square_unit(0)
+                                        : square / 2 * (1 - 2.0 * kStepError);
   Octet<Half> extras;
 #pragma unroll
   for (int part = 0; part < 3; ++part) {
@@ -63,7 +65,9 @@ __global__ void pack(Rows rows, const int* picked, const double* origin, double 
       double values[8];
 #pragma unroll
       for (int i = 0, feature = octet * 8; i < 8; ++i, ++feature)
-        values[i] = feature < n_features ? (read(feature) - origin[feature] * scale) * (is_center ? -zoom : zoom) : 0;
+        values[i] = feature < n_features
+                        ? (read(feature) - origin[feature] * scale) * (is_center ? -zoom : zoom)
+                        : 0;
       Octet<Half> high, low;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {

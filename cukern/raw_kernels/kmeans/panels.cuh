@@ -32,7 +32,9 @@ struct Panels {
 //   center   units[0..2] / 2    square[0..2]       -slack        -length / 2
 //
 // The sum of square[i] units[i] is just under half the squared length.
-__device__ constexpr float square_unit(int part) { return part == 0 ? 0x1p14f : part == 1 ? 0x1p3f : 0x1p-8f; }
+__device__ constexpr float square_unit(int part) {
+  return part == 0 ? 0x1p14f : part == 1 ? 0x1p3f : 0x1p-8f;
+}
 
 // Upper bounds on a point's length, and on its share of the error per unit of the other's length.
 struct Reach {
@@ -42,9 +44,15 @@ struct Reach {
     Half first, second;
   };
 
-  __device__ static Stored load(const Octet<Half>& extras) { return *(const Stored*)&extras.values[6]; }
-  __device__ static Reach of_row(Stored pair) { return {2 * to_float(pair.first), to_float(pair.second)}; }
-  __device__ static Reach of_center(Stored pair) { return {-2 * to_float(pair.second), -to_float(pair.first)}; }
+  __device__ static Stored load(const Octet<Half>& extras) {
+    return *(const Stored*)&extras.values[6];
+  }
+  __device__ static Reach of_row(Stored pair) {
+    return {2 * to_float(pair.first), to_float(pair.second)};
+  }
+  __device__ static Reach of_center(Stored pair) {
+    return {-2 * to_float(pair.second), -to_float(pair.first)};
+  }
 };
 
 // Half the squared distance exceeds the score by at most this.

@@ -52,14 +52,17 @@ struct Minima {
   __device__ Shortlist shortlist(float threshold) const {
     const int limit = __float_as_int(threshold);
     return {columns_up_to(threshold), groups[0],
-            least[1] > limit ? Shortlist::kNoGroup : least[2] > limit ? groups[1] : Shortlist::kAllGroups};
+            least[1] > limit   ? Shortlist::kNoGroup
+            : least[2] > limit ? groups[1]
+                               : Shortlist::kAllGroups};
   }
 };
 
 template <class Scores>
 struct Screen {
   static constexpr int kRows = Scores::kRows;
-  static constexpr int kColumns = Scores::kColumns < kGroupColumns ? Scores::kColumns : kGroupColumns;
+  static constexpr int kColumns =
+      Scores::kColumns < kGroupColumns ? Scores::kColumns : kGroupColumns;
   static constexpr int kGroups = Scores::kColumns / kColumns;
 
   const Panels rows, centers;
@@ -88,13 +91,17 @@ struct Screen {
   __device__ void take_minima(Scores& scores, int center_tile) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const auto score = [&](int group, int j) { return __float_as_int(scores(i, group * kColumns + j)); };
+      const auto score = [&](int group, int j) {
+        return __float_as_int(scores(i, group * kColumns + j));
+      };
 #pragma unroll
       for (int j = 0; j < kColumns; ++j)
-        minima[i].columns[j] = least_of<kGroups>(minima[i].columns[j], [&](int group) { return score(group, j); });
+        minima[i].columns[j] =
+            least_of<kGroups>(minima[i].columns[j], [&](int group) { return score(group, j); });
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
-        const int least = least_of<kColumns - 1>(score(group, 0), [&](int j) { return score(group, j + 1); });
+        const int least =
+            least_of<kColumns - 1>(score(group, 0), [&](int j) { return score(group, j + 1); });
         minima[i].offer_group(least, center_tile * kGroups + group);
       }
     }
@@ -119,8 +126,8 @@ struct Screen {
     if (kGroups > 1 || !label_all_at_once()) label_or_doubt();
   }
 
-  // Among few centers, most warps' rows are all certain even with the longest one's shortfall, which
-  // spares looking up each best center's own.
+  // Among few centers, most warps' rows are all certain even with the longest one's shortfall,
+  // which spares looking up each best center's own.
   __device__ bool label_all_at_once() {
     uint32_t columns[kRows];
     int candidates = 0;
@@ -139,7 +146,8 @@ struct Screen {
   }
 
   __device__ void label(int i, uint32_t column_bit) const {
-    labels[row_id(i)] = Shortlist::center(minima[i].groups[0], __ffs(column_bit) - 1, threadIdx.x % 4);
+    labels[row_id(i)] =
+        Shortlist::center(minima[i].groups[0], __ffs(column_bit) - 1, threadIdx.x % 4);
   }
 
   __device__ void label_or_doubt() {
@@ -170,10 +178,12 @@ struct Screen {
     for (int i = 0; i < kRows; ++i) {
       if (candidates[i] <= 1) continue;
       const int slot = first_slot + __popc(doubted & ((1u << (lane_index() - quad_lane + i)) - 1));
-      if (slot < doubts.capacity) doubts.shortlists[4 * int64_t(slot) + quad_lane] = lists[i].encode();
+      if (slot < doubts.capacity)
+        doubts.shortlists[4 * int64_t(slot) + quad_lane] = lists[i].encode();
       if (quad_lane == 0) {
         doubts.rows[slot] = row_id(i);
-        atomicAdd(doubts.tally + 1, uint64_t(slot < doubts.capacity ? candidates[i] : centers.n_rows));
+        atomicAdd(doubts.tally + 1,
+                  uint64_t(slot < doubts.capacity ? candidates[i] : centers.n_rows));
       }
     }
   }
@@ -191,8 +201,10 @@ __device__ inline Reach longest_reach(const Panels& centers) {
 // Row i of the panels is row picked[i] of the data, or row i without `picked`.
 template <int kReaders, int kSlabs, int kWidth, int kSteps>
 __global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
-    screen(Panels rows, Panels centers, Pipeline pipeline, const int* picked, int* labels, Doubts doubts) {
+    screen(Panels rows, Panels centers, Pipeline pipeline, const int* picked, int* labels,
+           Doubts doubts) {
   rows.panel_rows = kRowPanel, centers.panel_rows = kWidth;  // Constants make the divisions shifts.
   Sweep<kReaders, kSlabs, kWidth, kSteps> sweep(rows, centers, pipeline);
-  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, doubts, longest_reach(centers)});
+  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, doubts,
+                                               longest_reach(centers)});
 }

@@ -26,7 +26,8 @@ struct Candidates {
     int quad_lane = 0;
 #pragma unroll
     for (int lane = 1; lane < 4; ++lane)
-      if (index >= list.size(n_centers)) index -= list.size(n_centers), list = lists[lane], quad_lane = lane;
+      if (index >= list.size(n_centers))
+        index -= list.size(n_centers), list = lists[lane], quad_lane = lane;
     return list.candidate(index, quad_lane);
   }
 
@@ -34,7 +35,8 @@ struct Candidates {
   template <class Rows>
   __device__ Nearest nearest(const Rows& rows, int row, const Centers& centers, int threads) const {
     Nearest found = Nearest::none();
-    for (int index = threadIdx.x % threads / kTeamSize; index < count; index += threads / kTeamSize) {
+    for (int index = threadIdx.x % threads / kTeamSize; index < count;
+         index += threads / kTeamSize) {
       const int center = (*this)[index];
       if (center < n_centers) found.offer(defining_distance(rows, row, centers, center), center);
     }
@@ -51,7 +53,8 @@ struct Crowded {
 // is done. `report` gets the number of doubted rows, and whether they were left.
 template <class Rows>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    settle(Rows rows, Centers centers, Doubts doubts, int64_t spare, int per_row, int* labels, int64_t* report) {
+    settle(Rows rows, Centers centers, Doubts doubts, int64_t spare, int per_row, int* labels,
+           int64_t* report) {
   const int64_t count = doubts.tally[0];
   const bool too_many = int64_t(doubts.tally[1]) > spare + per_row * count;
   if (report && blockIdx.x == 0 && threadIdx.x == 0) report[0] = count, report[1] = too_many;
@@ -63,7 +66,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     const int64_t slot = min(first + own_warp, count - 1);
     const int row = doubts.rows[slot];
     const Candidates own(doubts, slot, centers.rows.n_rows);
-    if (lane_index() == 0) crowded[own_warp] = first + own_warp < count && own.count > kFewCandidates;
+    if (lane_index() == 0)
+      crowded[own_warp] = first + own_warp < count && own.count > kFewCandidates;
     if (first + own_warp < count && own.count <= kFewCandidates) {
       const Nearest nearest = own.nearest(rows, row, centers, kWarpSize);
       if (lane_index() == 0) labels[row] = nearest.center;
@@ -72,7 +76,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     for (int warp = 0; warp < kWarps; ++warp) {
       if (!crowded[warp]) continue;
       const int shared_row = doubts.rows[first + warp];
-      Nearest nearest = Candidates(doubts, first + warp, centers.rows.n_rows).nearest(rows, shared_row, centers, blockDim.x);
+      Nearest nearest = Candidates(doubts, first + warp, centers.rows.n_rows)
+                            .nearest(rows, shared_row, centers, blockDim.x);
       nearest.merge_block();
       if (threadIdx.x == 0) labels[shared_row] = nearest.center;
     }

@@ -28,13 +28,15 @@ struct Sums {
 
   __device__ uint64_t* digit(int limb, int cluster, int feature) const {
     return digits + int64_t(limb) * n_clusters * (n_features + 1) + feature +
- uint64_t(uint32_t(cluster)) * uint32_t(n_features + 1);
+           uint64_t(uint32_t(cluster)) * uint32_t(n_features + 1);
   }
 
-  // `value` counts in the last place of the first limb. Whatever lies below the last limb is rounded away.
+  // `value` counts in the last place of the first limb. Whatever lies below the last limb is
+  // rounded away.
   __device__ void add(int cluster, int feature, double value) const {
 #pragma unroll 1
     for (int limb = 0; value != 0 && limb < limbs; ++limb, value *= base)
-      if (const int64_t taken = take_digit(value)) atomicAdd(digit(limb, cluster, feature), uint64_t(taken));
+      if (const int64_t taken = take_digit(value))
+        atomicAdd(digit(limb, cluster, feature), uint64_t(taken));
   }
 };

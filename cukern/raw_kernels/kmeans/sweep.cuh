@@ -38,7 +38,8 @@ class Sweep {
         take_turns_(pipeline.take_turns) {
     auto& barriers = block_shared<Barriers>();
     row_ring_ = {&barriers.rows, 0, slot_octets() * kBlockRows, pipeline.row_slots};
-    center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots, slot_octets() * kWidth, pipeline.center_slots};
+    center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots,
+                    slot_octets() * kWidth, pipeline.center_slots};
     if (threadIdx.x == 0) {
       barriers.rows.initialize(kReaders * kWarpgroupSize / kWarpSize);
       barriers.centers.initialize(kReaders * kWarpgroupSize / kWarpSize);
@@ -74,15 +75,18 @@ class Sweep {
     for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x)
       for (int center_tile = 0; center_tile < center_tiles_; ++center_tile)
         for (int chunk = 0; chunk < chunks_; ++chunk) {
-          if (center_tile == 0 || !rows_stay_) fill<kPanels, kRowPanel>(row_ring_, rows_, row_tile, chunk);
+          if (center_tile == 0 || !rows_stay_)
+            fill<kPanels, kRowPanel>(row_ring_, rows_, row_tile, chunk);
           fill<1, kWidth>(center_ring_, centers_, center_tile, chunk);
         }
   }
 
   template <int kCount, int kPanelRows>
-  __device__ void fill(Ring<Octet<Half>>& ring, const Panels& panels, int64_t tile, int chunk) const {
+  __device__ void fill(Ring<Octet<Half>>& ring, const Panels& panels, int64_t tile,
+                       int chunk) const {
     const int depth = 2 * steps_ + 1, first = 2 * chunk_steps_ * chunk;
-    const int bytes = (chunk + 1 < chunks_ ? 2 * chunk_steps_ : depth - first) * kPanelRows * sizeof(Octet<Half>);
+    const int bytes =
+        (chunk + 1 < chunks_ ? 2 * chunk_steps_ : depth - first) * kPanelRows * sizeof(Octet<Half>);
     Barrier& barrier = ring.claim();
 #pragma unroll
     for (int panel = 0; panel < kCount; ++panel)
@@ -114,7 +118,8 @@ class Sweep {
 
   // A chunk's slots are released one chunk late, so that the tensor cores always have work queued.
   template <class WithExtras>
-  __device__ void multiply(Scores& scores, Turns<kReaders>& turns, int own_offset, int center_tile, WithExtras with_extras) {
+  __device__ void multiply(Scores& scores, Turns<kReaders>& turns, int own_offset, int center_tile,
+                           WithExtras with_extras) {
     int row_slot = 0, center_slot = 0;
     const auto release = [&] {
       center_ring_.release(center_slot);
@@ -126,7 +131,8 @@ class Sweep {
       const int steps = min(chunk_steps_, steps_ - done);
       const bool last = done + steps == steps_;
       if (done == 0 && take_turns_) turns.await();
-      multiply_chunk(scores, row_ring_.offset() + own_offset, center_ring_.offset(), steps + last, done > 0, last);
+      multiply_chunk(scores, row_ring_.offset() + own_offset, center_ring_.offset(), steps + last,
+                     done > 0, last);
       if (last && take_turns_) turns.pass();
       if (last) with_extras(row_ring_.data() + own_offset + 2 * steps * kRowPanel);
       if (done > 0) {
@@ -143,9 +149,11 @@ class Sweep {
 
   // ptxas keeps wgmma asynchronous only in straight-line code, so each length gets its own branch.
   template <int kLength = (kSteps ? kSteps : kMaxChunkSteps) + 1>
-  __device__ static void multiply_chunk(Scores& scores, int x, int c, int length, bool keep, bool ends_with_extras) {
+  __device__ static void multiply_chunk(Scores& scores, int x, int c, int length, bool keep,
+                                        bool ends_with_extras) {
     if constexpr (kSteps == 0 && kLength > 1)
-      if (length < kLength) return multiply_chunk<kLength - 1>(scores, x, c, length, keep, ends_with_extras);
+      if (length < kLength)
+        return multiply_chunk<kLength - 1>(scores, x, c, length, keep, ends_with_extras);
     scores.begin();
 #pragma unroll
     for (int step = 0; step < kLength; ++step) {

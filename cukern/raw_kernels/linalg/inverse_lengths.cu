@@ -5,13 +5,15 @@
 constexpr int kLanes = 8;
 
 template <class Element, class Visit>
-__device__ inline void for_own_features(const DenseRows<Element>& rows, int64_t row, double scale, Visit visit) {
+__device__ inline void for_own_features(const DenseRows<Element>& rows, int64_t row, double scale,
+                                        Visit visit) {
   rows.template for_stored<kLanes>(row, scale, visit);
 }
 
 // Each lane takes the features that it would in a dense row, so both storages give the same bits.
 template <class Element, class Visit>
-__device__ inline void for_own_features(const CsrRows<Element>& rows, int64_t row, double scale, Visit visit) {
+__device__ inline void for_own_features(const CsrRows<Element>& rows, int64_t row, double scale,
+                                        Visit visit) {
   rows.template for_stored<1>(row, scale, [&](int feature, double x) {
     if (feature % kLanes == threadIdx.x % kLanes) visit(feature, x);
   });

@@ -10,10 +10,12 @@ __global__ void magnitudes(const Element* values, int64_t count, double* report)
   int64_t greatest = 0, tiniest = __double_as_longlong(infinity());
   double least = infinity();
   const int64_t threads = int64_t(gridDim.x) * blockDim.x;
-  for (int64_t first = blockIdx.x * blockDim.x + threadIdx.x; first < count; first += kLoadsInFlight * threads) {
+  for (int64_t first = blockIdx.x * blockDim.x + threadIdx.x; first < count;
+       first += kLoadsInFlight * threads) {
     Element loaded[kLoadsInFlight];
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) loaded[i] = values[min(first + i * threads, count - 1)];
+    for (int i = 0; i < kLoadsInFlight; ++i)
+      loaded[i] = values[min(first + i * threads, count - 1)];
 #pragma unroll
     for (const Element element : loaded) {
       const double value = widen(element);

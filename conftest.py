@@ -1,0 +1,79 @@
+"""Chooses the device for the whole suite, docstring examples included."""
+
+import os
+
+import numpy as np
+import pytest
+
+from cukern._runtime.cuda import CudaDevice, cuda_problem
+from cukern._runtime.scope import Setting, choice, imitating, running_on
+
+#: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.
+CARDS = {
+    "hopper": Setting(),
+    "hopper-reversed": Setting(reverse=True),
+    "ampere": Setting("mma", 99 * 1024, reverse=True),
+    "turing": Setting("plain", 64 * 1024),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("auto", "cuda", "cpu"), help="overrides CUKERN_DEVICE")
+    parser.addoption("--sanitizer", choices=("memcheck", "racecheck"), help="the tool running us")
+
+
+def pytest_configure(config):
+    asked = config.getoption("--device") or os.environ.get("CUKERN_DEVICE") or "auto"
+    if asked == "cuda" and cuda_problem():
+        raise pytest.UsageError(f"The cuda device is not usable. {cuda_problem()}")
+    os.environ["CUKERN_DEVICE"] = asked
+    os.environ["CUKERN_DEVICE"] = choice()[0]
+    if choice()[0] == "cuda":
+        poison_gpu_memory()
+        if config.getoption("--sanitizer"):
+            import cupy
+
+            cupy.cuda.set_allocator(None)  # A pool would hide an overrun inside its own blocks.
+
+
+def poison_gpu_memory():
+    """Make unwritten memory read as NaN or -1, as it does on the cpu device."""
+    empty = CudaDevice.empty
+
+    def poisoned(self, shape, dtype):
+        array = empty(self, shape, dtype)
+        self.fill_bytes(array, 0xFF)
+        return array
+
+    CudaDevice.empty = poisoned
+
+
+def pytest_report_header():
+    return f"cukern device: {choice()[0]}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and choice()[0] != "cuda":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=CARDS)
+def card(request):
+    """Run a test with each kind of card's tiles and instructions, and in both thread orders."""
+    if request.param == "hopper-reversed" and choice()[0] == "cuda":
+        pytest.skip("a GPU chooses its own thread order")
+    if request.param == "turing" and request.config.getoption("--sanitizer") == "racecheck":
+        pytest.skip("racecheck cannot follow a barrier that is built from atomics")
+    with imitating(CARDS[request.param]):
+        yield
+
+
+@pytest.fixture
+def device(card):
+    with running_on() as current:
+        yield current

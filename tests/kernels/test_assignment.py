@@ -1,0 +1,109 @@
+"""The screen and its rechecks give SciPy's float64 labels, with every card's tiles."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import blobs, distances, near_ties, nearest, thinned
+
+from cukern import GpuKMeans
+from cukern._linalg import DenseRows
+from cukern.cluster import _assign, assign_clusters
+from cukern.cluster._assign import ScreenedAssigner
+from cukern.cluster._panels import Frame, Panels
+from cukern.cluster._rows import Space
+
+pytestmark = pytest.mark.usefixtures("card")
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_centers"),
+    [
+        (1, 1, 1),
+        (2500, 3, 13),  # More tiles than a ring has slots.
+        (777, 50, 100),
+        (515, 128, 300),
+        (300, 140, 150),  # The rows stay in shared memory, in chunks of unequal length.
+        (257, 250, 131),
+        (290, 401, 270),  # The rows are read again for each tile of centers.
+        (130, 700, 9),
+    ],
+)
+def test_labels_are_exact_in_every_tiling(rng, n_rows, n_features, n_centers):
+    centers = blobs(rng, n_centers, n_features, 5)
+    rows = blobs(rng, n_rows, n_features, 7)
+    rows[::3] = near_ties(rng, centers, len(rows[::3]))
+    assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_narrow_rows_are_labelled_as_they_are_stored(rng, dtype):
+    centers = blobs(rng, 20, 21, 5)
+    rows = near_ties(rng, centers, 300).astype(dtype)
+    assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_ties_go_to_the_lowest_index(rng, sparse):
+    rows, centers = rng.integers(3, size=(300, 4)), rng.integers(3, size=(290, 4))
+    rows = thinned(rng, rows, 0.8) if sparse else rows
+    assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
+
+
+@pytest.mark.parametrize("refining_start", [0, 2**50], ids=["split-screen", "float64"])
+def test_data_that_defeats_the_screen_is_still_labelled_exactly(rng, monkeypatch, refining_start):
+    """With room for few shortlists, and the split screen in several batches."""
+    monkeypatch.setattr(_assign, "REFINING_START", refining_start)
+    monkeypatch.setattr(_assign, "MIN_SHORTLISTS", 1)
+    monkeypatch.setattr(_assign, "MIN_REFINING_BYTES", 1)
+    rows, centers = np.split(blobs(rng, 670, 19, 3, spread=100), [600])
+    rows[::7] = near_ties(rng, centers, len(rows[::7]))
+    assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
+
+
+def test_a_center_that_is_far_longer_leaves_few_more_rows_in_doubt(device, rng):
+    rows, centers = rng.normal(size=(600, 40)), 0.3 * rng.normal(size=(140, 40))
+    centers[77] *= 3000
+    frame = Frame.around(device.zeros((1, 40), np.float64), 1.0, np.linalg.norm(centers[77]))
+    assigner = ScreenedAssigner.packing(DenseRows(device.upload(rows)), frame)
+    labels = device.empty(600, np.int32)
+    assigner.assign(Space(1.0, spherical=False, sparse=False).upload(centers), labels)
+    assert_array_equal(device.download(labels), nearest(rows, centers))
+    assert assigner.doubted < 20
+
+
+@pytest.mark.parametrize(("split", "tightness"), [(False, 2e-3), (True, 4e-5)])
+def test_the_packed_product_is_a_tight_lower_bound(device, rng, split, tightness):
+    lengths = 10 ** rng.uniform(-9, 0, size=(300, 1))
+    points = lengths * rng.normal(size=(300, 37))
+    frame = Frame.around(device.zeros((1, 37), np.float64), 1.0, 10.0)
+    panels = Panels.for_rows(300, 37, split=split)
+    panels.pack_rows(DenseRows(device.upload(points)), frame)
+    packed = panels.pack_centers(Space(1.0, False, False).upload(points), frame, 64)
+
+    def unpack(panels):
+        octets = device.download(panels.octets).astype(float).transpose(0, 2, 1, 3)
+        octets = np.concatenate([octets, octets[:, :, -1:]], axis=2)  # The extras count twice.
+        return octets.reshape(-1, 8 * octets.shape[2])[:300]
+
+    gaps = distances(points, points, "sqeuclidean") * frame.zoom**2 / 2
+    gaps -= unpack(panels) @ unpack(packed).T
+    squares = ((points * frame.zoom) ** 2).sum(axis=1)
+    assert (gaps >= 0).all()
+    long = squares > 100
+    assert (gaps <= tightness * (squares + squares[:, None]))[long][:, long].all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("n_centers", [3, 70])
+def test_distances_are_scipys(rng, metric, sparse, n_centers):
+    rows, centers = blobs(rng, 131, 37, 4), blobs(rng, n_centers, 37, 4)
+    rows = thinned(rng, rows) if sparse else rows
+    expected = distances(rows, centers, metric)
+    labels, own = assign_clusters(rows, centers, metric=metric, return_distance=True)
+    assert_array_equal(labels, expected.argmin(axis=1))
+    assert_allclose(own, expected.min(axis=1), rtol=1e-12)
+    model = GpuKMeans(n_centers, metric=metric)
+    model.cluster_centers_ = centers
+    assert_allclose(model.transform(rows), expected, rtol=1e-12)

@@ -1,0 +1,79 @@
+"""Cluster sums are exact, so means do not depend on how or in what order rows were added."""
+
+from fractions import Fraction
+from itertools import islice
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import blobs, dense, thinned
+
+from cukern._linalg import DenseRows, Weights
+from cukern._shards import Blocks, check_matrix, check_weights
+from cukern.cluster._lloyd import lloyd
+from cukern.cluster._shard import Shard
+from cukern.cluster._sums import Sums
+from cukern.cluster._survey import survey
+
+FLOAT64 = np.dtype(np.float64)
+
+
+def means_after(device, rows, labelings, n_clusters, weights=None):
+    """Return the means, and how many rows moved last, after taking on each labeling in turn."""
+    blocks = Blocks(check_matrix(rows, "X"), whole=True, unit_length=False)
+    found, weights = survey(blocks), check_weights(weights, rows.shape[0])
+    sums = Sums(n_clusters, rows.shape[1], found.space, found.precision.weighted(weights))
+    counted = device.minus_ones(rows.shape[0])
+    for labels in labelings:
+        sums.move_rows(next(iter(blocks)).rows, weights, device.upload(labels, np.int32), counted)
+        means = sums.means(device.zeros((n_clusters, rows.shape[1]), FLOAT64), FLOAT64)
+    return device.download(means), sums.change().moved_rows
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_clusters"),
+    [(20_000, 1, 1500), (900, 23, 3), (500, 50, 40), (99, 131, 5)],
+)
+def test_weighted_means_are_numpys_after_rows_have_moved(
+    device, rng, sparse, n_rows, n_features, n_clusters
+):
+    rows, weights = blobs(rng, n_rows, n_features, 3), rng.random(n_rows)
+    rows = thinned(rng, rows) if sparse else rows
+    before = rng.integers(n_clusters, size=n_rows)
+    after = rng.permutation(n_rows) % n_clusters
+    means, moved = means_after(device, rows, [before, after], n_clusters, weights)
+    members = [after == cluster for cluster in range(n_clusters)]
+    expected = [np.average(dense(rows)[own], axis=0, weights=weights[own]) for own in members]
+    assert_allclose(means, expected, rtol=0, atol=1e-14)
+    assert moved == np.count_nonzero(before != after)
+
+
+@pytest.mark.parametrize(("dtype", "exponent"), [(np.float32, 37), (np.float64, 120)])
+def test_a_huge_row_passes_through_a_cluster_without_a_trace(device, rng, dtype, exponent):
+    rows = (rng.normal(size=(60, 3)) * 10.0**-exponent).astype(dtype)
+    rows[0] = 10.0**exponent
+    apart = np.minimum(np.arange(60), 1)
+    means, _ = means_after(device, rows, [np.ones(60), apart], 2)
+    exact = [float(sum(map(Fraction, column.tolist())) / 59) for column in rows[1:].T]
+    assert_array_equal(means[1], exact)
+
+
+def test_iterating_over_several_shards_gives_the_same_bits(device, rng):
+    rows = blobs(rng, 700, 9, 5)
+    start = np.vstack([rows[:5], rows.max(axis=0) + 1])  # The last cluster starts empty.
+    found = survey(Blocks(check_matrix(rows, "X"), whole=True, unit_length=False), [start])
+
+    def centers_from(parts):
+        shards = [
+            Shard.of(DenseRows(device.upload(part)), Weights(), found.frame) for part in parts
+        ]
+        centers = found.space.upload(start)
+        for shard in shards:
+            shard.assign(centers)
+        sums = Sums(6, 9, found.space, found.precision)
+        steps = list(islice(lloyd(shards, sums, centers, FLOAT64), 3))
+        assert steps[0][1].empty_clusters == 1
+        return steps[-1][0].download(FLOAT64)
+
+    assert_array_equal(centers_from(np.split(rows, [1, 333])), centers_from([rows]))

@@ -1,0 +1,33 @@
+// Multiplies A and B, each stored as [octet][row][8], through one warpgroup's tile product.
+#include "common/barrier.cuh"
+#include "common/tile.cuh"
+
+template <class Element, int kSlabs, int kWidth>
+__global__ void tile_product(const Octet<Element>* a, const Octet<Element>* b, int steps,
+                             int first_row, int a_rows, float* product) {
+  Barrier& barrier = block_shared<Barrier>();
+  if (threadIdx.x == 0) barrier.initialize(kLoaders);
+  __syncthreads();
+  const int a_size = 2 * steps * a_rows, b_size = 2 * steps * kWidth;
+  if (threadIdx.x < kLoaders) {
+    barrier.copy(dynamic_shared(), a, 16 * a_size);
+    barrier.copy(dynamic_shared() + 16 * a_size, b, 16 * b_size);
+    barrier.arrive_after_copies(16 * (a_size + b_size));
+  }
+  barrier.wait(0);
+
+  Tile<Element, kSlabs, kWidth> tile;
+  for (int step = 0; step < steps; ++step) {
+    tile.begin();
+    tile.multiply({2 * step * a_rows + first_row, a_rows}, {a_size + 2 * step * kWidth, kWidth},
+                  step > 0);
+    tile.commit();
+  }
+  tile.wait();
+#pragma unroll
+  for (int i = 0; i < tile.kRows; ++i)
+#pragma unroll
+    for (int j = 0; j < tile.kColumns; ++j)
+      product[tile.row(i) * kWidth + tile.column(j)] = tile(i, j);
+  if (threadIdx.x == 0) product[kSlabs * kSlabRows * kWidth] = kStepError;
+}

@@ -1,0 +1,84 @@
+"""What a newcomer meets: the choice of device, the compiler, and the command line."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import cukern
+from cukern._runtime import scope
+
+ROOT = Path(cukern.__file__).parent.parent
+TINY_CALL = """
+import numpy as np
+from cukern._linalg import magnitudes
+from cukern._runtime import running_on
+for _ in range(2):
+    with running_on() as device:
+        print(magnitudes(device.upload(np.array([2.0, -3.0])), "x").greatest)
+"""
+
+
+def python(*arguments, **environment):
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **environment}
+    command = [sys.executable, *arguments]
+    return subprocess.run(
+        command, env=environment, cwd=ROOT, capture_output=True, text=True, check=False
+    )
+
+
+def test_auto_falls_back_to_the_cpu_with_one_warning_that_gives_the_remedy():
+    done = python("-W", "always", "-c", TINY_CALL, CUKERN_DEVICE="auto")
+    assert done.stdout.split() == ["3.0", "3.0"]
+    assert done.stderr.count("running its kernels on the CPU") == 1
+    assert "cu12 or cu13" in done.stderr
+
+
+def test_cuda_never_falls_back(monkeypatch):
+    monkeypatch.setenv("CUKERN_DEVICE", "cuda")
+    monkeypatch.setattr(scope, "cuda_problem", lambda: "CuPy is not installed.")
+    with pytest.raises(RuntimeError, match=r"not usable. CuPy is not installed"):
+        cukern.GpuKMeans(1).fit([[1.0]])
+
+
+def test_the_suite_fails_on_the_cuda_device_without_a_gpu():
+    done = python("-m", "pytest", "--device=cuda", "--collect-only", __file__)
+    assert done.returncode != 0
+    assert "The cuda device is not usable" in done.stderr
+
+
+def test_an_unknown_device_is_named(monkeypatch):
+    monkeypatch.setenv("CUKERN_DEVICE", "gpu")
+    with pytest.raises(ValueError, match=r"CUKERN_DEVICE must be .* got 'gpu'"):
+        cukern.GpuKMeans(1).fit([[1.0]])
+
+
+def test_a_missing_compiler_is_named_with_the_remedy():
+    done = python("-c", TINY_CALL, CUKERN_DEVICE="cpu", CXX="no-such-compiler")
+    assert "no-such-compiler was not found. Install one" in done.stderr
+
+
+def test_a_cache_folder_that_cannot_be_made_is_no_obstacle():
+    done = python("-c", TINY_CALL, CUKERN_DEVICE="cpu", CUKERN_CACHE_DIR=f"{__file__}/cache")
+    assert done.stdout.split() == ["3.0", "3.0"]
+
+
+def test_info_says_which_device_is_in_use_and_why():
+    lines = python("-m", "cukern", "info", CUKERN_DEVICE="auto").stdout.splitlines()
+    assert lines[0].split() == ["device", "cpu"]
+    assert "cu12 or cu13" in lines[1]
+
+
+def test_the_demo_agrees_with_scikit_learn_and_saves_a_picture(tmp_path, monkeypatch, capsys):
+    from cukern.__main__ import main
+
+    monkeypatch.setattr(sys, "argv", ["cukern", "demo", "--output", str(tmp_path / "demo.png")])
+    main()
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if " k=" in line]
+    assert [row[0] for row in rows] == ["digits", "colors"]
+    assert [float(row[4]) for row in rows] == pytest.approx([1, 1], abs=0.01)
+    repainted = Image.open(tmp_path / "demo.png").crop((640, 0, 1280, 427))
+    assert len(repainted.getcolors()) == 16
