@@ -87,7 +87,16 @@ def flashlib_fit(rows: Tensor, start: Tensor, iterations: int) -> Tensor:
 def our_iterations(rows: Tensor, start: Tensor) -> Row:
     """Time the loop that `GpuKMeans.fit` runs, without the work that a fit does once."""
     origin, values = origin_of(rows), start.float().cpu().numpy()
-    options = Options(len(start), [values], ITERATIONS, 0.0, None, False, False, False)
+    options = Options(
+        len(start),
+        [values],
+        ITERATIONS,
+        tol=0.0,
+        label_tol=None,
+        spherical=False,
+        packed_only=False,
+        verbose=False,
+    )
     with origin.running():
         fit = Fit(check_matrix(rows, "X"), Weights(), options)
         shard: Any = fit.shard

@@ -28,7 +28,7 @@ _ANY_NUMBER = 2**62
 
 #: Shortlists take 32 bytes, so on large data there is room for only a share of the rows.
 MIN_SHORTLISTS = 2**16
-_ROWS_PER_SHORTLIST = 4
+_ROWS_PER_SHORTLIST = 8
 MIN_REFINING_BYTES = 32 << 20
 
 
@@ -125,7 +125,7 @@ class ScreenedAssigner(Assigner):
     ) -> None:
         device = current_device()
         tiling = choose_tiling(panels.steps, len(centers), device.limits)
-        packed = panels.pack_centers(centers, self.frame, tiling.width)
+        packed = panels.pack_centers(centers, self.frame, tiling.shape.width)
         _SCREEN[tiling.variant](
             tiling.blocks(panels.n_rows, device.limits),
             tiling.threads,

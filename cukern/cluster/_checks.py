@@ -19,6 +19,8 @@ def check_enough_rows(matrix: Matrix, n_clusters: int) -> None:
 def check_centers(values: Any, name: str, dtype: DTypeLike, *, spherical: bool) -> NDArray[Any]:
     """Return given centers as a dense NumPy array of `dtype`."""
     matrix = check_matrix(values, name)
+    if matrix.n_rows == 0:
+        raise ValueError(f"{name} has shape {matrix.values.shape}, but needs at least one row.")
     given = matrix.values.toarray() if matrix.is_sparse else to_host(matrix.values)
     with np.errstate(over="ignore"):
         centers: NDArray[Any] = np.asarray(given, dtype)

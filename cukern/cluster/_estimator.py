@@ -215,7 +215,7 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         return self.metric != "cosine"
 
     def _model(self) -> Model:
-        return Model(self.cluster_centers_, spherical=self.metric == "cosine")
+        return Model(self.cluster_centers_, "cluster_centers_", spherical=self.metric == "cosine")
 
     @with_callbacks
     def _fit(self, X: Any, sample_weight: Any) -> None:

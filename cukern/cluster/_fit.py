@@ -17,7 +17,7 @@ from ._distances import unscale_inertia
 from ._labels import same_clustering
 from ._lloyd import StoppingRule, lloyd
 from ._model import Model
-from ._rows import Centers
+from ._rows import Centers, unit_vectors
 from ._seeding import seed
 from ._shard import Shard
 from ._sums import FLOAT64_BITS, Change, Sums
@@ -69,6 +69,7 @@ class Fit:
         options, best = self._options, None
         for start in options.starts:
             subtask = task.begin("run", options.max_iter)
+            self.shard.restart(keep_labels=best is not None and best.labels is self.shard.labels)
             run = self._run(self._starting_centers(start, random), subtask)
             # Rounding alone can give the same clustering, renumbered, a lower inertia.
             if best is None or (
@@ -81,7 +82,7 @@ class Fit:
         assert best is not None
         weights = self.shard.weights
         if options.packed_only:
-            model = Model(best.centers, spherical=options.spherical)
+            model = Model(best.centers, "cluster_centers_", spherical=options.spherical)
             labels, inertia = model.score(self._matrix, weights)
             return replace(best, labels=labels, inertia=inertia)
         return replace(best, inertia=unscale_inertia(best.inertia, self.survey.space, weights))
@@ -94,16 +95,15 @@ class Fit:
         options = self._options
         if isinstance(start, str):
             seeds = seed(start, self.shard, self.survey, options.n_clusters, random)
-            start = current_device().download(seeds).astype(self._matrix.result_dtype)
-            if options.spherical:  # A zero row is drawn only when no other is left.
-                start[~start.any(axis=1), 0] = 1
+            start = current_device().download(seeds)
+        if options.spherical:
+            start = unit_vectors(start)
         if options.verbose:
             print("Initialization complete")
-        return self.survey.space.upload(start)
+        return self.survey.space.upload(start.astype(self._matrix.result_dtype))
 
     def _run(self, centers: Centers, task: Task) -> Run:
         shard, stop, dtype = self.shard, self._stop, self._matrix.result_dtype
-        shard.restart()
         shard.assign(centers)
         iterations = lloyd([shard], self.new_sums(), centers, dtype)
         for iteration in range(stop.max_iter):

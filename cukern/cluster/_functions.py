@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state, check_scalar
 
 from .._runtime import origin_of
 from .._shards import Blocks, check_matrix, check_weights
-from ._checks import METRICS, check_centers, check_enough_rows
+from ._checks import METRICS, check_enough_rows
 from ._estimator import GpuKMeans
 from ._model import Model
 from ._rows import gather
@@ -164,13 +164,7 @@ def assign_clusters(
         raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")
     with (origin := origin_of(X)).running():
         matrix = check_matrix(X, "X")
-        centers = check_centers(centers, "centers", np.float64, spherical=metric == "cosine")
-        if len(centers) == 0 or centers.shape[1] != matrix.n_features:
-            raise ValueError(
-                f"centers has shape {centers.shape}, but needs at least one row of the"
-                f" {matrix.n_features} features that X has."
-            )
-        model = Model(centers, spherical=metric == "cosine")
+        model = Model(centers, "centers", spherical=metric == "cosine")
         if return_distance:
             return tuple(model.labels_and_distances(matrix, origin))
         return model.labels(matrix, origin)

@@ -4,30 +4,31 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._linalg import CsrRows, DenseRows, Weights, magnitudes
 from .._runtime import Array, Origin, current_device
 from .._shards import Block, Blocks, Matrix
 from ._assign import ScreenedAssigner, SparseAssigner
+from ._checks import check_centers
 from ._distances import label_distances, scaled_inertia, unscale_inertia, write_distances
-from ._rows import Centers, Space
+from ._rows import Centers, Space, unit_vectors
 from ._survey import frame_for, space_for
 
 _ORIGIN_SAMPLE = 64
 
 
 class Model:
-    def __init__(self, centers: NDArray[Any], *, spherical: bool) -> None:
+    def __init__(self, centers: Any, name: str, *, spherical: bool) -> None:
         device = current_device()
+        centers = check_centers(centers, name, np.float64, spherical=spherical)
+        self._name = name
         self._spherical = spherical
-        self._values = device.upload(centers, np.float64)
-        self._greatest = magnitudes(self._values, "cluster_centers_").greatest
+        self._values = device.upload(centers)
+        self._greatest = max(centers.max(), -centers.min())
         # Any origin gives the same labels; one amid the centers leaves the fewest rows in doubt.
-        sample = np.array(centers[:: -(-len(centers) // _ORIGIN_SAMPLE)], np.float64)
+        sample = centers[:: -(-len(centers) // _ORIGIN_SAMPLE)]
         if spherical:
-            sample /= np.abs(sample).max(axis=1, keepdims=True)
-            origin = (sample / np.linalg.norm(sample, axis=1, keepdims=True)).mean(axis=0)
+            origin = unit_vectors(sample).mean(axis=0)
         else:
             origin = np.sort(sample, axis=0)[len(sample) // 2]
         self._origin = device.upload(origin[None])
@@ -59,6 +60,11 @@ class Model:
         return labels, inertia
 
     def _blocks(self, matrix: Matrix, result_bytes: int = 0) -> Blocks:
+        if matrix.n_features != self._values.shape[1]:
+            raise ValueError(
+                f"{self._name} has shape {self._values.shape}, but needs the {matrix.n_features}"
+                f" features that {matrix.name} has."
+            )
         return Blocks(matrix, whole=False, unit_length=self._spherical, result_bytes=result_bytes)
 
     def _space(self, block: Block) -> Space:

@@ -77,6 +77,14 @@ def gather(rows: Rows, picked: Array) -> Array:
     return gathered
 
 
+def unit_vectors(centers: NDArray[Any]) -> NDArray[np.float64]:
+    """Normalize centers on the host."""
+    scaled = np.array(centers, np.float64)
+    scaled[~scaled.any(axis=1), 0] = 1  # Seeding draws a zero row when no other is left.
+    scaled /= np.abs(scaled).max(axis=1, keepdims=True)
+    return np.asarray(scaled / np.linalg.norm(scaled, axis=1, keepdims=True))
+
+
 def threads_for(n_features: int) -> int:
     """Size a block that owns one point."""
     return min(-(-n_features // 32) * 32, 256)

@@ -104,8 +104,8 @@ def _draw_candidates(shard: Shard, space: Space, count: int, random: RandomState
 def _attracted_weights(shard: Shard, found: Survey, candidates: Centers) -> Weights:
     """Add up the weights of the rows nearest to each candidate, as sums with no features."""
     sums = Sums(len(candidates), 0, found.space, found.precision.weighted(shard.weights))
-    shard.restart()
     shard.assign(candidates)
     shard.add_to(sums)
+    shard.restart()
     sums.means(current_device().empty((len(candidates), 0), _FLOAT64), _FLOAT64)
     return check_weights(sums.masses(), len(candidates))

@@ -18,7 +18,9 @@ class Shard:
         self.assigner = assigner
         self.rows = assigner.rows
         self.weights = weights
-        self.restart()
+        self.labels = current_device().minus_ones(self.rows.n_rows)
+        #: The labels that the sums reflect, which are those of the assignment before the latest.
+        self.counted = current_device().minus_ones(self.rows.n_rows)
 
     @classmethod
     def of(cls, rows: DenseRows | CsrRows, weights: Weights, frame: Frame) -> "Shard":
@@ -36,12 +38,13 @@ class Shard:
         rows = PackedRows(panels.octets, frame.origin, blocks.factors, frame.unit, *shape)
         return cls(ScreenedAssigner(rows, panels, frame), weights)
 
-    def restart(self) -> None:
-        """Forget the latest run, leaving its labels to whoever holds them."""
+    def restart(self, *, keep_labels: bool = False) -> None:
+        """Forget the latest run. With `keep_labels`, leave its labels to whoever holds them."""
         device = current_device()
-        self.labels = device.minus_ones(self.rows.n_rows)
-        #: The labels that the sums reflect, which are those of the assignment before the latest.
-        self.counted = device.minus_ones(self.rows.n_rows)
+        if keep_labels:
+            self.labels = device.empty(self.rows.n_rows, np.int32)
+        device.fill_bytes(self.labels, 0xFF)
+        device.fill_bytes(self.counted, 0xFF)
 
     def assign(self, centers: Centers) -> None:
         self.assigner.assign(centers, self.labels)

@@ -169,6 +169,18 @@ def test_a_wrong_feature_count_is_named(rows):
         assign_clusters(rows, rows[:3, :4])
 
 
+def test_centers_that_were_set_by_hand_are_checked(rows):
+    model = GpuKMeans(3, metric="cosine").fit(rows)
+    model.cluster_centers_[1] = 0
+    with pytest.raises(ValueError, match="Row 1 of cluster_centers_ is zero"):
+        model.predict(rows)
+    model.cluster_centers_ = rows[:3, :2]
+    with pytest.raises(ValueError, match=r"cluster_centers_ has shape \(3, 2\)"):
+        model.transform(rows)
+    with pytest.raises(ValueError, match="needs at least one row"):
+        assign_clusters(rows, rows[:0])
+
+
 def test_assign_clusters_names_an_unknown_metric(rows):
     with pytest.raises(ValueError, match=r"metric must be .* got 'dot'"):
         assign_clusters(rows, rows[:3], metric="dot")

@@ -93,9 +93,9 @@ def test_extra_memory_is_a_float16_copy_and_a_few_bytes_a_row(cupy, rng):
     rows = rng.standard_normal((n_rows, n_features), dtype=np.float32)
     on_gpu, copy = cupy.asarray(rows), 2 * n_rows * n_features
     model = GpuKMeans(100, init=rows[:100], max_iter=2)
-    assert peak_bytes(cupy, lambda: model.fit(on_gpu)) < copy + 37 * n_rows
+    assert peak_bytes(cupy, lambda: model.fit(on_gpu)) < copy + 33 * n_rows
     model.set_params(storage_dtype="float16")
-    assert peak_bytes(cupy, lambda: model.fit(rows)) < copy + 37 * n_rows + (300 << 20)
+    assert peak_bytes(cupy, lambda: model.fit(rows)) < copy + 33 * n_rows + (300 << 20)
 
 
 def test_running_out_of_memory_leaves_no_model_and_a_usable_process(cupy, rng):

@@ -40,8 +40,9 @@ def test_a_zero_row_is_at_cosine_distance_one_and_moves_no_center(rng, options):
     assert_array_equal(model.labels_[90:], 0)
 
 
-def test_opposite_rows_leave_a_cosine_center_with_a_direction():
-    model = GpuKMeans(1, metric="cosine", random_state=0).fit([[3.0, 4.0], [-3.0, -4.0]])
+@pytest.mark.parametrize("init", ["k-means++", [[30.0, 40.0]]])
+def test_opposite_rows_leave_a_cosine_center_with_a_direction(init):
+    model = GpuKMeans(1, metric="cosine", init=init, random_state=0).fit([[3.0, 4.0], [-3.0, -4.0]])
     assert_allclose(np.abs(model.cluster_centers_), [[0.6, 0.8]])
     assert model.inertia_ == pytest.approx(2)
 

@@ -14,4 +14,8 @@ def test_every_depth_gets_a_tiling_that_fits_and_cannot_deadlock(capability, n_c
         assert tiling.variant in VARIANTS
         assert tiling.shared_bytes < limits.shared_bytes
         # A slot is released only after the next one has been filled.
-        assert min(tiling.row_slots, tiling.center_slots) >= 2
+        assert 2 <= tiling.row_slots <= 8
+        assert 2 <= tiling.center_slots <= 8
+        # A reader holds its turn until it has had all the chunks of a tile.
+        slots = min(tiling.row_slots, tiling.center_slots)
+        assert not tiling.take_turns or slots * tiling.chunk_steps >= steps

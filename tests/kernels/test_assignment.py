@@ -23,9 +23,9 @@ pytestmark = pytest.mark.usefixtures("card")
         (2500, 3, 13),  # More tiles than a ring has slots.
         (777, 50, 100),
         (515, 128, 300),
-        (300, 140, 150),  # The rows stay in shared memory, in chunks of unequal length.
-        (257, 250, 131),
-        (290, 401, 270),  # The rows are read again for each tile of centers.
+        (300, 170, 280),  # The rows stay in shared memory, in chunks of unequal length.
+        (257, 310, 270),
+        (290, 530, 270),  # The rows are read again for each tile of centers.
         (130, 700, 9),
     ],
 )

@@ -75,9 +75,7 @@ def test_float16_conversions_are_numpys(cpu, rng):
 
 
 @pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="ASan does not fully support ucontext")
-def test_the_portable_fallbacks_pass_these_tests_too(request):
-    if request.config.getoption("--sanitizer"):
-        pytest.skip("runs no GPU code")
+def test_the_portable_fallbacks_pass_these_tests_too():
     environment = {**os.environ, "CUKERN_CXXFLAGS": "-DCUKERN_UCONTEXT -U__FLT16_MAX__"}
     command = [sys.executable, "-m", "pytest", __file__, "--device=cpu", "-k", "not portable"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

@@ -7,7 +7,7 @@
 //
 //   |x|^2 / 2 + |c|^2 / 2 - x.c - (length(x) slack(c) + slack(x) length(c)),
 //
-// a lower bound on half their squared distance. docs/kmeans.md has the proof.
+// a lower bound on half their squared distance. docs/exactness.md has the proof.
 #pragma once
 #include "common/rows.cuh"
 #include "common/tile.cuh"

@@ -18,6 +18,7 @@ __device__ inline int least_of(int least, Score score) {
   return kCount % 2 ? min(least, score(kCount - 1)) : least;
 }
 
+// What a lane remembers of one row's scores. `groups` says where the two least were.
 template <int kColumns>
 struct Minima {
   static constexpr int kFar = 0x7fffffff;
@@ -58,6 +59,7 @@ struct Minima {
   }
 };
 
+// The sweep's epilogue.
 template <class Scores>
 struct Screen {
   static constexpr int kRows = Scores::kRows;
