@@ -1,12 +1,14 @@
 """Chooses the device for the whole suite, docstring examples included."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from cukern._runtime.cuda import CudaDevice, cuda_problem
-from cukern._runtime.scope import Setting, choice, imitating, running_on
+from cukern._runtime.device import Setting
+from cukern._runtime.scope import choice, imitating, running_on
 
 #: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.
 CARDS = {
@@ -69,7 +71,9 @@ def card(request):
         pytest.skip("a GPU chooses its own thread order")
     if request.param == "turing" and request.config.getoption("--sanitizer") == "racecheck":
         pytest.skip("racecheck cannot follow a barrier that is built from atomics")
-    with imitating(CARDS[request.param]):
+    # On few multiprocessors, even small input takes each block several times around its rings.
+    multiprocessors = None if request.node.get_closest_marker("gpu") else 2
+    with imitating(replace(CARDS[request.param], multiprocessors=multiprocessors)):
         yield
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .array import Array
-from .device import SHARED_BYTES, Device, Launch, Limits, Mailbox
+from .device import Device, Launch, Limits, Mailbox, Setting
 from .host_compiler import build_library
 from .source import KERNEL_ROOT, Program, inlined
 
@@ -60,12 +60,12 @@ class CpuDevice(Device):
     name = "cpu"
     description = "the cpu device"
 
-    def __init__(self, tile_body: str | None, shared_bytes: int | None, *, reverse: bool) -> None:
-        self._reverse = reverse
+    def __init__(self, setting: Setting) -> None:
+        self._reverse = setting.reverse
         self.limits = Limits(
-            multiprocessors=2,
-            shared_bytes=shared_bytes or SHARED_BYTES[90],
-            lends_registers=tile_body in (None, "wgmma"),
+            multiprocessors=setting.multiprocessors or 2,
+            shared_bytes=setting.shared_bytes,
+            lends_registers=setting.tile_body == "wgmma",
         )
 
     def activated(self, stream: object | None) -> AbstractContextManager[object]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .array import Array
-from .device import TILE_BODIES, Device, Launch, Limits, Mailbox
+from .device import TILE_BODIES, Device, Launch, Limits, Mailbox, Setting
 from .source import Program
 from .staging import copy_to_gpu
 
@@ -76,21 +76,21 @@ class _PinnedMailbox(Mailbox):
 
 
 class CudaDevice(Device):
-    def __init__(self, gpu: int, tile_body: str | None, shared_bytes: int | None) -> None:
+    def __init__(self, gpu: int, setting: Setting) -> None:
         import cupy
 
         self._cupy = cupy
         self._gpu = gpu
         card = cupy.cuda.runtime.getDeviceProperties(gpu)
         capability = 10 * card["major"] + card["minor"]
-        self._level = min(best_level(capability), TILE_BODIES[tile_body or "wgmma"])
+        self._level = min(best_level(capability), TILE_BODIES[setting.tile_body])
         self._card_shared_bytes = card["sharedMemPerBlockOptin"]
         body = next(name for name, level in TILE_BODIES.items() if level == self._level)
         self.name = f"cuda:{gpu}"
         self.description = f"{card['name'].decode()} (sm_{capability}, {body} tile product)"
         self.limits = Limits(
-            multiprocessors=card["multiProcessorCount"],
-            shared_bytes=min(self._card_shared_bytes, shared_bytes or self._card_shared_bytes),
+            multiprocessors=setting.multiprocessors or card["multiProcessorCount"],
+            shared_bytes=min(self._card_shared_bytes, setting.shared_bytes),
             lends_registers=self._level == 90,
         )
 

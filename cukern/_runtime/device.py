@@ -38,6 +38,17 @@ class Limits:
         return min(-(-items // per_block), per_multiprocessor * self.multiprocessors)
 
 
+@dataclass(frozen=True)
+class Setting:
+    """Makes a device act as a lesser one, so that tests reach the code that other cards run."""
+
+    tile_body: str = "wgmma"
+    shared_bytes: int = SHARED_BYTES[90]
+    multiprocessors: int | None = None
+    #: On the cpu device, run blocks and threads from last to first.
+    reverse: bool = False
+
+
 class Mailbox:
     """A small array that a kernel writes and the host reads in place, while later work runs on."""
 

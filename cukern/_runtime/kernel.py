@@ -51,7 +51,7 @@ class Specialization:
                 f" memory do not fit {device.description}."
             )
         if blocks:
-            self.compiled_for(device)(blocks, threads, shared, table)
+            self.compiled_for(device)(blocks, threads, shared, table.address)
 
 
 class Kernel:

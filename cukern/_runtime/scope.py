@@ -6,22 +6,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from .cpu import CpuDevice
 from .cuda import CudaDevice, cuda_problem, current_gpu
-from .device import Device
-
-
-@dataclass(frozen=True)
-class Setting:
-    """Makes a device act as a lesser one, so that tests reach the code that other cards run."""
-
-    tile_body: str | None = None
-    shared_bytes: int | None = None
-    #: On the cpu device, run blocks and threads from last to first.
-    reverse: bool = False
-
+from .device import Device, Setting
 
 _setting: ContextVar[Setting | None] = ContextVar("setting", default=None)
 _device: ContextVar[Device] = ContextVar("device")
@@ -82,12 +71,12 @@ def imitating(setting: Setting) -> Iterator[None]:
 
 @functools.cache
 def _cuda_device(gpu: int, setting: Setting) -> Device:
-    return CudaDevice(gpu, setting.tile_body, setting.shared_bytes)
+    return CudaDevice(gpu, setting)
 
 
 @functools.cache
 def _cpu_device(setting: Setting) -> Device:
-    return CpuDevice(setting.tile_body, setting.shared_bytes, reverse=setting.reverse)
+    return CpuDevice(setting)
 
 
 @functools.cache

@@ -55,6 +55,16 @@ class _Leaf:
     written: bool = False
 
 
+class ArgumentTable:
+    """Arguments as a launch takes them: `address` is that of one pointer to each."""
+
+    def __init__(self, size: int, offsets: Sequence[int]) -> None:
+        self.buffer = (ctypes.c_uint64 * (size // 8 + 1))()
+        start = ctypes.addressof(self.buffer)
+        self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
+        self.address = ctypes.addressof(self._pointers)
+
+
 class Signature:
     def __init__(self, source: str, name: str, arguments: Sequence[str]) -> None:
         self._name = name
@@ -78,14 +88,14 @@ class Signature:
             for position, leaf in enumerate(self._leaves)
             if leaf.element is not None
         ]
-        self._buffers = threading.local()
+        self._per_thread = threading.local()
 
     @property
     def takes_float64(self) -> bool:
         return any(leaf.code == "d" or leaf.element == np.float64 for leaf in self._leaves)
 
-    def pack(self, arguments: Sequence[object], device: str) -> int:
-        """Return the address of a table of pointers to the packed arguments.
+    def pack(self, arguments: Sequence[object], device: str) -> ArgumentTable:
+        """Return the packed arguments.
 
         The table belongs to the calling thread, and is good until it calls again.
         """
@@ -98,13 +108,15 @@ class Signature:
         for position, leaf in self._pointers:
             array = values[position]
             values[position] = 0 if array is None else self._address(leaf, array, device)
-        buffer, table = self._own_buffers()
+        if not hasattr(self._per_thread, "table"):
+            self._per_thread.table = ArgumentTable(self._packer.size, self._offsets)
+        table: ArgumentTable = self._per_thread.table
         try:
-            self._packer.pack_into(buffer, 0, *values)
+            self._packer.pack_into(table.buffer, 0, *values)
         except (struct.error, OverflowError):
             self._name_bad_scalar(values)
             raise
-        return ctypes.addressof(table)
+        return table
 
     def _reader(self, index: int) -> Callable[[object], tuple[object, ...]] | None:
         """Return what fetches the fields of a parameter that is a struct."""
@@ -138,14 +150,6 @@ class Signature:
                 raise TypeError(
                     f"{self._name}: {leaf.path} must fit {wanted}, got {value!r}."
                 ) from None
-
-    def _own_buffers(self) -> tuple[Any, Any]:
-        if not hasattr(self._buffers, "pair"):
-            buffer = (ctypes.c_uint64 * (self._packer.size // 8 + 1))()
-            addresses = [ctypes.addressof(buffer) + offset for offset in self._offsets]
-            self._buffers.pair = buffer, (ctypes.c_void_p * len(addresses))(*addresses)
-        pair: tuple[Any, Any] = self._buffers.pair
-        return pair
 
     @property
     def _size(self) -> int:

@@ -34,6 +34,8 @@ _MAX_CHUNK_STEPS = 4
 _MAX_SLOTS = 8
 _MIN_CHUNKED_SLOTS = 3
 _STATIC_BYTES = 1024
+#: The extras are one octet read twice, but memcheck assumes that a second follows the last slot's.
+_TAIL_BYTES = 16 * _WIDE.width
 
 #: The template arguments of a sweep: a shape, and its fixed number of steps or 0.
 VARIANTS = (
@@ -69,7 +71,7 @@ class Tiling:
     @property
     def shared_bytes(self) -> int:
         points = self.row_slots * self.shape.rows + self.center_slots * self.shape.width
-        return points * _point_bytes(self.chunk_steps)
+        return points * _point_bytes(self.chunk_steps) + _TAIL_BYTES
 
     def blocks(self, n_rows: int, limits: Limits) -> int:
         return limits.blocks(n_rows, self.shape.rows, per_multiprocessor=1)
@@ -116,4 +118,4 @@ def _point_bytes(chunk_steps: int) -> int:
 
 
 def _points_that_fit(chunk_steps: int, limits: Limits) -> int:
-    return (limits.shared_bytes - _STATIC_BYTES) // _point_bytes(chunk_steps)
+    return (limits.shared_bytes - _STATIC_BYTES - _TAIL_BYTES) // _point_bytes(chunk_steps)

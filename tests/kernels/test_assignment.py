@@ -20,9 +20,9 @@ pytestmark = pytest.mark.usefixtures("card")
     ("n_rows", "n_features", "n_centers"),
     [
         (1, 1, 1),
-        (2500, 3, 13),  # More tiles than a ring has slots.
+        (4500, 3, 13),  # More tiles than a ring has slots.
         (777, 50, 100),
-        (515, 128, 300),
+        (1100, 128, 300),
         (300, 170, 280),  # The rows stay in shared memory, in chunks of unequal length.
         (257, 310, 270),
         (290, 530, 270),  # The rows are read again for each tile of centers.

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from cukern._runtime import Kernel, running_on
-from cukern._runtime.scope import Setting, imitating
+from cukern._runtime.device import Setting
+from cukern._runtime.scope import imitating
 
 
 def faulty(name):

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,7 +7,7 @@ import pytest
 
 from cukern._linalg import DenseRows
 from cukern._runtime import Array, Kernel, running_on
-from cukern._runtime.source import KERNEL_ROOT, inlined
+from cukern._runtime.source import KERNEL_ROOT, inlined, load_program
 
 ECHO = Kernel(Path(__file__).with_name("echo.cu"), "echo", ["double"])["double"]
 
@@ -26,6 +27,16 @@ def arguments(device):
 
 def test_scalars_and_structs_arrive_as_the_kernel_declares_them(device, arguments):
     ECHO(1, 1, *arguments.values())
+    assert device.download(arguments["out"]).tolist() == [-7, 2, 1, 5, 1.5, 2**40]
+
+
+def test_packed_arguments_outlive_the_signature_that_packed_them(device, arguments):
+    """Threads that reach a new kernel together each parse it, and only one result is kept."""
+    program = load_program(ECHO.path, "echo", ("double",))
+    table = program.signature.pack(list(arguments.values()), device.name)
+    del program
+    gc.collect()
+    ECHO.compiled_for(device)(1, 1, 0, table.address)
     assert device.download(arguments["out"]).tolist() == [-7, 2, 1, 5, 1.5, 2**40]
 
 

@@ -9,10 +9,10 @@ struct RingBarriers {
   Barrier emptied[kMaxSlots];
 
   // One thread calls this, before a __syncthreads().
-  __device__ void initialize(int reading_warps) {
+  __device__ void initialize(int reading_threads) {
     for (int slot = 0; slot < kMaxSlots; ++slot) {
       filled[slot].initialize(kLoaders);
-      emptied[slot].initialize(reading_warps);
+      emptied[slot].initialize(reading_threads);
     }
   }
 };
@@ -40,13 +40,9 @@ struct Ring {
     return barriers->filled[slot];
   }
 
-  // For readers, a whole warp at a time.
+  // For readers. Each thread releases for itself, which lets racecheck follow the ring.
   __device__ void await() const { barriers->filled[slot].wait(lap); }
-
-  __device__ void release(int used_slot) const {
-    __syncwarp();
-    if (lane_index() == 0) barriers->emptied[used_slot].arrive();
-  }
+  __device__ void release(int used_slot) const { barriers->emptied[used_slot].arrive(); }
 };
 
 // Makes the reading warpgroups use the tensor cores in turn, so that one's epilogue runs beside

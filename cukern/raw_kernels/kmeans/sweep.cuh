@@ -41,8 +41,8 @@ class Sweep {
     center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots,
                     slot_octets() * kWidth, pipeline.center_slots};
     if (threadIdx.x == 0) {
-      barriers.rows.initialize(kReaders * kWarpgroupSize / kWarpSize);
-      barriers.centers.initialize(kReaders * kWarpgroupSize / kWarpSize);
+      barriers.rows.initialize(kReaders * kWarpgroupSize);
+      barriers.centers.initialize(kReaders * kWarpgroupSize);
       barriers.turns.initialize();
     }
     __syncthreads();
