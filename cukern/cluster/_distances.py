@@ -45,7 +45,7 @@ def label_distances(
     out: Array | None = None,
     keep_least: bool = False,
 ) -> Spread:
-    """Measure each row against its labelled center, or against the first without labels."""
+    """Measure each row against its labeled center, or against the first without labels."""
     device = current_device()
     blocks = device.limits.blocks(rows.n_rows, _TEAMS)
     report = device.mailbox((blocks, 2), np.float64)

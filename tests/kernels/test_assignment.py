@@ -37,7 +37,7 @@ def test_labels_are_exact_in_every_tiling(rng, n_rows, n_features, n_centers):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
-def test_narrow_rows_are_labelled_as_they_are_stored(rng, dtype):
+def test_narrow_rows_are_labeled_as_they_are_stored(rng, dtype):
     centers = blobs(rng, 20, 21, 5)
     rows = near_ties(rng, centers, 300).astype(dtype)
     assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
@@ -51,7 +51,7 @@ def test_ties_go_to_the_lowest_index(rng, sparse):
 
 
 @pytest.mark.parametrize("refining_start", [0, 2**50], ids=["split-screen", "float64"])
-def test_data_that_defeats_the_screen_is_still_labelled_exactly(rng, monkeypatch, refining_start):
+def test_data_that_defeats_the_screen_is_still_labeled_exactly(rng, monkeypatch, refining_start):
     """With room for few shortlists, and the split screen in several batches."""
     monkeypatch.setattr(_assign, "REFINING_START", refining_start)
     monkeypatch.setattr(_assign, "MIN_SHORTLISTS", 1)
