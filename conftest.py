@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cukern._runtime.call import _CupyCall, _TorchCall
 from cukern._runtime.cuda import CudaDevice, cuda_problem
 from cukern._runtime.device import Setting
 from cukern._runtime.scope import choice, imitating, running_on
@@ -40,14 +41,17 @@ def pytest_configure(config):
 
 def poison_gpu_memory():
     """Make unwritten memory read as NaN or -1, as it does on the cpu device."""
-    empty = CudaDevice.empty
 
-    def poisoned(self, shape, dtype):
-        array = empty(self, shape, dtype)
-        self.fill_bytes(array, 0xFF)
-        return array
+    def poisoning(empty):
+        def poisoned(self, shape, dtype):
+            array = empty(self, shape, dtype)
+            getattr(self, "device", self).fill_bytes(array, 0xFF)
+            return array
 
-    CudaDevice.empty = poisoned
+        return poisoned
+
+    for allocator in (CudaDevice, _CupyCall, _TorchCall):
+        allocator.empty = poisoning(allocator.empty)
 
 
 def pytest_report_header():

@@ -4,7 +4,6 @@ from .magnitudes import Magnitudes, magnitudes, power_of_two_scale
 from .rows import (
     CSR_TYPES,
     DENSE_TYPES,
-    FLOAT_DTYPES,
     CsrRows,
     DenseRows,
     Weights,
@@ -14,7 +13,6 @@ from .rows import (
 __all__ = [
     "CSR_TYPES",
     "DENSE_TYPES",
-    "FLOAT_DTYPES",
     "CsrRows",
     "DenseRows",
     "Magnitudes",

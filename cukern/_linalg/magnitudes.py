@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._runtime import Array, Kernel, current_device
+from .._runtime import FLOAT_DTYPES, Array, Kernel, current_device
 from .._runtime.signature import c_name
-from .rows import FLOAT_DTYPES
 
 _MAGNITUDES = Kernel("linalg/magnitudes.cu", "magnitudes", map(c_name, FLOAT_DTYPES))
 

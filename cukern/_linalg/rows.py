@@ -3,13 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-import ml_dtypes
 import numpy as np
 
-from .._runtime import Array, Kernel, current_device
+from .._runtime import FLOAT_DTYPES, Array, Kernel, current_device
 from .._runtime.signature import c_name
 
-FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
 DENSE_TYPES = tuple(f"DenseRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES)
 CSR_TYPES = tuple(f"CsrRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES[:2])
 

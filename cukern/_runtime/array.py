@@ -3,14 +3,17 @@
 import math
 from typing import Any, NoReturn
 
+import ml_dtypes
 import numpy as np
+
+FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
 
 
 class Array:
     """A C-contiguous block of a device's memory.
 
-    It can be sliced along its first axis and handed to kernels. The host cannot read it, on the
-    cpu device either, so code that runs there also runs on a GPU.
+    It can be reshaped, sliced along its first axis and handed to kernels. The host cannot read it,
+    on the cpu device either, so code that runs there also runs on a GPU.
     """
 
     __slots__ = ("device", "dtype", "owner", "pointer", "shape", "writable")
@@ -51,6 +54,13 @@ class Array:
         pointer = self.pointer + start * math.prod(row_shape) * self.dtype.itemsize
         shape = (max(stop - start, 0), *row_shape)
         return Array(pointer, shape, self.dtype, self.device, self.owner, writable=self.writable)
+
+    def reshape(self, *shape: int) -> "Array":
+        if math.prod(shape) != self.size:
+            raise ValueError(f"An array of shape {self.shape} cannot take the shape {shape}.")
+        return Array(
+            self.pointer, shape, self.dtype, self.device, self.owner, writable=self.writable
+        )
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("A device array cannot be read on the host; download it first.")

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import threading
 import weakref
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -67,9 +66,6 @@ class CpuDevice(Device):
             shared_bytes=setting.shared_bytes,
             lends_registers=setting.tile_body == "wgmma",
         )
-
-    def activated(self, stream: object | None) -> AbstractContextManager[object]:
-        return nullcontext()
 
     def compile(self, program: Program) -> Launch:
         scheduler = _scheduler()

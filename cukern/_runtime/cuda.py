@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -58,6 +57,14 @@ def nvrtc_options(level: int) -> tuple[str, ...]:
     return ("-std=c++17", f"-DCUKERN_LEVEL={level}", *architecture)
 
 
+@functools.lru_cache(maxsize=256)
+def _foreign_stream(handle: int) -> Any:
+    """Wrap another library's stream for CuPy. The wrapper does not own it."""
+    import cupy
+
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+
 class _PinnedMailbox(Mailbox):
     def __init__(self, array: Array, values: NDArray[Any], event: Any, stream: Any) -> None:
         super().__init__(array, values)
@@ -94,13 +101,22 @@ class CudaDevice(Device):
             lends_registers=self._level == 90,
         )
 
-    @contextmanager
-    def activated(self, stream: object | None) -> Iterator[None]:
-        cuda = self._cupy.cuda
-        with cuda.Device(self._gpu):
-            cuda.runtime.setDevice(self._gpu)  # A new thread has no context until this is called.
-            with nullcontext() if stream is None else cuda.Stream.from_external(stream):
-                yield
+    def activate(self, stream: int | None) -> object:
+        runtime = self._cupy.cuda.runtime
+        gpu = runtime.getDevice()
+        runtime.setDevice(self._gpu)  # A new thread has no context until this is called.
+        return gpu, None if stream is None else _foreign_stream(stream).__enter__()
+
+    def restore(self, previous: Any) -> None:
+        gpu, stream = previous
+        if stream is not None:
+            stream.__exit__(None, None, None)
+        if gpu != self._gpu:
+            self._cupy.cuda.runtime.setDevice(gpu)
+
+    def capturing(self) -> bool:
+        stream = self._stream
+        return bool(stream.ptr and stream.is_capturing())
 
     def compile(self, program: Program) -> Launch:
         module = self._cupy.RawModule(
@@ -128,6 +144,11 @@ class CudaDevice(Device):
         self._cupy.cuda.runtime.memsetAsync(array.pointer, byte, array.nbytes, self._stream.ptr)
 
     def write(self, array: Array, values: NDArray[Any]) -> None:
+        if self.capturing():
+            raise ValueError(
+                "A host array cannot be used while a CUDA graph is being captured. Put every"
+                " array on the GPU first."
+            )
         copy_to_gpu(array, values, self._gpu, self._stream)
 
     def download(self, array: Array) -> NDArray[Any]:

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,9 +70,19 @@ class Device(ABC):
     description: str
     limits: Limits
 
-    @abstractmethod
-    def activated(self, stream: object | None) -> AbstractContextManager[object]:
-        """Make this device, and `stream` if given, current in this thread."""
+    def activate(self, stream: int | None) -> object:
+        """Make this device current in this thread, and the stream with that handle if given.
+
+        Returns what `restore` needs to undo it.
+        """
+        return None
+
+    def restore(self, previous: Any) -> None:
+        return None
+
+    def capturing(self) -> bool:
+        """Say whether work is being recorded in a CUDA graph instead of run."""
+        return False
 
     @abstractmethod
     def compile(self, program: Program) -> Launch: ...

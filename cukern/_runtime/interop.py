@@ -4,7 +4,6 @@ Neither CuPy nor torch is imported here unless the user has handed over one of t
 """
 
 import sys
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,20 +13,9 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .array import Array
-from .device import Device
-from .scope import current_device, running_on
+from .scope import Scope, current_device, running_on
 
 _DLPACK_CUDA = (2, 13)
-
-
-@dataclass(frozen=True)
-class _TorchStream:
-    """A torch stream, in the protocol that CuPy reads."""
-
-    pointer: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.pointer
 
 
 @dataclass(frozen=True)
@@ -37,17 +25,16 @@ class Origin:
     library: Literal["numpy", "cupy", "torch"]
     gpu: int | None = None
 
-    def running(self) -> AbstractContextManager[Device]:
+    def running(self) -> Scope:
         """Run on this GPU, and on the stream that the array's library is using."""
         if self.library == "torch" and self.gpu is not None:
-            stream = sys.modules["torch"].cuda.current_stream(self.gpu)
-            return running_on(self.gpu, _TorchStream(stream.cuda_stream))
+            return running_on(self.gpu, torch_stream(self.gpu))
         return running_on(self.gpu)
 
     def deliver(self, result: Array | NDArray[Any]) -> Any:
         if self.gpu is None:
             values = current_device().download(result) if isinstance(result, Array) else result
-            return sys.modules["torch"].from_numpy(values) if self.library == "torch" else values
+            return _host_tensor(values) if self.library == "torch" else values
         import cupy
 
         array = result if isinstance(result, Array) else current_device().upload(result)
@@ -59,7 +46,7 @@ class Origin:
 def origin_of(values: Any) -> Origin:
     if isinstance(values, np.ndarray):
         return Origin("numpy")
-    if _is_tensor(values):
+    if is_tensor(values):
         return Origin("torch", values.device.index if values.is_cuda else None)
     if _is_cupy_sparse(values):
         return Origin("cupy", values.data.device.id)
@@ -74,20 +61,25 @@ def origin_of(values: Any) -> Origin:
     return Origin("numpy")
 
 
+def torch_stream(gpu: int) -> int:
+    """Return the handle of torch's current stream."""
+    return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream)
+
+
 def unwrap(values: Any, name: str) -> Any:
     """Return a dense GPU array as CuPy's, and anything else in a form that scikit-learn reads."""
     gpu = origin_of(values).gpu
     if gpu is not None and f"cuda:{gpu}" != current_device().name:
         raise ValueError(f"{name} is on cuda:{gpu}, but the call runs on {current_device().name}.")
-    if _is_tensor(values) and values.requires_grad and sys.modules["torch"].is_grad_enabled():
+    if is_tensor(values) and values.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(f"{name} requires a gradient, which this op lacks. Pass {name}.detach().")
-    if gpu is None or _is_cupy_sparse(values) or (_is_tensor(values) and _is_sparse_tensor(values)):
+    if gpu is None or _is_cupy_sparse(values) or (is_tensor(values) and _is_sparse_tensor(values)):
         return to_host(values)
     import cupy
 
     if isinstance(values, cupy.ndarray):
         return values
-    if _is_tensor(values):
+    if is_tensor(values):
         return cupy.from_dlpack(values.detach().resolve_neg())
     return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
 
@@ -98,7 +90,7 @@ def is_cupy(values: object) -> bool:
 
 def to_host(values: Any) -> Any:
     """Copy a tensor or a GPU array to NumPy or SciPy. Anything else is returned as it is."""
-    if _is_tensor(values):
+    if is_tensor(values):
         torch, tensor = sys.modules["torch"], values.detach().cpu()
         if _is_sparse_tensor(tensor):
             entries = tensor.to_sparse_coo().coalesce()
@@ -124,16 +116,33 @@ def to_device(values: Any, dtype: np.dtype[Any]) -> Array:
     device = current_device()
     if not is_cupy(values):
         return device.upload(values, dtype)
-    cupy, width = sys.modules["cupy"], values.itemsize
-    if any(offset % width for offset in (values.data.ptr, *values.strides)):
-        shape, strides = (*values.shape, width), (*values.strides, 1)
-        as_bytes = cupy.ndarray(shape, np.uint8, values.data, strides).copy()
-        values = cupy.ndarray(values.shape, values.dtype, as_bytes.data)
+    if is_misaligned(values):
+        values = sys.modules["cupy"].ndarray(
+            values.shape, values.dtype, as_bytes(values).copy().data
+        )
     values = values.astype(dtype, order="C", copy=False)
     return Array(values.data.ptr, values.shape, dtype, device.name, values, writable=False)
 
 
-def _is_tensor(values: object) -> bool:
+def is_misaligned(values: Any) -> bool:
+    """Say whether a CuPy array has elements at addresses from which the GPU cannot load them."""
+    return any(offset % values.itemsize for offset in (values.data.ptr, *values.strides))
+
+
+def as_bytes(values: Any) -> Any:
+    """View a CuPy array with one more axis, which runs over each element's bytes."""
+    shape, strides = (*values.shape, values.itemsize), (*values.strides, 1)
+    return sys.modules["cupy"].ndarray(shape, np.uint8, values.data, strides)
+
+
+def _host_tensor(values: NDArray[Any]) -> Any:
+    torch = sys.modules["torch"]
+    if values.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(values)
+
+
+def is_tensor(values: object) -> bool:
     return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
 
 

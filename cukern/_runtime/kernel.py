@@ -3,17 +3,19 @@
 import functools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import ClassVar
 
 from .device import Device, Launch
-from .scope import current_device
+from .scope import Scope, current_device
 from .source import KERNEL_ROOT, Program, load_program
 
 #: A kernel's template arguments.
 Variant = tuple[str | int, ...]
+#: A launch that lacks only its arrays.
+Bound = Callable[..., None]
 
 _MAX_BLOCKS = 2**31 - 1
 _MAX_THREADS = 1024
@@ -44,14 +46,30 @@ class Specialization:
         """Check the arguments and launch on the current device. An empty grid does nothing."""
         device = current_device()
         table = self.program.signature.pack(arguments, device.name)
+        self._check_grid(device, blocks, threads, shared)
+        if blocks:
+            self.compiled_for(device)(blocks, threads, shared, table.address)
+
+    def bind(self, blocks: int, threads: int, *fixed: object, shared: int = 0) -> Bound:
+        """Fix the grid and the last arguments, to launch often on the current device.
+
+        The result takes the arrays that come before them, and costs little more than the driver.
+        """
+        device = current_device()
+        pack = self.program.signature.packer_after(fixed, device.name)
+        self._check_grid(device, blocks, threads, shared)
+        if not blocks:
+            return lambda *arrays: None
+        launch = self.compiled_for(device)
+        return lambda *arrays: launch(blocks, threads, shared, pack(arrays).address)
+
+    def _check_grid(self, device: Device, blocks: int, threads: int, shared: int) -> None:
         fits = 0 <= blocks <= _MAX_BLOCKS and 0 < threads <= _MAX_THREADS
         if not fits or shared > device.limits.shared_bytes:
             raise ValueError(
                 f"{self.name}: {blocks} blocks of {threads} threads with {shared} bytes of shared"
                 f" memory do not fit {device.description}."
             )
-        if blocks:
-            self.compiled_for(device)(blocks, threads, shared, table.address)
 
 
 class Kernel:
@@ -89,7 +107,7 @@ def compile_together(folder: str, *variants: str | Variant) -> None:
 @functools.cache
 def _compile_together(device: Device, folder: Path, variants: tuple[str | Variant, ...]) -> None:
     def work(specialization: Specialization) -> None:
-        with device.activated(None):
+        with Scope(device):
             specialization.compiled_for(device)
 
     wanted = [

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 
 from .cpu import CpuDevice
 from .cuda import CudaDevice, cuda_problem, current_gpu
@@ -34,26 +33,36 @@ def choice() -> tuple[str, str]:
 def select_device(gpu: int | None = None) -> Device:
     """Return the device for data on GPU number `gpu`, or on the host."""
     kind, reason = choice()
-    setting = _setting.get() or Setting()
     if kind == "cuda":
-        return _cuda_device(current_gpu() if gpu is None else gpu, replace(setting, reverse=False))
+        return _cuda_device(current_gpu() if gpu is None else gpu, _setting.get())
     if gpu is not None:
         raise ValueError(f"The input is on a GPU, but cukern is using the cpu device. {reason}")
     if os.environ.get("CUKERN_DEVICE") != "cpu":
         _warn_once(reason)
-    return _cpu_device(setting)
+    return _cpu_device(_setting.get())
 
 
-@contextmanager
-def running_on(gpu: int | None = None, stream: object | None = None) -> Iterator[Device]:
-    """Run the launches and allocations inside on one device and stream."""
-    device = select_device(gpu)
-    token = _device.set(device)
-    try:
-        with device.activated(stream):
-            yield device
-    finally:
-        _device.reset(token)
+class Scope:
+    """Runs the launches and allocations inside it on one device and stream."""
+
+    __slots__ = ("_device", "_previous", "_stream", "_token")
+
+    def __init__(self, device: Device, stream: int | None = None) -> None:
+        self._device = device
+        self._stream = stream
+
+    def __enter__(self) -> Device:
+        self._previous = self._device.activate(self._stream)
+        self._token = _device.set(self._device)
+        return self._device
+
+    def __exit__(self, *exception: object) -> None:
+        _device.reset(self._token)
+        self._device.restore(self._previous)
+
+
+def running_on(gpu: int | None = None, stream: int | None = None) -> Scope:
+    return Scope(select_device(gpu), stream)
 
 
 def current_device() -> Device:
@@ -70,13 +79,13 @@ def imitating(setting: Setting) -> Iterator[None]:
 
 
 @functools.cache
-def _cuda_device(gpu: int, setting: Setting) -> Device:
-    return CudaDevice(gpu, setting)
+def _cuda_device(gpu: int, setting: Setting | None) -> Device:
+    return CudaDevice(gpu, setting or Setting())
 
 
 @functools.cache
-def _cpu_device(setting: Setting) -> Device:
-    return CpuDevice(setting)
+def _cpu_device(setting: Setting | None) -> Device:
+    return CpuDevice(setting or Setting())
 
 
 @functools.cache

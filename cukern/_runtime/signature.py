@@ -108,14 +108,41 @@ class Signature:
         for position, leaf in self._pointers:
             array = values[position]
             values[position] = 0 if array is None else self._address(leaf, array, device)
-        if not hasattr(self._per_thread, "table"):
-            self._per_thread.table = ArgumentTable(self._packer.size, self._offsets)
-        table: ArgumentTable = self._per_thread.table
+        table = self._table()
         try:
             self._packer.pack_into(table.buffer, 0, *values)
         except (struct.error, OverflowError):
             self._name_bad_scalar(values)
             raise
+        return table
+
+    def packer_after(
+        self, fixed: Sequence[object], device: str
+    ) -> Callable[[Sequence[object]], ArgumentTable]:
+        """Pack the last arguments now, and return what packs the leading pointers with them."""
+        count = len(self._offsets) - len(fixed)
+        leaves = self._leaves[:count]
+        if any(leaf.element is None or "." in leaf.path for leaf in leaves):
+            raise TypeError(f"{self._name}: every argument after the pointers must be bound.")
+        rest = bytes(self.pack([*[None] * count, *fixed], device).buffer)[8 * count :]
+        pack_into, address = struct.Struct(f"={count}Q{len(rest)}s").pack_into, self._address
+
+        def pack(arrays: Sequence[object]) -> ArgumentTable:
+            table = self._table()
+            pointers = [
+                0 if array is None else address(leaf, array, device)
+                for leaf, array in zip(leaves, arrays, strict=True)
+            ]
+            pack_into(table.buffer, 0, *pointers, rest)
+            return table
+
+        return pack
+
+    def _table(self) -> ArgumentTable:
+        try:
+            table: ArgumentTable = self._per_thread.table
+        except AttributeError:
+            table = self._per_thread.table = ArgumentTable(self._packer.size, self._offsets)
         return table
 
     def _reader(self, index: int) -> Callable[[object], tuple[object, ...]] | None:

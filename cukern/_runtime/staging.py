@@ -6,6 +6,7 @@ also converts strides, dtype and byte order, so no second copy of the array is e
 """
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -33,20 +34,18 @@ def copy_to_gpu(array: Array, values: NDArray[Any], gpu: int, stream: Any) -> No
         send(array, np.array(values, array.dtype, order="C"))
         return
 
-    piece_rows = max(1, _PIECE_BYTES * len(array) // array.nbytes)
-    starts = range(0, len(array), piece_rows)
-    threads = min(_MAX_THREADS, os.cpu_count() or 1, len(starts))
-    buffers = [cuda.alloc_pinned_memory(array[:piece_rows].nbytes) for _ in range(2 * threads)]
+    pieces = list(_pieces(array, values))
+    threads = min(_MAX_THREADS, os.cpu_count() or 1, len(pieces))
+    buffers = [cuda.alloc_pinned_memory(_PIECE_BYTES) for _ in range(2 * threads)]
 
     def work(thread: int) -> None:
         cuda.runtime.setDevice(gpu)
         sent = [cuda.Event(disable_timing=True) for _ in range(2)]
-        for turn, start in enumerate(starts[thread::threads]):
-            target = array[start : start + piece_rows]
+        for turn, (target, source) in enumerate(pieces[thread::threads]):
             buffer = np.frombuffer(buffers[2 * thread + turn % 2], np.uint8, target.nbytes)
             piece = buffer.view(target.dtype).reshape(target.shape)
             sent[turn % 2].synchronize()
-            np.copyto(piece, values[start : start + piece_rows], casting="unsafe")
+            np.copyto(piece, source, casting="unsafe")
             send(target, piece)
             sent[turn % 2].record(stream)
 
@@ -58,3 +57,13 @@ def copy_to_gpu(array: Array, values: NDArray[Any], gpu: int, stream: Any) -> No
             list(pool.map(work, range(threads)))
     finally:
         stream.synchronize()  # Only then may the buffers go back to CuPy's pool.
+
+
+def _pieces(array: Array, values: NDArray[Any]) -> Iterator[tuple[Array, NDArray[Any]]]:
+    """Cut both along their leading axes, into parts that fit a buffer."""
+    rows = _PIECE_BYTES * len(array) // array.nbytes
+    for start in range(0, len(array), max(rows, 1)):
+        if rows:
+            yield array[start : start + rows], values[start : start + rows]
+        else:
+            yield from _pieces(array[start : start + 1].reshape(*array.shape[1:]), values[start])

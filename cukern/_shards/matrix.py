@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from .._linalg import FLOAT_DTYPES, Weights, magnitudes, power_of_two_scale
+from .._linalg import Weights, magnitudes, power_of_two_scale
+from .._runtime import FLOAT_DTYPES
 from .._runtime.interop import is_cupy, to_device, unwrap
 
 #: Kernels number rows and features with 32 bits, and round their counts up.

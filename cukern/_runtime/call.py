@@ -1,0 +1,295 @@
+"""The arrays of one call to a function on dense floating-point tensors.
+
+Such a call may last only microseconds on the GPU, so CuPy's and torch's own arrays are read in
+place and results come straight from their library's allocator. Nothing here waits for the GPU
+unless an array is on the host.
+"""
+
+import functools
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from .array import FLOAT_DTYPES, Array
+from .interop import (
+    Origin,
+    as_bytes,
+    is_cupy,
+    is_misaligned,
+    is_tensor,
+    origin_of,
+    to_device,
+    torch_stream,
+    unwrap,
+)
+from .scope import Scope, running_on
+
+#: Kernels load this many bytes at once. Other arrays are copied, so that all give the same bits.
+_ALIGNMENT = 16
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+
+class Call(ABC):
+    """Runs on the device and stream of a call's first array, and gives results of its kind."""
+
+    _scope: Scope
+
+    def __enter__(self) -> Self:
+        self.device = self._scope.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._scope.__exit__()
+
+    def take(self, values: Any, name: str, dtype: DType | None = None) -> Array:
+        """Return an argument as a read-only array. It must have `dtype` if that is given."""
+        array = self._view(values)
+        if array is None:
+            return self._copy_in(values, name, dtype)
+        if dtype is not None and array.dtype != dtype:
+            _check_dtype(array.dtype, name, dtype)
+        return array
+
+    def output(
+        self, shape: Shape, dtype: DType, out: Any, *inputs: Array | None, in_place: bool = False
+    ) -> Array:
+        """Return where kernels should write. With `in_place`, that may be the first input."""
+        if out is None:
+            return self.empty(shape, dtype)
+        array = self._view(out)
+        if array is None or (array.shape, array.dtype) != (shape, dtype):
+            self._check_out(out, shape, dtype)
+            return self.scratch(shape, dtype)
+        for index, read in enumerate(inputs):
+            if read is None or (in_place and index == 0 and read.pointer == array.pointer):
+                continue
+            if -array.nbytes < array.pointer - read.pointer < read.nbytes:
+                return self.scratch(shape, dtype)
+        array.writable = True
+        return array
+
+    def deliver(self, result: Array, out: Any = None) -> Any:
+        if out is None:
+            return result.owner
+        if result.owner is not out:
+            self._copy_out(result, out)
+        return out
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        """Return an array that may outlive the call."""
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        """Return an array that is dropped before the call ends."""
+        return self.empty(shape, dtype)
+
+    def _view(self, values: Any) -> Array | None:
+        """Return `values` if it is the call's own kind of array and needs no copy."""
+        return None
+
+    def _copy_in(self, values: Any, name: str, dtype: DType | None) -> Array:
+        dense = _dense(values, name, dtype)
+        dtype = _check_dtype(dense.dtype, name, dtype)
+        if is_cupy(dense) and dense.flags.c_contiguous and dense.data.ptr % _ALIGNMENT == 0:
+            return to_device(dense, dtype)
+        array = self.scratch(dense.shape, dtype)
+        if is_cupy(dense):
+            _copy_on_gpu(dense, _as_cupy(array))
+        else:
+            self.device.write(array, dense)
+        return array
+
+    def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:
+        if isinstance(out, list | tuple) or not hasattr(out, "dtype"):
+            raise TypeError(f"out must be an array, got {type(out).__name__}.")
+        target = _dense(out, "out", None, writing=True)
+        if is_cupy(target) == isinstance(self, _HostCall):
+            wanted, found = ("host", "GPU") if is_cupy(target) else ("GPU", "host")
+            raise ValueError(f"out must be on the {wanted}, as x is, got an array on the {found}.")
+        _check_dtype(target.dtype, "out", dtype)
+        if target.shape != shape:
+            raise ValueError(f"out must have shape {shape}, got {target.shape}.")
+        repeats = any(
+            size > 1 and not step for size, step in zip(shape, target.strides, strict=True)
+        )
+        if (repeats and target.size) or not (is_cupy(target) or target.flags.writeable):
+            raise ValueError("out must be writable, got a read-only or broadcast array.")
+
+    def _copy_out(self, result: Array, out: Any) -> None:
+        _copy_on_gpu(_as_cupy(result), unwrap(out, "out"))
+
+
+class _HostCall(Call):
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        self._scope = origin.running()
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return self.device.empty(shape, dtype)
+
+    def deliver(self, result: Array, out: Any = None) -> Any:
+        if out is None:
+            return self._origin.deliver(result)
+        np.copyto(unwrap(out, "out"), self.device.download(result))
+        return _marked_written(out)
+
+
+class _CupyCall(Call):
+    def __init__(self, gpu: int) -> None:
+        self._cupy = sys.modules["cupy"]
+        self._gpu = gpu
+        self._scope = running_on(gpu)
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        values = self._cupy.ndarray(shape, dtype)
+        return Array(values.data.ptr, shape, dtype, self.device.name, values)
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        if not self.device.capturing():
+            return self.empty(shape, dtype)
+        # The graph must own it: CuPy's pool would lend it out again while the graph still runs.
+        with self._cupy.cuda.using_allocator(self._cupy.cuda.malloc_async):
+            return self.empty(shape, dtype)
+
+    def _view(self, values: Any) -> Array | None:
+        if not isinstance(values, self._cupy.ndarray) or not values.flags.c_contiguous:
+            return None
+        memory, dtype = values.data, values.dtype
+        if memory.ptr % _ALIGNMENT or memory.device_id != self._gpu or dtype not in _FLOATS:
+            return None
+        return Array(memory.ptr, values.shape, dtype, self.device.name, values, writable=False)
+
+
+class _TorchCall(Call):
+    def __init__(self, first: Any) -> None:
+        self._torch = sys.modules["torch"]
+        self._first = first
+        self._gpu = first.get_device()
+        self._scope = running_on(self._gpu, torch_stream(self._gpu))
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        kind = _torch_dtypes()[0][dtype]
+        try:
+            tensor = self._torch.empty(shape, dtype=kind, device=self._first.device)
+        except self._torch.OutOfMemoryError as error:
+            nbytes = Array(0, shape, dtype, "", None).nbytes
+            raise MemoryError(f"Out of memory allocating {nbytes:,} bytes. {error}") from None
+        return Array(tensor.data_ptr(), shape, dtype, self.device.name, tensor)
+
+    def deliver(self, result: Array, out: Any = None) -> Any:
+        return result.owner if out is None else _marked_written(super().deliver(result, out))
+
+    def _view(self, values: Any) -> Array | None:
+        if not self._is_own(values) or not values.is_contiguous() or values.is_neg():
+            return None
+        pointer, dtype = values.data_ptr(), _torch_dtypes()[1][values.dtype]
+        if pointer % _ALIGNMENT:
+            return None
+        return Array(pointer, tuple(values.shape), dtype, self.device.name, values, writable=False)
+
+    def _copy_in(self, values: Any, name: str, dtype: DType | None) -> Array:
+        if not self._is_own(values):
+            return super()._copy_in(values, name, dtype)
+        dtype = _check_dtype(_torch_dtypes()[1][values.dtype], name, dtype)
+        array = self.scratch(tuple(values.shape), dtype)
+        tensor: Any = array.owner
+        tensor.copy_(values)
+        return array
+
+    def _copy_out(self, result: Array, out: Any) -> None:
+        if self._is_own(out):
+            out.copy_(result.owner)
+        else:
+            super()._copy_out(result, out)
+
+    def _is_own(self, values: Any) -> bool:
+        """Say whether `values` is a dense float tensor on this GPU that needs no gradient."""
+        torch = self._torch
+        return (
+            isinstance(values, torch.Tensor)
+            and values.get_device() == self._gpu
+            and values.layout is torch.strided
+            and values.dtype in _torch_dtypes()[1]
+            and not (values.requires_grad and torch.is_grad_enabled())
+        )
+
+
+def begin_call(first: Any) -> Call:
+    """Return the context for a call whose first array is `first`."""
+    if is_cupy(first):
+        return _CupyCall(first.data.device_id)
+    if is_tensor(first) and first.is_cuda:
+        return _TorchCall(first)
+    origin = origin_of(first)
+    if origin.gpu is None:
+        return _HostCall(origin)
+    origin.running()  # It loads CuPy, or says why that cannot be used.
+    return _CupyCall(origin.gpu)
+
+
+_FLOATS = frozenset(FLOAT_DTYPES)
+
+
+@functools.cache
+def _torch_dtypes() -> tuple[dict[DType, Any], dict[Any, DType]]:
+    """Return the maps from NumPy's dtypes to torch's, and from torch's float dtypes back."""
+    torch = sys.modules["torch"]
+    to_torch = {dtype: getattr(torch, dtype.name) for dtype in (*FLOAT_DTYPES, np.dtype(np.uint16))}
+    return to_torch, {to_torch[dtype]: dtype for dtype in FLOAT_DTYPES}
+
+
+def _dense(values: Any, name: str, dtype: DType | None, *, writing: bool = False) -> Any:
+    """Return a NumPy or CuPy array. A list has no dtype of its own, so it takes the call's."""
+    if is_tensor(values) and not values.dtype.is_floating_point:
+        raise _not_floats(name, values.dtype)
+    values = unwrap(values, name)
+    if values is None or scipy.sparse.issparse(values) or np.ma.isMaskedArray(values):
+        raise TypeError(f"{name} must be a dense array, got {type(values).__name__}.")
+    if is_cupy(values) or isinstance(values, np.ndarray):
+        return values
+    if writing:
+        raise TypeError(f"{name} must be an array, got {type(values).__name__}.")
+    try:
+        dense = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array. {error}") from None
+    if isinstance(values, list | tuple | int | float) and dense.dtype.kind in "iuf":
+        return dense.astype(np.float64 if dtype is None else dtype)
+    return dense
+
+
+def _check_dtype(found: DType, name: str, wanted: DType | None) -> DType:
+    found = found if found.isnative else found.newbyteorder("=")
+    if found not in _FLOATS:
+        raise _not_floats(name, found)
+    if wanted is not None and found != wanted:
+        raise TypeError(f"{name} must be {wanted}, as the first argument is, got {found}.")
+    return found
+
+
+def _not_floats(name: str, found: object) -> TypeError:
+    return TypeError(f"{name} must be float64, float32, float16 or bfloat16, got {found}.")
+
+
+def _as_cupy(array: Array) -> Any:
+    cuda = sys.modules["cupy"].cuda
+    memory = cuda.UnownedMemory(array.pointer, array.nbytes, array.owner, cuda.runtime.getDevice())
+    return sys.modules["cupy"].ndarray(array.shape, array.dtype, cuda.MemoryPointer(memory, 0))
+
+
+def _copy_on_gpu(source: Any, target: Any) -> None:
+    if is_misaligned(source) or is_misaligned(target):
+        source, target = as_bytes(source), as_bytes(target)
+    sys.modules["cupy"].copyto(target, source)
+
+
+def _marked_written(out: Any) -> Any:
+    """Tell autograd that a tensor has changed, in case it has saved the old values."""
+    if is_tensor(out) and not out.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(out)
+    return out
