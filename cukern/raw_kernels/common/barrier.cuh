@@ -6,20 +6,26 @@
 // How many threads of the loading warpgroup take part in a copy.
 constexpr int kLoaders = CUKERN_LEVEL == 90 || CUKERN_LEVEL == 0 ? 1 : kWarpgroupSize;
 
+// Hopper's tensor cores and bulk copies see ordinary writes to shared memory only after this.
+__device__ inline void fence_shared_writes() {
+#if CUKERN_LEVEL == 90
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 // A phase ends when `arrivals` threads have arrived; wait(parity) returns once the latest phase of
 // that parity has ended. A new barrier counts as having just ended a phase of parity 1.
 //
 // To fill shared memory, each loader calls copy() as often as it needs, then arrive_after_copies()
-// with the total. Addresses and sizes are multiples of 16 bytes.
+// with the total. Addresses and sizes are multiples of 16 bytes. For scattered data, each thread
+// calls copy_octet() and then arrive_after_octets(), or stores and then arrive_after_stores().
 class alignas(8) Barrier {
  public:
 #if CUKERN_LEVEL >= 80
   __device__ void initialize(int arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
                  : "memory");
-#if CUKERN_LEVEL == 90
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
+    fence_shared_writes();
   }
 
   __device__ void arrive() {
@@ -86,12 +92,38 @@ class alignas(8) Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                  "r"(bytes)
                  : "memory");
-#elif CUKERN_LEVEL == 80
+#else
+    arrive_after_octets();
+#endif
+  }
+
+  // Copies 16 bytes, or writes zeros and leaves `from` unread. A neighboring octet is likely to be
+  // wanted soon, so the L2 cache is asked for the whole line.
+  __device__ void copy_octet(void* to, const void* from, bool present) {
+#if CUKERN_LEVEL >= 80
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(present ? 16 : 0)
+                 : "memory");
+#elif CUKERN_LEVEL
+    *(int4*)to = present ? *(const int4*)from : int4{};
+#else
+    alignas(16) static const char zeros[16] = {};
+    host::copy_later(to, present ? from : zeros, 16, this);
+#endif
+  }
+
+  __device__ void arrive_after_octets() {
+#if CUKERN_LEVEL >= 80
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
                  : "memory");
 #else
     arrive();
 #endif
+  }
+
+  __device__ void arrive_after_stores() {
+    fence_shared_writes();
+    arrive();
   }
 
  private:

@@ -63,3 +63,15 @@ __device__ inline Stride grid_stride(int64_t count) {
   const int64_t groups = blockDim.x / kThreads;
   return {blockIdx.x * groups + threadIdx.x / kThreads, count, gridDim.x * groups};
 }
+
+// Takes a flat index apart, from the axis that varies fastest. `rest` ends as the slowest.
+struct Digits {
+  int64_t rest;
+
+  __device__ int next(int size) {
+    const int64_t above = uint64_t(rest) / uint32_t(size);
+    const int digit = rest - above * size;
+    rest = above;
+    return digit;
+  }
+};

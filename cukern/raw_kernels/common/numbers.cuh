@@ -51,8 +51,63 @@ __device__ inline double widen(Half value) { return to_float(value); }
 __device__ inline double widen(BFloat16 value) { return widen(to_float(value)); }
 __device__ inline void narrow(double value, double& result) { result = value; }
 
-// Eight 16-bit values: the unit of every vector load, and a row of a tensor-core matrix.
-template <class Element>
-struct alignas(16) Octet {
-  Element values[8];
+// What arithmetic on a Real is done in: double for double, and float for the rest.
+template <class Real>
+__device__ inline auto promote(Real value) {
+  if constexpr (sizeof(Real) == 2)
+    return to_float(value);
+  else
+    return value;
+}
+
+template <class Real>
+using Promoted = decltype(promote(Real{}));
+
+#if CUKERN_LEVEL >= 80
+// Rounds two values into one word, the first in its low half.
+__device__ inline uint32_t round_pair(Half, float first, float second) {
+  uint32_t word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
+}
+
+__device__ inline uint32_t round_pair(BFloat16, float first, float second) {
+  uint32_t word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
+}
+#else
+__device__ inline uint32_t round_pair(Half, float first, float second) {
+  return to_half(first).bits | uint32_t(to_half(second).bits) << 16;
+}
+
+__device__ inline uint32_t round_pair(BFloat16, float first, float second) {
+  const auto round = [](float value) {
+    const uint32_t bits = __float_as_int(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return round(first) | round(second) << 16;
+}
+#endif
+
+template <class Real>
+__device__ inline Real round_to(Promoted<Real> value) {
+  if constexpr (sizeof(Real) == 2)
+    return {uint16_t(round_pair(Real{}, value, 0))};
+  else
+    return value;
+}
+
+// Values that one instruction loads or stores.
+template <class Real, int kCount>
+struct alignas(kCount * sizeof(Real)) Vector {
+  Real values[kCount];
 };
+
+// How many Reals the widest load takes.
+template <class Real>
+constexpr int kFullVector = 16 / sizeof(Real);
+
+// Eight 16-bit values: a row of a tensor-core matrix.
+template <class Element>
+using Octet = Vector<Element, 8>;

@@ -9,9 +9,9 @@ struct RingBarriers {
   Barrier emptied[kMaxSlots];
 
   // One thread calls this, before a __syncthreads().
-  __device__ void initialize(int reading_threads) {
+  __device__ void initialize(int reading_threads, int loaders_arrivals = kLoaders) {
     for (int slot = 0; slot < kMaxSlots; ++slot) {
-      filled[slot].initialize(kLoaders);
+      filled[slot].initialize(loaders_arrivals);
       emptied[slot].initialize(reading_threads);
     }
   }
@@ -77,21 +77,22 @@ __device__ inline int warpgroup_index() {
   return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);
 }
 
-// On Hopper the loading warpgroup hands most of its registers to the kReaders that multiply. The
-// kernel needs __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1).
-constexpr int kLoaderRegisters = 24;
+// On Hopper the loading warpgroup keeps kKept registers, and hands the rest to the kReaders that
+// multiply. The kernel needs __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1).
+constexpr int kFewestRegisters = 24;
 
+template <int kKept = kFewestRegisters>
 __device__ inline void give_up_registers() {
 #if CUKERN_LEVEL == 90
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoaderRegisters));
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept));
 #endif
 }
 
-template <int kReaders>
+template <int kReaders, int kKept = kFewestRegisters>
 __device__ inline void take_registers() {
 #if CUKERN_LEVEL == 90
   constexpr int kAtLaunch = 512 / (kReaders + 1) / 8 * 8;
-  constexpr int kRegisters = (kAtLaunch * (kReaders + 1) - kLoaderRegisters) / kReaders / 8 * 8;
+  constexpr int kRegisters = (kAtLaunch * (kReaders + 1) - kKept) / kReaders / 8 * 8;
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 #endif
 }

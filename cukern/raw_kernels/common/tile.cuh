@@ -1,5 +1,5 @@
 // The tile product: a warpgroup adds A (64 kSlabs x 16) times the transpose of B (kWidth x 16),
-// both in shared memory, to float32 sums in its registers.
+// to float32 sums in its registers. B is in shared memory, and so is A unless it is a Fragment.
 //
 // It has three bodies (wgmma, mma.sync and plain multiply-adds) that leave the sums in the same
 // registers, so a kernel is written once:
@@ -26,10 +26,19 @@ constexpr int kStepDepth = 16;
 constexpr float kStepError = CUKERN_LEVEL == 90 ? 0x1p-20f : 0x1p-19f;
 
 // A matrix of depth 16 in dynamic shared memory: one octet a row from octet number `first`, and the
-// rest of each row `gap` octets later.
+// rest of each row `gap` octets later. A's rows may be spread out, as a patch of an image is: each
+// eight start `pitch` octets after the eight before, and each slab `slab_pitch` after the last.
 struct Operand {
   int first;
   int gap;
+  int pitch = 8;
+  int slab_pitch = kSlabRows;
+};
+
+// A thread's share of a 64 x 16 matrix, laid out as a tile's sums are, so that one product can feed
+// the next: pairs[2 * h + i] holds the thread's columns 2 * h and 2 * h + 1 of its row i.
+struct Fragment {
+  uint32_t pairs[4];
 };
 
 template <class Element, int kSlabs, int kWidth>
@@ -47,6 +56,11 @@ class Tile {
     return (j >> 1) * 8 + quad_lane * 2 + (j & 1);
   }
   __device__ float& operator()(int i, int j) { return sums_[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; }
+
+  __device__ void clear() {
+#pragma unroll
+    for (int i = 0; i < kRows * kColumns; ++i) (*this)(i / kColumns, i % kColumns) = 0;
+  }
 
 #if CUKERN_LEVEL == 90
   __device__ void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -68,14 +82,20 @@ class Tile {
   __device__ void multiply(Operand a, Operand b, bool keep) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab)
-      wgmma(Element{}, sums_[slab], describe({a.first + slab * kSlabRows, a.gap}), describe(b),
-            keep);
+      wgmma(Element{}, sums_[slab], describe({a.first + slab * a.slab_pitch, a.gap, a.pitch}),
+            describe(b), keep);
+  }
+
+  __device__ void multiply(const Fragment& a, Operand b, bool keep) {
+    static_assert(kSlabs == 1);
+    wgmma(Element{}, sums_[0], a.pairs, describe(b), keep);
   }
 
  private:
   // Counted in octets: the start, the step along the depth, and the step to the next 8 rows.
   __device__ static uint64_t describe(Operand matrix) {
-    return shared_address(dynamic_shared()) / 16 + matrix.first + (matrix.gap << 16) | 8ull << 32;
+    return shared_address(dynamic_shared()) / 16 + matrix.first + (matrix.gap << 16) |
+           uint64_t(matrix.pitch) << 32;
   }
 #else
   __device__ void begin() {}
@@ -83,30 +103,40 @@ class Tile {
   template <int kPending = 0>
   __device__ void wait() {}
 
-  __device__ void multiply(Operand a, Operand b, bool keep) {
-    if (!keep) {
-#pragma unroll
-      for (int i = 0; i < kRows * kColumns; ++i) (*this)(i / kColumns, i % kColumns) = 0;
-    }
+  template <class Left>
+  __device__ void multiply(const Left& a, Operand b, bool keep) {
+    if (!keep) clear();
     add_product(a, b);
   }
 
+  __device__ void multiply(Operand a, Operand b, bool keep) { multiply<Operand>(a, b, keep); }
+
  private:
-  __device__ static const Octet<Element>* start(Operand matrix) {
-    return (const Octet<Element>*)dynamic_shared() + matrix.first;
+  __device__ static const Octet<Element>* octet(Operand matrix, int row, int half) {
+    return (const Octet<Element>*)dynamic_shared() + matrix.first + half * matrix.gap +
+           row / kSlabRows * matrix.slab_pitch + row % kSlabRows / 8 * matrix.pitch + row % 8;
   }
 
 #if CUKERN_LEVEL == 80
-  __device__ void add_product(Operand a, Operand b) {
+  __device__ static void fetch(Operand a, int slab, uint32_t (&pairs)[4]) {
     const int lane = lane_index(), first_row = row(0) - lane / 4;
+    load_matrices(pairs, octet(a, first_row + lane % 16, lane / 16) + slab * a.slab_pitch);
+  }
+
+  __device__ static void fetch(const Fragment& a, int, uint32_t (&pairs)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) pairs[i] = a.pairs[i];
+  }
+
+  template <class Left>
+  __device__ void add_product(const Left& a, Operand b) {
+    const int lane = lane_index();
     uint32_t left[kSlabs][4], right[4];
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab)
-      load_matrices(left[slab],
-                    start(a) + slab * kSlabRows + first_row + lane % 16 + lane / 16 * a.gap);
+    for (int slab = 0; slab < kSlabs; ++slab) fetch(a, slab, left[slab]);
 #pragma unroll
     for (int first = 0; first < kWidth; first += 16) {
-      load_matrices(right, start(b) + first + lane / 16 * 8 + lane % 8 + lane / 8 % 2 * b.gap);
+      load_matrices(right, octet(b, 0, lane / 8 % 2) + first + lane / 16 * 8 + lane % 8);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         mma(Element{}, sums_[slab] + first / 2, left[slab], right);
@@ -115,19 +145,37 @@ class Tile {
     }
   }
 #else
-  __device__ void add_product(Operand a, Operand b) {
+  __device__ static Octet<Element> fetch(Operand a, int i, int half) {
+    return *octet(a, row(i), half);
+  }
+
+  __device__ static Octet<Element> fetch(const Fragment& a, int i, int half) {
+    Octet<Element> gathered;
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      const uint32_t pair =
+          __shfl_sync(kWholeWarp, half ? a.pairs[2 + i] : a.pairs[i], lane_index() / 4 * 4 + k);
+      gathered.values[2 * k] = {uint16_t(pair)},
+                          gathered.values[2 * k + 1] = {uint16_t(pair >> 16)};
+    }
+    return gathered;
+  }
+
+  // One copy serves all of a kernel's steps, or it would take minutes to compile.
+  template <class Left>
+  __device__ __noinline__ void add_product(const Left& a, Operand b) {
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {
       float left[8][kRows];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const Octet<Element> octet = start(a)[half * a.gap + row(i)];
+        const Octet<Element> part = fetch(a, i, half);
 #pragma unroll
-        for (int k = 0; k < 8; ++k) left[k][i] = to_float(octet.values[k]);
+        for (int k = 0; k < 8; ++k) left[k][i] = to_float(part.values[k]);
       }
 #pragma unroll
       for (int j = 0; j < kColumns; ++j) {
-        const Octet<Element> right = start(b)[half * b.gap + column(j)];
+        const Octet<Element> right = octet(b, 0, half)[column(j)];
 #pragma unroll
         for (int k = 0; k < 8; ++k)
 #pragma unroll

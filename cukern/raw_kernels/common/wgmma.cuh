@@ -8,8 +8,9 @@
 #define CUKERN_NAMES_64 CUKERN_NAMES_16 ", " \
   "%8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
   "%24, %25, %26, %27, %28, %29, %30, %31"
-#define CUKERN_NAMES_128 CUKERN_NAMES_64 ", " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+#define CUKERN_NAMES_96 CUKERN_NAMES_64 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define CUKERN_NAMES_128 CUKERN_NAMES_96 ", " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define CUKERN_NAMES_256 CUKERN_NAMES_128 ", " \
   "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
@@ -21,23 +22,36 @@
   "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
 #define CUKERN_SUMS_64(i) \
   CUKERN_SUMS_16(i), CUKERN_SUMS_16(i + 8), CUKERN_SUMS_16(i + 16), CUKERN_SUMS_16(i + 24)
+#define CUKERN_SUMS_96(i) CUKERN_SUMS_64(i), CUKERN_SUMS_16(i + 32), CUKERN_SUMS_16(i + 40)
 #define CUKERN_SUMS_128(i) CUKERN_SUMS_64(i), CUKERN_SUMS_64(i + 32)
 #define CUKERN_SUMS_256(i) CUKERN_SUMS_128(i), CUKERN_SUMS_128(i + 64)
 
-#define CUKERN_WGMMA(Element, type, width, a_name, b_name, keep_name)                           \
+// A comes from shared memory, by its descriptor, or from four registers. n0 to n5 are the numbers
+// of the operands that follow the accumulators.
+#define CUKERN_WGMMA(Element, type, width, n0, n1, n2, n3, n4, n5)                              \
   __device__ inline void wgmma(Element, float (&sums)[width / 2], uint64_t a, uint64_t b,       \
                                bool keep) {                                                     \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " keep_name ", 0;"                       \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #n2 ", 0;"                            \
                  "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type            \
-                 " {" CUKERN_NAMES_##width "}, " a_name ", " b_name ", keep, 1, 1, 0, 0; }"     \
+                 " {" CUKERN_NAMES_##width "}, %" #n0 ", %" #n1 ", keep, 1, 1, 0, 0; }"         \
                  : CUKERN_SUMS_##width(0) : "l"(a), "l"(b), "r"(int(keep)));                    \
+  }                                                                                             \
+  __device__ inline void wgmma(Element, float (&sums)[width / 2], const uint32_t (&a)[4],       \
+                               uint64_t b, bool keep) {                                         \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #n5 ", 0;"                            \
+                 "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type            \
+                 " {" CUKERN_NAMES_##width "}, {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "},"       \
+                 " %" #n4 ", keep, 1, 1, 0; }"                                                  \
+                 : CUKERN_SUMS_##width(0)                                                       \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(keep)));         \
   }
 
-#define CUKERN_WGMMA_WIDTHS(Element, type)                \
-  CUKERN_WGMMA(Element, type, 16, "%8", "%9", "%10")      \
-  CUKERN_WGMMA(Element, type, 64, "%32", "%33", "%34")    \
-  CUKERN_WGMMA(Element, type, 128, "%64", "%65", "%66")   \
-  CUKERN_WGMMA(Element, type, 256, "%128", "%129", "%130")
+#define CUKERN_WGMMA_WIDTHS(Element, type)                  \
+  CUKERN_WGMMA(Element, type, 16, 8, 9, 10, 11, 12, 13)     \
+  CUKERN_WGMMA(Element, type, 64, 32, 33, 34, 35, 36, 37)   \
+  CUKERN_WGMMA(Element, type, 96, 48, 49, 50, 51, 52, 53)   \
+  CUKERN_WGMMA(Element, type, 128, 64, 65, 66, 67, 68, 69)  \
+  CUKERN_WGMMA(Element, type, 256, 128, 129, 130, 131, 132, 133)
 
 CUKERN_WGMMA_WIDTHS(Half, "f16")
 CUKERN_WGMMA_WIDTHS(BFloat16, "bf16")

@@ -6,6 +6,7 @@
 #define __global__
 #define __device__
 #define __host__
+#define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
 
 namespace host {
@@ -135,6 +136,12 @@ inline double __longlong_as_double(long long bits) { return host::bit_cast<doubl
 inline double __dmul_rn(double a, double b) { return a * b; }
 
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float fmaxf(float a, float b) { return a < b || a != a ? b : a; }
+inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
+inline float exp2f(float value) { return __builtin_exp2f(value); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline double fmax(double a, double b) { return a < b || a != a ? b : a; }
+inline double exp(double value) { return __builtin_exp(value); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double fabs(double value) { return __builtin_fabs(value); }
 inline double sqrt(double value) { return __builtin_sqrt(value); }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <map>
 #include <vector>
 
 #include "host/fiber.h"
@@ -63,14 +64,13 @@ struct Copy {
   void* to;
   const void* from;
   int bytes;
-  const void* barrier;
 };
 
 Thread threads[kMaxThreads], launcher, *current;
 Queue ready;
 Meeting block;
 std::vector<LaneGroup*> lane_groups[kMaxThreads / 32];
-std::vector<Copy> copies;
+std::map<const void*, std::vector<Copy>> copies;  // By the barrier that they count towards.
 int running, turns_without_progress;
 Status status;
 void (*kernel)(void**);
@@ -163,18 +163,12 @@ void wait_until(bool (*is_ready)(const void*), const void* context) {
 void copy_later(void* to, const void* from, int bytes, const void* barrier) {
   if (((size_t)to | (size_t)from | bytes) % 16) fail(kMisalignedCopy);
   memset(to, 0xff, bytes);
-  copies.push_back({to, from, bytes, barrier});
+  copies[barrier].push_back({to, from, bytes});
 }
 
 void land_copies(const void* barrier) {
-  size_t kept = 0;
-  for (const Copy& copy : copies) {
-    if (copy.barrier == barrier)
-      memcpy(copy.to, copy.from, copy.bytes);
-    else
-      copies[kept++] = copy;
-  }
-  copies.resize(kept);
+  if (const auto landing = copies.extract(barrier))
+    for (const Copy& copy : landing.mapped()) memcpy(copy.to, copy.from, copy.bytes);
 }
 
 // Device memory starts poisoned: 0xff reads as NaN or -1.

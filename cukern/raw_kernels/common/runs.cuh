@@ -1,0 +1,49 @@
+// Reading and writing a short run of values, in one instruction where that is possible.
+//
+// A run has `count` values `step` apart, of which the first kCount are used. kWhole promises that
+// they are adjacent and aligned, and that `count` is at least kCount or at most 0.
+#pragma once
+#include "common/numbers.cuh"
+
+// Values past the run's end read as zero.
+template <int kCount, bool kWhole, class Real>
+__device__ inline Vector<Real, kCount> read_run(const Real* first, int64_t step, int count) {
+  Vector<Real, kCount> run{};
+  if constexpr (kWhole) {
+    if (count > 0) run = *(const Vector<Real, kCount>*)first;
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, first += step)
+      if (i < count) run.values[i] = *first;
+  }
+  return run;
+}
+
+template <bool kWhole, class Real, int kCount>
+__device__ inline void write_run(Real* first, int64_t step, int count,
+                                 const Vector<Real, kCount>& run) {
+  if constexpr (kWhole) {
+    if (count > 0) *(Vector<Real, kCount>*)first = run;
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, first += step)
+      if (i < count) *first = run.values[i];
+  }
+}
+
+// The vector of value(0), value(1) and so on, each rounded to Real.
+template <class Real, int kCount, class Value>
+__device__ inline Vector<Real, kCount> round_run(Value value) {
+  Vector<Real, kCount> run;
+  if constexpr (sizeof(Real) == 2 && kCount % 2 == 0) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const uint32_t pair = round_pair(Real{}, value(i), value(i + 1));
+      run.values[i] = {uint16_t(pair)}, run.values[i + 1] = {uint16_t(pair >> 16)};
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) run.values[i] = round_to<Real>(value(i));
+  }
+  return run;
+}
