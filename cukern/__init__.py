@@ -1,8 +1,9 @@
 """Fast, exact and repeatable GPU kernels for NumPy and scikit-learn users."""
 
+from . import functional
 from ._about import show_versions
 from ._convert import as_sklearn
 from ._version import __version__
 from .cluster import GpuKMeans
 
-__all__ = ["GpuKMeans", "__version__", "as_sklearn", "show_versions"]
+__all__ = ["GpuKMeans", "__version__", "as_sklearn", "functional", "show_versions"]

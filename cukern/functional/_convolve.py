@@ -1,0 +1,63 @@
+"""Sizes the launch of a convolution."""
+
+import functools
+from dataclasses import astuple
+from itertools import product
+
+from .._runtime import Bound, Device, Kernel
+from .._runtime.signature import c_name
+from ._checks import Images, Shape, check_images
+from ._geometry import Convolution, Window, lay_out
+from ._panels import REALS, TILE_REALS, ceil_div
+from ._tiling import DIRECT_WIDTHS, TILES, choose_tile, schedule
+from ._weights import Filters
+
+_CONV = Kernel(
+    "functional/conv.cu", "conv", [(real, *astuple(tile)) for real in TILE_REALS for tile in TILES]
+)
+_DIRECT = Kernel("functional/conv_direct.cu", "conv_direct", product(REALS, DIRECT_WIDTHS))
+
+_TILE_THREADS = 3 * 128
+_DIRECT_THREADS, _STRIP = 128, 8
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_conv2d(
+    device: Device, shape: Shape, layout: str, weight: Filters, window: Window
+) -> tuple[Shape, Bound]:
+    """Return the result's shape, and ``launch(x, packed weight, bias, result)``."""
+    x = check_images(shape, layout)
+    if x.channels != weight.groups * weight.channels:
+        raise ValueError(
+            f"x has {x.channels} channels in layout {layout}, but weight needs"
+            f" {weight.groups * weight.channels}: {weight.channels} for each of"
+            f" groups={weight.groups}."
+        )
+    conv = lay_out(x, weight.taps, window, weight.groups, weight.filters)
+    return conv.result.shape, _bind(device, conv, weight)
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_linear(device: Device, rows: int, weight: Filters) -> Bound:
+    """A row is a pixel of a 1x1 convolution. The direct kernel shares loads down a column."""
+    count, height = (1, rows) if weight.direct and 0 < rows < 2**30 else (rows, 1)
+    x = Images(count, weight.channels, height, 1, channels_last=True)
+    return _bind(device, lay_out(x, (1, 1), Window(), 1, weight.filters), weight)
+
+
+def _bind(device: Device, conv: Convolution, weight: Filters) -> Bound:
+    real, limits = c_name(weight.dtype), device.limits
+    if weight.direct:
+        strips = conv.images * ceil_div(conv.down.outputs, _STRIP) * conv.across.outputs
+        items = strips * conv.groups * ceil_div(conv.filters, weight.width)
+        blocks = limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=256)
+        return _DIRECT[real, weight.width].bind(blocks, _DIRECT_THREADS, conv)
+    tile = choose_tile(conv, weight.width, limits)
+    plan = schedule(conv, tile, weight.dtype, limits)
+    return _CONV[real, *astuple(tile)].bind(
+        min(plan.tiles, limits.multiprocessors),
+        _TILE_THREADS,
+        conv,
+        plan,
+        shared=tile.shared_bytes(limits),
+    )

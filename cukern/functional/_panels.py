@@ -1,0 +1,73 @@
+"""Describes matrices for raw_kernels/functional/panels.cuh to pack."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._runtime import FLOAT_DTYPES
+from .._runtime.signature import c_name
+
+DType = np.dtype[Any]
+
+REALS = tuple(map(c_name, FLOAT_DTYPES))
+#: The types that run on tensor cores.
+TILE_REALS = REALS[1:]
+#: Each type with the two lengths of vector that its kernels have.
+VECTORS = tuple(
+    (c_name(dtype), length) for dtype in FLOAT_DTYPES for length in (1, 16 // dtype.itemsize)
+)
+#: Packed values are parts of floats, and are stored as plain bits.
+PACKED = np.dtype(np.uint16)
+UNIT_BYTES = 32
+#: The block size of kernels that have no reason for another.
+THREADS = 256
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def full_vector(dtype: DType) -> int:
+    return 16 // dtype.itemsize
+
+
+def vector_within(count: int, dtype: DType) -> int:
+    """Return the length of vector in which runs of `count` values can be moved."""
+    return 1 if count % full_vector(dtype) else full_vector(dtype)
+
+
+def count_units(depth: int, dtype: DType) -> int:
+    return ceil_div(depth * dtype.itemsize, UNIT_BYTES)
+
+
+def shuffled_run(width: int, dtype: DType) -> int:
+    """Return kRun, for a panel whose rows become the result's channels."""
+    return min(width // 4, full_vector(dtype))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packing:
+    matrices: int
+    rows: int
+    row_step: int
+    depth: int
+    depth_step: int
+    width: int
+    units: int
+    taps: int = 1
+    tap_step: int = 0
+    run: int = 2
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.rows, self.width)
+
+    @property
+    def items(self) -> int:
+        """The number of units in all rows, padding included."""
+        return self.matrices * self.panels * self.width * self.units * self.taps
+
+    @property
+    def size(self) -> int:
+        return self.items * UNIT_BYTES // PACKED.itemsize

@@ -1,0 +1,127 @@
+"""Chooses a convolution's kernel and tiles, from its shape and the device's limits alone."""
+
+from dataclasses import dataclass
+
+from .._runtime import Limits
+from ._geometry import Convolution
+from ._panels import UNIT_BYTES, DType, ceil_div, count_units
+
+NARROW = 16
+#: How many filters a tile of the tensor-core kernel can take, and a thread of the direct one.
+WIDTHS = (NARROW, 64, 96, 128)
+DIRECT_WIDTHS = (1, 4)
+SLABS = (1, 2)
+
+_MIN_TILE_CHANNELS = 8
+#: Tensor cores truncate, which costs a sum about 2e-8 of itself a step. A float32 sum is cut into
+#: segments of at most this many steps; a 16-bit one would have to be over 2**18 terms long to mind.
+_SEGMENT_STEPS = 448
+MAX_TRUNCATED_TERMS = 2**18
+
+_GATHER_UNITS = 4
+_MAX_SLOTS = 8
+#: Barriers, and room after the last operand, all of which compute-sanitizer takes to be dense.
+_BARRIER_BYTES, _TAIL_BYTES = 256, 2048
+#: What a tile costs a pixel, against the large halo tile.
+_SMALL_TILE_COST, _GATHER_COST = 1.15, 1.5
+
+
+def is_direct(channels: int, taps: int, dtype: DType) -> bool:
+    """Say whether a group with this many channels is left to plain multiply-adds."""
+    too_long = dtype.itemsize == 2 and channels * taps > MAX_TRUNCATED_TERMS
+    return dtype.itemsize == 8 or channels < _MIN_TILE_CHANNELS or too_long
+
+
+def choose_width(filters: int, direct: bool, limits: Limits) -> int:
+    """Return how many filters make a panel. A packed weight depends on nothing else."""
+    if direct:
+        return DIRECT_WIDTHS[filters > 1]
+    if filters <= NARROW:
+        return NARROW
+    fitting = [width for width in WIDTHS[1:] if Tile(halo_units(width), 1, width).slots(limits) > 1]
+    # Each panel loads the input again, which costs about as much as 32 more filters would.
+    return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 32))
+
+
+def halo_units(width: int) -> int:
+    """Return the depth of a halo's stage. A narrow tile, with little to multiply, takes more."""
+    return 2 if width == NARROW else 1
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The template arguments of raw_kernels/functional/conv.cu, and the memory that they take."""
+
+    halo_units: int  # 0 gathers each tap.
+    slabs: int
+    width: int
+
+    @property
+    def units(self) -> int:
+        return self.halo_units or _GATHER_UNITS
+
+    @property
+    def taps(self) -> int:
+        return 9 if self.halo_units else 1
+
+    @property
+    def slot_bytes(self) -> int:
+        pixels = (8 * self.slabs + 2) * 18 if self.halo_units else 128 * self.slabs
+        plane = ceil_div(pixels, 8) * 8 + 4 // self.units
+        return self.units * (plane + self.taps * self.width) * UNIT_BYTES
+
+    def slots(self, limits: Limits) -> int:
+        room = limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
+        return min(room // self.slot_bytes, _MAX_SLOTS)
+
+    def shared_bytes(self, limits: Limits) -> int:
+        return self.slots(limits) * self.slot_bytes + _TAIL_BYTES
+
+    def count(self, conv: Convolution) -> int:
+        """Return how many of these tiles cover the output."""
+        rows, columns = conv.down.outputs, conv.across.outputs
+        if self.halo_units:
+            places = conv.images * ceil_div(rows, 8 * self.slabs) * ceil_div(columns, 16)
+        else:
+            places = ceil_div(conv.images * rows * columns, 128 * self.slabs)
+        return places * conv.groups * ceil_div(conv.filters, self.width)
+
+
+TILES = tuple(
+    Tile(units, slabs, width)
+    for width in WIDTHS
+    for units in (halo_units(width), 0)
+    for slabs in SLABS
+)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tiles: int
+    slots: int
+    segment_stages: int
+    mode: int = 0
+
+
+MODE = [0]
+
+
+def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
+    """Return the tile with which the busiest multiprocessor finishes first."""
+    has_halo = all(
+        (axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (conv.down, conv.across)
+    )
+
+    def cost(tile: Tile) -> float:
+        waves = ceil_div(tile.count(conv), limits.multiprocessors)
+        size = _SMALL_TILE_COST if tile.slabs == 1 else tile.slabs
+        return waves * size * (1 if tile.halo_units else _GATHER_COST)
+
+    usable = (tile for tile in TILES if tile.width == width and (has_halo or not tile.halo_units))
+    return min((tile for tile in usable if tile.slots(limits) > 1), key=cost)
+
+
+def schedule(conv: Convolution, tile: Tile, dtype: DType, limits: Limits) -> Schedule:
+    stages = conv.taps // tile.taps * ceil_div(count_units(conv.channels, dtype), tile.units)
+    segments = ceil_div(stages, _SEGMENT_STEPS // ceil_div(3 * tile.units * tile.taps, 2))
+    return Schedule(tile.count(conv), tile.slots(limits), ceil_div(stages, segments), MODE[0])

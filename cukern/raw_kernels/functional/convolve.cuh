@@ -1,0 +1,179 @@
+// A convolution as an implicit matrix product: output pixels times filters, over taps and channels.
+//
+// A block takes a tile of pixels and a panel of filters at a time. Its last warpgroup fills a ring
+// with stages, each a window of the input and the weights for it. The other two multiply their own
+// pixels, and hand the sums to an epilogue.
+#pragma once
+#include "common/ring.cuh"
+#include "functional/loader.cuh"
+#include "functional/outlet.cuh"
+#include "functional/windows.cuh"
+
+struct Schedule {
+  int tiles;  // Counts every panel of filters for every tile of pixels.
+  int slots;
+  // Tensor cores truncate their sums, and in a long one that adds up to more than float32 allows.
+  // So float32 sums are emptied into the output after this many stages, and start again.
+  int segment_stages;
+  int mode;
+};
+
+template <class Real, class Window, int kSlabs, int kWidth, class Prologue = Unchanged>
+class Convolver {
+ public:
+  using Place = Outlet<Real, kSlabs, kWidth>;
+  using Sums = typename Place::Sums;
+  using Loader = WindowLoader<Real, Window, Prologue>;
+
+  __device__ Convolver(const Convolution& conv, const Schedule& schedule)
+      : conv_(conv),
+        schedule_(schedule),
+        units_(ceil_div(conv.channels, kUnitDepth<Real>)),
+        panels_(ceil_div(conv.filters, kWidth)),
+        ring_{&block_shared<RingBarriers>(), 0, Loader::kOctets + Window::kUnits * kUnitOctets,
+              schedule.slots} {
+    if (threadIdx.x == 0) {
+      ring_.barriers->initialize(kReaders * kWarpgroupSize, kLoaders + kWarpgroupSize);
+      block_shared<typename Turns<kReaders>::Barriers>().initialize();
+    }
+    __syncthreads();
+  }
+
+  // Stores the convolution of x in y. Before a tile is stored, epilogue(sums, outlet) sees its
+  // finished sums, and may change them.
+  template <class Epilogue>
+  __device__ void run(const Real* x, const uint16_t* weight, Real* y, Epilogue epilogue,
+                      Prologue prologue = {}) {
+    const int warpgroup = warpgroup_index();
+    if (warpgroup == kReaders) {
+      if constexpr (kIsSplit<Real>) give_up_registers<kLoaderRegisters>();
+      load(Loader(x, conv_, prologue), (const Shared*)weight);
+    } else {
+      if constexpr (kIsSplit<Real>) take_registers<kReaders, kLoaderRegisters>();
+      multiply(warpgroup, y, epilogue);
+    }
+  }
+
+ private:
+  using Shared = typename Loader::Shared;
+  // Adding to a float32 output takes registers, which its loader can spare.
+  static constexpr int kLoaderRegisters = 120;
+  // The weights for one unit of a window.
+  static constexpr int kUnitOctets = Window::kTaps * 2 * kWidth;
+
+  // Blocks that run together share their input, since the filters vary fastest.
+  struct Task {
+    Window window;
+    int group, panel;
+  };
+
+  __device__ Task task(uint32_t tile) const {
+    const uint32_t panels = panels_, groups = conv_.groups;
+    return {Window(conv_, tile / panels / groups), int(tile / panels % groups), int(tile % panels)};
+  }
+
+  __device__ void load(Loader loader, const Shared* weight) {
+    const int passes = Window::passes(conv_);
+    for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
+      const Task task = this->task(tile);
+      const int64_t first_unit = int64_t(task.group * panels_ + task.panel) * units_;
+      for (int pass = 0; pass < passes; ++pass) {
+        loader.aim(task.window, pass);
+        for (int unit = 0; unit < units_; unit += Window::kUnits) {
+          const int done = unit * kUnitDepth<Real>;
+          const Shared* from = weight + ((first_unit + unit) * passes + pass) * kUnitOctets;
+          loader.load(ring_.data(), task.group * conv_.channels + done, conv_.channels - done,
+                      [&]() -> Barrier& { return claim(from, passes, units_ - unit); });
+          ring_.advance();
+        }
+      }
+    }
+  }
+
+  // Waits for the slot, and starts the copy of its weights.
+  __device__ Barrier& claim(const Shared* weight, int64_t passes, int units_left) const {
+    constexpr int kBytes = kUnitOctets * sizeof(Shared);
+    Barrier& barrier = ring_.claim();
+    if (threadIdx.x % kWarpgroupSize < kLoaders) {
+      const int units = min(units_left, Window::kUnits);
+      for (int unit = 0; unit < units; ++unit)
+        barrier.copy(ring_.data() + Loader::kOctets + unit * kUnitOctets,
+                     weight + unit * passes * kUnitOctets, kBytes);
+      barrier.arrive_after_copies(units * kBytes);
+    }
+    return barrier;
+  }
+
+  template <class Epilogue>
+  __device__ void multiply(int reader, Real* y, Epilogue& epilogue) {
+    const int stages = Window::passes(conv_) * ceil_div(units_, Window::kUnits);
+    const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
+    Turns<kReaders> turns{&block_shared<typename Turns<kReaders>::Barriers>(), reader};
+    Sums sums;
+#if CUKERN_LEVEL
+    if (schedule_.mode >> 4 && reader) {
+      ring_.await();
+      long long t = clock64();
+      while (clock64() - t < (schedule_.mode >> 4) * 100);
+    }  // EXPERIMENT
+#endif
+    int unit = 0;
+    for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x)
+      for (int done = 0; done < stages; done += segment_stages) {
+        const int last_slot = queue_stages(sums, turns, min(segment_stages, stages - done), unit);
+        const Place outlet = find_outlet(task(tile), reader);
+        sums.wait();
+        ring_.release(last_slot);
+        if (kIsSplit<Real> && done > 0) outlet.add(sums, y);
+        if (done + segment_stages >= stages) epilogue(sums, outlet);
+        outlet.store(sums, y);
+      }
+  }
+
+  // A slot is released one stage late, so that the tensor cores always have work queued. The last
+  // stage is left running, and its slot is returned.
+  __device__ int queue_stages(Sums& sums, Turns<kReaders>& turns, int stages, int& unit) {
+    int used_slot = 0;
+    for (int stage = 0; stage < stages; ++stage) {
+      const auto pixels = [&](int step) {
+        Operand rows = Window::rows(turns.reader * kSlabs, step % Window::kTaps);
+        rows.first += ring_.offset() + step / Window::kTaps * 2 * Loader::kPlane;
+        rows.gap = Loader::kPlane;
+        return rows;
+      };
+      const auto filters = [&](int step) {
+        return Operand{ring_.offset() + Loader::kOctets + step * 2 * kWidth, kWidth};
+      };
+      ring_.await();
+      if (!kIsSplit<Real> && !(schedule_.mode & 2))
+        fence_shared_writes();  // For what copy_octet() wrote.
+      if (schedule_.mode & 1) turns.await();
+      multiply_some_units<Real, Window::kUnits, Window::kTaps>(sums, units_ - unit, pixels, filters,
+                                                               stage > 0);
+      if (schedule_.mode & 1) turns.pass();
+      if (stage > 0) {
+        sums.template wait<1>();
+        ring_.release(used_slot);
+      }
+      used_slot = ring_.slot;
+      ring_.advance();
+      unit = unit + Window::kUnits < units_ ? unit + Window::kUnits : 0;
+    }
+    return used_slot;
+  }
+
+  __device__ Place find_outlet(const Task& task, int reader) const {
+    Place outlet{task.group * conv_.filters + task.panel * kWidth,
+                 conv_.filters - task.panel * kWidth, conv_.output.channel,
+                 conv_.filters % Place::kLength == 0};
+#pragma unroll
+    for (int i = 0; i < Sums::kRows; ++i)
+      outlet.offsets[i] = task.window.target(reader * kSlabs * kSlabRows + Sums::row(i));
+    return outlet;
+  }
+
+  const Convolution& conv_;
+  const Schedule schedule_;
+  const int units_, panels_;
+  Ring<Shared> ring_;
+};

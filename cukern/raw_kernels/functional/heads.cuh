@@ -1,0 +1,13 @@
+// The shape of attention, for `count` independent heads from head `first` on.
+#pragma once
+#include "common/base.cuh"
+
+struct Heads {
+  int64_t first;
+  int64_t count;
+  double scale;
+  int queries;
+  int keys;
+  int depth;        // Of a query and a key.
+  int value_depth;  // Of a value and an output.
+};

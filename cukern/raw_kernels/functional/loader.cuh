@@ -1,0 +1,121 @@
+// Brings a window of the input into shared memory, as [unit][2][pixel] octets.
+//
+// One warpgroup does it, straight from the caller's tensor, so that neither layout, padding nor the
+// split of float32 costs a pass over memory. A Prologue changes the values on their way, once a
+// pixel and not once a tap; the zeros of the padding stay zeros.
+#pragma once
+#include "common/barrier.cuh"
+#include "common/units.cuh"
+#include "functional/geometry.cuh"
+
+// The prologue of a plain convolution. Others set kChanges, and return the new value of a channel
+// from operator()(value, channel, offset of the pixel).
+struct Unchanged {
+  static constexpr bool kChanges = false;
+};
+
+template <class Real, class Window, class Prologue = Unchanged>
+class WindowLoader {
+ public:
+  using Shared = Octet<Part<Real>>;
+  // Octets from one plane to the next. The extra keeps a pixel's octets in different banks.
+  static constexpr int kPlane = ceil_div(Window::kPixels, 8) * 8 + 4 / Window::kUnits;
+  static constexpr int kOctets = 2 * Window::kUnits * kPlane;
+
+  __device__ WindowLoader(const Real* x, const Convolution& conv, Prologue prologue = {})
+      : x_(x), conv_(conv), prologue_(prologue) {}
+
+  // Each thread finds a few of the window's pixels, and tells the rest of its warp when asked.
+  __device__ void aim(const Window& window, int pass) {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round)
+      sources_[round] = window.source(pixel(round, lane_index()), pass);
+  }
+
+  // Loads up to `count` channels from channel `first` on. It calls claim() for the barrier, as late
+  // as it can, and arrives at it in every thread.
+  template <class Claim>
+  __device__ void load(Shared* to, int first, int count, Claim claim) const {
+    if (conv_.input.channel != 1 || conv_.channels % kFullVector<Real> != 0)
+      load_through_registers<false>(to, first, count, claim);
+    else if constexpr (kIsSplit<Real> || Prologue::kChanges)
+      load_through_registers<true>(to, first, count, claim);
+    else
+      copy(to, first, count, claim());
+  }
+
+ private:
+  static constexpr int kRounds = ceil_div(Window::kPixels, kWarpgroupSize);
+
+  __device__ static int pixel(int round, int lane) {
+    return round * kWarpgroupSize + threadIdx.x % kWarpgroupSize / kWarpSize * kWarpSize + lane;
+  }
+
+  __device__ static bool exists(int round, int lane) {
+    return (round + 1) * kWarpgroupSize <= Window::kPixels || pixel(round, lane) < Window::kPixels;
+  }
+
+  // Neighboring lanes take a pixel's neighboring octets.
+  __device__ void copy(Shared* to, int first, int count, Barrier& barrier) const {
+    constexpr int kLanes = 2 * Window::kUnits;
+    const int octet = lane_index() % kLanes;
+#pragma unroll
+    for (int item = 0; item < kRounds * kLanes; ++item) {
+      const int round = item / kLanes, owner = (item % kLanes * kWarpSize + lane_index()) / kLanes;
+      const int64_t source = __shfl_sync(kWholeWarp, sources_[round], owner);
+      const bool present = source != kNowhere && 8 * octet < count;
+      if (exists(round, owner))
+        barrier.copy_octet(to + octet * kPlane + pixel(round, owner),
+                           x_ + (present ? source + first + 8 * octet : 0), present);
+    }
+    barrier.arrive_after_octets();
+  }
+
+  // Neighboring lanes take a pixel's units if those are whole, and else neighboring pixels.
+  template <bool kWhole, class Claim>
+  __device__ void load_through_registers(Shared* to, int first, int count, Claim claim) const {
+    constexpr int kLanes = kWhole ? Window::kUnits : 1, kItems = kRounds * Window::kUnits;
+    const auto for_items = [&](auto visit) {
+#pragma unroll
+      for (int item = 0; item < kItems; ++item) {
+        const int round = item / Window::kUnits, turn = item % Window::kUnits;
+        const int owner = (turn % kLanes * kWarpSize + lane_index()) / kLanes;
+        const int unit = kLanes > 1 ? lane_index() % kLanes : turn;
+        const int64_t source =
+            kLanes > 1 ? __shfl_sync(kWholeWarp, sources_[round], owner) : sources_[round];
+        const bool present = source != kNowhere && exists(round, owner);
+        visit(item, round, owner, unit, source, present ? count - unit * kUnitDepth<Real> : 0);
+      }
+    };
+
+    Unit<Real> units[kItems];
+    const int64_t step = kWhole ? 1 : conv_.input.channel;
+    for_items([&](int item, int, int, int unit, int64_t source, int left) {
+      const Real* from = x_ + source + (first + unit * kUnitDepth<Real>)*step;
+      units[item] = Unit<Real>::template read<kWhole>(from, step, left);
+    });
+    Barrier& barrier = claim();
+    for_items([&](int item, int round, int owner, int unit, int64_t source, int left) {
+      if constexpr (Prologue::kChanges)
+        change(units[item], first + unit * kUnitDepth<Real>, source, left);
+      if (exists(round, owner))
+        units[item].store(to + 2 * unit * kPlane + pixel(round, owner), kPlane);
+    });
+    barrier.arrive_after_stores();
+  }
+
+  __device__ void change(Unit<Real>& unit, int first, int64_t source, int count) const {
+    constexpr int kHalf = kFullVector<Real>;
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      unit.halves[half] = round_run<Real, kHalf>([&](int i) {
+        const int k = half * kHalf + i;
+        return k < count ? prologue_(promote(unit.halves[half].values[i]), first + k, source) : 0;
+      });
+  }
+
+  const Real* x_;
+  const Convolution& conv_;
+  const Prologue prologue_;
+  int64_t sources_[kRounds];
+};

@@ -1,0 +1,73 @@
+// Where a thread's share of a tile of sums belongs in a tensor, whose channels are the tile's
+// columns as functional/panels.cuh shuffles them. Epilogues add to the sums and store them by it.
+#pragma once
+#include "functional/geometry.cuh"
+#include "functional/panels.cuh"
+
+template <class Real, int kSlabs, int kWidth>
+struct Outlet {
+  using Sums = Tile<Part<Real>, kSlabs, kWidth>;
+  static constexpr int kLength = kRun<Real, kWidth>;
+
+  int first_channel;
+  int channels;  // From the first to the end of its group, which may be past the tile's.
+  int64_t channel_step;
+  bool aligned;                  // Whether the group's size is a multiple of kLength.
+  int64_t offsets[Sums::kRows];  // Of each row's channel 0, or kNowhere.
+
+  // Adds values[channel] to every row.
+  __device__ void add_to_channels(Sums& sums, const Real* values) const {
+#pragma unroll
+    for (int j = 0; j < Sums::kColumns; j += kLength) {
+      const int column = unshuffled(j, kLength);
+      const Real* first = values + first_channel + column;
+      const auto run = aligned ? read_run<kLength, true>(first, 1, channels - column)
+                               : read_run<kLength, false>(first, 1, channels - column);
+#pragma unroll
+      for (int i = 0; i < Sums::kRows; ++i) add_run(sums, i, j, run);
+    }
+  }
+
+  // Adds a tensor that is laid out as the output is.
+  __device__ void add(Sums& sums, const Real* tensor) const {
+    for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
+      add_run(sums, i, j, read_run<kLength, whole.kValue>(tensor + offset, channel_step, count));
+    });
+  }
+
+  __device__ void store(Sums& sums, Real* tensor) const {
+    for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
+      const auto run = round_run<Real, kLength>([&](int k) { return sums(i, j + k); });
+      write_run<whole.kValue>(tensor + offset, channel_step, count, run);
+    });
+  }
+
+ private:
+  template <bool kWhole>
+  struct Whole {
+    static constexpr bool kValue = kWhole;
+  };
+
+  __device__ static void add_run(Sums& sums, int i, int j, const Vector<Real, kLength>& run) {
+#pragma unroll
+    for (int k = 0; k < kLength; ++k) sums(i, j + k) += promote(run.values[k]);
+  }
+
+  template <class Visit>
+  __device__ void for_runs(Visit visit) const {
+    const auto visit_all = [&](auto whole, int64_t step) {
+#pragma unroll
+      for (int i = 0; i < Sums::kRows; ++i) {
+        const int own = unshuffled(0, kLength), left = offsets[i] == kNowhere ? 0 : channels - own;
+        const int64_t offset = offsets[i] + (first_channel + own) * step;
+#pragma unroll
+        for (int j = 0; j < Sums::kColumns; j += kLength)
+          visit(whole, i, j, offset + 4 * j * step, left - 4 * j);
+      }
+    };
+    if (aligned && channel_step == 1)
+      visit_all(Whole<true>{}, 1);
+    else
+      visit_all(Whole<false>{}, channel_step);
+  }
+};
