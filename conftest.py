@@ -68,6 +68,20 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def torch():
+    """Return torch, for tests that put its tensors on the GPU."""
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    return torch
+
+
 @pytest.fixture(params=CARDS)
 def card(request):
     """Run a test with each kind of card's tiles and instructions, and in both thread orders."""

@@ -8,7 +8,7 @@ from importlib import metadata
 
 from .tables import RESULTS, rewrite_docs
 
-FAMILIES = ("kmeans",)
+FAMILIES = ("kmeans", "functional")
 
 
 def current_commit() -> str:

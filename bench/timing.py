@@ -1,4 +1,4 @@
-"""Wall-clock timing of work that ends on the GPU."""
+"""Times work that ends on the GPU: by the wall clock, on the GPU alone, or on the host alone."""
 
 import statistics
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cupy
+import torch
 
 
 def elapsed_ms(work: Callable[[], object]) -> float:
@@ -33,3 +34,36 @@ def median_ms(
     while len(times) < 3 or (len(times) < 15 and sum(times) < 1e3 * seconds):
         times.append(once())
     return statistics.median(times)
+
+
+def device_ms(*works: Callable[[], object]) -> list[float]:
+    """Return the median GPU time of each. They take turns, so all meet the same clock speed."""
+
+    def sample(work: Callable[[], object], calls: int) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        torch.cuda._sleep(4_000_000)  # The host gets ahead, so its time is left out.
+        start.record()
+        for _ in range(calls):
+            work()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / calls
+
+    for work in works:
+        sample(work, 2)
+    counts = [10 if sample(work, 1) < 0.5 else 1 for work in works]
+    rounds = [list(map(sample, works, counts)) for _ in range(11)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def host_us(work: Callable[[], object], calls: int = 100) -> float:
+    """Return the median time that a call takes to queue its work."""
+
+    def sample() -> float:
+        cupy.cuda.runtime.deviceSynchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        return 1e6 * (time.perf_counter() - start) / calls
+
+    return statistics.median(sample() for _ in range(21))

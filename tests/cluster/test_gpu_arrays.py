@@ -15,19 +15,6 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    return torch
-
-
-@pytest.fixture
 def rows(rng):
     return blobs(rng, 3001, 19, 7).astype(np.float32)
 

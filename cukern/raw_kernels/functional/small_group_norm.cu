@@ -21,9 +21,10 @@ __global__ void small_group_norm(const Real* x, const Real* weight, const Real* 
         visit(promote(x[at]), channel, at);
       }
     };
+    const double pivot = promote(x[image + int64_t(first) * (norm.channels_last ? 1 : pixels)]);
     double sum = 0, squares = 0;
-    for_values([&](double value, int, int64_t) { sum += value; });
-    const double mean = reduce_block(sum, Sum{}) / count;
+    for_values([&](double value, int, int64_t) { sum += value - pivot; });
+    const double mean = pivot + reduce_block(sum, Sum{}) / count;
     for_values([&](double value, int, int64_t) { squares += (value - mean) * (value - mean); });
     const auto statistics = Statistics::of(mean, reduce_block(squares, Sum{}) / count, norm.eps);
     for_values([&](Promoted<Real> value, int channel, int64_t at) {

@@ -1,0 +1,106 @@
+"""Float64 references from SciPy for `cukern.functional`, and the accuracy that each dtype keeps."""
+
+import ml_dtypes
+import numpy as np
+from scipy import signal, special, stats
+
+#: Relative L2 error against float64, on zero-mean random input.
+TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3, "bfloat16": 8e-3}
+DTYPES = tuple(TOLERANCES)
+#: np.pad's name for each padding mode.
+PAD_MODES = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "symmetric": "symmetric",
+}
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def normal(rng, shape, dtype="float32", scale=1.0):
+    return (scale * rng.normal(size=shape)).astype(dtype)
+
+
+def wide(*arrays):
+    return [None if array is None else np.asarray(array).astype(np.float64) for array in arrays]
+
+
+def relative_error(result, expected):
+    result, expected = wide(result, expected)
+    unit = np.abs(expected).max(initial=0) or 1
+    return np.linalg.norm((result - expected) / unit) / (np.linalg.norm(expected / unit) or 1)
+
+
+def assert_close(result, expected, dtype, tolerance=None):
+    """A NaN fails, and so does one wrong value that the norm would hide among many right ones."""
+    assert (result.shape, result.dtype) == (expected.shape, np.dtype(dtype))
+    tolerance = tolerance or TOLERANCES[np.dtype(dtype).name]
+    assert relative_error(result, expected) <= tolerance
+    worst = np.abs(result.astype(np.float64) - expected).max(initial=0)
+    assert worst <= 4 * tolerance * np.abs(expected).max(initial=0)
+
+
+def assert_same_bits(result, expected):
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    assert result.tobytes() == expected.tobytes()
+
+
+def in_layout(function, layout, x, *arguments, **options):
+    """Call a function in `layout`, on and for NCHW."""
+    if layout == "NCHW":
+        return function(x, *arguments, **options)
+    return np.moveaxis(
+        function(np.moveaxis(x, -3, -1), *arguments, layout=layout, **options), -1, -3
+    )
+
+
+def correlate(
+    x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, padding_mode="zeros"
+):
+    x, weight, bias = wide(x, weight, bias)
+    stride, dilation = np.broadcast_to(stride, 2), np.broadcast_to(dilation, 2)
+    reach = (np.array(weight.shape[2:]) - 1) * dilation
+    spread = np.zeros((*weight.shape[:2], *reach + 1))
+    spread[:, :, :: dilation[0], :: dilation[1]] = weight
+    if isinstance(padding, str):
+        added = reach * (padding == "same")
+    else:
+        added = 2 * np.broadcast_to(padding, 2)
+    sides = [(0, 0), (0, 0), *zip(added // 2, added - added // 2, strict=True)]
+    grouped = np.split(np.pad(x, sides, PAD_MODES[padding_mode]), groups, axis=1)
+    planes = [
+        signal.correlate(grouped[index * groups // len(weight)], taps[None], "valid", "direct")
+        for index, taps in enumerate(spread)
+    ]
+    result = np.concatenate(planes, axis=1)[:, :, :: stride[0], :: stride[1]]
+    return result if bias is None else result + bias[:, None, None]
+
+
+def swish(x):
+    (x,) = wide(x)
+    return x * special.expit(x)
+
+
+def normalize(x, groups, weight=None, bias=None, eps=1e-5, activation=None):
+    x, weight, bias = wide(x, weight, bias)
+    rows = x.reshape(len(x) * groups, -1)
+    variance = rows.var(axis=1, keepdims=True)
+    y = (stats.zscore(rows, axis=1) * np.sqrt(variance / (variance + eps))).reshape(x.shape)
+    y = y if weight is None else y * weight[:, None, None]
+    y = y if bias is None else y + bias[:, None, None]
+    return swish(y) if activation else y
+
+
+def attend(query, key, value, scale=None):
+    query, key, value = wide(query, key, value)
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    return special.softmax(scale * query @ key.swapaxes(-1, -2), axis=-1) @ value
+
+
+def patches(x, size, stride=(1, 1), padding=(0, 0), dilation=(1, 1)):
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding, strict=True)])
+    span = (np.array(size) - 1) * dilation + 1
+    windows = np.lib.stride_tricks.sliding_window_view(padded, span, axis=(2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    return windows.transpose(0, 2, 3, 4, 5, 1).reshape(len(x), -1, np.prod(size) * x.shape[1])
