@@ -25,7 +25,6 @@ class Array:
         dtype: np.dtype[Any],
         device: str,
         owner: object,
-        *,
         writable: bool = True,
     ) -> None:
         self.pointer = pointer

@@ -25,7 +25,7 @@ from .interop import (
     torch_stream,
     unwrap,
 )
-from .scope import Scope, running_on
+from .scope import Scope, select_device
 
 #: Kernels load this many bytes at once. Other arrays are copied, so that all give the same bits.
 _ALIGNMENT = 16
@@ -37,10 +37,13 @@ DType = np.dtype[Any]
 class Call(ABC):
     """Runs on the device and stream of a call's first array, and gives results of its kind."""
 
-    _scope: Scope
+    def __init__(self, gpu: int | None, stream: int | None = None) -> None:
+        self.device = select_device(gpu)
+        self.stream = self.device.current_stream() if stream is None else stream
+        self._scope = Scope(self.device)
 
     def __enter__(self) -> Self:
-        self.device = self._scope.__enter__()
+        self._scope.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -51,7 +54,7 @@ class Call(ABC):
         array = self._view(values)
         if array is None:
             return self._copy_in(values, name, dtype)
-        if dtype is not None and array.dtype != dtype:
+        if dtype is not None and array.dtype is not dtype:
             _check_dtype(array.dtype, name, dtype)
         return array
 
@@ -126,8 +129,8 @@ class Call(ABC):
 
 class _HostCall(Call):
     def __init__(self, origin: Origin) -> None:
+        super().__init__(None)
         self._origin = origin
-        self._scope = origin.running()
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return self.device.empty(shape, dtype)
@@ -141,16 +144,16 @@ class _HostCall(Call):
 
 class _CupyCall(Call):
     def __init__(self, gpu: int) -> None:
+        super().__init__(gpu)
         self._cupy = sys.modules["cupy"]
         self._gpu = gpu
-        self._scope = running_on(gpu)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         values = self._cupy.ndarray(shape, dtype)
         return Array(values.data.ptr, shape, dtype, self.device.name, values)
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
-        if not self.device.capturing():
+        if not (self.stream and self.device.capturing()):
             return self.empty(shape, dtype)
         # The graph must own it: CuPy's pool would lend it out again while the graph still runs.
         with self._cupy.cuda.using_allocator(self._cupy.cuda.malloc_async):
@@ -162,20 +165,22 @@ class _CupyCall(Call):
         memory, dtype = values.data, values.dtype
         if memory.ptr % _ALIGNMENT or memory.device_id != self._gpu or dtype not in _FLOATS:
             return None
-        return Array(memory.ptr, values.shape, dtype, self.device.name, values, writable=False)
+        return Array(memory.ptr, values.shape, dtype, self.device.name, values, False)
 
 
 class _TorchCall(Call):
     def __init__(self, first: Any) -> None:
-        self._torch = sys.modules["torch"]
-        self._first = first
         self._gpu = first.get_device()
-        self._scope = running_on(self._gpu, torch_stream(self._gpu))
+        super().__init__(self._gpu, torch_stream(self._gpu))
+        self._torch = sys.modules["torch"]
+        self._to_torch, self._to_numpy = _torch_dtypes()
+        self._place = first.device
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
-        kind = _torch_dtypes()[0][dtype]
         try:
-            tensor = self._torch.empty(shape, dtype=kind, device=self._first.device)
+            # torch reads separate sizes faster than a tuple of them.
+            sizes = shape or (shape,)
+            tensor = self._torch.empty(*sizes, dtype=self._to_torch[dtype], device=self._place)
         except self._torch.OutOfMemoryError as error:
             nbytes = Array(0, shape, dtype, "", None).nbytes
             raise MemoryError(f"Out of memory allocating {nbytes:,} bytes. {error}") from None
@@ -185,38 +190,50 @@ class _TorchCall(Call):
         return result.owner if out is None else _marked_written(super().deliver(result, out))
 
     def _view(self, values: Any) -> Array | None:
-        if not self._is_own(values) or not values.is_contiguous() or values.is_neg():
+        dtype = self._own_dtype(values)
+        if dtype is None or not values.is_contiguous() or values.is_neg():
             return None
-        pointer, dtype = values.data_ptr(), _torch_dtypes()[1][values.dtype]
+        pointer = values.data_ptr()
         if pointer % _ALIGNMENT:
             return None
-        return Array(pointer, tuple(values.shape), dtype, self.device.name, values, writable=False)
+        return Array(pointer, tuple(values.shape), dtype, self.device.name, values, False)
 
     def _copy_in(self, values: Any, name: str, dtype: DType | None) -> Array:
-        if not self._is_own(values):
-            return super()._copy_in(values, name, dtype)
-        dtype = _check_dtype(_torch_dtypes()[1][values.dtype], name, dtype)
-        array = self.scratch(tuple(values.shape), dtype)
+        found = self._own_dtype(values)
+        if found is None:
+            with self._lend_stream():
+                return super()._copy_in(values, name, dtype)
+        array = self.scratch(tuple(values.shape), _check_dtype(found, name, dtype))
         tensor: Any = array.owner
         tensor.copy_(values)
         return array
 
-    def _copy_out(self, result: Array, out: Any) -> None:
-        if self._is_own(out):
-            out.copy_(result.owner)
-        else:
-            super()._copy_out(result, out)
+    def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:
+        with self._lend_stream():
+            super()._check_out(out, shape, dtype)
 
-    def _is_own(self, values: Any) -> bool:
-        """Say whether `values` is a dense float tensor on this GPU that needs no gradient."""
+    def _copy_out(self, result: Array, out: Any) -> None:
+        if self._own_dtype(out) is None:
+            with self._lend_stream():
+                super()._copy_out(result, out)
+        else:
+            out.copy_(result.owner)
+
+    def _lend_stream(self) -> Scope:
+        """Make CuPy work on torch's stream."""
+        return Scope(self.device, self.stream)
+
+    def _own_dtype(self, values: Any) -> DType | None:
+        """Return the dtype of a dense float tensor on this GPU that needs no gradient."""
         torch = self._torch
-        return (
+        if (
             isinstance(values, torch.Tensor)
             and values.get_device() == self._gpu
             and values.layout is torch.strided
-            and values.dtype in _torch_dtypes()[1]
             and not (values.requires_grad and torch.is_grad_enabled())
-        )
+        ):
+            return self._to_numpy.get(values.dtype)
+        return None
 
 
 def begin_call(first: Any) -> Call:
@@ -228,7 +245,6 @@ def begin_call(first: Any) -> Call:
     origin = origin_of(first)
     if origin.gpu is None:
         return _HostCall(origin)
-    origin.running()  # It loads CuPy, or says why that cannot be used.
     return _CupyCall(origin.gpu)
 
 

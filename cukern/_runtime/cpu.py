@@ -79,7 +79,7 @@ class CpuDevice(Device):
         # A GPU flushes only float32 subnormals, but a CPU has one switch for both widths.
         flush = not program.signature.takes_float64
 
-        def launch(blocks: int, threads: int, shared: int, table: int) -> None:
+        def launch(blocks: int, threads: int, shared: int, stream: int, table: int) -> None:
             with _launching:
                 status = scheduler.cukern_launch(
                     entry, table, blocks, threads, shared, self._reverse, flush

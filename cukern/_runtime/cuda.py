@@ -114,6 +114,10 @@ class CudaDevice(Device):
         if gpu != self._gpu:
             self._cupy.cuda.runtime.setDevice(gpu)
 
+    def current_stream(self) -> int:
+        handle: int = self._stream.ptr
+        return handle
+
     def capturing(self) -> bool:
         stream = self._stream
         return bool(stream.ptr and stream.is_capturing())
@@ -126,12 +130,9 @@ class CudaDevice(Device):
         )
         kernel = module.get_function(program.expression)
         kernel.max_dynamic_shared_size_bytes = self._card_shared_bytes - kernel.shared_size_bytes
-        function, gpu = kernel.kernel, self._gpu
-        launch_kernel = self._cupy.cuda.driver.launchKernel
-        current_stream = self._cupy.cuda.get_current_stream
+        function, launch_kernel = kernel.kernel, self._cupy.cuda.driver.launchKernel
 
-        def launch(blocks: int, threads: int, shared: int, table: int) -> None:
-            stream = current_stream(gpu).ptr
+        def launch(blocks: int, threads: int, shared: int, stream: int, table: int) -> None:
             launch_kernel(function.ptr, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)
 
         return launch

@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 from .array import Array
 from .source import Program
 
-#: Takes blocks, threads, bytes of dynamic shared memory, and the address of a table of pointers to
-#: the arguments.
-Launch = Callable[[int, int, int, int], None]
+#: Takes blocks, threads, bytes of dynamic shared memory, a stream's handle, and the address of a
+#: table of pointers to the arguments.
+Launch = Callable[[int, int, int, int, int], None]
 
 #: The CUKERN_LEVEL that selects each body of the tile product.
 TILE_BODIES = {"wgmma": 90, "mma": 80, "plain": 75}
@@ -79,6 +79,9 @@ class Device(ABC):
 
     def restore(self, previous: Any) -> None:
         return None
+
+    def current_stream(self) -> int:
+        return 0
 
     def capturing(self) -> bool:
         """Say whether work is being recorded in a CUDA graph instead of run."""

@@ -63,7 +63,10 @@ def origin_of(values: Any) -> Origin:
 
 def torch_stream(gpu: int) -> int:
     """Return the handle of torch's current stream."""
-    return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream)
+    torch = sys.modules["torch"]
+    # The public way builds an object, which takes as long as half a launch.
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return int(raw(gpu) if raw else torch.cuda.current_stream(gpu).cuda_stream)
 
 
 def unwrap(values: Any, name: str) -> Any:

@@ -14,7 +14,7 @@ from .source import KERNEL_ROOT, Program, load_program
 
 #: A kernel's template arguments.
 Variant = tuple[str | int, ...]
-#: A launch that lacks only its arrays.
+#: A launch that lacks only its stream and its arrays.
 Bound = Callable[..., None]
 
 _MAX_BLOCKS = 2**31 - 1
@@ -48,20 +48,21 @@ class Specialization:
         table = self.program.signature.pack(arguments, device.name)
         self._check_grid(device, blocks, threads, shared)
         if blocks:
-            self.compiled_for(device)(blocks, threads, shared, table.address)
+            launch = self.compiled_for(device)
+            launch(blocks, threads, shared, device.current_stream(), table.address)
 
     def bind(self, blocks: int, threads: int, *fixed: object, shared: int = 0) -> Bound:
         """Fix the grid and the last arguments, to launch often on the current device.
 
-        The result takes the arrays that come before them, and costs little more than the driver.
+        The result takes a stream and the arrays before them, and costs little more than the driver.
         """
         device = current_device()
         pack = self.program.signature.packer_after(fixed, device.name)
         self._check_grid(device, blocks, threads, shared)
         if not blocks:
-            return lambda *arrays: None
+            return lambda stream, *arrays: None
         launch = self.compiled_for(device)
-        return lambda *arrays: launch(blocks, threads, shared, pack(arrays).address)
+        return lambda stream, *arrays: launch(blocks, threads, shared, stream, pack(arrays).address)
 
     def _check_grid(self, device: Device, blocks: int, threads: int, shared: int) -> None:
         fits = 0 <= blocks <= _MAX_BLOCKS and 0 < threads <= _MAX_THREADS

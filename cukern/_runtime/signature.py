@@ -128,11 +128,11 @@ class Signature:
         pack_into, address = struct.Struct(f"={count}Q{len(rest)}s").pack_into, self._address
 
         def pack(arrays: Sequence[object]) -> ArgumentTable:
-            table = self._table()
             pointers = [
-                0 if array is None else address(leaf, array, device)
-                for leaf, array in zip(leaves, arrays, strict=True)
+                0 if array is None else address(leaves[index], array, device)
+                for index, array in enumerate(arrays)
             ]
+            table = self._table()
             pack_into(table.buffer, 0, *pointers, rest)
             return table
 
@@ -156,7 +156,7 @@ class Signature:
     def _address(self, leaf: _Leaf, array: object, device: str) -> int:
         if not isinstance(array, Array):
             problem = f"must be a device array, got {type(array).__name__}"
-        elif array.dtype != leaf.element:
+        elif array.dtype is not leaf.element and array.dtype != leaf.element:
             problem = f"must be {leaf.element}, got {array.dtype}"
         elif array.device != device:
             problem = f"must be on {device}, got {array.device}"

@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from .._runtime import Array, Device, Kernel, Limits
-from .._runtime.call import Call
+from .._runtime import Array, Call, Device, Kernel, Limits
 from .._runtime.signature import c_name
 from ._checks import Shape, check_axes
 from ._panels import (
@@ -44,7 +43,6 @@ _MAX_SLOTS, _MIN_KEY_SLOTS = 8, 4
 _BARRIER_BYTES = 384
 #: Heads are packed as many at a time as fit in this, and at least one.
 _SCRATCH_BYTES = 256 << 20
-MODE = [0]
 
 Run = Callable[[Call, Array, Array, Array, Array], None]
 
@@ -65,7 +63,6 @@ class Slots:
     for_queries: int
     for_keys: int
     nbytes: int
-    mode: int
 
 
 @functools.lru_cache(maxsize=1024)
@@ -92,7 +89,7 @@ def plan_attention(
 def _plain(heads: Heads) -> Run:
     blocks = heads.count * ceil_div(heads.queries, 32) * ceil_div(heads.value_depth, 128)
     launch = _FLOAT64[()].bind(blocks, 128, heads)
-    return lambda call, *arrays: launch(*arrays)
+    return lambda call, *arrays: launch(call.stream, *arrays)
 
 
 def _tiled(limits: Limits, heads: Heads, dtype: DType) -> Run:
@@ -116,8 +113,8 @@ def _tiled(limits: Limits, heads: Heads, dtype: DType) -> Run:
     def run(call: Call, query: Array, key: Array, value: Array, output: Array) -> None:
         packed = call.scratch((most * head_size,), PACKED)
         for pack, attend in launches:
-            pack(query, key, value, packed)
-            attend(packed, output)
+            pack(call.stream, query, key, value, packed)
+            attend(call.stream, packed, output)
 
     return run
 
@@ -138,7 +135,7 @@ def choose_slots(depth: int, width: int, dtype: DType, limits: Limits) -> Slots:
     else:
         for_queries = min(room // 2, _MAX_SLOTS, chunks - 1)
     for_keys = min(room - for_queries, _MAX_SLOTS)
-    return Slots(for_queries, for_keys, (for_queries + for_keys) * _slot_bytes(width), MODE[0])
+    return Slots(for_queries, for_keys, (for_queries + for_keys) * _slot_bytes(width))
 
 
 def _chunk_units(width: int) -> int:

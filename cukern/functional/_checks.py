@@ -67,6 +67,8 @@ def check_integer(value: Any, name: str, least: int = 1) -> int:
 
 def check_pair(value: Any, name: str, least: int = 1) -> Pair:
     """Return an integer, or a pair of them, as (down, across)."""
+    if type(value) is int and least <= value <= MAX_AXIS:
+        return value, value
     if not isinstance(value, (tuple, list)):
         value = check_integer(value, name, least)
         return value, value

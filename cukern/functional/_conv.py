@@ -79,7 +79,7 @@ def conv2d(
         bias = _take_bias(call, bias, filters)
         shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, window)
         y = call.output(shape, x.dtype, out, x, bias)
-        convolve(x, packed, bias, y)
+        convolve(call.stream, x, packed, bias, y)
         return call.deliver(y, out)
 
 
@@ -115,7 +115,7 @@ def pack_conv2d_weight(
         weight = call.take(weight, "weight")
         packer = plan_packing(call.device, weight.shape, weight.dtype, groups, weight_layout)
         packed = call.empty(packer.shape, packer.dtype)
-        packer.launch(weight, packed)
+        packer.launch(call.stream, weight, packed)
         return PackedWeight(packer.filters, packed)
 
 
@@ -151,14 +151,14 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
         filters, packed = _pack(call, weight.reshape(*weight.shape, 1, 1), 1, "OIHW")
         bias = _take_bias(call, bias, filters)
         y = call.empty((*x.shape[:-1], filters.filters), x.dtype)
-        plan_linear(call.device, math.prod(x.shape[:-1]), filters)(x, packed, bias, y)
+        plan_linear(call.device, math.prod(x.shape[:-1]), filters)(call.stream, x, packed, bias, y)
         return call.deliver(y)
 
 
 def _pack(call: Call, weight: Array, groups: int, layout: str) -> tuple[Filters, Array]:
     packer = plan_packing(call.device, weight.shape, weight.dtype, groups, layout)
     packed = call.scratch(packer.shape, packer.dtype)
-    packer.launch(weight, packed)
+    packer.launch(call.stream, weight, packed)
     return packer.filters, packed
 
 

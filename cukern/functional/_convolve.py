@@ -25,7 +25,7 @@ _DIRECT_THREADS, _STRIP = 128, 8
 def plan_conv2d(
     device: Device, shape: Shape, layout: str, weight: Filters, window: Window
 ) -> tuple[Shape, Bound]:
-    """Return the result's shape, and ``launch(x, packed weight, bias, result)``."""
+    """Return the result's shape, and ``launch(stream, x, packed weight, bias, result)``."""
     x = check_images(shape, layout)
     if x.channels != weight.groups * weight.channels:
         raise ValueError(

@@ -21,8 +21,8 @@ _FLOAT64 = np.dtype(np.float64)
 #: One launch does it all if the tensor and its groups are small enough for launches to dominate,
 #: or if there are so few pixels that their moments would outweigh them.
 _SMALL_TENSOR, _SMALL_GROUP, _FEW_PIXELS = 2**19, 2**14, 16
-#: Blocks a multiprocessor, in the first pass and in the second.
-BLOCKS = [8, 32]
+#: For each multiprocessor.
+_MEASURING_BLOCKS, _NORMALIZING_BLOCKS = 2, 32
 _MIN_ROWS_A_THREAD = 8
 
 Run = Callable[[Call, Array, Array | None, Array | None, Array], None]
@@ -99,7 +99,7 @@ def _in_one_launch(device: Device, all_groups: int, dtype: DType, norm: Norm) ->
     group_size = norm.pixels * norm.group_channels
     blocks = device.limits.blocks(all_groups if group_size else 0, 1, per_multiprocessor=64)
     launch = _SMALL[c_name(dtype)].bind(blocks, _threads_for(group_size), all_groups, norm)
-    return lambda call, *arrays: launch(*arrays)
+    return lambda call, *arrays: launch(call.stream, *arrays)
 
 
 def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: Norm) -> Run:
@@ -112,7 +112,7 @@ def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: N
         rows = x.channels // sets_an_image * norm.pixels // vector
         return Walk.over(x.batch * sets_an_image, rows, 1, most_blocks)
 
-    first, second = walk(groups, BLOCKS[0]), walk(x.channels, BLOCKS[1])
+    first, second = walk(groups, _MEASURING_BLOCKS), walk(x.channels, _NORMALIZING_BLOCKS)
     all_groups = x.batch * groups
     parts = first.sets * first.columns * vector * first.chunks // all_groups
     measure = _CHUNK_MOMENTS[c_name(dtype), vector].bind(first.blocks, THREADS, first)
@@ -122,9 +122,9 @@ def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: N
     def run(call: Call, x: Array, weight: Array | None, bias: Array | None, y: Array) -> None:
         moments = call.scratch((all_groups, parts, 3), _FLOAT64)
         statistics = call.scratch((all_groups, 2), _FLOAT64)
-        measure(x, moments)
-        merge(moments, statistics)
-        normalize(x, statistics, weight, bias, y)
+        measure(call.stream, x, moments)
+        merge(call.stream, moments, statistics)
+        normalize(call.stream, x, statistics, weight, bias, y)
 
     return run
 

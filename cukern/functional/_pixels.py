@@ -49,7 +49,7 @@ def silu(x: Any, *, out: Any = None) -> Any:
     with begin_call(x) as call:
         x = call.take(x, "x")
         y = call.output(x.shape, x.dtype, out, x, in_place=True)
-        _plan_silu(call.device, x.size, x.dtype)(x, y)
+        _plan_silu(call.device, x.size, x.dtype)(call.stream, x, y)
         return call.deliver(y, out)
 
 
@@ -86,7 +86,7 @@ def upsample_nearest(
         x = call.take(x, "x")
         shape, repeat = _plan_upsample(call.device, x.shape, x.dtype, layout, factors)
         y = call.output(shape, x.dtype, out, x)
-        repeat(x, y)
+        repeat(call.stream, x, y)
         return call.deliver(y, out)
 
 
@@ -133,7 +133,7 @@ def im2col(
         x = call.take(x, "x")
         shape, copy = _plan_im2col(call.device, x.shape, x.dtype, layout, taps, window, bounds)
         patches = call.empty(shape, x.dtype)
-        copy(x, patches)
+        copy(call.stream, x, patches)
         return call.deliver(patches)
 
 

@@ -13,12 +13,13 @@ DIRECT_WIDTHS = (1, 4)
 SLABS = (1, 2)
 
 _MIN_TILE_CHANNELS = 8
-#: Tensor cores truncate, which costs a sum about 2e-8 of itself a step. A float32 sum is cut into
-#: segments of at most this many steps; a 16-bit one would have to be over 2**18 terms long to mind.
+#: Tensor cores truncate, which costs a sum of like signs up to 1e-7 of itself a step. A float32 sum
+#: is cut into segments of at most this many steps; a 16-bit one has to be very long to mind.
 _SEGMENT_STEPS = 448
-MAX_TRUNCATED_TERMS = 2**18
+MAX_TRUNCATED_TERMS = 2**16
 
-_GATHER_UNITS = 4
+#: A stage this deep takes whole cache lines, which load the fastest.
+_LINE_UNITS = 4
 _MAX_SLOTS = 8
 #: Barriers, and room after the last operand, all of which compute-sanitizer takes to be dense.
 _BARRIER_BYTES, _TAIL_BYTES = 256, 2048
@@ -45,7 +46,7 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
 
 def halo_units(width: int) -> int:
     """Return the depth of a halo's stage. A narrow tile, with little to multiply, takes more."""
-    return 2 if width == NARROW else 1
+    return _LINE_UNITS if width == NARROW else 1
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Tile:
 
     @property
     def units(self) -> int:
-        return self.halo_units or _GATHER_UNITS
+        return self.halo_units or _LINE_UNITS
 
     @property
     def taps(self) -> int:
@@ -100,10 +101,6 @@ class Schedule:
     tiles: int
     slots: int
     segment_stages: int
-    mode: int = 0
-
-
-MODE = [0]
 
 
 def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
@@ -124,4 +121,4 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
 def schedule(conv: Convolution, tile: Tile, dtype: DType, limits: Limits) -> Schedule:
     stages = conv.taps // tile.taps * ceil_div(count_units(conv.channels, dtype), tile.units)
     segments = ceil_div(stages, _SEGMENT_STEPS // ceil_div(3 * tile.units * tile.taps, 2))
-    return Schedule(tile.count(conv), tile.slots(limits), ceil_div(stages, segments), MODE[0])
+    return Schedule(tile.count(conv), tile.slots(limits), ceil_div(stages, segments))

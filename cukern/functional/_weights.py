@@ -36,7 +36,7 @@ class Filters(NamedTuple):
 
 
 class Packer(NamedTuple):
-    """``launch(weight, packed)`` fills an array of this shape and dtype."""
+    """``launch(stream, weight, packed)`` fills an array of this shape and dtype."""
 
     filters: Filters
     shape: Shape

@@ -92,7 +92,7 @@ def test_attention_over_many_tokens(torch, F, dtype, heads, queries, keys, depth
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("terms", [2**18, 2**20])
+@pytest.mark.parametrize("terms", [2**16, 2**20])
 def test_truncation_does_not_add_up_in_a_long_positive_sum(torch, F, dtype, terms):
     x, weight = (torch.rand(2, 20, terms) / 8).to(getattr(torch, dtype))
     assert_close(functional.linear(x, weight), x.double() @ weight.double().T)

@@ -36,7 +36,7 @@ def test_packed_arguments_outlive_the_signature_that_packed_them(device, argumen
     table = program.signature.pack(list(arguments.values()), device.name)
     del program
     gc.collect()
-    ECHO.compiled_for(device)(1, 1, 0, table.address)
+    ECHO.compiled_for(device)(1, 1, 0, device.current_stream(), table.address)
     assert device.download(arguments["out"]).tolist() == [-7, 2, 1, 5, 1.5, 2**40]
 
 

@@ -33,7 +33,22 @@ struct Operand {
   int gap;
   int pitch = 8;
   int slab_pitch = kSlabRows;
+  bool swizzled = false;
 };
+
+// A may instead be swizzled: each row is a line of 8 octets, which an asynchronous copy fills with
+// one request rather than eight. `gap` is then 1, and octet number n is stored at swizzle(n), so
+// that the same octets of neighboring rows are in different banks.
+constexpr int kLineOctets = 8;
+
+__device__ inline int swizzle(int octet) {
+#if CUKERN_LEVEL
+  const int start = shared_address(dynamic_shared()) / 16;  // wgmma goes by the address.
+#else
+  const int start = 0;
+#endif
+  return octet ^ ((start + octet) >> 3 & 7);
+}
 
 // A thread's share of a 64 x 16 matrix, laid out as a tile's sums are, so that one product can feed
 // the next: pairs[2 * h + i] holds the thread's columns 2 * h and 2 * h + 1 of its row i.
@@ -81,9 +96,8 @@ class Tile {
   // Without `keep`, the product replaces the sums.
   __device__ void multiply(Operand a, Operand b, bool keep) {
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab)
-      wgmma(Element{}, sums_[slab], describe({a.first + slab * a.slab_pitch, a.gap, a.pitch}),
-            describe(b), keep);
+    for (int slab = 0; slab < kSlabs; ++slab, a.first += a.slab_pitch)
+      wgmma(Element{}, sums_[slab], describe(a), describe(b), keep);
   }
 
   __device__ void multiply(const Fragment& a, Operand b, bool keep) {
@@ -95,7 +109,7 @@ class Tile {
   // Counted in octets: the start, the step along the depth, and the step to the next 8 rows.
   __device__ static uint64_t describe(Operand matrix) {
     return shared_address(dynamic_shared()) / 16 + matrix.first + (matrix.gap << 16) |
-           uint64_t(matrix.pitch) << 32;
+           uint64_t(matrix.pitch) << 32 | uint64_t(matrix.swizzled) << 62;
   }
 #else
   __device__ void begin() {}
@@ -113,14 +127,17 @@ class Tile {
 
  private:
   __device__ static const Octet<Element>* octet(Operand matrix, int row, int half) {
-    return (const Octet<Element>*)dynamic_shared() + matrix.first + half * matrix.gap +
-           row / kSlabRows * matrix.slab_pitch + row % kSlabRows / 8 * matrix.pitch + row % 8;
+    const int eight = matrix.first + half * matrix.gap + row / kSlabRows * matrix.slab_pitch +
+                      row % kSlabRows / 8 * matrix.pitch;
+    return (const Octet<Element>*)dynamic_shared() +
+           (matrix.swizzled ? swizzle(eight + row % 8 * kLineOctets) : eight + row % 8);
   }
 
 #if CUKERN_LEVEL == 80
   __device__ static void fetch(Operand a, int slab, uint32_t (&pairs)[4]) {
     const int lane = lane_index(), first_row = row(0) - lane / 4;
-    load_matrices(pairs, octet(a, first_row + lane % 16, lane / 16) + slab * a.slab_pitch);
+    a.first += slab * a.slab_pitch;
+    load_matrices(pairs, octet(a, first_row + lane % 16, lane / 16));
   }
 
   __device__ static void fetch(const Fragment& a, int, uint32_t (&pairs)[4]) {

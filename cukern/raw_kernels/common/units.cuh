@@ -58,7 +58,7 @@ struct Unit {
              read_run<kHalf, kWhole>(first + kHalf * (kWhole ? 1 : step), step, count - kHalf)}};
   }
 
-  __device__ void store(Octet<Part<Real>>* to, int gap) const {
+  __device__ void store(Octet<Part<Real>>* first, Octet<Part<Real>>* second) const {
     if constexpr (kIsSplit<Real>) {
       Vector<uint32_t, 4> high, low;
 #pragma unroll
@@ -67,9 +67,9 @@ struct Unit {
         const SplitPair pair = split_pair(values[0], values[1]);
         high.values[i] = pair.high, low.values[i] = pair.low;
       }
-      *(Vector<uint32_t, 4>*)to = high, *(Vector<uint32_t, 4>*)(to + gap) = low;
+      *(Vector<uint32_t, 4>*)first = high, *(Vector<uint32_t, 4>*)second = low;
     } else {
-      to[0] = halves[0], to[gap] = halves[1];
+      *first = halves[0], *second = halves[1];
     }
   }
 };

@@ -16,7 +16,6 @@ constexpr int kTokens = kReaders * kSlabRows;
 struct Slots {
   int for_queries;
   int for_keys;  // And for the values, which follow each tile of keys.
-  int mode;
 };
 
 // The softmax of a thread's two rows, over the scores that it has seen so far.
@@ -66,15 +65,13 @@ class Attention {
         query_tiles_(ceil_div(heads.queries, kTokens)),
         key_tiles_(ceil_div(heads.keys, kTokens)),
         panels_(ceil_div(heads.value_depth, kWidth)),
-        queries_stay_(units_ <= kChunkUnits * slots.for_queries),
-        mode_(slots.mode) {
+        queries_stay_(units_ <= kChunkUnits * slots.for_queries) {
     auto& barriers = block_shared<Barriers>();
     query_ring_ = {&barriers.queries, 0, kSlotOctets, slots.for_queries};
     key_ring_ = {&barriers.keys, kSlotOctets * slots.for_queries, kSlotOctets, slots.for_keys};
     if (threadIdx.x == 0) {
       barriers.queries.initialize(kReaders * kWarpgroupSize);
       barriers.keys.initialize(kReaders * kWarpgroupSize);
-      barriers.turns.initialize();
     }
     __syncthreads();
   }
@@ -86,11 +83,8 @@ class Attention {
       if (threadIdx.x % kWarpgroupSize < kLoaders) load((const Shared*)packed);
     } else {
       take_registers<kReaders, kSpared>();
-      Turns<kReaders> turns{&block_shared<Barriers>().turns, warpgroup};
-      if (mode_ & 1) turns.await();
       for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x)
-        attend(tile, turns, output);
-      if (mode_ & 1) turns.pass();
+        attend(tile, warpgroup, output);
     }
   }
 
@@ -108,7 +102,6 @@ class Attention {
 
   struct Barriers {
     RingBarriers queries, keys;
-    typename Turns<kReaders>::Barriers turns;
   };
 
   // Blocks that run together share their keys and values, since the queries vary fastest.
@@ -155,8 +148,7 @@ class Attention {
     ring.advance();
   }
 
-  __device__ void attend(uint32_t tile, Turns<kReaders>& turns, Real* output) {
-    const int reader = turns.reader;
+  __device__ void attend(uint32_t tile, int reader, Real* output) {
     const float scale = heads_.scale * kLog2E;
     const auto first_chunk = query_ring_;
     RunningSoftmax softmax;
@@ -166,17 +158,17 @@ class Attention {
       if (queries_stay_) query_ring_ = first_chunk;
       Scores scores;
       scores.clear();
-      score(scores, turns, key_tile);
+      score(scores, reader, key_tile);
       softmax.weigh(scores, scale, heads_.keys - key_tile * kTokens);
       if constexpr (kSumsApart) {
         Sums sums;
         sums.clear();
-        add_values(sums, scores, turns);
+        add_values(sums, scores);
         for_sums([&](int i, int j) { total(i, j) = total(i, j) * softmax.shrink[i] + sums(i, j); });
       } else {
         if (__ballot_sync(kWholeWarp, softmax.shrink[0] != 1 || softmax.shrink[1] != 1))
           for_sums([&](int i, int j) { total(i, j) *= softmax.shrink[i]; });
-        add_values(total, scores, turns);
+        add_values(total, scores);
       }
     }
     const float inverse[2] = {softmax.inverse_sum(0), softmax.inverse_sum(1)};
@@ -191,7 +183,7 @@ class Attention {
   }
 
   // Slots are released one chunk late, so that the tensor cores always have work queued.
-  __device__ void score(Scores& scores, Turns<kReaders>& turns, int key_tile) {
+  __device__ void score(Scores& scores, int reader, int key_tile) {
     int query_slot = 0, key_slot = 0;
     const auto release = [&] {
       key_ring_.release(key_slot);
@@ -205,7 +197,7 @@ class Attention {
       if (!queries_stay_ || key_tile == 0) query_ring_.await();
       key_ring_.await();
       multiply_some_units<Real, kChunkUnits>(scores, units_ - unit,
-                                             rows(query_ring_.offset() + turns.reader * kSlabRows),
+                                             rows(query_ring_.offset() + reader * kSlabRows),
                                              rows(key_ring_.offset()), true);
       if (unit > 0) {
         scores.template wait<1>();
@@ -214,13 +206,12 @@ class Attention {
       query_slot = query_ring_.slot, key_slot = key_ring_.slot;
       query_ring_.advance(), key_ring_.advance();
     } while ((unit += kChunkUnits) < units_);
-    if (mode_ & 1) turns.pass();
     scores.wait();
     release();
   }
 
   // Multiplies the weights, from their registers, by a tile of values.
-  __device__ void add_values(Sums& sums, Scores& weights, Turns<kReaders>& turns) {
+  __device__ void add_values(Sums& sums, Scores& weights) {
     constexpr int kSteps = kTokens / kStepDepth, kSlotSteps = kSlotKeys / kStepDepth;
     Fragment high[kSteps], low[kSteps];
 #pragma unroll
@@ -234,7 +225,6 @@ class Attention {
         high[pair / 4].pairs[pair % 4] = round_pair(Real{}, first, second);
       }
     }
-    if (mode_ & 1) turns.await();
     int used_slot = 0;
 #pragma unroll
     for (int slot = 0; slot < kValueSlots; ++slot) {
@@ -280,7 +270,6 @@ class Attention {
   const int key_tiles_;
   const uint32_t panels_;
   const bool queries_stay_;
-  const int mode_;
   Ring<Shared> query_ring_, key_ring_;
 };
 

@@ -15,7 +15,6 @@ struct Schedule {
   // Tensor cores truncate their sums, and in a long one that adds up to more than float32 allows.
   // So float32 sums are emptied into the output after this many stages, and start again.
   int segment_stages;
-  int mode;
 };
 
 template <class Real, class Window, int kSlabs, int kWidth, class Prologue = Unchanged>
@@ -32,10 +31,8 @@ class Convolver {
         panels_(ceil_div(conv.filters, kWidth)),
         ring_{&block_shared<RingBarriers>(), 0, Loader::kOctets + Window::kUnits * kUnitOctets,
               schedule.slots} {
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0)
       ring_.barriers->initialize(kReaders * kWarpgroupSize, kLoaders + kWarpgroupSize);
-      block_shared<typename Turns<kReaders>::Barriers>().initialize();
-    }
     __syncthreads();
   }
 
@@ -46,17 +43,18 @@ class Convolver {
                       Prologue prologue = {}) {
     const int warpgroup = warpgroup_index();
     if (warpgroup == kReaders) {
-      if constexpr (kIsSplit<Real>) give_up_registers<kLoaderRegisters>();
+      if constexpr (kLends) give_up_registers<kLoaderRegisters>();
       load(Loader(x, conv_, prologue), (const Shared*)weight);
     } else {
-      if constexpr (kIsSplit<Real>) take_registers<kReaders, kLoaderRegisters>();
+      if constexpr (kLends) take_registers<kReaders, kLoaderRegisters>();
       multiply(warpgroup, y, epilogue);
     }
   }
 
  private:
   using Shared = typename Loader::Shared;
-  // Adding to a float32 output takes registers, which its loader can spare.
+  // Adding a large tile to a float32 output takes registers, which its loader can spare.
+  static constexpr bool kLends = kIsSplit<Real> && kSlabs * kWidth > 128;
   static constexpr int kLoaderRegisters = 120;
   // The weights for one unit of a window.
   static constexpr int kUnitOctets = Window::kTaps * 2 * kWidth;
@@ -82,7 +80,7 @@ class Convolver {
         for (int unit = 0; unit < units_; unit += Window::kUnits) {
           const int done = unit * kUnitDepth<Real>;
           const Shared* from = weight + ((first_unit + unit) * passes + pass) * kUnitOctets;
-          loader.load(ring_.data(), task.group * conv_.channels + done, conv_.channels - done,
+          loader.load(ring_.offset(), task.group * conv_.channels + done, conv_.channels - done,
                       [&]() -> Barrier& { return claim(from, passes, units_ - unit); });
           ring_.advance();
         }
@@ -108,19 +106,11 @@ class Convolver {
   __device__ void multiply(int reader, Real* y, Epilogue& epilogue) {
     const int stages = Window::passes(conv_) * ceil_div(units_, Window::kUnits);
     const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
-    Turns<kReaders> turns{&block_shared<typename Turns<kReaders>::Barriers>(), reader};
     Sums sums;
-#if CUKERN_LEVEL
-    if (schedule_.mode >> 4 && reader) {
-      ring_.await();
-      long long t = clock64();
-      while (clock64() - t < (schedule_.mode >> 4) * 100);
-    }  // EXPERIMENT
-#endif
     int unit = 0;
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x)
       for (int done = 0; done < stages; done += segment_stages) {
-        const int last_slot = queue_stages(sums, turns, min(segment_stages, stages - done), unit);
+        const int last_slot = queue_stages(sums, reader, min(segment_stages, stages - done), unit);
         const Place outlet = find_outlet(task(tile), reader);
         sums.wait();
         ring_.release(last_slot);
@@ -132,25 +122,20 @@ class Convolver {
 
   // A slot is released one stage late, so that the tensor cores always have work queued. The last
   // stage is left running, and its slot is returned.
-  __device__ int queue_stages(Sums& sums, Turns<kReaders>& turns, int stages, int& unit) {
+  __device__ int queue_stages(Sums& sums, int reader, int stages, int& unit) {
     int used_slot = 0;
     for (int stage = 0; stage < stages; ++stage) {
       const auto pixels = [&](int step) {
-        Operand rows = Window::rows(turns.reader * kSlabs, step % Window::kTaps);
-        rows.first += ring_.offset() + step / Window::kTaps * 2 * Loader::kPlane;
-        rows.gap = Loader::kPlane;
-        return rows;
+        const Patch patch = Window::patch(reader * kSlabs, step % Window::kTaps);
+        return Loader::operand(ring_.offset(), patch, step / Window::kTaps);
       };
       const auto filters = [&](int step) {
         return Operand{ring_.offset() + Loader::kOctets + step * 2 * kWidth, kWidth};
       };
       ring_.await();
-      if (!kIsSplit<Real> && !(schedule_.mode & 2))
-        fence_shared_writes();  // For what copy_octet() wrote.
-      if (schedule_.mode & 1) turns.await();
+      if constexpr (!kIsSplit<Real>) fence_shared_writes();  // For what copy_octet() wrote.
       multiply_some_units<Real, Window::kUnits, Window::kTaps>(sums, units_ - unit, pixels, filters,
                                                                stage > 0);
-      if (schedule_.mode & 1) turns.pass();
       if (stage > 0) {
         sums.template wait<1>();
         ring_.release(used_slot);

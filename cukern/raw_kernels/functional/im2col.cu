@@ -1,6 +1,11 @@
 // Writes out patches, each as (tap row, tap column, channel). A thread moves kVector channels.
+//
+// Neighboring threads take kAlong vectors of each of kPatches patches, so that they use whole
+// sectors of memory whether the input's channels or its pixels adjoin.
 #include "common/runs.cuh"
 #include "functional/geometry.cuh"
+
+constexpr int kAlong = 4, kPatches = 32;
 
 // Which of each image's patches are wanted.
 struct Slice {
@@ -13,17 +18,24 @@ template <class Real, int kVector>
 __global__ void im2col(const Real* x, Real* patches, Convolution conv, Slice slice) {
   const int vectors = conv.channels / kVector;
   const int64_t wanted = conv.images * slice.length;
-  for (const int64_t item : grid_stride(wanted * conv.down.taps * conv.across.taps * vectors)) {
-    Digits digits{item};
+  const int64_t length = int64_t(conv.down.taps) * conv.across.taps * vectors;
+  const int64_t parts = ceil_div(length, int64_t(kAlong)),
+                bundles = ceil_div(wanted, int64_t(kPatches));
+  for (const int64_t item : grid_stride(bundles * parts * kPatches * kAlong)) {
+    const int64_t team = item / (kPatches * kAlong);
+    const int64_t row = team / parts * kPatches + item / kAlong % kPatches;
+    const int64_t along = team % parts * kAlong + item % kAlong;
+    if (row >= wanted || along >= length) continue;
+    Digits digits{along};
     const int channel = digits.next(vectors) * kVector;
-    const int tap_column = digits.next(conv.across.taps), tap_row = digits.next(conv.down.taps);
-    const int64_t image = digits.rest / slice.length;
-    Digits patch{slice.first + digits.rest % slice.length * slice.step};
+    const int tap_column = digits.next(conv.across.taps), tap_row = digits.rest;
+    const int64_t image = row / slice.length;
+    Digits patch{slice.first + row % slice.length * slice.step};
     const int column = patch.next(conv.across.outputs);
     const int64_t source = conv.source(image, patch.rest, column, tap_row, tap_column);
     const Real* from = x + source + channel * conv.input.channel;
     const int count = source == kNowhere ? 0 : kVector;
-    ((Vector<Real, kVector>*)patches)[item] =
+    ((Vector<Real, kVector>*)patches)[row * length + along] =
         conv.input.channel == 1 ? read_run<kVector, true>(from, 1, count)
                                 : read_run<kVector, false>(from, conv.input.channel, count);
   }

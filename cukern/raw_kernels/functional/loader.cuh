@@ -1,4 +1,5 @@
-// Brings a window of the input into shared memory, as [unit][2][pixel] octets.
+// Brings a window of the input into shared memory: as a swizzled line of octets for each pixel if
+// it is that deep, and otherwise as a plane of pixels for each octet.
 //
 // One warpgroup does it, straight from the caller's tensor, so that neither layout, padding nor the
 // split of float32 costs a pass over memory. A Prologue changes the values on their way, once a
@@ -6,7 +7,7 @@
 #pragma once
 #include "common/barrier.cuh"
 #include "common/units.cuh"
-#include "functional/geometry.cuh"
+#include "functional/windows.cuh"
 
 // The prologue of a plain convolution. Others set kChanges, and return the new value of a channel
 // from operator()(value, channel, offset of the pixel).
@@ -25,6 +26,12 @@ class WindowLoader {
   __device__ WindowLoader(const Real* x, const Convolution& conv, Prologue prologue = {})
       : x_(x), conv_(conv), prologue_(prologue) {}
 
+  // One unit of a patch of the window that is at octet number `slot`.
+  __device__ static Operand operand(int slot, Patch patch, int unit) {
+    return {slot + patch.first * kPixelStep + 2 * unit * kOctetStep, kOctetStep,
+            patch.pitch * kPixelStep, patch.slab_pitch * kPixelStep, kSwizzled};
+  }
+
   // Each thread finds a few of the window's pixels, and tells the rest of its warp when asked.
   __device__ void aim(const Window& window, int pass) {
 #pragma unroll
@@ -35,17 +42,29 @@ class WindowLoader {
   // Loads up to `count` channels from channel `first` on. It calls claim() for the barrier, as late
   // as it can, and arrives at it in every thread.
   template <class Claim>
-  __device__ void load(Shared* to, int first, int count, Claim claim) const {
+  __device__ void load(int slot, int first, int count, Claim claim) const {
     if (conv_.input.channel != 1 || conv_.channels % kFullVector<Real> != 0)
-      load_through_registers<false>(to, first, count, claim);
+      load_through_registers<false>(slot, first, count, claim);
     else if constexpr (kIsSplit<Real> || Prologue::kChanges)
-      load_through_registers<true>(to, first, count, claim);
+      load_through_registers<true>(slot, first, count, claim);
     else
-      copy(to, first, count, claim());
+      copy(slot, first, count, claim());
   }
 
  private:
   static constexpr int kRounds = ceil_div(Window::kPixels, kWarpgroupSize);
+  static constexpr int kLoadedRegisters = 96;
+  // Split units are paired by their distance, which a swizzled operand cannot give.
+  static constexpr bool kSwizzled = 2 * Window::kUnits == kLineOctets && !kIsSplit<Real>;
+  static constexpr int kPixelStep = kSwizzled ? kLineOctets : 1,
+                       kOctetStep = kSwizzled ? 1 : kPlane;
+
+  // The swizzle repeats every 8 lines. Saying so lets a thread's many places share their registers.
+  __device__ static Shared* place(int slot, int round, uint32_t lane, int octet) {
+    const int near = slot + lane % 8 * kPixelStep + octet * kOctetStep;
+    return (Shared*)dynamic_shared() + pixel(round, lane / 8 * 8) * kPixelStep +
+           (kSwizzled ? swizzle(near) : near);
+  }
 
   __device__ static int pixel(int round, int lane) {
     return round * kWarpgroupSize + threadIdx.x % kWarpgroupSize / kWarpSize * kWarpSize + lane;
@@ -56,7 +75,7 @@ class WindowLoader {
   }
 
   // Neighboring lanes take a pixel's neighboring octets.
-  __device__ void copy(Shared* to, int first, int count, Barrier& barrier) const {
+  __device__ void copy(int slot, int first, int count, Barrier& barrier) const {
     constexpr int kLanes = 2 * Window::kUnits;
     const int octet = lane_index() % kLanes;
 #pragma unroll
@@ -65,20 +84,24 @@ class WindowLoader {
       const int64_t source = __shfl_sync(kWholeWarp, sources_[round], owner);
       const bool present = source != kNowhere && 8 * octet < count;
       if (exists(round, owner))
-        barrier.copy_octet(to + octet * kPlane + pixel(round, owner),
+        barrier.copy_octet(place(slot, round, owner, octet),
                            x_ + (present ? source + first + 8 * octet : 0), present);
     }
     barrier.arrive_after_octets();
   }
 
   // Neighboring lanes take a pixel's units if those are whole, and else neighboring pixels.
-  template <bool kWhole, class Claim>
-  __device__ void load_through_registers(Shared* to, int first, int count, Claim claim) const {
-    constexpr int kLanes = kWhole ? Window::kUnits : 1, kItems = kRounds * Window::kUnits;
+  template <bool kWhole, int kFirstRound = 0, class Claim>
+  __device__ void load_through_registers(int slot, int first, int count, Claim claim) const {
+    constexpr int kLanes = kWhole ? Window::kUnits : 1;
+    // A value that is loaded alone takes a whole register, however short it is.
+    constexpr int kRoundRegisters = Window::kUnits * (kWhole ? 8 : kUnitDepth<Real>);
+    constexpr int kBatch = kLoadedRegisters / kRoundRegisters, kLeft = kRounds - kFirstRound;
+    constexpr int kItems = (kBatch < kLeft ? kBatch : kLeft) * Window::kUnits;
     const auto for_items = [&](auto visit) {
 #pragma unroll
       for (int item = 0; item < kItems; ++item) {
-        const int round = item / Window::kUnits, turn = item % Window::kUnits;
+        const int round = kFirstRound + item / Window::kUnits, turn = item % Window::kUnits;
         const int owner = (turn % kLanes * kWarpSize + lane_index()) / kLanes;
         const int unit = kLanes > 1 ? lane_index() % kLanes : turn;
         const int64_t source =
@@ -99,9 +122,14 @@ class WindowLoader {
       if constexpr (Prologue::kChanges)
         change(units[item], first + unit * kUnitDepth<Real>, source, left);
       if (exists(round, owner))
-        units[item].store(to + 2 * unit * kPlane + pixel(round, owner), kPlane);
+        units[item].store(place(slot, round, owner, 2 * unit),
+                          place(slot, round, owner, 2 * unit + 1));
     });
-    barrier.arrive_after_stores();
+    if constexpr (kBatch < kLeft)
+      load_through_registers<kWhole, kFirstRound + kBatch>(slot, first, count,
+                                                           [&]() -> Barrier& { return barrier; });
+    else
+      barrier.arrive_after_stores();
   }
 
   __device__ void change(Unit<Real>& unit, int first, int64_t source, int count) const {

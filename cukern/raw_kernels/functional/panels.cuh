@@ -47,6 +47,7 @@ __device__ inline void pack_panels(const Real* source, const Packing& packing, u
     const int left = row < packing.rows ? packing.depth - deep : 0;
     const auto unit = whole ? Unit<Real>::template read<true>(first, 1, left)
                             : Unit<Real>::template read<false>(first, packing.depth_step, left);
-    unit.store((Octet<Part<Real>>*)packed + 2 * item - place, packing.width);
+    auto* to = (Octet<Part<Real>>*)packed + 2 * item - place;
+    unit.store(to, to + packing.width);
   }
 }

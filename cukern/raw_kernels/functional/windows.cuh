@@ -2,13 +2,18 @@
 //
 // A window is kPixels input pixels in shared memory, kUnits units deep, and serves kTaps taps. It
 // is loaded once for each of its passes. source(pixel, pass) is a pixel's offset in the input,
-// target(row) is the offset in the output of a row of the product, and rows(slab, tap) finds the
-// rows that a tap multiplies, from a slab on.
+// target(row) is the offset in the output of a row of the product, and patch(slab, tap) finds the
+// pixels that a tap multiplies, from a slab on.
 #pragma once
 #include "common/tile.cuh"
 #include "functional/geometry.cuh"
 
 constexpr int kReaders = 2;
+
+// Rows of the product, as an Operand's are, but counted in the window's pixels.
+struct Patch {
+  int first, pitch, slab_pitch;
+};
 
 // For kSide x kSide taps with no stride or dilation: a rectangle of outputs, and the border that
 // they need. Each slab is a square of 8 x 8 pixels, and a tap is an offset into the same copy.
@@ -39,8 +44,8 @@ class Halo {
                                                               : kNowhere;
   }
 
-  __device__ static Operand rows(int slab, int tap) {
-    return {(slab / 2 * 8 + tap / kSide) * kPitch + slab % 2 * 8 + tap % kSide, 0, kPitch, 8};
+  __device__ static Patch patch(int slab, int tap) {
+    return {(slab / 2 * 8 + tap / kSide) * kPitch + slab % 2 * 8 + tap % kSide, kPitch, 8};
   }
 
  private:
@@ -76,7 +81,7 @@ class Gather {
     return digits.rest < conv_.images ? conv_.target(digits.rest, y, x) : kNowhere;
   }
 
-  __device__ static Operand rows(int slab, int) { return {slab * kSlabRows}; }
+  __device__ static Patch patch(int slab, int) { return {slab * kSlabRows, 8, kSlabRows}; }
 
  private:
   const Convolution& conv_;
