@@ -40,20 +40,20 @@ class Call(ABC):
     def __init__(self, gpu: int | None, stream: int | None = None) -> None:
         self.device = select_device(gpu)
         self.stream = self.device.current_stream() if stream is None else stream
-        self._scope = Scope(self.device)
 
     def __enter__(self) -> Self:
-        self._scope.__enter__()
+        self._previous = self.device.activate(None)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._scope.__exit__()
+        self.device.restore(self._previous)
 
     def take(self, values: Any, name: str, dtype: DType | None = None) -> Array:
         """Return an argument as a read-only array. It must have `dtype` if that is given."""
         array = self._view(values)
         if array is None:
-            return self._copy_in(values, name, dtype)
+            with self._scope():
+                return self._copy_in(values, name, dtype)
         if dtype is not None and array.dtype is not dtype:
             _check_dtype(array.dtype, name, dtype)
         return array
@@ -66,7 +66,8 @@ class Call(ABC):
             return self.empty(shape, dtype)
         array = self._view(out)
         if array is None or (array.shape, array.dtype) != (shape, dtype):
-            self._check_out(out, shape, dtype)
+            with self._scope():
+                self._check_out(out, shape, dtype)
             return self.scratch(shape, dtype)
         for index, read in enumerate(inputs):
             if read is None or (in_place and index == 0 and read.pointer == array.pointer):
@@ -80,7 +81,8 @@ class Call(ABC):
         if out is None:
             return result.owner
         if result.owner is not out:
-            self._copy_out(result, out)
+            with self._scope():
+                self._copy_out(result, out)
         return out
 
     @abstractmethod
@@ -90,6 +92,10 @@ class Call(ABC):
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         """Return an array that is dropped before the call ends."""
         return self.empty(shape, dtype)
+
+    def _scope(self) -> Scope:
+        """Return what conversions and copies run in. It is too slow to enter for every call."""
+        return Scope(self.device)
 
     def _view(self, values: Any) -> Array | None:
         """Return `values` if it is the call's own kind of array and needs no copy."""
@@ -136,10 +142,11 @@ class _HostCall(Call):
         return self.device.empty(shape, dtype)
 
     def deliver(self, result: Array, out: Any = None) -> Any:
-        if out is None:
-            return self._origin.deliver(result)
-        np.copyto(unwrap(out, "out"), self.device.download(result))
-        return _marked_written(out)
+        with self._scope():
+            if out is None:
+                return self._origin.deliver(result)
+            np.copyto(unwrap(out, "out"), self.device.download(result))
+            return _marked_written(out)
 
 
 class _CupyCall(Call):
@@ -201,26 +208,19 @@ class _TorchCall(Call):
     def _copy_in(self, values: Any, name: str, dtype: DType | None) -> Array:
         found = self._own_dtype(values)
         if found is None:
-            with self._lend_stream():
-                return super()._copy_in(values, name, dtype)
+            return super()._copy_in(values, name, dtype)
         array = self.scratch(tuple(values.shape), _check_dtype(found, name, dtype))
         tensor: Any = array.owner
         tensor.copy_(values)
         return array
 
-    def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:
-        with self._lend_stream():
-            super()._check_out(out, shape, dtype)
-
     def _copy_out(self, result: Array, out: Any) -> None:
         if self._own_dtype(out) is None:
-            with self._lend_stream():
-                super()._copy_out(result, out)
+            super()._copy_out(result, out)
         else:
             out.copy_(result.owner)
 
-    def _lend_stream(self) -> Scope:
-        """Make CuPy work on torch's stream."""
+    def _scope(self) -> Scope:
         return Scope(self.device, self.stream)
 
     def _own_dtype(self, values: Any) -> DType | None:

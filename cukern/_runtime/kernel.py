@@ -51,18 +51,19 @@ class Specialization:
             launch = self.compiled_for(device)
             launch(blocks, threads, shared, device.current_stream(), table.address)
 
-    def bind(self, blocks: int, threads: int, *fixed: object, shared: int = 0) -> Bound:
-        """Fix the grid and the last arguments, to launch often on the current device.
+    def bind(
+        self, device: Device, blocks: int, threads: int, *fixed: object, shared: int = 0
+    ) -> Bound:
+        """Fix the grid and the last arguments, to launch often on a device that is active.
 
         The result takes a stream and the arrays before them, and costs little more than the driver.
         """
-        device = current_device()
         pack = self.program.signature.packer_after(fixed, device.name)
         self._check_grid(device, blocks, threads, shared)
         if not blocks:
             return lambda stream, *arrays: None
         launch = self.compiled_for(device)
-        return lambda stream, *arrays: launch(blocks, threads, shared, stream, pack(arrays).address)
+        return lambda stream, *arrays: launch(blocks, threads, shared, stream, pack(arrays))
 
     def _check_grid(self, device: Device, blocks: int, threads: int, shared: int) -> None:
         fits = 0 <= blocks <= _MAX_BLOCKS and 0 < threads <= _MAX_THREADS

@@ -116,25 +116,42 @@ class Signature:
             raise
         return table
 
-    def packer_after(
-        self, fixed: Sequence[object], device: str
-    ) -> Callable[[Sequence[object]], ArgumentTable]:
-        """Pack the last arguments now, and return what packs the leading pointers with them."""
+    def packer_after(self, fixed: Sequence[object], device: str) -> Callable[[Sequence[Any]], int]:
+        """Pack the last arguments now, and return what packs the leading pointers with them.
+
+        That gives the address of a table, which is good until its thread calls it again.
+        """
         count = len(self._offsets) - len(fixed)
         leaves = self._leaves[:count]
         if any(leaf.element is None or "." in leaf.path for leaf in leaves):
             raise TypeError(f"{self._name}: every argument after the pointers must be bound.")
-        rest = bytes(self.pack([*[None] * count, *fixed], device).buffer)[8 * count :]
-        pack_into, address = struct.Struct(f"={count}Q{len(rest)}s").pack_into, self._address
+        packed = bytes(self.pack([*[None] * count, *fixed], device).buffer)
+        checks = [(leaf.element, not leaf.written, leaf.alignment) for leaf in leaves]
+        per_thread = threading.local()
 
-        def pack(arrays: Sequence[object]) -> ArgumentTable:
-            pointers = [
-                0 if array is None else address(leaves[index], array, device)
-                for index, array in enumerate(arrays)
-            ]
-            table = self._table()
-            pack_into(table.buffer, 0, *pointers, rest)
-            return table
+        def pack(arrays: Sequence[Any]) -> int:
+            try:
+                table: ArgumentTable = per_thread.table
+            except AttributeError:
+                table = per_thread.table = ArgumentTable(self._packer.size, self._offsets)
+                ctypes.memmove(table.buffer, packed, len(packed))
+            if len(arrays) != count:
+                raise TypeError(f"{self._name} takes {count} arrays, got {len(arrays)}.")
+            for index, array in enumerate(arrays):
+                element, only_read, alignment = checks[index]
+                if array is None:
+                    table.buffer[index] = 0
+                elif (
+                    type(array) is Array
+                    and array.dtype is element
+                    and array.device == device
+                    and (only_read or array.writable)
+                    and not array.pointer % alignment
+                ):
+                    table.buffer[index] = array.pointer
+                else:
+                    table.buffer[index] = self._address(leaves[index], array, device)
+            return table.address
 
         return pack
 
@@ -156,7 +173,7 @@ class Signature:
     def _address(self, leaf: _Leaf, array: object, device: str) -> int:
         if not isinstance(array, Array):
             problem = f"must be a device array, got {type(array).__name__}"
-        elif array.dtype is not leaf.element and array.dtype != leaf.element:
+        elif array.dtype != leaf.element:
             problem = f"must be {leaf.element}, got {array.dtype}"
         elif array.device != device:
             problem = f"must be on {device}, got {array.device}"

@@ -83,16 +83,17 @@ def plan_attention(
     shape = *query[:-1], value[-1]
     if 0 in shape:
         return shape, lambda *arguments: None
-    return shape, _plain(heads) if dtype.itemsize == 8 else _tiled(device.limits, heads, dtype)
+    return shape, _plain(device, heads) if dtype.itemsize == 8 else _tiled(device, heads, dtype)
 
 
-def _plain(heads: Heads) -> Run:
+def _plain(device: Device, heads: Heads) -> Run:
     blocks = heads.count * ceil_div(heads.queries, 32) * ceil_div(heads.value_depth, 128)
-    launch = _FLOAT64[()].bind(blocks, 128, heads)
+    launch = _FLOAT64[()].bind(device, blocks, 128, heads)
     return lambda call, *arrays: launch(call.stream, *arrays)
 
 
-def _tiled(limits: Limits, heads: Heads, dtype: DType) -> Run:
+def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
+    limits = device.limits
     apart = dtype.itemsize == 4 or heads.keys > MAX_TRUNCATED_TERMS
     width = choose_width(heads.value_depth, apart, limits)
     slots = choose_slots(heads.depth, width, dtype, limits)
@@ -105,10 +106,14 @@ def _tiled(limits: Limits, heads: Heads, dtype: DType) -> Run:
         batch = replace(heads, first=first, count=min(most, heads.count - first))
         queries, keys, values = _packings(batch, width, dtype)
         blocks = limits.blocks(max(queries.items, keys.items, values.items), THREADS)
-        pack = _PACK_HEADS[c_name(dtype)].bind(blocks, THREADS, first, queries, keys, values)
+        pack = _PACK_HEADS[c_name(dtype)].bind(
+            device, blocks, THREADS, first, queries, keys, values
+        )
         blocks = min(batch.count * queries.panels * values.panels, limits.multiprocessors)
         kernel = _ATTENTION[c_name(dtype), width, int(apart)]
-        launches.append((pack, kernel.bind(blocks, 3 * 128, batch, slots, shared=slots.nbytes)))
+        launches.append(
+            (pack, kernel.bind(device, blocks, 3 * 128, batch, slots, shared=slots.nbytes))
+        )
 
     def run(call: Call, query: Array, key: Array, value: Array, output: Array) -> None:
         packed = call.scratch((most * head_size,), PACKED)

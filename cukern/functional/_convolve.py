@@ -51,10 +51,11 @@ def _bind(device: Device, conv: Convolution, weight: Filters) -> Bound:
         strips = conv.images * ceil_div(conv.down.outputs, _STRIP) * conv.across.outputs
         items = strips * conv.groups * ceil_div(conv.filters, weight.width)
         blocks = limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=256)
-        return _DIRECT[real, weight.width].bind(blocks, _DIRECT_THREADS, conv)
+        return _DIRECT[real, weight.width].bind(device, blocks, _DIRECT_THREADS, conv)
     tile = choose_tile(conv, weight.width, limits)
     plan = schedule(conv, tile, weight.dtype, limits)
     return _CONV[real, *astuple(tile)].bind(
+        device,
         min(plan.tiles, limits.multiprocessors),
         _TILE_THREADS,
         conv,

@@ -98,7 +98,7 @@ def plan_group_norm(
 def _in_one_launch(device: Device, all_groups: int, dtype: DType, norm: Norm) -> Run:
     group_size = norm.pixels * norm.group_channels
     blocks = device.limits.blocks(all_groups if group_size else 0, 1, per_multiprocessor=64)
-    launch = _SMALL[c_name(dtype)].bind(blocks, _threads_for(group_size), all_groups, norm)
+    launch = _SMALL[c_name(dtype)].bind(device, blocks, _threads_for(group_size), all_groups, norm)
     return lambda call, *arrays: launch(call.stream, *arrays)
 
 
@@ -115,9 +115,9 @@ def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: N
     first, second = walk(groups, _MEASURING_BLOCKS), walk(x.channels, _NORMALIZING_BLOCKS)
     all_groups = x.batch * groups
     parts = first.sets * first.columns * vector * first.chunks // all_groups
-    measure = _CHUNK_MOMENTS[c_name(dtype), vector].bind(first.blocks, THREADS, first)
-    merge = _MERGE_MOMENTS[()].bind(all_groups, _threads_for(parts), parts, norm)
-    normalize = _NORMALIZE[c_name(dtype), vector].bind(second.blocks, THREADS, second, norm)
+    measure = _CHUNK_MOMENTS[c_name(dtype), vector].bind(device, first.blocks, THREADS, first)
+    merge = _MERGE_MOMENTS[()].bind(device, all_groups, _threads_for(parts), parts, norm)
+    normalize = _NORMALIZE[c_name(dtype), vector].bind(device, second.blocks, THREADS, second, norm)
 
     def run(call: Call, x: Array, weight: Array | None, bias: Array | None, y: Array) -> None:
         moments = call.scratch((all_groups, parts, 3), _FLOAT64)

@@ -155,7 +155,7 @@ def _check_slice(rows: Any) -> tuple[int | None, ...]:
 @functools.lru_cache(maxsize=1024)
 def _plan_silu(device: Device, count: int, dtype: DType) -> Bound:
     blocks = ceil_div(count, THREADS * _SILU_BATCH * full_vector(dtype))
-    return _SILU[c_name(dtype)].bind(blocks, THREADS, count)
+    return _SILU[c_name(dtype)].bind(device, blocks, THREADS, count)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -170,7 +170,9 @@ def _plan_upsample(
     items = planes * x.height * y.width * channels // vector
     blocks = device.limits.blocks(items, THREADS, per_multiprocessor=_MANY_BLOCKS)
     kernel = _UPSAMPLE[c_name(dtype), vector]
-    return y.shape, kernel.bind(blocks, THREADS, planes * x.height, x.width, channels, *factors)
+    return y.shape, kernel.bind(
+        device, blocks, THREADS, planes * x.height, x.width, channels, *factors
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -190,5 +192,5 @@ def _plan_im2col(
     items = x.batch * len(rows) * depth // vector
     blocks = device.limits.blocks(items, THREADS, per_multiprocessor=_MANY_BLOCKS)
     wanted = _Slice(rows.start, rows.step if len(rows) > 1 else 1, len(rows))
-    launch = _IM2COL[c_name(dtype), vector].bind(blocks, THREADS, conv, wanted)
+    launch = _IM2COL[c_name(dtype), vector].bind(device, blocks, THREADS, conv, wanted)
     return (x.batch, len(rows), depth) if x.batched else (len(rows), depth), launch

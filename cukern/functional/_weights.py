@@ -110,7 +110,7 @@ def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout
         run=shuffled_run(width, dtype),
     )
     kernel = (_REORDER if direct else _PACK)[c_name(dtype)]
-    launch = kernel.bind(device.limits.blocks(packing.items, THREADS), THREADS, packing)
+    launch = kernel.bind(device, device.limits.blocks(packing.items, THREADS), THREADS, packing)
     filters = Filters(
         dtype, groups, packing.rows, channels, (sizes["H"], sizes["W"]), direct, width
     )

@@ -74,18 +74,26 @@ class WindowLoader {
     return (round + 1) * kWarpgroupSize <= Window::kPixels || pixel(round, lane) < Window::kPixels;
   }
 
-  // Neighboring lanes take a pixel's neighboring octets.
+  // Neighboring lanes take a pixel's neighboring octets. Shuffles wait in line with the tensor
+  // cores for shared memory, so a lane takes several octets of a deep pixel.
   __device__ void copy(int slot, int first, int count, Barrier& barrier) const {
-    constexpr int kLanes = 2 * Window::kUnits;
-    const int octet = lane_index() % kLanes;
+    constexpr int kEach = Window::kUnits > 2 ? 2 : 1, kLanes = 2 * Window::kUnits / kEach;
+    const int own = lane_index() % kLanes, first_owner = lane_index() / kLanes;
 #pragma unroll
-    for (int item = 0; item < kRounds * kLanes; ++item) {
-      const int round = item / kLanes, owner = (item % kLanes * kWarpSize + lane_index()) / kLanes;
-      const int64_t source = __shfl_sync(kWholeWarp, sources_[round], owner);
-      const bool present = source != kNowhere && 8 * octet < count;
-      if (exists(round, owner))
-        barrier.copy_octet(place(slot, round, owner, octet),
-                           x_ + (present ? source + first + 8 * octet : 0), present);
+    for (int round = 0; round < kRounds; ++round) {
+      const bool inside = sources_[round] != kNowhere;
+      const uint32_t insiders = __ballot_sync(kWholeWarp, inside) >> first_owner;
+      const auto address = int64_t(x_ + (inside ? sources_[round] : 0) + first);
+#pragma unroll
+      for (int done = 0; done < kWarpSize; done += kWarpSize / kLanes) {
+        const int owner = done + first_owner;
+        const Real* from = (const Real*)__shfl_sync(kWholeWarp, address, owner) + 8 * own;
+#pragma unroll
+        for (int skip = 0; skip < kEach * kLanes; skip += kLanes)
+          if (exists(round, owner))
+            barrier.copy_octet(place(slot, round, owner, own + skip), from + 8 * skip,
+                               (insiders >> done & 1) && 8 * (own + skip) < count);
+      }
     }
     barrier.arrive_after_octets();
   }
