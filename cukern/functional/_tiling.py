@@ -6,6 +6,8 @@ from .._runtime import Limits
 from ._geometry import Convolution
 from ._panels import UNIT_BYTES, DType, ceil_div, count_units
 
+#: The windows of raw_kernels/functional/windows.cuh.
+GATHER, HALO, FOLDED_HALO = "kGather", "kHalo", "kFoldedHalo"
 NARROW = 16
 #: How many filters a tile of the tensor-core kernel can take, and a thread of the direct one.
 WIDTHS = (NARROW, 64, 96, 128)
@@ -39,35 +41,40 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
         return DIRECT_WIDTHS[filters > 1]
     if filters <= NARROW:
         return NARROW
-    fitting = [width for width in WIDTHS[1:] if Tile(halo_units(width), 1, width).slots(limits) > 1]
+    fitting = [width for width in WIDTHS[1:] if Tile(halo_for(width), 1, width).slots(limits) > 1]
     # Each panel loads the input again, which costs about as much as 32 more filters would.
     return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 32))
 
 
-def halo_units(width: int) -> int:
-    """Return the depth of a halo's stage. A narrow tile, with little to multiply, takes more."""
-    return _LINE_UNITS if width == NARROW else 1
+def halo_for(width: int) -> str:
+    return FOLDED_HALO if width == NARROW else HALO
 
 
 @dataclass(frozen=True)
 class Tile:
     """The template arguments of raw_kernels/functional/conv.cu, and the memory that they take."""
 
-    halo_units: int  # 0 gathers each tap.
+    window: str
     slabs: int
     width: int
 
     @property
     def units(self) -> int:
-        return self.halo_units or _LINE_UNITS
+        return 1 if self.window == HALO else _LINE_UNITS
 
     @property
     def taps(self) -> int:
-        return 9 if self.halo_units else 1
+        return 1 if self.window == GATHER else 9
+
+    @property
+    def rectangle(self) -> tuple[int, int]:
+        """The rows and columns of a halo's outputs."""
+        return 8 * self.slabs, 16 if self.window == HALO else 14
 
     @property
     def slot_bytes(self) -> int:
-        pixels = (8 * self.slabs + 2) * 18 if self.halo_units else 128 * self.slabs
+        rows, columns = self.rectangle
+        pixels = 128 * self.slabs if self.window == GATHER else (rows + 2) * (columns + 2)
         plane = ceil_div(pixels, 8) * 8 + 4 // self.units
         return self.units * (plane + self.taps * self.width) * UNIT_BYTES
 
@@ -81,17 +88,18 @@ class Tile:
     def count(self, conv: Convolution) -> int:
         """Return how many of these tiles cover the output."""
         rows, columns = conv.down.outputs, conv.across.outputs
-        if self.halo_units:
-            places = conv.images * ceil_div(rows, 8 * self.slabs) * ceil_div(columns, 16)
-        else:
+        if self.window == GATHER:
             places = ceil_div(conv.images * rows * columns, 128 * self.slabs)
+        else:
+            height, width = self.rectangle
+            places = conv.images * ceil_div(rows, height) * ceil_div(columns, width)
         return places * conv.groups * ceil_div(conv.filters, self.width)
 
 
 TILES = tuple(
-    Tile(units, slabs, width)
+    Tile(window, slabs, width)
     for width in WIDTHS
-    for units in (halo_units(width), 0)
+    for window in (halo_for(width), GATHER)
     for slabs in SLABS
 )
 
@@ -112,9 +120,9 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
     def cost(tile: Tile) -> float:
         waves = ceil_div(tile.count(conv), limits.multiprocessors)
         size = _SMALL_TILE_COST if tile.slabs == 1 else tile.slabs
-        return waves * size * (1 if tile.halo_units else _GATHER_COST)
+        return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
 
-    usable = (tile for tile in TILES if tile.width == width and (has_halo or not tile.halo_units))
+    usable = (tile for tile in TILES if tile.width == width and (has_halo or tile.window == GATHER))
     return min((tile for tile in usable if tile.slots(limits) > 1), key=cost)
 
 

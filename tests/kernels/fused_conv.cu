@@ -15,6 +15,6 @@ __global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
     fused_conv(const Real* x, const uint16_t* weight, const float* shifts, const Real* skip,
                Real* y, Convolution shape, Schedule schedule) {
   const auto add_skip = [&](auto& sums, const auto& outlet) { outlet.add(sums, skip); };
-  Convolver<Real, Halo<3, 1, 2>, 1, 16, Shift>(shape, schedule)
+  Convolver<Real, Halo<3, 1>, 1, 16, Shift>(shape, schedule)
       .run(x, weight, y, add_skip, Shift{shifts});
 }

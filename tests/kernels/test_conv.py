@@ -11,7 +11,7 @@ from cukern._runtime.signature import c_name
 from cukern.functional import _convolve, _weights, conv2d, pack_conv2d_weight
 from cukern.functional._checks import check_images
 from cukern.functional._geometry import Window, lay_out
-from cukern.functional._tiling import TILES, Tile, schedule
+from cukern.functional._tiling import HALO, TILES, Tile, schedule
 
 FUSED = Kernel(Path(__file__).with_name("fused_conv.cu"), "fused_conv", ["float", "BFloat16"])
 LAYOUTS = "NCHW", "NHWC"
@@ -87,7 +87,7 @@ def test_a_prologue_and_an_epilogue_fuse_into_the_product(device, rng, dtype, la
 
     def fused(x, layout="NCHW"):
         conv = lay_out(check_images(x.shape, layout), (3, 3), Window(padding=(1, 1)), filters=16)
-        tile = Tile(2, 1, 16)
+        tile = Tile(HALO, 1, 16)
         added = device.upload(skip if layout == "NCHW" else np.moveaxis(skip, 1, -1))
         y = device.empty(conv.result.shape, x.dtype)
         arrays = device.upload(x), pack_conv2d_weight(weight)._values, device.upload(shifts)

@@ -56,8 +56,10 @@ class Convolver {
   // Adding a large tile to a float32 output takes registers, which its loader can spare.
   static constexpr bool kLends = kIsSplit<Real> && kSlabs * kWidth > 128;
   static constexpr int kLoaderRegisters = 120;
-  // The weights for one unit of a window.
-  static constexpr int kUnitOctets = Window::kTaps * 2 * kWidth;
+  using Products = Tile<Part<Real>, kSlabs, Window::kSpan * kWidth>;
+  // The weights that a pass has for one octet of a window, and for one unit.
+  static constexpr int kHalfOctets = Window::kPatches * Window::kSpan * kWidth;
+  static constexpr int kUnitOctets = 2 * kHalfOctets;
 
   // Blocks that run together share their input, since the filters vary fastest.
   struct Task {
@@ -79,7 +81,7 @@ class Convolver {
         loader.aim(task.window, pass);
         for (int unit = 0; unit < units_; unit += Window::kUnits) {
           const int done = unit * kUnitDepth<Real>;
-          const Shared* from = weight + ((first_unit + unit) * passes + pass) * kUnitOctets;
+          const Shared* from = weight + (2 * (first_unit + unit) * passes + pass) * kHalfOctets;
           loader.load(ring_.offset(), task.group * conv_.channels + done, conv_.channels - done,
                       [&]() -> Barrier& { return claim(from, passes, units_ - unit); });
           ring_.advance();
@@ -90,14 +92,18 @@ class Convolver {
 
   // Waits for the slot, and starts the copy of its weights.
   __device__ Barrier& claim(const Shared* weight, int64_t passes, int units_left) const {
-    constexpr int kBytes = kUnitOctets * sizeof(Shared);
+    constexpr int kBytes = kHalfOctets * sizeof(Shared);
     Barrier& barrier = ring_.claim();
     if (threadIdx.x % kWarpgroupSize < kLoaders) {
-      const int units = min(units_left, Window::kUnits);
-      for (int unit = 0; unit < units; ++unit)
-        barrier.copy(ring_.data() + Loader::kOctets + unit * kUnitOctets,
-                     weight + unit * passes * kUnitOctets, kBytes);
-      barrier.arrive_after_copies(units * kBytes);
+      const int halves = 2 * min(units_left, Window::kUnits);
+      Shared* to = ring_.data() + Loader::kOctets;
+      if (passes == 1)
+        barrier.copy(to, weight, halves * kBytes);
+      else
+#pragma unroll 1
+        for (int half = 0; half < halves; ++half)
+          barrier.copy(to + half * kHalfOctets, weight + half * passes * kHalfOctets, kBytes);
+      barrier.arrive_after_copies(halves * kBytes);
     }
     return barrier;
   }
@@ -106,38 +112,49 @@ class Convolver {
   __device__ void multiply(int reader, Real* y, Epilogue& epilogue) {
     const int stages = Window::passes(conv_) * ceil_div(units_, Window::kUnits);
     const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
-    Sums sums;
+    Products products;
     int unit = 0;
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x)
       for (int done = 0; done < stages; done += segment_stages) {
-        const int last_slot = queue_stages(sums, reader, min(segment_stages, stages - done), unit);
+        const int last_slot =
+            queue_stages(products, reader, min(segment_stages, stages - done), unit);
         const Place outlet = find_outlet(task(tile), reader);
-        sums.wait();
+        products.wait();
         ring_.release(last_slot);
+        auto&& sums = sums_of(products);
         if (kIsSplit<Real> && done > 0) outlet.add(sums, y);
         if (done + segment_stages >= stages) epilogue(sums, outlet);
         outlet.store(sums, y);
       }
   }
 
+  __device__ static decltype(auto) sums_of(Products& products) {
+    if constexpr (Window::kSpan > 1)
+      return Window::template fold<Sums>(products);
+    else
+      return products;
+  }
+
   // A slot is released one stage late, so that the tensor cores always have work queued. The last
   // stage is left running, and its slot is returned.
-  __device__ int queue_stages(Sums& sums, int reader, int stages, int& unit) {
+  __device__ int queue_stages(Products& products, int reader, int stages, int& unit) {
     int used_slot = 0;
     for (int stage = 0; stage < stages; ++stage) {
       const auto pixels = [&](int step) {
-        const Patch patch = Window::patch(reader * kSlabs, step % Window::kTaps);
-        return Loader::operand(ring_.offset(), patch, step / Window::kTaps);
+        const Patch patch = Window::patch(reader * kSlabs, step % Window::kPatches);
+        return Loader::operand(ring_.offset(), patch, step / Window::kPatches);
       };
       const auto filters = [&](int step) {
-        return Operand{ring_.offset() + Loader::kOctets + step * 2 * kWidth, kWidth};
+        const int first = step / Window::kPatches * kUnitOctets +
+                          step % Window::kPatches * Window::kSpan * kWidth;
+        return Operand{ring_.offset() + Loader::kOctets + first, kHalfOctets};
       };
       ring_.await();
       if constexpr (!kIsSplit<Real>) fence_shared_writes();  // For what copy_octet() wrote.
-      multiply_some_units<Real, Window::kUnits, Window::kTaps>(sums, units_ - unit, pixels, filters,
-                                                               stage > 0);
+      multiply_some_units<Real, Window::kUnits, Window::kPatches>(products, units_ - unit, pixels,
+                                                                  filters, stage > 0);
       if (stage > 0) {
-        sums.template wait<1>();
+        products.template wait<1>();
         ring_.release(used_slot);
       }
       used_slot = ring_.slot;

@@ -1,6 +1,6 @@
 // Matrices packed for the tensor cores, so that a bulk copy brings in any range of units.
 //
-// Packed octets are laid out as [matrix][panel][unit][tap][2][row of the panel], and padded with
+// Packed octets are laid out as [matrix][panel][unit][2][tap][row of the panel], and padded with
 // zeros. Only a convolution's weight has more than one tap.
 #pragma once
 #include "common/units.cuh"
@@ -47,7 +47,8 @@ __device__ inline void pack_panels(const Real* source, const Packing& packing, u
     const int left = row < packing.rows ? packing.depth - deep : 0;
     const auto unit = whole ? Unit<Real>::template read<true>(first, 1, left)
                             : Unit<Real>::template read<false>(first, packing.depth_step, left);
-    auto* to = (Octet<Part<Real>>*)packed + 2 * item - place;
-    unit.store(to, to + packing.width);
+    const int64_t half = int64_t(packing.taps) * packing.width;
+    auto* to = (Octet<Part<Real>>*)packed + 2 * item - (int64_t(tap) * packing.width + place);
+    unit.store(to, to + half);
   }
 }

@@ -1,9 +1,9 @@
-// The two ways in which a block's output pixels, and the input under them, become a matrix.
+// The ways in which a block's output pixels, and the input under them, become a matrix.
 //
-// A window is kPixels input pixels in shared memory, kUnits units deep, and serves kTaps taps. It
-// is loaded once for each of its passes. source(pixel, pass) is a pixel's offset in the input,
-// target(row) is the offset in the output of a row of the product, and patch(slab, tap) finds the
-// pixels that a tap multiplies, from a slab on.
+// A window is kPixels input pixels in shared memory, kUnits units deep. It is loaded once for each
+// of its passes, and serves kPatches products, each with the filters of kSpan taps side by side.
+// source(pixel, pass) is a pixel's offset in the input, target(row) is the offset in the output of
+// a row of the product, and patch(slab, index) finds the pixels of a product, from a slab on.
 #pragma once
 #include "common/tile.cuh"
 #include "functional/geometry.cuh"
@@ -16,15 +16,13 @@ struct Patch {
 };
 
 // For kSide x kSide taps with no stride or dilation: a rectangle of outputs, and the border that
-// they need. Each slab is a square of 8 x 8 pixels, and a tap is an offset into the same copy.
-template <int kSide, int kSlabs, int kDepth>
-class Halo {
+// they need, so that all taps share one copy of the input.
+template <int kSide, int kRows, int kColumns>
+class Rectangle {
  public:
-  static constexpr int kRows = 8 * kSlabs, kColumns = 8 * kReaders, kPitch = kColumns + kSide - 1;
-  static constexpr int kPixels = (kRows + kSide - 1) * kPitch;
-  static constexpr int kUnits = kDepth, kTaps = kSide * kSide;
+  static constexpr int kPitch = kColumns + kSide - 1, kPixels = (kRows + kSide - 1) * kPitch;
 
-  __device__ Halo(const Convolution& conv, uint32_t tile) : conv_(conv) {
+  __device__ Rectangle(const Convolution& conv, uint32_t tile) : conv_(conv) {
     const uint32_t across = ceil_div(conv.across.outputs, kColumns);
     const uint32_t down = ceil_div(conv.down.outputs, kRows);
     left_ = tile % across * kColumns, top_ = tile / across % down * kRows;
@@ -37,15 +35,11 @@ class Halo {
     return conv_.source(image_, top_, left_, pixel / kPitch, pixel % kPitch);
   }
 
-  __device__ int64_t target(int row) const {
-    const int slab = row / kSlabRows;
-    const int y = top_ + slab / 2 * 8 + row % kSlabRows / 8, x = left_ + slab % 2 * 8 + row % 8;
-    return y < conv_.down.outputs && x < conv_.across.outputs ? conv_.target(image_, y, x)
-                                                              : kNowhere;
-  }
-
-  __device__ static Patch patch(int slab, int tap) {
-    return {(slab / 2 * 8 + tap / kSide) * kPitch + slab % 2 * 8 + tap % kSide, kPitch, 8};
+ protected:
+  __device__ int64_t target_at(int row, int column) const {
+    const int y = top_ + row, x = left_ + column;
+    const bool exists = column < kColumns && y < conv_.down.outputs && x < conv_.across.outputs;
+    return exists ? conv_.target(image_, y, x) : kNowhere;
   }
 
  private:
@@ -54,12 +48,62 @@ class Halo {
   int top_, left_;
 };
 
+// Each slab is a square of 8 x 8 outputs, and each tap is a product with an offset.
+template <int kSide, int kSlabs>
+struct Halo : Rectangle<kSide, 8 * kSlabs, 8 * kReaders> {
+  using Base = Rectangle<kSide, 8 * kSlabs, 8 * kReaders>;
+  using Base::Base, Base::kPitch;
+  static constexpr int kUnits = 1, kPatches = kSide * kSide, kSpan = 1;
+
+  __device__ int64_t target(int row) const {
+    const int slab = row / kSlabRows;
+    return this->target_at(slab / 2 * 8 + row % kSlabRows / 8, slab % 2 * 8 + row % 8);
+  }
+
+  __device__ static Patch patch(int slab, int tap) {
+    return {(slab / 2 * 8 + tap / kSide) * kPitch + slab % 2 * 8 + tap % kSide, kPitch, 8};
+  }
+};
+
+// With few filters, a product lasts as long as its pixels take to read, so one serves a whole row
+// of taps. A warp has a row of 16 input pixels, and fold() adds up what each gave its neighbors.
+template <int kSide, int kSlabs>
+struct FoldedHalo : Rectangle<kSide, 4 * kReaders * kSlabs, 17 - kSide> {
+  using Base = Rectangle<kSide, 4 * kReaders * kSlabs, 17 - kSide>;
+  using Base::Base, Base::kPitch;
+  static constexpr int kUnits = 4, kPatches = kSide, kSpan = kSide;
+
+  __device__ int64_t target(int row) const { return this->target_at(row / kPitch, row % kPitch); }
+
+  __device__ static Patch patch(int slab, int tap_row) {
+    return {slab * kSlabRows + tap_row * kPitch, 8, kSlabRows};
+  }
+
+  template <class Sums, class Products>
+  __device__ static Sums fold(Products& products) {
+    Sums sums;
+#pragma unroll
+    for (int item = 0; item < kSlabs * Sums::kColumns; ++item) {
+      const int i = item / Sums::kColumns * 2, j = item % Sums::kColumns;
+      sums(i, j) = products(i, j), sums(i + 1, j) = products(i + 1, j);
+#pragma unroll
+      for (int tap = 1; tap < kSpan; ++tap) {
+        const int lane = lane_index() + 4 * tap, column = tap * Sums::kColumns + j;
+        const float left = __shfl_sync(kWholeWarp, products(i, column), lane % kWarpSize);
+        const float right = __shfl_sync(kWholeWarp, products(i + 1, column), lane % kWarpSize);
+        sums(i, j) += lane < kWarpSize ? left : right, sums(i + 1, j) += right;
+      }
+    }
+    return sums;
+  }
+};
+
 // For any convolution: consecutive outputs, whose inputs are gathered afresh for each tap.
 template <int kSlabs>
 class Gather {
  public:
   static constexpr int kPixels = kReaders * kSlabs * kSlabRows;
-  static constexpr int kUnits = 4, kTaps = 1;
+  static constexpr int kUnits = 4, kPatches = 1, kSpan = 1;
 
   __device__ Gather(const Convolution& conv, uint32_t tile)
       : conv_(conv), first_(int64_t(tile) * kPixels) {}
