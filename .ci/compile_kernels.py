@@ -7,31 +7,57 @@ import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import numpy as np
 from cuda.bindings import nvrtc
 
 import cukern  # noqa: F401  (declares the kernels)
 from cukern._runtime import Kernel, Limits
 from cukern._runtime.cuda import best_level, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
-from cukern._runtime.kernel import Specialization
+from cukern._runtime.kernel import Specialization, Variant
 from cukern._runtime.source import KERNEL_ROOT
-from cukern.cluster._tiling import Tiling, choose_tiling
+from cukern.cluster._tiling import choose_tiling
+from cukern.functional._attend import choose_slots, choose_width
+from cukern.functional._tiling import Tile
 
 #: On Hopper these must keep everything in registers.
-HOT = {"screen", "flag_trials", "settle", "move_rows", "pack"}
+HOT = {"screen", "flag_trials", "settle", "move_rows", "pack", "conv", "chunk_moments", "normalize"}
 #: ptxas says that it serialized wgmma, injected a wait, or ignored setmaxnreg.
 SLOWED = re.compile(r"C75\d\d")
 
 
-def tilings(kernel: Specialization, capability: int) -> list[Tiling] | None:
-    """Return the tilings that a card would launch a kernel with, or None if it takes none."""
-    if kernel.name not in ("screen", "flag_trials"):
-        return None
-    limits = Limits(1, SHARED_BYTES[capability], lends_registers=capability == 90)
-    counts = (16, 64, 128, 1000) if kernel.name == "screen" else (16,)
+def screen_bytes(variant: Variant, limits: Limits, counts: tuple[int, ...]) -> list[int]:
     chosen = (choose_tiling(steps, count, limits) for steps in range(1, 800) for count in counts)
-    return [tiling for tiling in chosen if tiling.variant == kernel.variant]
+    return [tiling.shared_bytes for tiling in chosen if tiling.variant == variant]
+
+
+def conv_bytes(variant: Variant, limits: Limits) -> list[int]:
+    tile = Tile(*variant[1:])
+    return [tile.shared_bytes(limits)] if tile.slots(limits) > 1 else []
+
+
+def attention_bytes(variant: Variant, limits: Limits) -> list[int]:
+    _, width, apart = variant
+    if choose_width(width, apart, limits) != width:
+        return []
+    return [choose_slots(depth, width, np.dtype("f4"), limits).nbytes for depth in range(800)]
+
+
+#: For kernels whose tiles depend on the card, the dynamic shared memory of each possible launch.
+LAUNCHES = {
+    "screen": partial(screen_bytes, counts=(16, 64, 128, 1000)),
+    "flag_trials": partial(screen_bytes, counts=(16,)),
+    "conv": conv_bytes,
+    "attention": attention_bytes,
+}
+
+
+def launches(kernel: Specialization, capability: int) -> list[int]:
+    """Return each launch's dynamic shared memory. A card never runs a kernel that has none."""
+    limits = Limits(1, SHARED_BYTES[capability], lends_registers=capability == 90)
+    return LAUNCHES[kernel.name](kernel.variant, limits) if kernel.name in LAUNCHES else [0]
 
 
 def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]:
@@ -59,8 +85,7 @@ def check(kernel: Specialization, capability: int) -> bool:
     def most(pattern: str) -> int:
         return max(map(int, re.findall(pattern, log)), default=0)
 
-    launched = tilings(kernel, capability) or []
-    shared = most(r"(\d+) bytes smem") + max((each.shared_bytes for each in launched), default=0)
+    shared = most(r"(\d+) bytes smem") + max(launches(kernel, capability), default=0)
     spilled = most(r"(\d+) bytes (?:spill|stack)")
     faults = {
         "does not compile": not binary,
@@ -84,7 +109,7 @@ def main() -> int:
         return 1
     jobs = [(kernel, 90) for kernel in kernels]
     for capability in SHARED_BYTES.keys() - {90}:
-        by_file = {kernel.path: kernel for kernel in kernels if tilings(kernel, capability) != []}
+        by_file = {kernel.path: kernel for kernel in kernels if launches(kernel, capability)}
         jobs += [(kernel, capability) for kernel in by_file.values()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda job: check(*job), jobs))

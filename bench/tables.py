@@ -26,6 +26,14 @@ def _share(key: str) -> Callable[[Row], str]:
     return lambda row: f"{row[key]:.2%}" if row[key] else "0"
 
 
+def _error(key: str) -> Callable[[Row], str]:
+    return lambda row: f"{row[key]:.0e}".replace("e-0", "e-") if row[key] else "0"
+
+
+def _optional(key: str, cell: Callable[[str], Callable[[Row], str]]) -> Callable[[Row], str]:
+    return lambda row: cell(key)(row) if key in row else ""
+
+
 def _shape(row: Row) -> str:
     return row["case"].removeprefix("iteration ")
 
@@ -64,9 +72,34 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
             "case": lambda row: row["case"],
             "cukern, ms": _ms("ms"),
             "peer": lambda row: row.get("peer", ""),
-            "peer, ms": lambda row: _ms("peer_ms")(row) if "peer" in row else "",
+            "peer, ms": _optional("peer_ms", _ms),
             "speed-up": lambda row: _speedup("ms", "peer_ms")(row) if "peer" in row else "",
         },
+    ),
+    "layers": (
+        lambda row: "error" in row,
+        {
+            "case": _shape,
+            "cukern, ms": _ms("ms"),
+            "peer": lambda row: row["peer"],
+            "peer, ms": _ms("peer_ms"),
+            "speed-up": _speedup("ms", "peer_ms"),
+            "our error": _error("error"),
+        },
+    ),
+    "alternatives": (
+        lambda row: "im2col_ms" in row,
+        {
+            "case": _shape,
+            "`conv2d`, ms": _ms("ms"),
+            "`im2col` and `linear`, ms": _ms("im2col_ms"),
+            "torch with TF32, ms": _optional("tf32_ms", _ms),
+            "its error": _optional("tf32_error", _error),
+        },
+    ),
+    "host": (
+        lambda row: "torch_us" in row,
+        {"call": _shape, "torch tensors, µs": _ms("torch_us"), "CuPy arrays, µs": _ms("cupy_us")},
     ),
 }
 

@@ -1,9 +1,13 @@
 import re
+import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+from dense_reference import TOLERANCES
 
 from bench import tables
+from cukern._runtime.scope import choice
 
 ROOT = Path(__file__).parent.parent
 SNIPPETS = {
@@ -16,6 +20,14 @@ SNIPPETS = {
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_a_snippet_runs_to_its_end(name):
     exec(SNIPPETS[name], {})
+
+
+def test_the_decoder_example_keeps_each_dtypes_accuracy(capsys):
+    example = runpy.run_path(str(ROOT / "examples/decoder_block.py"))
+    example["main"](example["array_library"]() if choice()[0] == "cuda" else np)
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert [row[0] for row in rows] == ["float32", "float16", "bfloat16"]
+    assert all(0 < float(row[-1]) < TOLERANCES[row[0]] for row in rows)
 
 
 def test_the_performance_tables_are_those_of_the_recorded_results():

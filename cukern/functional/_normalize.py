@@ -9,7 +9,7 @@ import numpy as np
 
 from .._runtime import Array, Call, Device, Kernel
 from .._runtime.signature import c_name
-from ._checks import Images, Shape, check_images
+from ._checks import MAX_AXIS, Images, Shape, check_images
 from ._panels import REALS, THREADS, VECTORS, DType, ceil_div, vector_within
 
 _SMALL = Kernel("functional/small_group_norm.cu", "small_group_norm", REALS)
@@ -19,8 +19,9 @@ _NORMALIZE = Kernel("functional/normalize.cu", "normalize", VECTORS)
 
 _FLOAT64 = np.dtype(np.float64)
 #: One launch does it all if the tensor and its groups are small enough for launches to dominate,
-#: or if there are so few pixels that their moments would outweigh them.
-_SMALL_TENSOR, _SMALL_GROUP, _FEW_PIXELS = 2**19, 2**14, 16
+#: or if a group or a channel has so few values that their moments would outweigh them.
+_SMALL_TENSOR, _SMALL_GROUP = 2**19, 2**14
+_FEW_IN_A_GROUP, _FEW_PIXELS = 256, 16
 #: For each multiprocessor.
 _MEASURING_BLOCKS, _NORMALIZING_BLOCKS = 2, 32
 _MIN_ROWS_A_THREAD = 8
@@ -89,8 +90,9 @@ def plan_group_norm(
     pixels = x.height * x.width
     norm = Norm(pixels, eps, x.channels, x.channels // groups, x.channels_last, activate)
     group_size = pixels * norm.group_channels
-    small = x.batch * groups * group_size <= _SMALL_TENSOR or pixels < _FEW_PIXELS
-    if (small and group_size <= _SMALL_GROUP) or 0 in shape:
+    small = x.batch * groups * group_size <= _SMALL_TENSOR and group_size <= _SMALL_GROUP
+    few = group_size < _FEW_IN_A_GROUP or (pixels < _FEW_PIXELS and group_size <= MAX_AXIS)
+    if small or few or x.batch == 0:
         return Plan(x.channels, _in_one_launch(device, x.batch * groups, dtype, norm))
     return Plan(x.channels, _in_two_passes(device, x, groups, dtype, norm))
 

@@ -1,4 +1,5 @@
 import gc
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import pytest
 from cukern._linalg import DenseRows
 from cukern._runtime import Array, Kernel, running_on
 from cukern._runtime.source import KERNEL_ROOT, inlined, load_program
+from cukern.functional._pixels import _SILU
 
 ECHO = Kernel(Path(__file__).with_name("echo.cu"), "echo", ["double"])["double"]
 
@@ -105,3 +107,32 @@ def test_headers_are_pasted_in_once_so_that_caches_see_them():
     source = inlined(KERNEL_ROOT / "kmeans/screen.cu")
     assert '#include "' not in source
     assert source.count("struct Stride {") == 1
+
+
+@pytest.fixture
+def bound(device):
+    """SiLU of three values."""
+    return partial(_SILU["double"].bind(device, 1, 32, 3), device.current_stream())
+
+
+def test_a_bound_launch_takes_new_arrays_each_time(device, bound):
+    for value in 50.0, 60.0:
+        y = device.empty(3, float)
+        bound(device.upload(np.full(3, value)), y)
+        assert device.download(y).tolist() == [value] * 3
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda y: [np.zeros(3)], "y must be a device array"),
+        (lambda y: [altered(y, dtype=np.dtype("f4"))], "y must be float64"),
+        (lambda y: [altered(y, device="cuda:9")], "y must be on"),
+        (lambda y: [altered(y, writable=False)], "y is written to"),
+        (lambda y: [altered(y, pointer=y.pointer + 4)], "y must be aligned"),
+        (lambda y: [], "takes 2 arrays, got 1"),
+    ],
+)
+def test_a_bound_launch_still_checks_its_arrays(device, bound, change, message):
+    with pytest.raises(TypeError, match=message):
+        bound(device.zeros(3, float), *change(device.zeros(3, float)))

@@ -72,12 +72,15 @@ def test_info_says_which_device_is_in_use_and_why():
     assert "cu12 or cu13" in lines[1]
 
 
-def test_the_demo_agrees_with_scikit_learn_and_saves_a_picture(tmp_path, monkeypatch, capsys):
+def test_the_demo_agrees_with_its_peers_and_saves_a_picture(tmp_path, monkeypatch, capsys):
     from cukern.__main__ import main
 
     monkeypatch.setattr(sys, "argv", ["cukern", "demo", "--output", str(tmp_path / "demo.png")])
     main()
-    rows = [line.split() for line in capsys.readouterr().out.splitlines() if " k=" in line]
+    lines = capsys.readouterr().out.splitlines()
+    errors = [float(line.split()[4]) for line in lines if " by " in line]
+    assert errors == pytest.approx([0, 0, 0], abs=1e-6)
+    rows = [line.split() for line in lines if " k=" in line]
     assert [row[0] for row in rows] == ["digits", "colors"]
     assert [float(row[4]) for row in rows] == pytest.approx([1, 1], abs=0.01)
     repainted = Image.open(tmp_path / "demo.png").crop((640, 0, 1280, 427))

@@ -100,7 +100,9 @@ class Tile {
       wgmma(Element{}, sums_[slab], describe(a), describe(b), keep);
   }
 
-  __device__ void multiply(const Fragment& a, Operand b, bool keep) {
+  // A template, so that a list in braces is always an Operand.
+  template <class Left>
+  __device__ void multiply(const Left& a, Operand b, bool keep) {
     static_assert(kSlabs == 1);
     wgmma(Element{}, sums_[0], a.pairs, describe(b), keep);
   }

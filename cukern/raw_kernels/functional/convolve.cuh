@@ -55,7 +55,7 @@ class Convolver {
   using Shared = typename Loader::Shared;
   // Adding a large tile to a float32 output takes registers, which its loader can spare.
   static constexpr bool kLends = kIsSplit<Real> && kSlabs * kWidth > 128;
-  static constexpr int kLoaderRegisters = 120;
+  static constexpr int kLoaderRegisters = 104;
   using Products = Tile<Part<Real>, kSlabs, Window::kSpan * kWidth>;
   // The weights that a pass has for one octet of a window, and for one unit.
   static constexpr int kHalfOctets = Window::kPatches * Window::kSpan * kWidth;
