@@ -161,10 +161,10 @@ class _CupyCall(Call):
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         if not (self.stream and self.device.capturing()):
-            return self.empty(shape, dtype)
+            return self.device.empty(shape, dtype)
         # The graph must own it: CuPy's pool would lend it out again while the graph still runs.
         with self._cupy.cuda.using_allocator(self._cupy.cuda.malloc_async):
-            return self.empty(shape, dtype)
+            return self.device.empty(shape, dtype)
 
     def _view(self, values: Any) -> Array | None:
         if not isinstance(values, self._cupy.ndarray) or not values.flags.c_contiguous:
