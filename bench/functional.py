@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import cupy
+import numpy as np
 import scipy.signal
 import torch
 import torch.nn.functional as F
@@ -208,25 +210,28 @@ def many_heads(heads: int, tokens: int, width: int) -> Row:
 
 
 def small_calls() -> Iterator[Row]:
-    calls = {
-        "conv2d, packed": lambda x, w, b, packed: functional.conv2d(x, packed, b, padding=1),
-        "conv2d": lambda x, w, b, packed: functional.conv2d(x, w, b, padding=1),
-        "group_norm": lambda x, w, b, packed: functional.group_norm(x, 4, b, b),
-        "silu": lambda x, w, b, packed: functional.silu(x),
-        "upsample_nearest": lambda x, w, b, packed: functional.upsample_nearest(x),
-        "im2col": lambda x, w, b, packed: functional.im2col(x, 3),
-        "linear": lambda x, w, b, packed: functional.linear(x, square[type(x)], b),
-        "attention": lambda x, w, b, packed: functional.attention(x, x, x),
-    }
-    tensors = randn(1, 16, 16, 16), randn(16, 16, 3, 3), randn(16)
-    arrays = tuple(map(cupy.from_dlpack, tensors))
-    square = {Tensor: randn(16, 16), cupy.ndarray: cupy.from_dlpack(randn(16, 16))}
-    packed = functional.pack_conv2d_weight(tensors[1])
-    for case, call in calls.items():
-        torch_us, cupy_us = (host_us(partial(call, *each, packed)) for each in (tensors, arrays))
+    def calls(x: Any, weight: Any, matrix: Any, bias: Any) -> dict[str, Callable[[], object]]:
+        packed = functional.pack_conv2d_weight(weight)
+        return {
+            "conv2d, packed": lambda: functional.conv2d(x, packed, bias, padding=1),
+            "conv2d": lambda: functional.conv2d(x, weight, bias, padding=1),
+            "group_norm": lambda: functional.group_norm(x, 4, bias, bias),
+            "silu": lambda: functional.silu(x),
+            "upsample_nearest": lambda: functional.upsample_nearest(x),
+            "im2col": lambda: functional.im2col(x, 3),
+            "linear": lambda: functional.linear(x, matrix, bias),
+            "attention": lambda: functional.attention(x, x, x),
+        }
+
+    tensors = randn(1, 16, 16, 16), randn(16, 16, 3, 3), randn(16, 16), randn(16)
+    on_torch, on_cupy = calls(*tensors), calls(*map(cupy.from_dlpack, tensors))
+    samples = np.reshape(host_us(*on_torch.values(), *on_cupy.values()), (2, len(on_torch), -1))
+    for case, (torch_us, cupy_us) in zip(on_torch, samples.swapaxes(0, 1), strict=True):
         yield {
             "case": case,
-            "ms": max(torch_us, cupy_us) / 1e3,
-            "torch_us": torch_us,
-            "cupy_us": cupy_us,
+            "ms": np.median(torch_us) / 1e3,
+            "torch_us": np.median(torch_us),
+            "best_torch_us": torch_us.min(),
+            "cupy_us": np.median(cupy_us),
+            "best_cupy_us": cupy_us.min(),
         }

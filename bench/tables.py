@@ -99,7 +99,13 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
     ),
     "host": (
         lambda row: "torch_us" in row,
-        {"call": _shape, "torch tensors, µs": _ms("torch_us"), "CuPy arrays, µs": _ms("cupy_us")},
+        {
+            "call": _shape,
+            "torch: median, µs": _ms("torch_us"),
+            "torch: best": _ms("best_torch_us"),
+            "CuPy: median, µs": _ms("cupy_us"),
+            "CuPy: best": _ms("best_cupy_us"),
+        },
     ),
 }
 

@@ -56,14 +56,15 @@ def device_ms(*works: Callable[[], object]) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def host_us(work: Callable[[], object], calls: int = 100) -> float:
-    """Return the median time that a call takes to queue its work."""
+def host_us(*works: Callable[[], object], calls: int = 100) -> list[list[float]]:
+    """Return samples of the time that each takes to queue its work. They take turns."""
 
-    def sample() -> float:
+    def sample(work: Callable[[], object]) -> float:
         cupy.cuda.runtime.deviceSynchronize()
         start = time.perf_counter()
         for _ in range(calls):
             work()
         return 1e6 * (time.perf_counter() - start) / calls
 
-    return statistics.median(sample() for _ in range(21))
+    rounds = [list(map(sample, works)) for _ in range(101)]
+    return [list(times) for times in zip(*rounds, strict=True)]
