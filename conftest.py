@@ -1,5 +1,6 @@
 """Chooses the device for the whole suite, docstring examples included."""
 
+import fcntl
 import os
 from dataclasses import replace
 
@@ -80,6 +81,17 @@ def torch():
     if not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
     return torch
+
+
+@pytest.fixture
+def room_for_huge(cupy, tmp_path_factory):
+    """Let one test process at a time fill much of the GPU's memory."""
+    if cupy.cuda.runtime.memGetInfo()[1] < 70 << 30:
+        pytest.skip("needs a GPU of 80 GB")
+    with open(tmp_path_factory.getbasetemp().parent / "huge.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        cupy.get_default_memory_pool().free_all_blocks()
 
 
 @pytest.fixture(params=CARDS)

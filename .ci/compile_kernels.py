@@ -13,6 +13,7 @@ import numpy as np
 from cuda.bindings import nvrtc
 
 import cukern  # noqa: F401  (declares the kernels)
+from cukern._linalg.strips import tile_block, tile_bytes
 from cukern._runtime import Kernel, Limits
 from cukern._runtime.cuda import best_level, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
@@ -23,7 +24,18 @@ from cukern.functional._attend import choose_slots, choose_width
 from cukern.functional._tiling import Tile
 
 #: On Hopper these must keep everything in registers.
-HOT = {"screen", "flag_trials", "settle", "move_rows", "pack", "conv", "chunk_moments", "normalize"}
+HOT = {
+    "screen",
+    "flag_trials",
+    "settle",
+    "move_rows",
+    "pack",
+    "conv",
+    "chunk_moments",
+    "normalize",
+    "tiled_product",
+    "hals_sweep",
+}
 #: ptxas says that it serialized wgmma, injected a wait, or ignored setmaxnreg.
 SLOWED = re.compile(r"C75\d\d")
 
@@ -45,12 +57,17 @@ def attention_bytes(variant: Variant, limits: Limits) -> list[int]:
     return [choose_slots(depth, width, np.dtype("f4"), limits).nbytes for depth in range(800)]
 
 
+def product_bytes(variant: Variant, limits: Limits) -> list[int]:
+    return [tile_bytes(*variant)] if (tile_block(*variant, limits).columns,) == variant else []
+
+
 #: For kernels whose tiles depend on the card, the dynamic shared memory of each possible launch.
 LAUNCHES = {
     "screen": partial(screen_bytes, counts=(16, 64, 128, 1000)),
     "flag_trials": partial(screen_bytes, counts=(16,)),
     "conv": conv_bytes,
     "attention": attention_bytes,
+    "tiled_product": product_bytes,
 }
 
 

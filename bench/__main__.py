@@ -8,7 +8,7 @@ from importlib import metadata
 
 from .tables import RESULTS, rewrite_docs
 
-FAMILIES = ("kmeans", "functional")
+FAMILIES = ("kmeans", "nmf", "functional")
 
 
 def current_commit() -> str:

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cupy
@@ -68,3 +69,9 @@ def host_us(*works: Callable[[], object], calls: int = 100) -> list[list[float]]
 
     rounds = [list(map(sample, works)) for _ in range(101)]
     return [list(times) for times in zip(*rounds, strict=True)]
+
+
+def iteration_ms(fit: Callable[[int], object], few: int = 10, many: int = 60) -> float:
+    """Return what each further iteration adds to ``fit(iterations)``, by the wall clock."""
+    short, long = (median_ms(partial(fit, count), seconds=0.3) for count in (few, many))
+    return (long - short) / (many - few)

@@ -1,6 +1,10 @@
 """What our estimators share: fits that fail cleanly, callbacks, pickling and conversion."""
 
 import copy
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -14,6 +18,10 @@ from ._runtime.interop import to_host
 from ._shards import Matrix, check_matrix
 
 Attributes = Callable[[], dict[str, Any]]
+
+#: What every estimator keeps of its input, and of scikit-learn's settings.
+INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
+SETTINGS = ("_sklearn_output_config", "_metadata_request")
 
 _FORMAT_KEY = "_cukern_format"
 
@@ -98,3 +106,20 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
         described = X if origin_of(X).library == "numpy" else matrix.values
         validate_data(self, described, reset=reset, skip_check_array=True)
         return matrix
+
+
+def copy_attributes(source: object, target: object, names: tuple[str, ...]) -> None:
+    for name in names:
+        if hasattr(source, name):
+            value = to_host(getattr(source, name))
+            # The memo makes a metadata request that names its owner name the new one.
+            setattr(target, name, copy.deepcopy(value, {id(source): target}))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's code that called us."""
+    inside = (
+        frame.f_globals.get("__name__", "").partition(".")[0] in ("cukern", "sklearn")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    warnings.warn(message, category, stacklevel=sum(itertools.takewhile(bool, inside)) + 1)

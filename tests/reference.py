@@ -33,3 +33,10 @@ def near_ties(rng, centers, n_rows):
 
 def thinned(rng, rows, density=0.3):
     return scipy.sparse.csr_array(rows * (rng.random(rows.shape) < density))
+
+
+def planted(rng, n_rows, n_features, rank=6, density=1.0):
+    """A non-negative matrix of about this rank, with noise, and thinned to `density`."""
+    rows = rng.random((n_rows, rank)) ** 3 @ rng.random((rank, n_features)) ** 3
+    rows += 0.05 * rng.random(rows.shape)
+    return rows * (rng.random(rows.shape) < density)

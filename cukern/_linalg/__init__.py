@@ -1,23 +1,33 @@
 """Launches that more than one family of ops needs."""
 
+from .dense import Dense, column_sums, inner, ones
+from .factors import add_to, in_float64, map_columns, padded, to_factor
 from .magnitudes import Magnitudes, magnitudes, power_of_two_scale
-from .rows import (
-    CSR_TYPES,
-    DENSE_TYPES,
-    CsrRows,
-    DenseRows,
-    Weights,
-    with_unit_length,
-)
+from .products import Operator
+from .rows import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights, with_unit_length
+from .sparse import Sparse
+from .svd import randomized_svd
 
 __all__ = [
     "CSR_TYPES",
     "DENSE_TYPES",
     "CsrRows",
+    "Dense",
     "DenseRows",
     "Magnitudes",
+    "Operator",
+    "Sparse",
     "Weights",
+    "add_to",
+    "column_sums",
+    "in_float64",
+    "inner",
     "magnitudes",
+    "map_columns",
+    "ones",
+    "padded",
     "power_of_two_scale",
+    "randomized_svd",
+    "to_factor",
     "with_unit_length",
 ]

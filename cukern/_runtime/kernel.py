@@ -14,7 +14,7 @@ from .source import KERNEL_ROOT, Program, load_program
 
 #: A kernel's template arguments.
 Variant = tuple[str | int, ...]
-#: A launch that lacks only its stream and its arrays.
+#: A launch that lacks only its arrays, and its stream unless it was prepared.
 Bound = Callable[..., None]
 
 _MAX_BLOCKS = 2**31 - 1
@@ -64,6 +64,14 @@ class Specialization:
             return lambda stream, *arrays: None
         launch = self.compiled_for(device)
         return lambda stream, *arrays: launch(blocks, threads, shared, stream, pack(arrays))
+
+    def prepare(self, blocks: int, threads: int, *fixed: object, shared: int = 0) -> Bound:
+        """Bind a launch to the current device and stream. It keeps `fixed` and its arrays alive."""
+        device = current_device()
+        launch = self.bind(device, blocks, threads, *fixed, shared=shared)
+        prepared = functools.partial(launch, device.current_stream())
+        vars(prepared)["fixed"] = fixed
+        return prepared
 
     def _check_grid(self, device: Device, blocks: int, threads: int, shared: int) -> None:
         fits = 0 <= blocks <= _MAX_BLOCKS and 0 < threads <= _MAX_THREADS

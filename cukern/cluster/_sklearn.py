@@ -11,13 +11,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 
+from .._estimator import INPUT_ATTRIBUTES, SETTINGS, copy_attributes
 from .._runtime.interop import to_host
 
 _Estimator = TypeVar("_Estimator", bound=BaseEstimator)
 
-_INPUT = ("n_features_in_", "feature_names_in_")
 _FITTED = ("cluster_centers_", "labels_", "inertia_", "n_iter_", "_n_init")
-_SETTINGS = ("_sklearn_output_config", "_metadata_request")
 _PROBES = 256
 
 
@@ -26,16 +25,16 @@ def to_sklearn(ours: Any) -> Any:
     if isinstance(parameters["init"], str) and parameters["init"] == "k-means||":
         parameters["init"] = "k-means++"
     theirs = KMeans(**copy.deepcopy(parameters))
-    _copy_attributes(ours, theirs, _FITTED + _SETTINGS)
+    copy_attributes(ours, theirs, _FITTED + SETTINGS)
     if hasattr(ours, "cluster_centers_"):
         theirs._n_features_out, theirs.n_features_in_ = ours.cluster_centers_.shape
         theirs._n_threads = _openmp_effective_n_threads()
         _check_centers_are_told_apart(theirs)
     if ours.metric != "cosine":
-        _copy_attributes(ours, theirs, _INPUT)
+        copy_attributes(ours, theirs, INPUT_ATTRIBUTES)
         return theirs
     normalizer = Normalizer()
-    _copy_attributes(ours, normalizer, _INPUT)
+    copy_attributes(ours, normalizer, INPUT_ATTRIBUTES)
     if hasattr(theirs, "inertia_"):
         theirs.inertia_ *= 2  # Between unit vectors the squared distance is 2 (1 - cosine).
     return make_pipeline(normalizer.set_output(transform="default"), theirs)
@@ -45,16 +44,8 @@ def from_sklearn(kind: type[_Estimator], theirs: Any) -> _Estimator:
     if type(theirs) is not KMeans:
         raise TypeError(f"estimator must be scikit-learn's KMeans, got {type(theirs).__name__}.")
     ours: _Estimator = kind(**copy.deepcopy(theirs.get_params()))
-    _copy_attributes(theirs, ours, _INPUT + _FITTED + _SETTINGS)
+    copy_attributes(theirs, ours, INPUT_ATTRIBUTES + _FITTED + SETTINGS)
     return ours
-
-
-def _copy_attributes(source: object, target: object, names: tuple[str, ...]) -> None:
-    for name in names:
-        if hasattr(source, name):
-            value = to_host(getattr(source, name))
-            # The memo makes a metadata request that names its owner name the new one.
-            setattr(target, name, copy.deepcopy(value, {id(source): target}))
 
 
 def _check_centers_are_told_apart(theirs: KMeans) -> None:

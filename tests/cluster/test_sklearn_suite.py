@@ -1,12 +1,10 @@
 """scikit-learn's own KMeans tests and estimator checks, run against ours."""
 
-import importlib.util
-from unittest import mock
-
 import numpy as np
 import pytest
 import sklearn.cluster
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn_tests import their_tests
 
 from cukern import cluster
 
@@ -23,28 +21,12 @@ NOT_ABOUT_KMEANS = (
 )
 
 
-def their_tests():
-    spec = importlib.util.find_spec("sklearn.cluster.tests.test_k_means")
-    module = importlib.util.module_from_spec(spec)
-    ours = {"KMeans": cluster.GpuKMeans, "k_means": cluster.k_means}
-    with mock.patch.multiple(sklearn.cluster, **ours, kmeans_plusplus=cluster.kmeans_plusplus):
-        spec.loader.exec_module(module)
-    for name, test in vars(module).items():
-        if name.startswith("test_") and not name.startswith(NOT_ABOUT_KMEANS):
-            test.pytestmark = [without_minibatch(mark) for mark in getattr(test, "pytestmark", [])]
-            yield name, test
-
-
-def without_minibatch(mark):
-    if mark.name != "parametrize":
-        return mark
-    names, cases = mark.args
-    theirs = sklearn.cluster.MiniBatchKMeans
-    kept = [case for case in cases if (case[0] if isinstance(case, tuple) else case) is not theirs]
-    return pytest.mark.parametrize(names, kept, **mark.kwargs).mark
-
-
-globals().update(their_tests())
+OURS = {
+    "KMeans": cluster.GpuKMeans,
+    "k_means": cluster.k_means,
+    "kmeans_plusplus": cluster.kmeans_plusplus,
+}
+globals().update(their_tests(sklearn.cluster, "test_k_means", OURS, NOT_ABOUT_KMEANS))
 
 
 @pytest.fixture

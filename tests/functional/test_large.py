@@ -1,6 +1,5 @@
 """Sizes that only a GPU can take, against PyTorch in float64."""
 
-import fcntl
 
 import pytest
 from dense_reference import TOLERANCES
@@ -19,14 +18,10 @@ def F(torch):
 
 
 @pytest.fixture
-def huge(torch, F, tmp_path_factory):
-    """A float16 NCHW image of over 2**31 values, which one test process has at a time."""
-    if torch.cuda.mem_get_info()[1] < 39 << 30:
-        pytest.skip("needs a GPU of 40 GB")
-    with open(tmp_path_factory.getbasetemp().parent / "huge.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield torch.randn(1, 8, 16400, 16400, dtype=torch.float16)
-        torch.cuda.empty_cache()
+def huge(room_for_huge, torch, F):
+    """A float16 NCHW image of over 2**31 values."""
+    yield torch.randn(1, 8, 16400, 16400, dtype=torch.float16)
+    torch.cuda.empty_cache()
 
 
 def assert_close(result, expected, tolerance=None):

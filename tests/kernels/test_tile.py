@@ -8,7 +8,7 @@ import pytest
 from cukern._runtime import Kernel
 from cukern._runtime.signature import c_name
 
-SHAPES = [(1, 16), (2, 48), (1, 64), (1, 96), (2, 128), (1, 256)]
+SHAPES = [(1, 16), (1, 32), (2, 48), (1, 64), (1, 96), (2, 128), (1, 256)]
 TILE_PRODUCT = Kernel(
     Path(__file__).with_name("tile_product.cu"),
     "tile_product",

@@ -19,6 +19,24 @@ __device__ inline Vector<Real, kCount> read_run(const Real* first, int64_t step,
   return run;
 }
 
+// Reads a whole run that will not be wanted again, and leaves the L1 cache to what will.
+template <int kCount, class Real>
+__device__ inline Vector<Real, kCount> read_once(const Real* first) {
+  Vector<Real, kCount> run;
+#if CUKERN_LEVEL
+#pragma unroll
+  for (int i = 0; i < kCount; i += kFullVector<Real>) {
+    uint32_t* words = (uint32_t*)(run.values + i);
+    asm("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+        : "l"(first + i));
+  }
+#else
+  for (int i = 0; i < kCount; ++i) run.values[i] = first[i];
+#endif
+  return run;
+}
+
 template <bool kWhole, class Real, int kCount>
 __device__ inline void write_run(Real* first, int64_t step, int count,
                                  const Vector<Real, kCount>& run) {

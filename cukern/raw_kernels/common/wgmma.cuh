@@ -5,8 +5,8 @@
 // The instruction names every accumulator register, so each width needs its own text.
 // clang-format off
 #define CUKERN_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define CUKERN_NAMES_48 CUKERN_NAMES_16 ", " \
-  "%8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23"
+#define CUKERN_NAMES_32 CUKERN_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define CUKERN_NAMES_48 CUKERN_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define CUKERN_NAMES_64 CUKERN_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define CUKERN_NAMES_96 CUKERN_NAMES_64 ", " \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
@@ -20,7 +20,8 @@
 
 #define CUKERN_SUMS_16(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
   "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
-#define CUKERN_SUMS_48(i) CUKERN_SUMS_16(i), CUKERN_SUMS_16(i + 8), CUKERN_SUMS_16(i + 16)
+#define CUKERN_SUMS_32(i) CUKERN_SUMS_16(i), CUKERN_SUMS_16(i + 8)
+#define CUKERN_SUMS_48(i) CUKERN_SUMS_32(i), CUKERN_SUMS_16(i + 16)
 #define CUKERN_SUMS_64(i) CUKERN_SUMS_48(i), CUKERN_SUMS_16(i + 24)
 #define CUKERN_SUMS_96(i) CUKERN_SUMS_64(i), CUKERN_SUMS_16(i + 32), CUKERN_SUMS_16(i + 40)
 #define CUKERN_SUMS_128(i) CUKERN_SUMS_64(i), CUKERN_SUMS_64(i + 32)
@@ -48,6 +49,7 @@
 
 #define CUKERN_WGMMA_WIDTHS(Element, type)                  \
   CUKERN_WGMMA(Element, type, 16, 8, 9, 10, 11, 12, 13)     \
+  CUKERN_WGMMA(Element, type, 32, 16, 17, 18, 19, 20, 21)   \
   CUKERN_WGMMA(Element, type, 48, 24, 25, 26, 27, 28, 29)   \
   CUKERN_WGMMA(Element, type, 64, 32, 33, 34, 35, 36, 37)   \
   CUKERN_WGMMA(Element, type, 96, 48, 49, 50, 51, 52, 53)   \

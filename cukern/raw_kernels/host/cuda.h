@@ -141,6 +141,9 @@ inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
 inline float exp2f(float value) { return __builtin_exp2f(value); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline double fmax(double a, double b) { return a < b || a != a ? b : a; }
+inline float log2f(float value) { return __builtin_log2f(value); }
+inline double log(double value) { return __builtin_log(value); }
+inline double pow(double base, double power) { return __builtin_pow(base, power); }
 inline double exp(double value) { return __builtin_exp(value); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double fabs(double value) { return __builtin_fabs(value); }

@@ -1,0 +1,115 @@
+"""NMF against cuBLAS, cuSPARSE, torchnmf and scikit-learn. docs/performance.md gives the method."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+import torch
+from sklearn.decomposition import NMF
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from cukern import GpuNMF
+from cukern._estimator import Task
+from cukern._linalg import Operator, map_columns
+from cukern._runtime import origin_of
+from cukern.decomposition._data import Data
+from cukern.decomposition._fit import Fit, Stop
+from cukern.decomposition._iterate import Method
+
+from .nmf_data import as_array, as_operator, compressed, exact_iteration, planted
+from .nmf_peers import cublas_ms, cusparse_ms, torchnmf_ms
+from .tables import Row
+from .timing import elapsed_ms, iteration_ms, median_ms
+
+PEERS = ("torch", "torchnmf", "scikit-learn")
+
+CUBLAS = "cuBLAS float32 (the two products only)"
+CUSPARSE = "cuSPARSE best algorithm (the two products only)"
+#: Rows, features and density, with their ranks.
+DENSE = {(100_000, 2000, 1.0): (16, 64, 128, 144, 512), (10_000, 2000, 0.1): (10,)}
+SPARSE = {(200_000, 20_000, 0.05): (16, 64)}
+#: So small that no fit stops, but the stopping rule is still computed.
+TOL = 1e-30
+
+
+def run() -> Iterator[Row]:
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    torch.backends.cuda.matmul.allow_tf32 = False
+    with origin_of(torch.empty(0, device="cuda")).running():
+        yield from iterations()
+    if folder := os.environ.get("CUKERN_BENCH_DATA"):
+        for path in sorted(Path(folder).glob("*.npz")):
+            for dtype in ("float32", "float64"):
+                yield whole_fit(path.stem, scipy.sparse.load_npz(path).astype(dtype))
+
+
+def iterations() -> Iterator[Row]:
+    for shape, ranks in DENSE.items():
+        X = planted(*shape)
+        for rank in ranks:
+            case = f"iteration dense {shape[0]}x{shape[1]} k={rank}"
+            peer_ms = cublas_ms(X, rank) + cublas_ms(X.T, rank)
+            yield {
+                "case": case,
+                **iteration(X, as_operator(X), Method(rank)),
+                "peer": CUBLAS,
+                "peer_ms": peer_ms,
+            }
+    X = planted(100_000, 2000)
+    for rank in 16, 64:
+        ours = iteration(X, as_operator(X), Method(rank, "mu", beta=1))
+        case = f"KL iteration dense 100000x2000 k={rank}"
+        yield {"case": case, **ours, "peer": "torchnmf", "peer_ms": torchnmf_ms(X, rank, beta=1)}
+    for shape, ranks in SPARSE.items():
+        X = planted(*shape)
+        sides = compressed(X), compressed(X.T)
+        operator = as_operator(sides[0])
+        for rank in ranks:
+            case = f"iteration csr {shape[0]}x{shape[1]} {shape[2]:.0%} k={rank}"
+            peer_ms = sum(cusparse_ms(side, rank) for side in sides)
+            yield {
+                "case": case,
+                **iteration(X, operator, Method(rank)),
+                "peer": CUSPARSE,
+                "peer_ms": peer_ms,
+            }
+
+
+def iteration(X: Tensor, operator: Operator, method: Method) -> Row:
+    scale = 2 * float(X[:1000].mean() / method.rank) ** 0.5
+    start = [scale * torch.rand(side, method.rank, device="cuda") for side in X.shape]
+
+    def fit(count: int) -> Fit:
+        data = Data(operator, has_zeros=True, is_zero=False, result_dtype=operator.dtype)
+        fit = Fit(data, *(map_columns(as_array(factor)) for factor in start), method)
+        fit.run(Stop(count, TOL), Task(None, {}))
+        assert fit.n_iter == count
+        return fit
+
+    exact = exact_iteration(X, *start, int(method.beta))[1].T.cpu().numpy()
+    error = float(np.linalg.norm(fit(1).components() - exact) / np.linalg.norm(exact))
+    if not error < 1e-3:
+        raise AssertionError(f"After one iteration, H has an error of {error:.1e}.")
+    return {"ms": iteration_ms(fit), "error": error}
+
+
+def whole_fit(name: str, X: scipy.sparse.csr_array) -> Row:
+    ours, theirs = (kind(10, random_state=0, max_iter=1000) for kind in (GpuNMF, NMF))
+    ms, peer_ms = median_ms(partial(ours.fit, X)), elapsed_ms(partial(theirs.fit, X))
+    ratio = float(ours.reconstruction_err_ / theirs.reconstruction_err_)
+    if not abs(ratio - 1) < 1e-3:
+        raise AssertionError(f"The error on {name} is {ratio} times scikit-learn's.")
+    return {
+        "case": f"{name} {X.shape[0]}x{X.shape[1]} {X.dtype}",
+        "ms": ms,
+        "peer": "scikit-learn",
+        "peer_ms": peer_ms,
+        "n_iter": ours.n_iter_,
+        "peer_n_iter": theirs.n_iter_,
+        "error_ratio": ratio,
+    }

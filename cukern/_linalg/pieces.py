@@ -1,0 +1,87 @@
+"""Cuts a sparse matrix's rows into the pieces of raw_kernels/linalg/csr_walk.cuh."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._runtime import Array, Kernel, Limits, current_device
+from .factors import DType
+from .rows import CsrRows
+
+#: Lanes, and the vectors that each holds. Eight lanes read a whole cache line.
+TEAMS = ((4, 1), (8, 1), (8, 2), (16, 2), (32, 2), (32, 4))
+
+_TAKE = Kernel("linalg/take.cu", "take")
+
+_SHORTEST_CUT, _LONGEST_CUT = 64, 2048
+_PIECES_A_MULTIPROCESSOR = 1024
+
+
+@dataclass(frozen=True)
+class CsrPieces:
+    values: Array
+    columns: Array
+    pieces: Array
+    #: Where each row's pieces start, or None if no row is cut.
+    starts: Array | None
+    most_in_a_row: int
+    width: int = 0
+
+    @property
+    def entries(self) -> int:
+        return len(self.values)
+
+    @property
+    def count(self) -> int:
+        return len(self.pieces)
+
+
+def team_columns(team: tuple[int, int], dtype: DType) -> int:
+    return team[0] * team[1] * 16 // dtype.itemsize
+
+
+def choose_team(
+    width: int, dtype: DType, teams: tuple[tuple[int, int], ...] = TEAMS
+) -> tuple[int, int]:
+    return next((team for team in teams if team_columns(team, dtype) >= width), teams[-1])
+
+
+def longest_piece(entries: int, width: int, limits: Limits) -> int:
+    """Give every team several pieces, but keep their sums smaller than the matrix."""
+    wanted = entries // (_PIECES_A_MULTIPROCESSOR * limits.multiprocessors)
+    return max(min(wanted, _LONGEST_CUT), _SHORTEST_CUT, width)
+
+
+def cut(rows: CsrRows, starts: NDArray[Any], longest: int) -> CsrPieces:
+    device, lengths = current_device(), np.diff(starts)
+    counts = np.maximum(-(-lengths // longest), 1)
+    firsts = np.append(0, np.cumsum(counts))
+    row, slot = np.repeat(np.arange(rows.n_rows), counts), np.arange(firsts[-1])
+    begin = starts[row] + (slot - firsts[row]) * lengths[row] // counts[row]
+    end = np.append(begin[1:], starts[-1])
+
+    # Lengths within a factor of 1.4 count as equal.
+    size = np.round(2 * np.log2(end - begin + 8)).astype(np.int64)
+    order = np.argsort((-size << 32) + _first_columns(rows, begin), kind="stable")
+    pieces = device.upload(np.column_stack([begin, end, row, slot])[order], np.int64)
+    most = int(counts.max())
+    return CsrPieces(
+        rows.values, rows.features, pieces, device.upload(firsts) if most > 1 else None, most
+    )
+
+
+def _first_columns(rows: CsrRows, begin: NDArray[Any]) -> NDArray[Any]:
+    device, entries = current_device(), len(rows.features)
+    taken = device.zeros(len(begin), np.int32)
+    places = device.upload(np.minimum(begin, entries - 1), np.int64)
+    _TAKE(
+        device.limits.blocks(entries and len(begin), 256),
+        256,
+        rows.features,
+        places,
+        taken,
+        len(begin),
+    )
+    return device.download(taken)

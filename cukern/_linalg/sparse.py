@@ -1,0 +1,88 @@
+"""Products of a sparse matrix, or of its transpose, with factors."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from .._runtime import Array, Kernel, current_device
+from .._runtime.signature import c_name
+from .dense import ones
+from .factors import REALS, ceil_div
+from .pieces import TEAMS, CsrPieces, choose_team, cut, longest_piece, team_columns
+from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
+from .rows import CsrRows
+from .transpose import transpose
+
+#: A weight needs a whole row in one team. Without one, narrow panels keep more rows in the cache.
+_TEAMS = {weight: TEAMS[:3] if weight == UNWEIGHTED else TEAMS for weight in WEIGHTS}
+
+
+def _threads(real: str, weight: str) -> int:
+    """As many as registers allow: the more teams, the more often a row of the factor serves."""
+    return 1024 if (real, weight) == ("float", UNWEIGHTED) else 512
+
+
+_PRODUCT = Kernel(
+    "linalg/csr_product.cu",
+    "csr_product",
+    [
+        (real, *team, weight, _threads(real, weight))
+        for real in REALS
+        for weight, teams in _TEAMS.items()
+        for team in teams
+    ],
+)
+
+
+class Sparse(Operator):
+    """The transpose is a second copy, which is built when it is first needed."""
+
+    def __init__(self, rows: CsrRows, starts: NDArray[Any] | None = None) -> None:
+        self.n_rows, self.depth, self.dtype = rows.n_rows, rows.n_features, rows.values.dtype
+        self.values, self._rows = rows.values, rows
+        self._starts = current_device().download(rows.starts) if starts is None else starts
+        self._cuts: dict[int, CsrPieces] = {}
+
+    @functools.cached_property
+    def T(self) -> Self:
+        return type(self)(*transpose(self._rows, self._starts))
+
+    def pieces(self, width: int) -> CsrPieces:
+        longest = longest_piece(len(self.values), width, current_device().limits)
+        if longest not in self._cuts:
+            self._cuts[longest] = cut(self._rows, self._starts, longest)
+        return replace(self._cuts[longest], width=width)
+
+    def product(self, width: int, power: float = 0) -> Product:
+        device, matrix, weight = current_device(), self.pieces(width), weight_for(power)
+        team = choose_team(width, self.dtype, _TEAMS[weight])
+        threads, panels = (
+            _threads(c_name(self.dtype), weight),
+            ceil_div(width, team_columns(team, self.dtype)),
+        )
+        blocks = ceil_div(matrix.count * team[0], threads) * panels
+        kernel = _PRODUCT[c_name(self.dtype), *team, weight, threads]
+        multiply = kernel.prepare(blocks, threads, matrix, power)
+        parts = total = device.empty((matrix.count, width), self.dtype)
+        add_up = None
+        if matrix.starts is not None:
+            total = device.empty((self.n_rows, width), self.dtype)
+            add_up = plan_sum(parts, total, matrix.most_in_a_row, matrix.starts)
+
+        def run(other: Array, own: Array | None = None) -> Array:
+            multiply(own, other, parts)
+            if add_up:
+                add_up()
+            return total
+
+        return run
+
+    def product_and_gram(self, width: int) -> Callable[[Array], tuple[Array, Array]]:
+        multiply, gram = (
+            self.product(width),
+            ones(0, self.depth, self.dtype).product_and_gram(width),
+        )
+        return lambda other: (multiply(other), gram(other)[1])

@@ -1,0 +1,76 @@
+"""Cuts a dense product into the strips of raw_kernels/linalg/strip.cuh, from shapes alone."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._runtime import Limits
+from .factors import LANE_VALUES, DType, ceil_div, team_lanes
+
+TILE_WIDTHS = (16, 32, 48, 64, 96, 128)
+TILE_THREADS, WALK_THREADS = 256, 128
+STAGE_DEPTH = 64
+
+_TILE_SLOTS = 3
+#: A smaller product takes no longer by plain arithmetic, which is more accurate.
+_MIN_TILED_VALUES, _MIN_TILED_SIDE = 2**20, 32
+#: What a block costs to start and finish, and a second launch, in steps along the depth.
+_BLOCK_COST, _SUM_COST = 2, 3
+#: Rounding grows with the number of steps that one float32 sum takes.
+_MOST_STEPS = 512
+
+
+class Block(NamedTuple):
+    rows: int
+    columns: int
+    step: int  #: Along the depth.
+    per_multiprocessor: int
+
+
+@dataclass(frozen=True)
+class DenseProduct:
+    row_step: int
+    depth_step: int
+    rows: int
+    gram_rows: int
+    depth: int
+    width: int
+    panels: int
+    range: int
+    ranges: int
+    blocks: int
+
+
+def is_tiled(rows: int, depth: int, dtype: DType) -> bool:
+    large = rows * depth >= _MIN_TILED_VALUES and min(2 * rows, depth) >= _MIN_TILED_SIDE
+    return large and dtype.itemsize == 4
+
+
+def tile_block(width: int, limits: Limits) -> Block:
+    """Return the block of tiled_product.cu. Each panel reads the matrix again, so few are best."""
+    fitting = [each for each in TILE_WIDTHS if tile_bytes(each) < limits.shared_bytes - 256]
+    columns = min(fitting, key=lambda each: ceil_div(width, each))
+    return Block(128, columns, STAGE_DEPTH, 2 if columns <= 32 else 1)
+
+
+def tile_bytes(columns: int) -> int:
+    return _TILE_SLOTS * STAGE_DEPTH * columns * 4
+
+
+def walk_block(width: int, team_rows: int) -> Block:
+    lanes = team_lanes(width)
+    return Block(WALK_THREADS // lanes * team_rows, lanes * LANE_VALUES, 16, 4)
+
+
+@functools.lru_cache(maxsize=1024)
+def choose_range(tiles: int, depth: int, block: Block, limits: Limits) -> int:
+    """Return the range of the depth with which the last wave of blocks ends first."""
+    steps, at_once = ceil_div(depth, block.step), block.per_multiprocessor * limits.multiprocessors
+
+    def cost(ranges: int) -> int:
+        waves = ceil_div(tiles * ranges, at_once)
+        return waves * (ceil_div(steps, ranges) + _BLOCK_COST) + _SUM_COST * (ranges > 1)
+
+    fewest = ceil_div(steps, _MOST_STEPS)
+    choices = range(fewest, min(fewest + 4 * at_once // max(tiles, 1), steps) + 1)
+    return ceil_div(steps, min(choices, key=cost)) * block.step

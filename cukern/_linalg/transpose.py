@@ -1,0 +1,39 @@
+"""Transposes a sparse matrix on the device, with a counting sort."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._runtime import Kernel, current_device
+from .._runtime.signature import c_name
+from .factors import REALS
+from .rows import CsrRows
+
+_COUNT = Kernel("linalg/count_columns.cu", "count_columns")
+_SCAN = Kernel("linalg/scan_bands.cu", "scan_bands")
+_SCATTER = Kernel("linalg/scatter_columns.cu", "scatter_columns", REALS)
+
+#: The table of counts may be as long as this, or as the matrix's entries.
+_SMALL_TABLE = 2**22
+
+
+def transpose(rows: CsrRows, starts: NDArray[Any]) -> tuple[CsrRows, NDArray[Any]]:
+    """Return the transpose and its `starts`. Both matrices' starts are also kept on the host."""
+    device, entries, n_columns = current_device(), len(rows.values), rows.n_features
+    affordable = max(entries, _SMALL_TABLE) // n_columns
+    n_bands = max(min(affordable, rows.n_rows, 8 * device.limits.multiprocessors), 1)
+    first_rows = np.searchsorted(starts, np.arange(n_bands) * entries // n_bands)
+    bands = device.upload(np.append(first_rows, rows.n_rows), np.int32)
+
+    counts, totals = device.zeros((n_bands, n_columns), np.int32), device.empty(n_columns, np.int32)
+    _COUNT(n_bands, 256, rows.features, rows.starts, bands, counts, n_columns)
+    _SCAN(device.limits.blocks(n_columns, 64), 64, counts, totals, n_bands, n_columns)
+    new_starts = np.append(0, np.cumsum(device.download(totals), dtype=np.int64))
+
+    values, features = device.empty(entries, rows.values.dtype), device.empty(entries, np.int32)
+    result = CsrRows(values, features, device.upload(new_starts), rows.n_rows)
+    _SCATTER[c_name(values.dtype)](
+        n_bands, 128, rows, bands, result.starts, counts, values, features
+    )
+    return result, new_starts

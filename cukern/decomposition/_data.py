@@ -1,0 +1,56 @@
+"""Puts a user's matrix on the device, and checks its values."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._linalg import CsrRows, Dense, Operator, Sparse, column_sums, magnitudes, to_factor
+from .._linalg.factors import DType
+from .._shards import Blocks, Matrix
+
+#: A fit's sums grow as high as the cube of the data. Beyond these magnitudes they leave the range.
+_GREATEST = {np.dtype(np.float32): 2.0**30, np.dtype(np.float64): 2.0**300}
+
+
+@dataclass(frozen=True)
+class Data:
+    matrix: Operator
+    has_zeros: bool
+    is_zero: bool
+    #: What results are given in. The matrix itself may be wider.
+    result_dtype: DType
+
+    def mean(self) -> float:
+        matrix = self.matrix
+        row_sums = matrix @ to_factor(np.ones((matrix.depth, 1)), matrix.dtype)
+        return float(column_sums(row_sums)[0]) / (matrix.n_rows * matrix.depth)
+
+
+def to_operator(matrix: Matrix, dtype: DType) -> Dense | Sparse:
+    (block,) = Blocks(replace(matrix, dtype=dtype), whole=True, unit_length=False)
+    return Sparse(block.rows) if isinstance(block.rows, CsrRows) else Dense.of(block.rows.values)
+
+
+def load(matrix: Matrix) -> Data:
+    """Refuse what is negative or not finite. float32 of an extreme magnitude becomes float64."""
+    dtype = matrix.result_dtype
+    operator = to_operator(matrix, dtype)
+    assert operator.values is not None
+    found = magnitudes(operator.values, matrix.name)
+    if found.least_value < 0:
+        raise ValueError(
+            f"Negative values in data passed to NMF (input {matrix.name}): the least is"
+            f" {found.least_value:g}, but all must be at least 0."
+        )
+    has_zeros = found.least_value == 0 or operator.values.size < math.prod(matrix.values.shape)
+    limit = _GREATEST[dtype]
+    if found.greatest and not 1 / limit < found.greatest < limit:
+        if dtype == np.float64:
+            raise ValueError(
+                f"The greatest value of {matrix.name} is {found.greatest:g}, but it must be between"
+                f" {1 / limit:.0e} and {limit:.0e}. Rescale {matrix.name}."
+            )
+        del operator
+        operator = to_operator(matrix, np.dtype(np.float64))
+    return Data(operator, has_zeros, found.greatest == 0, dtype)

@@ -1,0 +1,233 @@
+"""The public face of NMF as a scikit-learn estimator."""
+
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.callback import with_callbacks
+from sklearn.decomposition import NMF
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted
+
+from .._estimator import GpuEstimator, Task
+from .._linalg import map_columns, to_factor
+from .._runtime import origin_of
+from .._shards import check_matrix
+from . import _sklearn
+from ._data import to_operator
+from ._fit import Fit
+from ._setup import fit_both, fit_w, stop_of
+
+
+class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
+    """Non-negative matrix factorization, X ≈ W H, as a drop-in for scikit-learn's NMF.
+
+    Parameters
+    ----------
+    n_components : int, "auto" or None, default="auto"
+        The rank. None is the number of features, and so is "auto" unless H is given.
+    init : {"random", "nndsvd", "nndsvda", "nndsvdar", "custom"}, default=None
+        None is "nndsvda" if the rank is at most the shorter side of X, and else "random". "custom"
+        starts from the W and H given to `fit`.
+    solver : {"cd", "mu"}, default="cd"
+        Coordinate descent (HALS), or multiplicative updates.
+    beta_loss : float or {"frobenius", "kullback-leibler", "itakura-saito"}, default="frobenius"
+        The beta divergence to minimize; the names stand for 2, 1 and 0. "cd" takes only 2. For 0
+        or less, X must have no zeros.
+    tol : float, default=1e-4
+        "cd" stops when the projected gradient is this share of the first iteration's. "mu" stops
+        when ten iterations lower the error by less than this share of the start's.
+    max_iter : int, default=200
+    random_state : int, RandomState instance or None, default=None
+        For the start and for `shuffle`. A seed draws what it does in scikit-learn.
+    alpha_W : float, default=0.0
+        The strength of the penalty on W, which is multiplied by the number of features.
+    alpha_H : float or "same", default="same"
+        The strength of the penalty on H, which is multiplied by the number of samples.
+    l1_ratio : float, default=0.0
+        The share of each penalty that is L1. The rest is L2.
+    verbose : int, default=0
+        Whether to print the progress.
+    shuffle : bool, default=False
+        Whether "cd" visits the components in a new random order each time.
+    floor : float, default=0.0
+        The least value in W and H, so that their logarithms can be taken.
+    normalize : bool, default=False
+        Whether to end by giving the columns of W unit length, and scaling H to keep the product.
+
+    Attributes
+    ----------
+    components_ : numpy.ndarray of shape (n_components, n_features)
+        H. It is float32 for input of 32 or 16 bits, and float64 for all other input.
+    n_components_ : int
+        The rank.
+    reconstruction_err_ : float
+        The root of twice the beta divergence of W H from X: by default, their Frobenius distance.
+    n_iter_ : int
+        The number of iterations.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> from cukern import GpuNMF
+    >>> X = [[1, 0, 2], [2, 0, 4], [0, 3, 3]]
+    >>> model = GpuNMF(n_components=2, random_state=0, tol=1e-6)
+    >>> W = model.fit_transform(X)
+    >>> model.inverse_transform(W).round(2)
+    array([[1., 0., 2.],
+           [2., 0., 4.],
+           [0., 3., 3.]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **NMF._parameter_constraints,
+        "floor": [Interval(Real, 0, None, closed="left")],
+        "normalize": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        n_components: int | str | None = "auto",
+        *,
+        init: str | None = None,
+        solver: str = "cd",
+        beta_loss: float | str = "frobenius",
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        random_state: int | RandomState | None = None,
+        alpha_W: float = 0.0,
+        alpha_H: float | str = "same",
+        l1_ratio: float = 0.0,
+        verbose: int = 0,
+        shuffle: bool = False,
+        floor: float = 0.0,
+        normalize: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.init = init
+        self.solver = solver
+        self.beta_loss = beta_loss
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.alpha_W = alpha_W
+        self.alpha_H = alpha_H
+        self.l1_ratio = l1_ratio
+        self.verbose = verbose
+        self.shuffle = shuffle
+        self.floor = floor
+        self.normalize = normalize
+
+    def fit(self, X: Any, y: object = None, **params: Any) -> Self:
+        """Factorize X. `params` may be the W and H of `fit_transform`.
+
+        Returns
+        -------
+        self : GpuNMF
+            If fitting fails, the estimator is left as it was.
+        """
+        self._validate_params()
+        with self._all_or_nothing(), origin_of(X).running():
+            self._fit(X, **params)
+        return self
+
+    def fit_transform(self, X: Any, y: object = None, W: Any = None, H: Any = None) -> Any:
+        """Factorize X, and return W.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
+            It must be finite and not negative.
+        y : ignored
+        W : array of shape (n_samples, n_components), optional
+        H : array of shape (n_components, n_features), optional
+            The start, for ``init="custom"``. They are left as they are.
+
+        Returns
+        -------
+        W : array of shape (n_samples, n_components)
+            Of the same kind as X, but dense.
+        """
+        self._validate_params()
+        with self._all_or_nothing(), (origin := origin_of(X)).running():
+            fit = self._fit(X, W, H)
+            return origin.deliver(fit.unpadded(fit.W))
+
+    def transform(self, X: Any) -> Any:
+        """Return the W that best fits X to `components_`, as the same kind of array as X."""
+        check_is_fitted(self)
+        with (origin := origin_of(X)).running():
+            matrix = self._check_input(X, reset=False)
+            if matrix.n_rows == 0:
+                return origin.deliver(np.empty((0, len(self.components_)), matrix.result_dtype))
+            # Only a penalty makes the answer depend on the scale at which it is found.
+            lengths = getattr(self, "_lengths", None) if self.alpha_W else None
+            fit = fit_w(self, matrix, self.components_, lengths)
+            fit.run(stop_of(self), Task(None, {}))
+            if lengths is not None:
+                fit.rescale(lengths)
+            return origin.deliver(fit.unpadded(fit.W))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return ``X @ components_``, where X is a W, as the same kind of array."""
+        check_is_fitted(self)
+        rank, n_features = self.components_.shape
+        if np.ndim(X) == 1:
+            return self.inverse_transform(X[None] if hasattr(X, "shape") else [X])[0]
+        with (origin := origin_of(X)).running():
+            matrix = check_matrix(X, "X")
+            if matrix.n_features != rank:
+                raise ValueError(f"X has {matrix.n_features} columns, but needs {rank}: the rank.")
+            dtype = np.result_type(matrix.result_dtype, self.components_.dtype)
+            if matrix.n_rows == 0:
+                return origin.deliver(np.empty((0, n_features), dtype))
+            product = to_operator(matrix, dtype) @ to_factor(self.components_, dtype)
+            if product.shape[1] != n_features:
+                product = map_columns(product, n_features, width=n_features)
+            return origin.deliver(product)
+
+    def as_sklearn(self) -> Any:
+        """Return scikit-learn's NMF with the same state, which needs neither cukern nor a GPU.
+
+        Raises
+        ------
+        ValueError
+            If `floor` or `normalize` would make its `transform` differ.
+        """
+        return _sklearn.to_sklearn(self)
+
+    @classmethod
+    def from_sklearn(cls, estimator: NMF) -> Self:
+        """Return the equivalent of an NMF, fitted or not. This needs no GPU."""
+        return _sklearn.from_sklearn(cls, estimator)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    @with_callbacks
+    def _fit(self, X: Any, W: Any = None, H: Any = None) -> Fit:
+        fit = fit_both(self, self._check_input(X, reset=True), W, H)
+        task = self._begin_fit(self.max_iter, X, None)
+        fit.run(stop_of(self), task)
+        self._lengths = fit.normalize() if self.normalize else None
+        self.components_: NDArray[Any] = fit.components()
+        self.n_components_ = self._n_components = fit.method.rank
+        self.n_iter_ = fit.n_iter
+        self.reconstruction_err_ = fit.error()
+        task.end(dict)
+        return fit

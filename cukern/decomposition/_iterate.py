@@ -1,0 +1,97 @@
+"""The iteration: a step over each shard of rows, and a combine that improves H."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from numpy.random import RandomState
+
+from .._linalg import Operator, add_to
+from .._runtime import Array
+from ._solvers import (
+    Factor,
+    Improve,
+    Sums,
+    Update,
+    coordinate_descent,
+    multiplicative_update,
+    plan_sums,
+    shuffled,
+)
+
+
+class Penalty(NamedTuple):
+    l1: float = 0.0
+    l2: float = 0.0
+
+
+class Method(NamedTuple):
+    rank: int
+    solver: str = "cd"
+    beta: float = 2.0
+    on_w: Penalty = Penalty()
+    on_h: Penalty = Penalty()
+    floor: float = 0.0
+    update_h: bool = True
+    #: What orders the components of each sweep, or None to keep their order.
+    shuffler: RandomState | None = None
+
+    def improver(self, factor: Array, *, is_w: bool) -> Improve:
+        penalty = self.on_w if is_w else self.on_h
+        update = Update(len(factor), self.rank, factor.dtype, *penalty, self.floor, is_w)
+        if self.solver == "mu":
+            return multiplicative_update(factor, update, self.beta)
+        improve = coordinate_descent(update)
+        return shuffled(improve, self.rank, self.shuffler) if self.shuffler else improve
+
+
+class Shard:
+    """Some rows of X, with the same rows of W."""
+
+    def __init__(self, matrix: Operator, W: Array, method: Method) -> None:
+        self._matrix = matrix
+        self.W = Factor(W)
+        self._method = method
+        self._improve = method.improver(W, is_w=True)
+        self._sums_for_w = plan_sums(matrix, W.shape[1], method.beta)
+        self._sums: Sums | None = None
+
+    def improve_w(self, Ht: Array) -> Factor:
+        # The sums for the Frobenius loss depend on H alone.
+        if self._sums is None or self._method.update_h or self._method.beta != 2:
+            self._sums = self._sums_for_w(Ht, self.W.values)
+        self.W = self._improve(self.W.values, self._sums)
+        return self.W
+
+    def sums_for_h(self, Ht: Array) -> Sums:
+        return self._sums_for_h(self.W.values, Ht)
+
+    @functools.cached_property
+    def _sums_for_h(self) -> Callable[[Array, Array], Sums]:
+        return plan_sums(self._matrix.T, self.W.values.shape[1], self._method.beta)
+
+
+class Iterate(NamedTuple):
+    Ws: list[Factor]
+    Ht: Factor
+
+    def violation(self) -> float:
+        return sum(factor.violation() for factor in (*self.Ws, self.Ht))
+
+
+def iterate(shards: Sequence[Shard], start: Array, method: Method) -> Iterator[Iterate]:
+    """Yield each iteration's factors, without end and without waiting for the device."""
+    Ht = Factor(start)
+    improve_h = method.improver(start, is_w=False) if method.update_h else None
+    while True:
+        Ws = [shard.improve_w(Ht.values) for shard in shards]
+        if improve_h:
+            Ht = improve_h(Ht.values, _combine([shard.sums_for_h(Ht.values) for shard in shards]))
+        yield Iterate(Ws, Ht)
+
+
+def _combine(parts: list[Sums]) -> Sums:
+    for part in parts[1:]:
+        for total, addend in zip(parts[0], part, strict=True):
+            add_to(total, addend)
+    return parts[0]

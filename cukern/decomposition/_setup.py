@@ -1,0 +1,121 @@
+"""Turns an estimator's parameters and a call's arguments into a fit that is ready to run."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+
+from .._estimator import warn
+from .._linalg import map_columns, to_factor
+from .._runtime import current_device
+from .._shards import Matrix
+from ._checks import BETAS, check_factor, check_same_dtype
+from ._data import Data, load
+from ._fit import Fit, Stop
+from ._iterate import Method, Penalty
+from ._start import start
+
+
+def stop_of(model: Any) -> Stop:
+    return Stop(int(model.max_iter), float(model.tol), bool(model.verbose))
+
+
+def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Fit:
+    rank = _rank(model, matrix)
+    if model.solver == "mu" and model.init == "nndsvd":
+        warn(
+            "The multiplicative update ('mu') solver cannot update zeros present in the"
+            " initialization, and init='nndsvd' has many. Try init='nndsvda' or init='nndsvdar'."
+        )
+    data = _load(model, matrix)
+    if model.init == "custom":
+        H = check_factor(H, "H", (rank, matrix.n_features))
+        W = check_factor(W, "W", (matrix.n_rows, len(H)))
+        check_same_dtype(matrix.result_dtype, H=H, W=W)
+        factors = to_factor(W, data.matrix.dtype), to_factor(H.T, data.matrix.dtype)
+        return Fit(data, *factors, _method(model, data, len(H)))
+    if W is not None or H is not None:
+        warn(
+            "When init!='custom', provided W or H are ignored. Set init='custom' to use them.",
+            RuntimeWarning,
+        )
+    rank = rank or matrix.n_features
+    return Fit(data, *start(data, rank, model.init, model.random_state), _method(model, data, rank))
+
+
+def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
+    """Return the H of a call with ``update_H=False``."""
+    if W is not None:
+        warn("When update_H=False, the provided initial W is not used.", RuntimeWarning)
+    fixed = check_factor(H, "H", (_rank(model, matrix), matrix.n_features))
+    check_same_dtype(matrix.result_dtype, H=fixed)
+    return fixed
+
+
+def fit_w(model: Any, matrix: Matrix, H: NDArray[Any], lengths: NDArray[Any] | None = None) -> Fit:
+    """With `lengths`, solve at the scale that the factors had before they were normalized."""
+    data, rank = _load(model, matrix), len(H)
+    method = _method(model, data, rank)._replace(update_h=False)
+    level = math.sqrt(data.mean() / rank) if model.solver == "mu" else 0.0
+    zeros = current_device().zeros((matrix.n_rows, rank), data.matrix.dtype)
+    Ht = H.T if lengths is None else H.T / lengths
+    return Fit(data, map_columns(zeros, least=level), to_factor(Ht, data.matrix.dtype), method)
+
+
+def _rank(model: Any, matrix: Matrix) -> int | None:
+    """Return None for "auto"."""
+    if isinstance(model.n_components, str):
+        return None
+    return matrix.n_features if model.n_components is None else int(model.n_components)
+
+
+def _beta(model: Any) -> float:
+    beta = BETAS[model.beta_loss] if isinstance(model.beta_loss, str) else float(model.beta_loss)
+    if model.solver != "mu" and beta != 2:
+        raise ValueError(
+            f"Invalid beta_loss parameter: solver {model.solver!r} does not handle beta_loss ="
+            f" {model.beta_loss!r}. Use solver='mu'."
+        )
+    if not math.isfinite(beta):
+        raise ValueError(f"beta_loss must be finite, got {beta}.")
+    return beta
+
+
+def _load(model: Any, matrix: Matrix) -> Data:
+    beta = _beta(model)
+    if matrix.n_rows == 0:
+        raise ValueError(f"X has shape {matrix.values.shape}, but needs at least 1 sample.")
+    data = load(matrix)
+    if beta <= 0 and data.has_zeros:
+        raise ValueError(
+            "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small value to"
+            " X, or use a positive beta_loss."
+        )
+    return data
+
+
+def _method(model: Any, data: Data, rank: int) -> Method:
+    def penalty(strength: float) -> Penalty:
+        return Penalty(float(strength * model.l1_ratio), float(strength * (1 - model.l1_ratio)))
+
+    alpha_h = model.alpha_W if isinstance(model.alpha_H, str) else model.alpha_H
+    shuffles = model.shuffle and model.solver == "cd"
+    return Method(
+        rank=rank,
+        solver=model.solver,
+        beta=_beta(model),
+        on_w=penalty(data.matrix.depth * model.alpha_W),
+        on_h=penalty(data.matrix.n_rows * alpha_h),
+        floor=_rounded_up(model.floor, data.result_dtype),
+        shuffler=check_random_state(model.random_state) if shuffles else None,
+    )
+
+
+def _rounded_up(floor: float, dtype: np.dtype[Any]) -> float:
+    """Return the least normal number of `dtype` that is no less than a positive floor."""
+    if floor > float(np.finfo(dtype).max):
+        raise ValueError(f"floor must fit {dtype}, got {floor}.")
+    nearest = dtype.type(max(floor, float(np.finfo(dtype).tiny)) if floor else 0)
+    return float(nearest if float(nearest) >= floor else np.nextafter(nearest, np.inf))

@@ -1,0 +1,38 @@
+"""Converts between GpuNMF and scikit-learn's NMF, on the host alone."""
+
+import copy
+from typing import Any, TypeVar
+
+from sklearn.base import BaseEstimator
+from sklearn.decomposition import NMF
+
+from .._estimator import INPUT_ATTRIBUTES, SETTINGS, copy_attributes
+
+_Estimator = TypeVar("_Estimator", bound=BaseEstimator)
+
+_FITTED = ("components_", "n_components_", "n_iter_", "reconstruction_err_")
+_SHARED = INPUT_ATTRIBUTES + _FITTED + SETTINGS
+
+
+def to_sklearn(ours: Any) -> Any:
+    if ours.floor:
+        raise ValueError(
+            f"scikit-learn's NMF has no floor, so its transform would go under {ours.floor}."
+            " Call set_params(floor=0.0) first if that is acceptable."
+        )
+    if ours.normalize and (ours.alpha_W or not hasattr(ours, "components_")):
+        raise ValueError(
+            "scikit-learn's NMF has no normalize, so it would give W another scale. Only a fitted"
+            " model with alpha_W=0 converts."
+        )
+    theirs = NMF(**copy.deepcopy({name: getattr(ours, name) for name in NMF().get_params()}))
+    copy_attributes(ours, theirs, _SHARED)
+    return theirs
+
+
+def from_sklearn(kind: type[_Estimator], theirs: Any) -> _Estimator:
+    if type(theirs) is not NMF:
+        raise TypeError(f"estimator must be scikit-learn's NMF, got {type(theirs).__name__}.")
+    ours: _Estimator = kind(**copy.deepcopy(theirs.get_params()))
+    copy_attributes(theirs, ours, _SHARED)
+    return ours

@@ -1,0 +1,122 @@
+"""The two ways to improve one factor while the other stays fixed.
+
+Each first takes sums over the data, which add up across shards of the other factor's rows, and
+then makes the new factor from them.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import RandomState
+
+from .._linalg import Dense, Operator, map_columns, ones, padded
+from .._linalg.factors import REALS, TEAM_LANES, DType, team_lanes
+from .._runtime import Array, Kernel, Mailbox, current_device
+from .._runtime.signature import c_name
+
+_TEAM_ROWS = {"float": 2, "double": 1}
+_SWEEP_THREADS = 128
+
+_SWEEP = Kernel(
+    "nmf/hals_sweep.cu",
+    "hals_sweep",
+    [(real, lanes, _TEAM_ROWS[real]) for real in REALS for lanes in TEAM_LANES],
+)
+_RESCALE = Kernel("nmf/rescale.cu", "rescale", REALS)
+
+Sums = tuple[Array, Array]
+
+
+class Factor(NamedTuple):
+    values: Array
+    report: Mailbox | None = None
+
+    def violation(self) -> float:
+        """Wait for the sum of the projected gradient's magnitudes, as its sweep met them."""
+        return float(self.report.read().sum()) if self.report else 0.0
+
+
+@dataclass(frozen=True)
+class Update:
+    rows: int
+    rank: int
+    dtype: DType
+    l1: float
+    l2: float
+    floor: float
+    is_w: bool
+
+    @property
+    def width(self) -> int:
+        return padded(self.rank)
+
+    def new_factor(self) -> Array:
+        return current_device().empty((self.rows, self.width), self.dtype)
+
+
+Improve = Callable[[Array, Sums], Factor]
+
+
+def plan_sums(matrix: Operator, width: int, beta: float) -> Callable[[Array, Array], Sums]:
+    """Return what takes the other factor and then this one, whose rows are the matrix's."""
+    if beta == 2:
+        product_and_gram = matrix.product_and_gram(width)
+        return lambda other, own: product_and_gram(other)
+    numerators = matrix.product(width, beta - 2)
+    unit = ones(1 if beta == 1 else matrix.n_rows, matrix.depth, matrix.dtype)
+    denominators = unit.product(width, beta - 1)
+    return lambda other, own: (numerators(other, own), denominators(other, own))
+
+
+def coordinate_descent(update: Update) -> Improve:
+    """HALS. Each result is good until the sweep after the next."""
+    device, real, lanes = current_device(), c_name(update.dtype), team_lanes(update.width)
+    blocks = device.limits.blocks(
+        update.rows, _SWEEP_THREADS // lanes * _TEAM_ROWS[real], per_multiprocessor=32
+    )
+    sweep = _SWEEP[real, lanes, _TEAM_ROWS[real]].prepare(blocks, _SWEEP_THREADS, update)
+    places = itertools.cycle(
+        [(update.new_factor(), device.mailbox((blocks,), np.float64)) for _ in range(2)]
+    )
+
+    def improve(factor: Array, sums: Sums) -> Factor:
+        swept, report = next(places)
+        sweep(factor, *sums, swept, report.array)
+        report.post()
+        return Factor(swept, report)
+
+    return improve
+
+
+def shuffled(improve: Improve, rank: int, random: RandomState) -> Improve:
+    """Visit the components in a new order each time, by moving them into that order and back."""
+
+    def improve_shuffled(factor: Array, sums: Sums) -> Factor:
+        width = padded(rank)
+        order = np.append(random.permutation(rank), np.arange(rank, width))
+        factor, product = (map_columns(each, order=order) for each in (factor, sums[0]))
+        gram = map_columns(sums[1].reshape(1, width**2), order=np.add.outer(order * width, order))
+        swept = improve(factor, (product, gram))
+        return swept._replace(values=map_columns(swept.values, order=np.argsort(order)))
+
+    return improve_shuffled
+
+
+def multiplicative_update(factor: Array, update: Update, beta: float) -> Improve:
+    """Févotte and Idier's update, with scikit-learn's guards. It changes `factor` in place."""
+    power = 1 / (2 - beta) if beta < 1 else 1 / (beta - 1) if beta > 2 else 1
+    clears = beta < 1 or (beta == 1 and not update.is_w)
+    negligible = float(np.finfo(np.float64).eps) if clears else 0.0
+    blocks = current_device().limits.blocks(update.rows * update.width, 256, per_multiprocessor=64)
+    step = 0 if beta == 1 else update.width
+    rescale = _RESCALE[c_name(update.dtype)].prepare(blocks, 256, update, step, power, negligible)
+    times_gram = Dense.of(factor).product(update.width) if beta == 2 else None
+
+    def improve(factor: Array, sums: Sums) -> Factor:
+        rescale(factor, sums[0], times_gram(sums[1]) if times_gram else sums[1])
+        return Factor(factor)
+
+    return improve

@@ -1,0 +1,74 @@
+// Walks the pieces into which a sparse matrix's rows are cut. A team owns a piece, and its lanes
+// each load kEntries of the piece's entries at a time.
+//
+// The pieces are sorted by length and by first column. So a block's teams finish together, and pass
+// over the same rows of the factor at about the same time, which then come from the L1 cache.
+#pragma once
+#include "linalg/share.cuh"
+
+template <class Element>
+struct CsrPieces {
+  const Element* values;
+  const int* columns;
+  const int64_t* pieces;  // Each is a Piece.
+  int64_t entries;
+  int64_t count;
+  int width;  // Of the factor.
+};
+
+struct Piece {
+  int64_t begin, end, row, slot;
+};
+
+constexpr int kEntries = 4;
+
+template <class Element>
+struct Entries {
+  Vector<int, kEntries> columns;  // Negative where the piece has no entry.
+  Vector<Element, kEntries> values;
+};
+
+template <class Element, int kLanes>
+struct CsrWalk {
+  const CsrPieces<Element>& matrix;
+  Piece piece;  // With a slot of -1, and no entries, for a team that has no piece.
+
+  __device__ CsrWalk(const CsrPieces<Element>& matrix, int64_t block) : matrix(matrix) {
+    const int64_t index = (block * blockDim.x + threadIdx.x) / kLanes;
+    piece = index < matrix.count ? ((const Piece*)matrix.pieces)[index] : Piece{0, 0, 0, -1};
+  }
+
+  // Calls visit(the lane's own entries) in the whole warp, until its last team is done.
+  template <class Visit>
+  __device__ void for_batches(Visit visit) const {
+    constexpr int kBatch = kLanes * kEntries;
+    const int64_t start = piece.begin / kEntries * kEntries;
+    const int batches = reduce_lanes(ceil_div(int(piece.end - start), kBatch), Greatest{});
+    const int64_t own = start + threadIdx.x % kLanes * kEntries;
+    const int first = piece.begin - own, end = piece.end - own;
+    Entries<Element> next = load(own, end);
+    for (int done = 0; done < batches * kBatch; done += kBatch) {
+      Entries<Element> entries = next;
+      next = load(own + done + kBatch, end - done - kBatch);
+#pragma unroll
+      for (int i = 0; i < kEntries; ++i)
+        if (done + i < first || done + i >= end)
+          entries.columns.values[i] = -1, entries.values.values[i] = 0;
+      visit(entries);
+    }
+  }
+
+  template <class T>
+  __device__ static T from_lane(T value, int lane) {
+    return __shfl_sync(kWholeWarp, value, lane_index() / kLanes * kLanes + lane);
+  }
+
+ private:
+  __device__ Entries<Element> load(int64_t at, int wanted) const {
+    if (wanted <= 0) return {};
+    if (at + kEntries <= matrix.entries)
+      return {read_once<kEntries>(matrix.columns + at), read_once<kEntries>(matrix.values + at)};
+    return {read_run<kEntries, false>(matrix.columns + at, 1, wanted),
+            read_run<kEntries, false>(matrix.values + at, 1, wanted)};
+  }
+};

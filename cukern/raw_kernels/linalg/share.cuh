@@ -1,0 +1,70 @@
+// A factor is a tall matrix whose width is padded with zeros to a multiple of 8. A team of kLanes
+// lanes holds a panel of one of its rows in registers, and a Share is one lane's part of that.
+#pragma once
+#include "common/reduce.cuh"
+#include "common/runs.cuh"
+
+template <class Real, int kLanes, int kVectors>
+struct Share {
+  static constexpr int kVector = kFullVector<Real>, kValues = kVectors * kVector;
+  static constexpr int kPanel = kLanes * kValues;
+  // Only the largest team is ever given a row of several panels.
+  static constexpr bool kMayBePart = kLanes == kWarpSize && kVectors >= 4;
+
+  Vector<Real, kVector> vectors[kVectors];
+
+  // The panel's column at which a lane's vector starts.
+  __device__ static int column(int vector, int lane = threadIdx.x % kLanes) {
+    return (vector * kLanes + lane) * kVector;
+  }
+
+  // Columns from `count` on read as zero.
+  __device__ static Share read(const Real* panel, int count) {
+    Share share;
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v)
+      share.vectors[v] = read_run<kVector, true>(panel + column(v), 1, count - column(v));
+    return share;
+  }
+
+  __device__ static Share read_whole(const Real* panel) {
+    Share share;
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v)
+      share.vectors[v] = *(const Vector<Real, kVector>*)(panel + column(v));
+    return share;
+  }
+
+  __device__ void write(Real* panel, int count) const {
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v)
+      write_run<true>(panel + column(v), 1, count - column(v), vectors[v]);
+  }
+
+  __device__ Real& operator[](int i) { return vectors[i / kVector].values[i % kVector]; }
+  __device__ Real operator[](int i) const { return vectors[i / kVector].values[i % kVector]; }
+
+  __device__ void add(Real times, const Share& other) {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) (*this)[i] += times * other[i];
+  }
+
+  // The team's dot product, plus each lane's `extra`. The whole warp calls this together.
+  __device__ Real dot(const Share& other, Real extra = 0) const {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) extra += (*this)[i] * other[i];
+    return reduce_lanes<kLanes>(extra, Sum{}, kWholeWarp);
+  }
+
+  // A lane's part of the dot product of two rows, leaving out the panel that starts at `first`.
+  __device__ static Real dot_elsewhere(const Real* a, const Real* b, int width, int first) {
+    Real sum = 0;
+    if constexpr (kMayBePart)
+#pragma unroll 1
+      for (int at = 0; at < width; at += kPanel)
+        if (at != first)
+          for (int i = at + lane_index(); i < min(at + kPanel, width); i += kLanes)
+            sum += a[i] * b[i];
+    return sum;
+  }
+};

@@ -1,0 +1,65 @@
+// A block's part of a dense matrix times a factor: some rows, a panel of columns, and a range of
+// the depth. Each range's sums are stored apart, as [range][row][column], for sum_parts.cu to add
+// up.
+//
+// The factor's transpose may be stacked under the matrix, so that one launch also gives its Gram
+// matrix.
+#pragma once
+#include "common/base.cuh"
+
+struct DenseProduct {
+  int64_t row_step;
+  int64_t depth_step;
+  int rows;
+  int gram_rows;  // 0, or the factor's width.
+  int depth;
+  int range;
+  int width;
+  int panels;
+};
+
+template <class Element>
+struct Strip {
+  const Element* values;  // At the first row, and a depth of 0. Null stands for all ones.
+  int64_t row_step, depth_step;
+  int rows;  // From the first to the matrix's last.
+  int panel;
+  int begin, end;
+  int64_t first_row;
+  int64_t target;  // The offset of the first row's sums.
+  bool is_gram = false;
+
+  // Blocks that run together share their part of the matrix, since the panels vary fastest.
+  __device__ static Strip find(const Element* matrix, const Element* factor,
+                               const DenseProduct& shape, int block_rows) {
+    const int tiles = ceil_div(shape.rows, block_rows);
+    Digits digits{blockIdx.x};
+    const int panel = digits.next(shape.panels);
+    const int tile = digits.next(tiles + ceil_div(shape.gram_rows, block_rows));
+    const int begin = digits.rest * shape.range,
+              end = begin + min(shape.range, shape.depth - begin);
+    const int first = (tile < tiles ? tile : tile - tiles) * block_rows;
+    const int64_t target =
+        (digits.rest * (int64_t(shape.rows) + shape.gram_rows) + first) * shape.width;
+    if (tile >= tiles)
+      return {factor + first,
+              1,
+              shape.width,
+              shape.gram_rows - first,
+              panel,
+              begin,
+              end,
+              first,
+              target + int64_t(shape.rows) * shape.width,
+              true};
+    return {matrix ? matrix + first * shape.row_step : matrix,
+            shape.row_step,
+            shape.depth_step,
+            shape.rows - first,
+            panel,
+            begin,
+            end,
+            first,
+            target};
+  }
+};

@@ -1,0 +1,32 @@
+// Each block's part of the sum of the divergence's data terms over a sparse matrix, in float64.
+#include "linalg/csr_walk.cuh"
+#include "nmf/divergence.cuh"
+
+template <class Element, int kLanes, int kVectors>
+__global__ void csr_divergence(const double* own, const double* other, double* sums,
+                               CsrPieces<Element> matrix, double beta) {
+  using Row = Share<double, kLanes, kVectors>;
+  const CsrWalk<Element, kLanes> walk(matrix, blockIdx.x);
+  const int64_t width = matrix.width;
+  const double* own_row = own + walk.piece.row * width;
+  const Row mine = Row::read(own_row, width);
+
+  double sum = 0;
+  walk.for_batches([&](const Entries<Element>& entries) {
+    double models[kEntries] = {};
+#pragma unroll 1
+    for (int lane = 0; lane < kLanes; ++lane)
+#pragma unroll
+      for (int i = 0; i < kEntries; ++i) {
+        const double* theirs =
+            other + max(walk.from_lane(entries.columns.values[i], lane), 0) * width;
+        const double model =
+            mine.dot(Row::read(theirs, width), Row::dot_elsewhere(own_row, theirs, width, 0));
+        if (lane == threadIdx.x % kLanes) models[i] = model;
+      }
+#pragma unroll
+    for (int i = 0; i < kEntries; ++i) sum += data_term(entries.values.values[i], models[i], beta);
+  });
+  sum = reduce_block(sum, Sum{});
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}

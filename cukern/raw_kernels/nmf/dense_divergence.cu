@@ -1,0 +1,31 @@
+// Each block's part of the divergence of own * other^T from a dense matrix, in float64. With no
+// matrix, it is the divergence from zeros.
+#include "linalg/dense_walk.cuh"
+#include "nmf/divergence.cuh"
+
+constexpr int kRows = 2;
+
+template <class Element, int kLanes>
+__global__ void __launch_bounds__(kWalkThreads)
+    dense_divergence(const Element* matrix, const double* own, const double* other, double* sums,
+                     DenseProduct shape, double beta) {
+  using Walk = DenseWalk<double, kLanes, kRows>;
+  using Row = typename Walk::Row;
+  const auto strip = Strip<Element>::find(matrix, nullptr, shape, Walk::kBlockRows);
+  const int64_t width = shape.width;
+  const auto own_row = [&](int i) {
+    return own + (strip.first_row + min(Walk::row(i), strip.rows - 1)) * width;
+  };
+  Row mine[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) mine[i] = Row::read(own_row(i), width);
+
+  double sum = 0;
+  Walk::run(strip, other, width, [&](int i, double x, const Row& theirs, int depth) {
+    const double model =
+        mine[i].dot(theirs, Row::dot_elsewhere(own_row(i), other + depth * width, width, 0));
+    if (Walk::row(i) < strip.rows) sum += divergence(matrix ? x : 0, model, beta);
+  });
+  sum = reduce_block(threadIdx.x % kLanes ? 0 : sum, Sum{});
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}

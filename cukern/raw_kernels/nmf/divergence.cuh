@@ -1,0 +1,24 @@
+// The beta divergence of a model's value from the data's, with scikit-learn's guards. It is the sum
+// of a term that depends on the model alone and one that is zero where the data is.
+#pragma once
+#include "linalg/weights.cuh"
+
+__device__ inline double model_term(double model, double beta) {
+  if (beta == 2) return model * model / 2;
+  if (beta == 1) return model;
+  return beta == 0 ? -1 : pow(model, beta) / beta;
+}
+
+__device__ inline double data_term(double x, double model, double beta) {
+  if (beta == 2) return x * (x / 2 - model);
+  if (x <= kLeastBase) return 0;
+  model = max(model, kLeastBase);
+  if (beta == 1) return x * log(x / model) - x;
+  if (beta == 0) return x / model - log(x / model);
+  return (pow(x, beta) - beta * x * pow(model, beta - 1)) / (beta * (beta - 1));
+}
+
+__device__ inline double divergence(double x, double model, double beta) {
+  return beta == 2 ? (x - model) * (x - model) / 2
+                   : data_term(x, model, beta) + model_term(model, beta);
+}

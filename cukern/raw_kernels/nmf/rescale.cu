@@ -1,0 +1,23 @@
+// The multiplicative update: each value of a factor is multiplied by a power of its numerator over
+// its denominator. What is then under `negligible` becomes zero.
+//
+// All rows share one row of denominators if `denominator_step` is 0.
+#include "linalg/weights.cuh"
+#include "nmf/update.cuh"
+
+template <class Real>
+__global__ void rescale(Real* factor, const Real* numerators, const Real* denominators,
+                        Update update, int denominator_step, double power, double negligible) {
+  for (const int64_t item : grid_stride(int64_t(update.rows) * update.width)) {
+    Digits digits{item};
+    const int component = digits.next(update.width);
+    Real value = factor[item];
+    const Real denominator = denominators[digits.rest * denominator_step + component] +
+                             Real(update.l1) + Real(update.l2) * value;
+    const Real ratio = numerators[item] / (denominator == 0 ? Real(kLeastBase) : denominator);
+    value *= power == 1 ? ratio : raised(ratio, Real(power));
+    if (value < Real(negligible)) value = 0;
+    if (value < Real(update.floor)) value = update.floor;
+    factor[item] = component < update.rank ? value : 0;
+  }
+}

@@ -1,0 +1,121 @@
+"""NMF on CuPy arrays and torch tensors, and at sizes that only a GPU can take."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from dense_reference import assert_same_bits, relative_error
+from reference import planted
+from sklearn.decomposition import NMF
+
+from cukern import GpuNMF
+from cukern._linalg import CsrRows, Sparse, to_factor
+from cukern._runtime import running_on
+from cukern._runtime.interop import to_device
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
+
+
+def model(**options):
+    return GpuNMF(**{"n_components": 5, "random_state": 0, "max_iter": 20, **options})
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "int16"])
+def test_cupy_gives_cupy_and_numpys_bits(cupy, rng, dtype):
+    X = (10 * planted(rng, 3001, 403)).astype(dtype)
+    on_gpu, ours, expected = cupy.asarray(X), model(), model()
+    W = ours.fit_transform(on_gpu)
+    assert_same_bits(W.get(), expected.fit_transform(X))
+    assert_same_bits(ours.components_, expected.components_)
+    assert_same_bits(ours.transform(on_gpu[::-2]).get(), expected.transform(X[::-2]))
+    assert_same_bits(ours.inverse_transform(W).get(), expected.inverse_transform(W.get()))
+    assert_same_bits(on_gpu.get(), X)
+
+
+def test_a_view_that_starts_between_vectors_gives_the_same_bits(cupy, rng):
+    X = planted(rng, 3000, 400).astype(np.float32)
+    shifted = cupy.asarray(np.append(np.float32(0), X))[1:].reshape(X.shape)
+    assert_same_bits(model().fit_transform(shifted).get(), model().fit_transform(X))
+
+
+def test_torch_gives_torch_on_its_stream(torch, rng):
+    arrays = planted(rng, 300, 40), rng.random((300, 5)), rng.random((5, 40))
+    expected = model(init="custom").fit_transform(arrays[0], None, *arrays[1:])
+    source, W, H = (torch.tensor(array).cuda() for array in arrays)
+    X = torch.zeros_like(source)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        result = model(init="custom").fit_transform(X.copy_(source), W=W, H=H)
+        assert result.is_cuda
+        assert_same_bits(result.cpu().numpy(), expected)
+
+
+def test_sparse_matrices_on_the_gpu_give_dense_results_there(cupy, torch, rng):
+    import cupyx.scipy.sparse
+
+    X = scipy.sparse.csr_matrix(planted(rng, 300, 90, density=0.2))
+    expected = model().fit_transform(X)
+    assert_same_bits(model().fit_transform(cupyx.scipy.sparse.csr_matrix(X)).get(), expected)
+    tensor = torch.tensor(X.toarray()).cuda().to_sparse_csr()
+    assert_same_bits(model().fit_transform(tensor).cpu().numpy(), expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_on_tensor_cores_stops_within_five_percent_of_float64(rng, seed):
+    X = rng.poisson(4 * planted(rng, 20_000, 600)).astype(np.float32)
+    options = {"init": "random", "random_state": seed, "max_iter": 3000, "tol": 1e-5}
+    narrow, wide = (model(**options).fit(X.astype(dtype)) for dtype in ("float32", "float64"))
+    assert wide.n_iter_ < 3000
+    assert narrow.n_iter_ == pytest.approx(wide.n_iter_, rel=0.05)
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(("solver", "beta"), [("cd", 2), ("mu", 1)])
+def test_a_fit_across_many_blocks_is_scikit_learns_and_repeats(rng, store, solver, beta):
+    X = store(planted(rng, 9000, 700, rank=30, density=0.2))
+    options = {
+        "n_components": 20,
+        "solver": solver,
+        "beta_loss": beta,
+        "max_iter": 5,
+        "random_state": 0,
+    }
+    W = GpuNMF(**options).fit_transform(X)
+    assert relative_error(W, NMF(**options).fit_transform(X)) < 1e-8
+    assert_same_bits(GpuNMF(**options).fit_transform(X), W)
+
+
+@pytest.mark.usefixtures("room_for_huge")
+class TestMoreThanTwoBillionValues:
+    """The matrix is an outer product, which one iteration at rank 1 finds exactly."""
+
+    @pytest.mark.parametrize(("solver", "beta"), [("cd", 2), ("mu", 1)])
+    def test_dense(self, cupy, rng, solver, beta):
+        left, right = (1 + rng.random(side, np.float32) for side in (1_100_000, 2000))
+        X = cupy.outer(cupy.asarray(left), cupy.asarray(right))
+        fitted = model(n_components=1, init="random", solver=solver, beta_loss=beta, max_iter=2)
+        W = fitted.fit_transform(X).get()
+        assert relative_error(W[-9:] @ fitted.components_, np.outer(left[-9:], right)) < 1e-5
+        assert fitted.reconstruction_err_ < 1e-5 * np.linalg.norm(left) * np.linalg.norm(right)
+
+    def test_sparse(self, cupy, rng):
+        left, right = (1 + rng.random(side, np.float32) for side in (1_100_000, 2000))
+        values = cupy.outer(cupy.asarray(left), cupy.asarray(right)).ravel()
+        columns = cupy.tile(cupy.arange(2000, dtype=np.int32), len(left))
+        with running_on() as device:
+            starts = device.upload(2000 * np.arange(len(left) + 1))
+            arrays = (to_device(array, array.dtype) for array in (values, columns))
+            matrix = Sparse(CsrRows(*arrays, starts, 2000))
+            for side, mine, theirs in (matrix, left, right), (matrix.T, right, left):
+                product = device.download(side @ to_factor(theirs[:, None], np.float32))[:, 0]
+                assert relative_error(product, mine * (theirs.astype(float) @ theirs)) < 1e-5
+
+
+def test_a_fit_takes_a_few_copies_of_the_factors_and_none_of_x(cupy):
+    X, pool = cupy.ones((200_000, 1000), np.float32), cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        model(n_components=32, init="random").fit_transform(X)
+    assert pool.total_bytes() < 10 * 200_000 * 32 * 4 < X.nbytes
