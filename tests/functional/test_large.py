@@ -1,6 +1,5 @@
 """Sizes that only a GPU can take, against PyTorch in float64."""
 
-
 import pytest
 from dense_reference import TOLERANCES
 

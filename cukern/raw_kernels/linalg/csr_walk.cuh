@@ -24,8 +24,36 @@ constexpr int kEntries = 4;
 
 template <class Element>
 struct Entries {
-  Vector<int, kEntries> columns;  // Negative where the piece has no entry.
+  // Where the piece has no entry, the value is zero and the column is any that exists.
+  Vector<int, kEntries> columns;
   Vector<Element, kEntries> values;
+};
+
+// Reads a panel of any of a factor's rows, with no test on the way. Columns past the factor's last
+// repeat others, so what they give must be dropped, or multiplied by zero.
+template <class Real, int kLanes, int kVectors>
+class Panel {
+ public:
+  using Row = Share<Real, kLanes, kVectors>;
+
+  __device__ Panel(const Real* factor, int width, int first) : row_bytes_(width * sizeof(Real)) {
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v)
+      starts_[v] = (const char*)(factor + min(first + Row::column(v), width - Row::kVector));
+  }
+
+  __device__ Row operator[](uint32_t row) const {
+    Row share;
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v)
+      share.vectors[v] =
+          *(const Vector<Real, Row::kVector>*)(starts_[v] + uint64_t(row) * row_bytes_);
+    return share;
+  }
+
+ private:
+  const char* starts_[kVectors];
+  uint32_t row_bytes_;
 };
 
 template <class Element, int kLanes>
@@ -38,23 +66,24 @@ struct CsrWalk {
     piece = index < matrix.count ? ((const Piece*)matrix.pieces)[index] : Piece{0, 0, 0, -1};
   }
 
-  // Calls visit(the lane's own entries) in the whole warp, until its last team is done.
+  // Calls visit(the lane's own entries, how many lanes may have any) in the whole warp, until its
+  // last team is done.
   template <class Visit>
   __device__ void for_batches(Visit visit) const {
     constexpr int kBatch = kLanes * kEntries;
     const int64_t start = piece.begin / kEntries * kEntries;
-    const int batches = reduce_lanes(ceil_div(int(piece.end - start), kBatch), Greatest{});
+    const int longest =
+        __shfl_sync(kWholeWarp, reduce_lanes(int(piece.end - start), Greatest{}), 0);
     const int64_t own = start + threadIdx.x % kLanes * kEntries;
     const int first = piece.begin - own, end = piece.end - own;
     Entries<Element> next = load(own, end);
-    for (int done = 0; done < batches * kBatch; done += kBatch) {
+    for (int done = 0; done < longest; done += kBatch) {
       Entries<Element> entries = next;
       next = load(own + done + kBatch, end - done - kBatch);
 #pragma unroll
       for (int i = 0; i < kEntries; ++i)
-        if (done + i < first || done + i >= end)
-          entries.columns.values[i] = -1, entries.values.values[i] = 0;
-      visit(entries);
+        if (done + i < first || done + i >= end) entries.values.values[i] = 0;
+      visit(entries, min(ceil_div(longest - done, kEntries), kLanes));
     }
   }
 

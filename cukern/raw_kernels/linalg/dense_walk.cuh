@@ -64,7 +64,7 @@ struct DenseWalk {
       for (int outer = threadIdx.x / kAcross; outer < kOuter; outer += kBatch * kDown) {
         const int left = inner < inners ? ceil_div(outers - outer, kDown) : 0;
         Vector<Element, kBatch> run;
-        if (strip.values) {
+        if (!strip.is_ones) {
           const Element* first = strip.values + begin * strip.depth_step + outer * step + inner;
           run = read_run<kBatch, false>(first, kDown * step, left);
         } else {

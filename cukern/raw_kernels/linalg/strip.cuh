@@ -20,14 +20,15 @@ struct DenseProduct {
 
 template <class Element>
 struct Strip {
-  const Element* values;  // At the first row, and a depth of 0. Null stands for all ones.
+  const Element* values;  // At the first row, and a depth of 0.
   int64_t row_step, depth_step;
   int rows;  // From the first to the matrix's last.
   int panel;
   int begin, end;
   int64_t first_row;
   int64_t target;  // The offset of the first row's sums.
-  bool is_gram = false;
+  bool is_gram;
+  bool is_ones;  // A null matrix stands for all ones.
 
   // Blocks that run together share their part of the matrix, since the panels vary fastest.
   __device__ static Strip find(const Element* matrix, const Element* factor,
@@ -41,25 +42,14 @@ struct Strip {
     const int first = (tile < tiles ? tile : tile - tiles) * block_rows;
     const int64_t target =
         (digits.rest * (int64_t(shape.rows) + shape.gram_rows) + first) * shape.width;
-    if (tile >= tiles)
-      return {factor + first,
-              1,
-              shape.width,
-              shape.gram_rows - first,
-              panel,
-              begin,
-              end,
-              first,
-              target + int64_t(shape.rows) * shape.width,
-              true};
-    return {matrix ? matrix + first * shape.row_step : matrix,
-            shape.row_step,
-            shape.depth_step,
-            shape.rows - first,
-            panel,
-            begin,
-            end,
-            first,
-            target};
+    Strip strip{matrix, shape.row_step, shape.depth_step, shape.rows - first, panel, begin, end,
+                first,  target};
+    strip.is_gram = tile >= tiles, strip.is_ones = !matrix && !strip.is_gram;
+    if (strip.is_gram) {
+      strip.values = factor, strip.row_step = 1, strip.depth_step = shape.width;
+      strip.rows = shape.gram_rows - first, strip.target += int64_t(shape.rows) * shape.width;
+    }
+    strip.values += strip.is_ones ? 0 : first * strip.row_step;
+    return strip;
   }
 };

@@ -10,18 +10,18 @@ __global__ void csr_divergence(const double* own, const double* other, double* s
   const int64_t width = matrix.width;
   const double* own_row = own + walk.piece.row * width;
   const Row mine = Row::read(own_row, width);
+  const Panel<double, kLanes, kVectors> panel(other, width, 0);
 
   double sum = 0;
-  walk.for_batches([&](const Entries<Element>& entries) {
+  walk.for_batches([&](const Entries<Element>& entries, int lanes) {
     double models[kEntries] = {};
 #pragma unroll 1
-    for (int lane = 0; lane < kLanes; ++lane)
+    for (int lane = 0; lane < lanes; ++lane)
 #pragma unroll
       for (int i = 0; i < kEntries; ++i) {
-        const double* theirs =
-            other + max(walk.from_lane(entries.columns.values[i], lane), 0) * width;
+        const int column = walk.from_lane(entries.columns.values[i], lane);
         const double model =
-            mine.dot(Row::read(theirs, width), Row::dot_elsewhere(own_row, theirs, width, 0));
+            mine.dot(panel[column], Row::dot_elsewhere(own_row, other + column * width, width, 0));
         if (lane == threadIdx.x % kLanes) models[i] = model;
       }
 #pragma unroll
