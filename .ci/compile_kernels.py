@@ -3,6 +3,7 @@
 Every specialization is compiled for Hopper, and one of each file for the other cards.
 """
 
+import math
 import os
 import re
 import sys
@@ -58,7 +59,8 @@ def attention_bytes(variant: Variant, limits: Limits) -> list[int]:
 
 
 def product_bytes(variant: Variant, limits: Limits) -> list[int]:
-    return [tile_bytes(*variant)] if (tile_block(*variant, limits).columns,) == variant else []
+    width = math.prod(variant)
+    return [tile_bytes(width)] if tile_block(width, limits).columns == width else []
 
 
 #: For kernels whose tiles depend on the card, the dynamic shared memory of each possible launch.

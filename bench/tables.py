@@ -87,6 +87,18 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
             "our error": _error("error"),
         },
     ),
+    "fits": (
+        lambda row: "peer_n_iter" in row,
+        {
+            "matrix": _shape,
+            "cukern, ms": _ms("ms"),
+            "scikit-learn, ms": _ms("peer_ms"),
+            "speed-up": _speedup("ms", "peer_ms"),
+            "iterations": lambda row: str(row["n_iter"]),
+            "scikit-learn's": lambda row: str(row["peer_n_iter"]),
+            "difference in H": _error("difference"),
+        },
+    ),
     "alternatives": (
         lambda row: "im2col_ms" in row,
         {

@@ -30,5 +30,18 @@ def test_the_decoder_example_keeps_each_dtypes_accuracy(capsys):
     assert all(0 < float(row[-1]) < TOLERANCES[row[0]] for row in rows)
 
 
+def test_the_topics_example_separates_two_vocabularies(capsys, tmp_path, rng):
+    vocabularies = [[stem + letter for letter in "abcdefghijkl"] for stem in ("cat", "dog")]
+    passages = (" ".join(rng.choice(words, 30)) for words in vocabularies for _ in range(20))
+    (tmp_path / "text").write_text("\n\n".join(passages))
+    main = runpy.run_path(str(ROOT / "examples/topics.py"))["main"]
+    main([tmp_path / "text"])
+    topics = [line.split()[2:5] for line in capsys.readouterr().out.splitlines()]
+    assert {frozenset(word[:3] for word in topic) for topic in topics} == {
+        frozenset(["cat"]),
+        frozenset(["dog"]),
+    }
+
+
 def test_the_performance_tables_are_those_of_the_recorded_results():
     assert tables.current_docs() == tables.DOCS.read_text()

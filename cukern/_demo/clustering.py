@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 
 from .._runtime.scope import choice
 from ..cluster import GpuKMeans
+from .pictures import digit_strip
 from .timing import timed
 
 _COLORS = 16
@@ -28,9 +29,7 @@ def run(photograph: NDArray[Any]) -> NDArray[Any]:
     repainted = colors.cluster_centers_[colors.predict(pixels)].reshape(photograph.shape)
 
     pair = np.hstack([photograph, 255 * repainted])
-    strip = np.hstack(list(255 - digits.reshape(-1, 8, 8) * 255 / 16))
-    zoom = pair.shape[1] // strip.shape[1]
-    return np.vstack([pair, np.kron(strip[:, :, None], np.ones((zoom, zoom, 3)))])
+    return np.vstack([pair, digit_strip(digits / 16, pair.shape[1])])
 
 
 def _compare(name: str, rows: NDArray[Any], n_clusters: int) -> GpuKMeans:

@@ -12,9 +12,9 @@ from .._runtime.signature import c_name
 from .factors import REALS, TEAM_LANES, DType, ceil_div, team_lanes
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .strips import (
+    PANELS,
     STAGE_DEPTH,
     TILE_THREADS,
-    TILE_WIDTHS,
     WALK_THREADS,
     Block,
     DenseProduct,
@@ -34,7 +34,7 @@ def _team_rows(real: str, weight: str) -> int:
 
 
 _PACK = Kernel("linalg/pack_factor.cu", "pack_factor")
-_TILED = Kernel("linalg/tiled_product.cu", "tiled_product", [(width,) for width in TILE_WIDTHS])
+_TILED = Kernel("linalg/tiled_product.cu", "tiled_product", PANELS.values())
 _PLAIN = Kernel(
     "linalg/dense_product.cu",
     "dense_product",
@@ -112,7 +112,9 @@ class Dense(Operator):
         blocks = device.limits.blocks(packed.size // 16, 256, per_multiprocessor=64)
         pack = _PACK[()].prepare(blocks, 256, self.depth, width, depth // 16, block.columns)
         shared = tile_bytes(block.columns)
-        multiply = _TILED[block.columns,].prepare(shape.blocks, TILE_THREADS, shape, shared=shared)
+        multiply = _TILED[PANELS[block.columns]].prepare(
+            shape.blocks, TILE_THREADS, shape, shared=shared
+        )
 
         def launch(other: Array, own: Array | None, parts: Array) -> None:
             pack(other, packed)

@@ -15,7 +15,9 @@ TEAMS = ((4, 1), (8, 1), (8, 2), (16, 2), (32, 2), (32, 4))
 
 _TAKE = Kernel("linalg/take.cu", "take")
 
-_SHORTEST_CUT, _LONGEST_CUT = 64, 2048
+_SHORTEST_CUT = 64
+#: Teams drift apart along a piece, and the cache holds fewer rows of a wide factor.
+_LONGEST_CUT, _LONGEST_WIDE_CUT, _NARROW = 2048, 256, 32
 _PIECES_A_MULTIPROCESSOR = 1024
 
 
@@ -51,7 +53,8 @@ def choose_team(
 def longest_piece(entries: int, width: int, limits: Limits) -> int:
     """Give every team several pieces, but keep their sums smaller than the matrix."""
     wanted = entries // (_PIECES_A_MULTIPROCESSOR * limits.multiprocessors)
-    return max(min(wanted, _LONGEST_CUT), _SHORTEST_CUT, width)
+    longest = _LONGEST_CUT if width <= _NARROW else _LONGEST_WIDE_CUT
+    return max(min(wanted, longest), _SHORTEST_CUT, width)
 
 
 def cut(rows: CsrRows, starts: NDArray[Any], longest: int) -> CsrPieces:

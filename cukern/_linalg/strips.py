@@ -7,7 +7,12 @@ from typing import NamedTuple
 from .._runtime import Limits
 from .factors import LANE_VALUES, DType, ceil_div, team_lanes
 
-TILE_WIDTHS = (16, 32, 48, 64, 96, 128)
+#: Each width of panel, as the width and number of its tiles.
+PANELS = {width: (width, 1) for width in (16, 32, 48, 64, 96, 128)} | {
+    144: (48, 3),
+    192: (64, 3),
+    256: (64, 4),
+}
 TILE_THREADS, WALK_THREADS = 256, 128
 STAGE_DEPTH = 64
 
@@ -48,7 +53,7 @@ def is_tiled(rows: int, depth: int, dtype: DType) -> bool:
 
 def tile_block(width: int, limits: Limits) -> Block:
     """Return the block of tiled_product.cu. Each panel reads the matrix again, so few are best."""
-    fitting = [each for each in TILE_WIDTHS if tile_bytes(each) < limits.shared_bytes - 256]
+    fitting = [each for each in PANELS if tile_bytes(each) < limits.shared_bytes - 256]
     columns = min(fitting, key=lambda each: ceil_div(width, each))
     return Block(128, columns, STAGE_DEPTH, 2 if columns <= 32 else 1)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .array import Array
-from .device import TILE_BODIES, Device, Launch, Limits, Mailbox, Setting
+from .device import TILE_BODIES, Device, Launch, Limits, Mailbox, Result, Setting
 from .source import Program
 from .staging import copy_to_gpu
 
@@ -83,6 +84,8 @@ class _PinnedMailbox(Mailbox):
 
 
 class CudaDevice(Device):
+    can_record = True
+
     def __init__(self, gpu: int, setting: Setting) -> None:
         import cupy
 
@@ -121,6 +124,15 @@ class CudaDevice(Device):
     def capturing(self) -> bool:
         stream = self._stream
         return bool(stream.ptr and stream.is_capturing())
+
+    def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
+        with self._cupy.cuda.Stream(non_blocking=True) as side:  # The default one cannot capture.
+            side.begin_capture()
+            try:
+                result = work()
+            finally:
+                graph = side.end_capture()
+        return result, functools.partial(graph.launch, self._stream)
 
     def compile(self, program: Program) -> Launch:
         module = self._cupy.RawModule(

@@ -4,13 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .array import Array
 from .source import Program
+
+Result = TypeVar("Result")
 
 #: Takes blocks, threads, bytes of dynamic shared memory, a stream's handle, and the address of a
 #: table of pointers to the arguments.
@@ -69,6 +71,7 @@ class Device(ABC):
     name: str
     description: str
     limits: Limits
+    can_record = False
 
     def activate(self, stream: int | None) -> object:
         """Make this device current in this thread, and the stream with that handle if given.
@@ -86,6 +89,10 @@ class Device(ABC):
     def capturing(self) -> bool:
         """Say whether work is being recorded in a CUDA graph instead of run."""
         return False
+
+    def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
+        """Call `work` without running its launches. Return its result, and what runs them."""
+        raise NotImplementedError(f"{self.description} cannot record launches.")
 
     @abstractmethod
     def compile(self, program: Program) -> Launch: ...

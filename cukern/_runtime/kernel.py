@@ -66,12 +66,10 @@ class Specialization:
         return lambda stream, *arrays: launch(blocks, threads, shared, stream, pack(arrays))
 
     def prepare(self, blocks: int, threads: int, *fixed: object, shared: int = 0) -> Bound:
-        """Bind a launch to the current device and stream. It keeps `fixed` and its arrays alive."""
+        """Bind a launch to the current device, and to whichever stream is current when it runs."""
         device = current_device()
         launch = self.bind(device, blocks, threads, *fixed, shared=shared)
-        prepared = functools.partial(launch, device.current_stream())
-        vars(prepared)["fixed"] = fixed
-        return prepared
+        return lambda *arrays, kept_alive=fixed: launch(device.current_stream(), *arrays)
 
     def _check_grid(self, device: Device, blocks: int, threads: int, shared: int) -> None:
         fits = 0 <= blocks <= _MAX_BLOCKS and 0 < threads <= _MAX_THREADS

@@ -15,7 +15,7 @@ from .._linalg import in_float64, inner, magnitudes, map_columns
 from .._runtime import Array, current_device
 from ._data import Data
 from ._divergence import divergence
-from ._iterate import Iterate, Method, Shard, iterate
+from ._iterate import Iterate, Method, Shard, iterate, replayed
 from ._stopping import one_ahead, until_level, until_stationary
 
 
@@ -89,9 +89,9 @@ class Fit:
 
     def _iterates(self, stop: Stop) -> Iterator[Iterate]:
         method, matrix = self.method, self.data.matrix
-        iterates: Iterator[Iterate] = itertools.islice(
-            iterate([Shard(matrix, self.W, method)], self.Ht, method), stop.max_iter
-        )
+        iterates = iterate([Shard(matrix, self.W, method)], self.Ht, method)
+        iterates = iterates if method.shuffler else replayed(iterates)
+        iterates = map(Iterate.post, itertools.islice(iterates, stop.max_iter))
         if method.solver == "mu":
             return until_level(iterates, self.error, stop.tol, verbose=stop.verbose)
         # An iteration too many would draw a random order too many.

@@ -1,13 +1,14 @@
 """The iteration: a step over each shard of rows, and a combine that improves H."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from numpy.random import RandomState
 
 from .._linalg import Operator, add_to
-from .._runtime import Array
+from .._runtime import Array, current_device
 from ._solvers import (
     Factor,
     Improve,
@@ -18,6 +19,8 @@ from ._solvers import (
     plan_sums,
     shuffled,
 )
+
+_BEFORE_RECORDING = 8
 
 
 class Penalty(NamedTuple):
@@ -75,6 +78,13 @@ class Iterate(NamedTuple):
     Ws: list[Factor]
     Ht: Factor
 
+    def post(self) -> "Iterate":
+        """Mark the point on the stream for which `violation` waits."""
+        for factor in (*self.Ws, self.Ht):
+            if factor.report:
+                factor.report.post()
+        return self
+
     def violation(self) -> float:
         return sum(factor.violation() for factor in (*self.Ws, self.Ht))
 
@@ -88,6 +98,18 @@ def iterate(shards: Sequence[Shard], start: Array, method: Method) -> Iterator[I
         if improve_h:
             Ht = improve_h(Ht.values, _combine([shard.sums_for_h(Ht.values) for shard in shards]))
         yield Iterate(Ws, Ht)
+
+
+def replayed(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
+    """Once a fit has proved long, record two iterations, and from then on launch each as a whole.
+
+    That needs iterations that allocate nothing, and that alternate between two sets of arrays.
+    """
+    device = current_device()
+    yield from itertools.islice(iterates, _BEFORE_RECORDING if device.can_record else None)
+    for result, replay in itertools.cycle([device.record(iterates.__next__) for _ in range(2)]):
+        replay()
+        yield result
 
 
 def _combine(parts: list[Sums]) -> Sums:

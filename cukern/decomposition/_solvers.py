@@ -17,8 +17,7 @@ from .._linalg.factors import REALS, TEAM_LANES, DType, team_lanes
 from .._runtime import Array, Kernel, Mailbox, current_device
 from .._runtime.signature import c_name
 
-_TEAM_ROWS = {"float": 2, "double": 1}
-_SWEEP_THREADS = 128
+_TEAM_ROWS = {"float": 3, "double": 1}
 
 _SWEEP = Kernel(
     "nmf/hals_sweep.cu",
@@ -74,10 +73,11 @@ def plan_sums(matrix: Operator, width: int, beta: float) -> Callable[[Array, Arr
 def coordinate_descent(update: Update) -> Improve:
     """HALS. Each result is good until the sweep after the next."""
     device, real, lanes = current_device(), c_name(update.dtype), team_lanes(update.width)
+    threads = 256 if lanes > 4 else 128  # The larger the Gram matrix, the more should share it.
     blocks = device.limits.blocks(
-        update.rows, _SWEEP_THREADS // lanes * _TEAM_ROWS[real], per_multiprocessor=32
+        update.rows, threads // lanes * _TEAM_ROWS[real], per_multiprocessor=32
     )
-    sweep = _SWEEP[real, lanes, _TEAM_ROWS[real]].prepare(blocks, _SWEEP_THREADS, update)
+    sweep = _SWEEP[real, lanes, _TEAM_ROWS[real]].prepare(blocks, threads, update)
     places = itertools.cycle(
         [(update.new_factor(), device.mailbox((blocks,), np.float64)) for _ in range(2)]
     )
@@ -85,7 +85,6 @@ def coordinate_descent(update: Update) -> Improve:
     def improve(factor: Array, sums: Sums) -> Factor:
         swept, report = next(places)
         sweep(factor, *sums, swept, report.array)
-        report.post()
         return Factor(swept, report)
 
     return improve

@@ -54,7 +54,7 @@ def test_plain_products_are_numpys(device, rng, dtype, rank, power):
 
 
 @pytest.mark.parametrize("shape", [(141, 203), (140, 328)])
-@pytest.mark.parametrize("rank", [10, 32, 48, 64, 96, 128, 140])
+@pytest.mark.parametrize("rank", [10, 32, 48, 64, 96, 128, 140, 190, 250, 270])
 def test_tiled_products_and_gram_matrices_are_numpys(card, device, rng, monkeypatch, shape, rank):
     monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
     matrix = rng.random(shape, np.float32)

@@ -37,6 +37,13 @@ __device__ inline Vector<Real, kCount> read_once(const Real* first) {
   return run;
 }
 
+// Starts bringing memory into the L2 cache.
+__device__ inline void prefetch(const void* address) {
+#if CUKERN_LEVEL
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 template <bool kWhole, class Real, int kCount>
 __device__ inline void write_run(Real* first, int64_t step, int count,
                                  const Vector<Real, kCount>& run) {

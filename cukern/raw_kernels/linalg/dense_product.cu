@@ -4,7 +4,7 @@
 #include "linalg/weights.cuh"
 
 template <class Real, int kLanes, int kRows, int kWeight>
-__global__ void __launch_bounds__(kWalkThreads, 3)
+__global__ void __launch_bounds__(kWalkThreads, sizeof(Real) == 4 ? 4 : 3)
     dense_product(const Real* matrix, const Real* own, const Real* other, Real* parts,
                   DenseProduct shape, double power) {
   using Walk = DenseWalk<Real, kLanes, kRows>;

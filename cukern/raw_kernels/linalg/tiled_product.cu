@@ -10,6 +10,37 @@
 
 constexpr int kWarpgroups = 2, kSteps = 4, kStageDepth = kSteps * kStepDepth, kSlots = 3;
 
+// A stage of the matrix, split.
+struct Fragments {
+  Fragment high[kSteps], low[kSteps];
+
+  // Replaces the sums by the product with a tile of the packed factor, at octet number `first`.
+  template <class Sums>
+  __device__ void multiply(Sums& sums, int first, int panel_width, bool is_gram) const {
+    const auto part = [&](int step, bool is_low) {
+      return Operand{first + (2 * step + is_low) * 2 * panel_width, panel_width};
+    };
+    sums.begin();
+    // The small terms go first, while the sums are small.
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      sums.multiply(low[step], part(step, false), step > 0);
+      sums.multiply(high[step], part(step, true), true);
+    }
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) sums.multiply(high[step], part(step, false), true);
+    sums.commit();
+    sums.wait();
+    if (!is_gram) return;
+    // On the diagonal, the products of low parts are squares, and do not cancel.
+    sums.begin();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) sums.multiply(low[step], part(step, true), true);
+    sums.commit();
+    sums.wait();
+  }
+};
+
 // Two neighboring rows of the matrix, at four neighboring depths of each step.
 struct Values {
   float at[kSteps][2][4];
@@ -54,24 +85,37 @@ struct Values {
       read_across_rows<false>(first, strip.depth_step, rows, depth);
   }
 
-  __device__ void split(Fragment (&high)[kSteps], Fragment (&low)[kSteps]) const {
+  __device__ Fragments split() const {
+    Fragments fragments;
 #pragma unroll
     for (int item = 0; item < 4 * kSteps; ++item) {
       const int step = item / 4, pair = item % 4;
       const float* values = at[step][pair % 2] + pair / 2 * 2;
       const SplitPair parts = split_pair(values[0], values[1]);
-      high[step].pairs[pair] = parts.high, low[step].pairs[pair] = parts.low;
+      fragments.high[step].pairs[pair] = parts.high, fragments.low[step].pairs[pair] = parts.low;
     }
+    return fragments;
   }
 };
 
-template <int kWidth>
-__global__ void __launch_bounds__(kWarpgroups* kWarpgroupSize, kWidth <= 32 ? 2 : 1)
+// Registers hold only one stage's loads, which is too few to keep memory busy. So each thread also
+// asks the L2 cache for one line of a later stage.
+__device__ inline void prefetch_stage(const Strip<float>& strip, int stage_begin) {
+  const bool along_rows = strip.depth_step == 1;
+  const int row = along_rows ? threadIdx.x / 2 : threadIdx.x % 4 * 32;
+  const int deep = stage_begin + (along_rows ? threadIdx.x % 2 * 32 : threadIdx.x / 4);
+  if (row < strip.rows && deep < strip.end)
+    prefetch(strip.values + row * strip.row_step + deep * strip.depth_step);
+}
+
+// A panel is kTiles tiles wide. They take turns, because each needs its sums twice over.
+template <int kTileWidth, int kTiles>
+__global__ void __launch_bounds__(kWarpgroups* kWarpgroupSize, kTileWidth <= 32 ? 2 : 1)
     tiled_product(const float* matrix, const float* factor, const uint16_t* packed, float* parts,
                   DenseProduct shape) {
   using Shared = Octet<BFloat16>;
-  using Sums = Tile<BFloat16, 1, kWidth>;
-  constexpr int kStepOctets = 4 * kWidth, kSlotOctets = kSteps * kStepOctets;
+  using Sums = Tile<BFloat16, 1, kTileWidth>;
+  constexpr int kWidth = kTiles * kTileWidth, kSlotOctets = kSteps * 4 * kWidth;
   const auto strip = Strip<float>::find(matrix, factor, shape, kWarpgroups * kSlabRows);
   const int row = threadIdx.x / 4 * 2, stages = ceil_div(strip.end - strip.begin, kStageDepth);
   Values values;
@@ -92,47 +136,33 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroupSize, kWidth <= 32 ? 2 
   };
   fill(0);
 
-  Sums total, sums;
-  total.clear(), sums.clear();
+  Sums totals[kTiles], sums;
+  sums.clear();
+#pragma unroll
+  for (Sums& total : totals) total.clear();
   for (int stage = 0; stage < stages; ++stage) {
+    const int begin = strip.begin + stage * kStageDepth;
     fill(stage + 1);
-    Fragment high[kSteps], low[kSteps];
-    values.split(high, low);
-    values.read(strip, row, strip.begin + (stage + 1) * kStageDepth);
-    const auto part = [&](int step, bool is_low) {
-      return Operand{ring.offset() + step * kStepOctets + is_low * 2 * kWidth, kWidth};
-    };
+    prefetch_stage(strip, begin + 2 * kStageDepth);
+    const Fragments fragments = values.split();
+    values.read(strip, row, begin + kStageDepth);
     ring.await();
-    sums.begin();
 #pragma unroll
-    for (int step = 0; step < kSteps;
-         ++step) {  // The small terms go first, while the sums are small.
-      sums.multiply(low[step], part(step, false), step > 0);
-      sums.multiply(high[step], part(step, true), true);
-    }
+    for (int tile = 0; tile < kTiles; ++tile) {
+      fragments.multiply(sums, ring.offset() + tile * kTileWidth, kWidth, strip.is_gram);
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) sums.multiply(high[step], part(step, false), true);
-    sums.commit();
-    sums.wait();
-    if (strip.is_gram) {  // On its diagonal the products of low parts are squares, and do not
-                          // cancel.
-      sums.begin();
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) sums.multiply(low[step], part(step, true), true);
-      sums.commit();
-      sums.wait();
+      for (int i = 0; i < 2 * Sums::kColumns; ++i) totals[tile](i % 2, i / 2) += sums(i % 2, i / 2);
     }
     ring.release(ring.slot);
     ring.advance();
-#pragma unroll
-    for (int i = 0; i < 2 * Sums::kColumns; ++i) total(i % 2, i / 2) += sums(i % 2, i / 2);
   }
 
 #pragma unroll
-  for (int item = 0; item < Sums::kColumns; ++item) {
-    const int i = item % 2, j = item - i, column = strip.panel * kWidth + Sums::column(j);
+  for (int item = 0; item < kTiles * Sums::kColumns; ++item) {
+    const int tile = item / Sums::kColumns, i = item % 2, j = item % Sums::kColumns - i;
+    const int column = strip.panel * kWidth + tile * kTileWidth + Sums::column(j);
+    float* to = parts + strip.target + int64_t(row + i) * shape.width + column;
     if (row + i < strip.rows && column < shape.width)
-      *(Vector<float, 2>*)(parts + strip.target + int64_t(row + i) * shape.width + column) = {
-          total(i, j), total(i, j + 1)};
+      *(Vector<float, 2>*)to = {totals[tile](i, j), totals[tile](i, j + 1)};
   }
 }

@@ -20,12 +20,17 @@ __global__ void __launch_bounds__(kWalkThreads)
 #pragma unroll
   for (int i = 0; i < kRows; ++i) mine[i] = Row::read(own_row(i), width);
 
-  double sum = 0;
+  // Logarithms are slow, so a team's lanes each keep one value, and take theirs together.
+  double sum = 0, xs[kRows], models[kRows];
   Walk::run(strip, other, width, [&](int i, double x, const Row& theirs, int depth) {
     const double model =
         mine[i].dot(theirs, Row::dot_elsewhere(own_row(i), other + depth * width, width, 0));
-    if (Walk::row(i) < strip.rows) sum += divergence(matrix ? x : 0, model, beta);
+    const int turn = uint32_t(depth - strip.begin) % kLanes, lane = threadIdx.x % kLanes;
+    if (lane == turn) xs[i] = matrix ? x : 0, models[i] = model;
+    const bool is_last = turn == kLanes - 1 || depth == strip.end - 1;
+    if (is_last && lane <= turn && Walk::row(i) < strip.rows)
+      sum += divergence(xs[i], models[i], beta);
   });
-  sum = reduce_block(threadIdx.x % kLanes ? 0 : sum, Sum{});
+  sum = reduce_block(sum, Sum{});
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }

@@ -8,82 +8,130 @@
 #include "linalg/weights.cuh"
 #include "nmf/update.cuh"
 
-constexpr int kThreads = 128;
-
+// Sweeps one panel of a block's rows.
 template <class Real, int kLanes, int kRows>
 struct Sweep {
   using Row = Share<Real, kLanes, 16 / kFullVector<Real>>;
+  static constexpr int kVector = Row::kVector;
+  using Run = Vector<Real, kVector>;
+
+  // As many rows of the Gram matrix as are in shared memory at a time.
+  static constexpr int kFitting = 32768 / sizeof(Real) / Row::kPanel;
+  static constexpr int kStaged = kFitting < Row::kPanel ? kFitting : Row::kPanel;
+  struct Stage {
+    alignas(16) Real gram[kStaged][Row::kPanel];
+  };
 
   const Update& update;
-  const Real* gram;
-  Row values[kRows], targets[kRows];
+  const Real *factor, *product, *gram;
+  Real* swept;
+  int64_t first_row;
+  int first;  // The panel's first component.
+  Row values[kRows];
   Real violations[kRows];
 
-  // Visits the components of the panel that starts at `first`.
-  __device__ void descend(int first) {
+  __device__ double run() {
 #pragma unroll
-    for (int vector = 0; vector < Row::kValues / Row::kVector; ++vector)
-#pragma unroll 1
-      for (int lane = 0; lane < kLanes; ++lane)
+    for (int i = 0; i < kRows; ++i)
+      values[i] = Row::read(factor + offset(i) + first, update.width - first);
 #pragma unroll
-        for (int k = 0; k < Row::kVector; ++k) {
-          const int component = first + Row::column(vector, lane) + k;
-          if (component >= update.rank) return;
-          const Real* weights = gram + int64_t(component) * update.width + first;
-          step(Row::read(weights, update.width - first), vector * Row::kVector + k,
-               lane == threadIdx.x % kLanes);
-        }
+    for (int vector = 0; vector < Row::kValues / kVector; ++vector) descend(vector);
+    double violation = 0;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i)
+      if (row(i) < update.rows) {
+        values[i].write(swept + offset(i) + first, update.width - first);
+        violation += violations[i];
+      }
+    return violation;
   }
 
-  // The component is value `place` of the lane that `owns` it.
-  __device__ void step(const Row& weights, int place, bool owns) {
-    const Real l1 = update.l1, l2 = update.l2, floor = update.floor,
-               curvature = weights[place] + l2;
-    const Real rate = owns && curvature != 0 ? quotient(Real(1), curvature) : 0;
+  __device__ int64_t row(int i) const {
+    return first_row + (i * blockDim.x + threadIdx.x) / kLanes;
+  }
+  __device__ int64_t offset(int i) const {
+    return min(row(i), int64_t(update.rows - 1)) * update.width;
+  }
+
+  // Visits the components that are in this vector of each lane.
+  __device__ void descend(int vector) {
+    Run targets[kRows];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      const Real value = values[i][place];
-      const Real gradient = values[i].dot(weights) - (targets[i][place] - l1) + l2 * value;
-      const Real projected = value <= floor ? min(gradient, Real(0)) : gradient;
-      if (owns) {
-        violations[i] += projected < 0 ? -projected : projected;
-        values[i][place] = max(value - gradient * rate, floor);
+    for (int i = 0; i < kRows; ++i) targets[i] = target(i, first + Row::column(vector));
+#pragma unroll 1
+    for (int lane = 0; lane < kLanes && first + Row::column(vector, lane) < update.rank; ++lane) {
+      const int column = Row::column(vector, lane);
+      if (column % kStaged == 0) stage(first + column);
+#pragma unroll
+      for (int k = 0; k < kVector; ++k) {
+        const Row weights = Row::read_whole(block_shared<Stage>().gram[column % kStaged + k]);
+        const bool owns = lane == threadIdx.x % kLanes && first + column + k < update.rank;
+        const int place = vector * kVector + k;
+        const Real rate = weights[place] != 0 ? quotient(Real(1), weights[place]) : 0;
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) {
+          const Real gradient = values[i].dot(weights) - targets[i].values[k];
+          if (owns) step(values[i][place], gradient, rate, violations[i]);
+        }
       }
     }
+  }
+
+  __device__ void step(Real& value, Real gradient, Real rate, Real& violation) const {
+    const Real floor = update.floor;
+    violation += max(-gradient, value > floor ? gradient : Real(0));
+    value -= gradient * rate;
+    if (value < floor)
+      value = floor;  // Unlike max(), this keeps the NaN that tells of an overflow.
+  }
+
+  // The product, less the L1 penalty and what other panels explain. Earlier ones are already swept.
+  __device__ Run target(int i, int column) const {
+    Run run = *(const Run*)(product + offset(i) + min(column, update.width - kVector));
+#pragma unroll
+    for (Real& value : run.values) value -= Real(update.l1);
+    if (Row::kMayBePart && update.width > Row::kPanel && column < update.width)
+#pragma unroll 1
+      for (int other = 0; other < update.rank; ++other) {
+        if (other >= first && other < first + Row::kPanel) continue;
+        const Real known = (other < first ? swept : factor)[offset(i) + other];
+        const Run weights = *(const Run*)(gram + int64_t(other) * update.width + column);
+#pragma unroll
+        for (int k = 0; k < kVector; ++k) run.values[k] -= known * weights.values[k];
+      }
+    return run;
+  }
+
+  // Brings in the Gram matrix from this row on, with the L2 penalty on its diagonal.
+  __device__ void stage(int component) const {
+    constexpr int kAcross = Row::kPanel / kVector;
+    Run* to = (Run*)block_shared<Stage>().gram;
+    __syncthreads();
+#pragma unroll 2
+    for (int item = threadIdx.x; item < min(kStaged, update.width - component) * kAcross;
+         item += blockDim.x) {
+      const int down = component + item / kAcross, across = first + item % kAcross * kVector;
+      Run run = read_run<kVector, true>(gram + int64_t(down) * update.width + across, 1,
+                                        update.width - across);
+#pragma unroll
+      for (int k = 0; k < kVector; ++k) run.values[k] += across + k == down ? Real(update.l2) : 0;
+      to[item] = run;
+    }
+    __syncthreads();
   }
 };
 
 template <class Real, int kLanes, int kRows>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(256, 2)
     hals_sweep(const Real* factor, const Real* product, const Real* gram, Real* swept,
                double* violations, Update update) {
-  using Row = typename Sweep<Real, kLanes, kRows>::Row;
-  constexpr int kTeams = kThreads / kLanes, kBlockRows = kTeams * kRows;
-  const int64_t width = update.width;
+  using Panel = Sweep<Real, kLanes, kRows>;
+  const int64_t block_rows = blockDim.x / kLanes * kRows;
   double violation = 0;
-  for (const int64_t tile : grid_stride<kThreads>(ceil_div<int64_t>(update.rows, kBlockRows)))
-    for (int first = 0; first < width; first += Row::kPanel) {
-      const auto row = [&](int i) { return tile * kBlockRows + i * kTeams + threadIdx.x / kLanes; };
-      const auto columns = [&](int i) { return row(i) < update.rows ? width - first : 0; };
-      Sweep<Real, kLanes, kRows> sweep{update, gram};
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        sweep.values[i] = Row::read(factor + row(i) * width + first, columns(i));
-        sweep.targets[i] = Row::read(product + row(i) * width + first, columns(i));
-        // What the other panels explain comes off the target. Earlier ones are already swept.
-        if (Row::kMayBePart && width > Row::kPanel && columns(i))
-          for (int k = 0; k < update.rank; ++k)
-            if (k < first || k >= first + Row::kPanel)
-              sweep.targets[i].add(-(k < first ? swept : factor)[row(i) * width + k],
-                                   Row::read(gram + k * width + first, columns(i)));
-      }
-      sweep.descend(first);
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        sweep.values[i].write(swept + row(i) * width + first, columns(i));
-        if (columns(i)) violation += sweep.violations[i];
-      }
-      __syncwarp();
+  for (int64_t row = blockIdx.x * block_rows; row < update.rows; row += gridDim.x * block_rows)
+    for (int first = 0; first < update.width; first += Panel::Row::kPanel) {
+      violation += Panel{update, factor, product, gram, swept, row, first}.run();
+      __syncthreads();
     }
   violation = reduce_block(violation, Sum{});
   if (threadIdx.x == 0) violations[blockIdx.x] = violation;
