@@ -25,7 +25,7 @@ struct Sweep {
   const Update& update;
   const Real *factor, *product, *gram;
   Real* swept;
-  int64_t first_row;
+  uint32_t first_row;
   int first;  // The panel's first component.
   Row values[kRows];
   Real violations[kRows];
@@ -46,11 +46,11 @@ struct Sweep {
     return violation;
   }
 
-  __device__ int64_t row(int i) const {
+  __device__ uint32_t row(int i) const {
     return first_row + (i * blockDim.x + threadIdx.x) / kLanes;
   }
-  __device__ int64_t offset(int i) const {
-    return min(row(i), int64_t(update.rows - 1)) * update.width;
+  __device__ uint64_t offset(int i) const {
+    return uint64_t(min(row(i), uint32_t(update.rows - 1))) * uint32_t(update.width);
   }
 
   // Visits the components that are in this vector of each lane.
@@ -107,7 +107,7 @@ struct Sweep {
     constexpr int kAcross = Row::kPanel / kVector;
     Run* to = (Run*)block_shared<Stage>().gram;
     __syncthreads();
-#pragma unroll 2
+#pragma unroll 4
     for (int item = threadIdx.x; item < min(kStaged, update.width - component) * kAcross;
          item += blockDim.x) {
       const int down = component + item / kAcross, across = first + item % kAcross * kVector;
@@ -126,9 +126,9 @@ __global__ void __launch_bounds__(256, 2)
     hals_sweep(const Real* factor, const Real* product, const Real* gram, Real* swept,
                double* violations, Update update) {
   using Panel = Sweep<Real, kLanes, kRows>;
-  const int64_t block_rows = blockDim.x / kLanes * kRows;
+  const uint32_t block_rows = blockDim.x / kLanes * kRows;
   double violation = 0;
-  for (int64_t row = blockIdx.x * block_rows; row < update.rows; row += gridDim.x * block_rows)
+  for (uint32_t row = blockIdx.x * block_rows; row < update.rows; row += gridDim.x * block_rows)
     for (int first = 0; first < update.width; first += Panel::Row::kPanel) {
       violation += Panel{update, factor, product, gram, swept, row, first}.run();
       __syncthreads();
