@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m cukern")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="say which device is in use, and why")
-    demo = commands.add_parser("demo", help="run each op on digits and a photograph")
+    demo = commands.add_parser("demo", help="cluster, factorize and filter real data")
     demo.add_argument(
         "--output", type=Path, default=Path("cukern-demo.png"), help="where to save the picture"
     )

@@ -1,4 +1,4 @@
-"""Runs each op on real data beside scikit-learn or SciPy, and draws the results."""
+"""Runs each family of ops on real data beside scikit-learn or SciPy, and draws the results."""
 
 from pathlib import Path
 

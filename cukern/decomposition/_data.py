@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._linalg import CsrRows, Dense, Operator, Sparse, column_sums, magnitudes, to_factor
 from .._linalg.factors import DType
@@ -32,8 +34,11 @@ def to_operator(matrix: Matrix, dtype: DType) -> Dense | Sparse:
     return Sparse(block.rows) if isinstance(block.rows, CsrRows) else Dense.of(block.rows.values)
 
 
-def load(matrix: Matrix) -> Data:
-    """Refuse what is negative or not finite. float32 of an extreme magnitude becomes float64."""
+def load(matrix: Matrix, *given: NDArray[Any]) -> Data:
+    """Refuse what is negative or not finite.
+
+    float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude.
+    """
     dtype = matrix.result_dtype
     operator = to_operator(matrix, dtype)
     assert operator.values is not None
@@ -44,13 +49,18 @@ def load(matrix: Matrix) -> Data:
             f" {found.least_value:g}, but all must be at least 0."
         )
     has_zeros = found.least_value == 0 or operator.values.size < math.prod(matrix.values.shape)
-    limit = _GREATEST[dtype]
-    if found.greatest and not 1 / limit < found.greatest < limit:
-        if dtype == np.float64:
-            raise ValueError(
-                f"The greatest value of {matrix.name} is {found.greatest:g}, but it must be between"
-                f" {1 / limit:.0e} and {limit:.0e}. Rescale {matrix.name}."
-            )
+    if dtype == np.float64 and _is_extreme(found.greatest, dtype):
+        limit = _GREATEST[dtype]
+        raise ValueError(
+            f"The greatest value of {matrix.name} is {found.greatest:g}, but it must be between"
+            f" {1 / limit:.0e} and {limit:.0e}. Rescale {matrix.name}."
+        )
+    sizes = found.greatest, *(float(factor.max()) for factor in given)
+    if dtype == np.float32 and any(_is_extreme(size, dtype) for size in sizes):
         del operator
         operator = to_operator(matrix, np.dtype(np.float64))
     return Data(operator, has_zeros, found.greatest == 0, dtype)
+
+
+def _is_extreme(size: float, dtype: DType) -> bool:
+    return size != 0 and not 1 / _GREATEST[dtype] < size < _GREATEST[dtype]

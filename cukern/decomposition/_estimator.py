@@ -163,6 +163,7 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
     def transform(self, X: Any) -> Any:
         """Return the W that best fits X to `components_`, as the same kind of array as X."""
         check_is_fitted(self)
+        self._validate_params()
         with (origin := origin_of(X)).running():
             matrix = self._check_input(X, reset=False)
             if matrix.n_rows == 0:
@@ -180,7 +181,7 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
         check_is_fitted(self)
         rank, n_features = self.components_.shape
         if np.ndim(X) == 1:
-            return self.inverse_transform(X[None] if hasattr(X, "shape") else [X])[0]
+            return self.inverse_transform(X.reshape(1, -1) if hasattr(X, "reshape") else [X])[0]
         with (origin := origin_of(X)).running():
             matrix = check_matrix(X, "X")
             if matrix.n_features != rank:
@@ -199,7 +200,7 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
         Raises
         ------
         ValueError
-            If `floor` or `normalize` would make its `transform` differ.
+            If its `transform` would differ.
         """
         return _sklearn.to_sklearn(self)
 

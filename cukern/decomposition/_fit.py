@@ -105,8 +105,8 @@ class Fit:
                 greatest = magnitudes(factor, name).greatest
             except ValueError:
                 raise ValueError(
-                    f"{name} overflowed {factor.dtype}. Bring X, the start and beta_loss nearer to"
-                    " 1, or use float64."
+                    f"{name} overflowed {factor.dtype}. Use float64, or less extreme values of X,"
+                    " beta_loss or the penalties."
                 ) from None
             penalized = any(method.on_w + method.on_h) and not self.data.is_zero
             if method.update_h and penalized and greatest <= method.floor:

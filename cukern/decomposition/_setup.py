@@ -29,11 +29,11 @@ def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Fit:
             "The multiplicative update ('mu') solver cannot update zeros present in the"
             " initialization, and init='nndsvd' has many. Try init='nndsvda' or init='nndsvdar'."
         )
-    data = _load(model, matrix)
     if model.init == "custom":
         H = check_factor(H, "H", (rank, matrix.n_features))
         W = check_factor(W, "W", (matrix.n_rows, len(H)))
         check_same_dtype(matrix.result_dtype, H=H, W=W)
+        data = _load(model, matrix, W, H)
         factors = to_factor(W, data.matrix.dtype), to_factor(H.T, data.matrix.dtype)
         return Fit(data, *factors, _method(model, data, len(H)))
     if W is not None or H is not None:
@@ -41,7 +41,7 @@ def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Fit:
             "When init!='custom', provided W or H are ignored. Set init='custom' to use them.",
             RuntimeWarning,
         )
-    rank = rank or matrix.n_features
+    data, rank = _load(model, matrix), rank or matrix.n_features
     return Fit(data, *start(data, rank, model.init, model.random_state), _method(model, data, rank))
 
 
@@ -56,12 +56,12 @@ def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
 
 def fit_w(model: Any, matrix: Matrix, H: NDArray[Any], lengths: NDArray[Any] | None = None) -> Fit:
     """With `lengths`, solve at the scale that the factors had before they were normalized."""
-    data, rank = _load(model, matrix), len(H)
+    H = H if lengths is None else H / lengths[:, None]
+    data, rank = _load(model, matrix, H), len(H)
     method = _method(model, data, rank)._replace(update_h=False)
     level = math.sqrt(data.mean() / rank) if model.solver == "mu" else 0.0
     zeros = current_device().zeros((matrix.n_rows, rank), data.matrix.dtype)
-    Ht = H.T if lengths is None else H.T / lengths
-    return Fit(data, map_columns(zeros, least=level), to_factor(Ht, data.matrix.dtype), method)
+    return Fit(data, map_columns(zeros, least=level), to_factor(H.T, data.matrix.dtype), method)
 
 
 def _rank(model: Any, matrix: Matrix) -> int | None:
@@ -83,11 +83,11 @@ def _beta(model: Any) -> float:
     return beta
 
 
-def _load(model: Any, matrix: Matrix) -> Data:
+def _load(model: Any, matrix: Matrix, *given: NDArray[Any]) -> Data:
     beta = _beta(model)
     if matrix.n_rows == 0:
         raise ValueError(f"X has shape {matrix.values.shape}, but needs at least 1 sample.")
-    data = load(matrix)
+    data = load(matrix, *given)
     if beta <= 0 and data.has_zeros:
         raise ValueError(
             "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small value to"

@@ -20,11 +20,13 @@ def to_sklearn(ours: Any) -> Any:
             f"scikit-learn's NMF has no floor, so its transform would go under {ours.floor}."
             " Call set_params(floor=0.0) first if that is acceptable."
         )
-    if ours.normalize and (ours.alpha_W or not hasattr(ours, "components_")):
+    was_normalized = getattr(ours, "_lengths", None) is not None
+    if (was_normalized and ours.alpha_W) or (ours.normalize and not hasattr(ours, "components_")):
         raise ValueError(
             "scikit-learn's NMF has no normalize, so it would give W another scale. Only a fitted"
             " model with alpha_W=0 converts."
         )
+    _check_penalty_is_shared(ours)
     theirs = NMF(**copy.deepcopy({name: getattr(ours, name) for name in NMF().get_params()}))
     copy_attributes(ours, theirs, _SHARED)
     return theirs
@@ -33,6 +35,16 @@ def to_sklearn(ours: Any) -> Any:
 def from_sklearn(kind: type[_Estimator], theirs: Any) -> _Estimator:
     if type(theirs) is not NMF:
         raise TypeError(f"estimator must be scikit-learn's NMF, got {type(theirs).__name__}.")
+    _check_penalty_is_shared(theirs)
     ours: _Estimator = kind(**copy.deepcopy(theirs.get_params()))
     copy_attributes(theirs, ours, _SHARED)
     return ours
+
+
+def _check_penalty_is_shared(model: Any) -> None:
+    if model.beta_loss in (1, "kullback-leibler") and model.alpha_W and model.l1_ratio:
+        raise ValueError(
+            "With the Kullback-Leibler loss and an L1 penalty on W, scikit-learn's transform adds"
+            " the penalty again in each iteration and GpuNMF's does not, so the two would find"
+            " another W. Call set_params(alpha_W=0.0) first if an unpenalized W is acceptable."
+        )

@@ -94,9 +94,10 @@ def test_a_sparse_matrix_need_not_be_canonical(X, rng):
 def test_bad_values_are_named_and_leave_the_model_as_it_was(X, store, init, bad, named):
     fitted = model(max_iter=2).fit(X).set_params(init=init)
     before = fitted.components_
+    start = {"W": np.ones((50, 4)), "H": np.ones((4, 23))} if init == "custom" else {}
     X[-1, -1] = bad
     with pytest.raises(ValueError, match=named):
-        fitted.fit(store(X[:, 1:]), W=np.ones((50, 4)), H=np.ones((4, 23)))
+        fitted.fit(store(X[:, 1:]), **start)
     with pytest.raises(ValueError, match=named):
         fitted.transform(store(X))
     assert fitted.components_ is before
@@ -109,6 +110,7 @@ def test_bad_values_are_named_and_leave_the_model_as_it_was(X, store, init, bad,
         (lambda X: model(init="custom").fit(X), "H is None"),
         (lambda X: model(init="custom").fit(X, W=X[:, :4] * np.nan, H=X[:4]), "W contains NaN"),
         (lambda X: GpuNMF(init="custom").fit(X, W=X[:, :3], H=X[:4]), "Expected 4, but got 3"),
+        (lambda X: model().fit(X).set_params(solver="als").transform(X), "'solver' parameter"),
         (lambda X: model().fit(X[:0]), "at least 1 sample"),
         (lambda X: model().fit(X * 1e200), "Rescale X"),
         (lambda X: model(floor=-1.0).fit(X), "floor"),
@@ -128,8 +130,22 @@ def test_transform_and_its_inverse_take_any_dtype_and_number_of_rows(X):
     W = fitted.transform(X)
     assert relative_error(fitted.transform(np.float32(X)), W) < 1e-3
     assert fitted.transform(X[:0]).shape == (0, 4)
-    for rows in W, W[0], W[0].tolist(), W[:0], scipy.sparse.csr_array(W), np.float32(W):
+    for rows in (
+        W,
+        W[0],
+        W[0].tolist(),
+        pd.Series(W[0]),
+        W[:0],
+        scipy.sparse.csr_array(W),
+        np.float32(W),
+    ):
         assert_allclose(fitted.inverse_transform(rows), rows @ fitted.components_, strict=True)
+
+
+@pytest.mark.parametrize("scale", [1e-50, 1e50])
+def test_float32_is_transformed_by_components_of_any_magnitude(X, scale):
+    fitted = model(init="random").fit(X * scale)
+    assert relative_error(fitted.transform(np.float32(X)), fitted.transform(X)) < 1e-6
 
 
 def test_only_running_out_of_iterations_warns(X, recwarn):
@@ -185,7 +201,15 @@ def test_conversions_keep_transform(X, options):
 @pytest.mark.parametrize("options", [{"floor": 0.1}, {"normalize": True, "alpha_W": 0.01}])
 def test_a_conversion_that_would_change_transform_is_refused(X, options):
     with pytest.raises(ValueError, match="scikit-learn's NMF has no"):
-        model(**options).fit(X).as_sklearn()
+        model(**options).fit(X).set_params(normalize=False).as_sklearn()
+
+
+def test_a_penalty_that_scikit_learn_applies_otherwise_is_refused_both_ways():
+    options = {"solver": "mu", "beta_loss": "kullback-leibler", "alpha_W": 0.1, "l1_ratio": 0.5}
+    with pytest.raises(ValueError, match="adds the penalty again"):
+        GpuNMF(**options).as_sklearn()
+    with pytest.raises(ValueError, match="adds the penalty again"):
+        GpuNMF.from_sklearn(NMF(**options))
 
 
 def test_a_pipeline_of_data_frames_converts_with_its_column_names(X):
