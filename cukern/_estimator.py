@@ -1,4 +1,4 @@
-"""What our estimators share: fits that fail cleanly, callbacks, pickling and conversion."""
+"""What our estimators share: fits that fail cleanly, callbacks, pickling, conversion, warnings."""
 
 import copy
 import inspect

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, DType, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
-from .factors import REALS, TEAM_LANES, DType, ceil_div, team_lanes
+from .factors import REALS, TEAM_LANES, team_lanes
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .strips import (
     PANELS,

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
-
-DType = np.dtype[Any]
 
 REALS = ("float", "double")
 #: The sizes of a team whose lanes hold this many values of a row each.
@@ -29,10 +27,6 @@ class _ColumnMap:
     count: int
     least: float
     fill: float
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def padded(rank: int) -> int:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._runtime import Array, Kernel, Limits, current_device
-from .factors import DType
+from .._runtime import Array, DType, Kernel, Limits, current_device
 from .rows import CsrRows
 
 #: Lanes, and the vectors that each holds. Eight lanes read a whole cache line.

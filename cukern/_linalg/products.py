@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol, Self
 
-from .._runtime import Array, Kernel
+from .._runtime import Array, DType, Kernel, ceil_div
 from .._runtime.signature import c_name
-from .factors import REALS, DType, ceil_div
+from .factors import REALS
 
 #: The kinds of raw_kernels/linalg/weights.cuh.
 UNWEIGHTED, INVERSE, POWER = WEIGHTS = "kUnweighted", "kInverse", "kPower"

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
 from .dense import ones
-from .factors import REALS, ceil_div
+from .factors import REALS
 from .pieces import TEAMS, CsrPieces, choose_team, cut, longest_piece, team_columns
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .rows import CsrRows

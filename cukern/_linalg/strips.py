@@ -4,8 +4,8 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._runtime import Limits
-from .factors import LANE_VALUES, DType, ceil_div, team_lanes
+from .._runtime import DType, Limits, ceil_div
+from .factors import LANE_VALUES, team_lanes
 
 #: Each width of panel, as the width and number of its tiles.
 PANELS = {width: (width, 1) for width in (16, 32, 48, 64, 96, 128)} | {

@@ -1,8 +1,8 @@
 """Arrays in and out, and compiling and launching kernels on the cuda and cpu devices."""
 
-from .array import FLOAT_DTYPES, Array
+from .array import FLOAT_DTYPES, Array, DType, Shape
 from .call import Call, begin_call
-from .device import Device, Limits, Mailbox
+from .device import Device, Limits, Mailbox, ceil_div
 from .interop import Origin, origin_of
 from .kernel import Bound, Kernel, compile_together
 from .scope import current_device, running_on
@@ -12,12 +12,15 @@ __all__ = [
     "Array",
     "Bound",
     "Call",
+    "DType",
     "Device",
     "Kernel",
     "Limits",
     "Mailbox",
     "Origin",
+    "Shape",
     "begin_call",
+    "ceil_div",
     "compile_together",
     "current_device",
     "origin_of",

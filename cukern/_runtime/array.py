@@ -6,6 +6,9 @@ from typing import Any, NoReturn
 import ml_dtypes
 import numpy as np
 
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
 FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
 
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from .array import FLOAT_DTYPES, Array
+from .array import FLOAT_DTYPES, Array, DType, Shape
 from .interop import (
     Origin,
     as_bytes,
@@ -29,9 +29,6 @@ from .scope import Scope, select_device
 
 #: Kernels load this many bytes at once. Other arrays are copied, so that all give the same bits.
 _ALIGNMENT = 16
-
-Shape = tuple[int, ...]
-DType = np.dtype[Any]
 
 
 class Call(ABC):

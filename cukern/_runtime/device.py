@@ -25,6 +25,10 @@ TILE_BODIES = {"wgmma": 90, "mma": 80, "plain": 75}
 SHARED_BYTES = {90: 227 * 1024, 120: 99 * 1024, 86: 99 * 1024, 75: 64 * 1024}
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 @dataclass(frozen=True)
 class Limits:
     """All that the choice of tiles and grids may depend on, besides the shapes."""
@@ -36,7 +40,7 @@ class Limits:
 
     def blocks(self, items: int, per_block: int, *, per_multiprocessor: int = 8) -> int:
         """Size the grid of a kernel whose blocks stride over `items`."""
-        return min(-(-items // per_block), per_multiprocessor * self.multiprocessors)
+        return min(ceil_div(items, per_block), per_multiprocessor * self.multiprocessors)
 
 
 @dataclass(frozen=True)

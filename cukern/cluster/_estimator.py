@@ -1,6 +1,5 @@
 """The public face of k-means as a scikit-learn estimator."""
 
-import warnings
 from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -15,7 +14,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimator import GpuEstimator
+from .._estimator import GpuEstimator, warn
 from .._runtime import origin_of
 from .._shards import Matrix, check_weights
 from . import _sklearn
@@ -237,11 +236,10 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         task = self._begin_fit(self._n_init, X, sample_weight)
         run = Fit(matrix, weights, options).best_run(random, task)
         if (distinct := count_clusters(run.labels, options.n_clusters)) < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"Number of distinct clusters ({distinct}) found smaller than n_clusters"
                 f" ({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         self.cluster_centers_: NDArray[Any] = run.centers
         self.labels_ = origin_of(X).deliver(run.labels)
@@ -254,10 +252,9 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if self.storage_dtype is not None and matrix.is_sparse:
             raise ValueError("storage_dtype='float16' needs a dense X, got a sparse matrix.")
         if self.algorithm == "elkan" and self.n_clusters == 1:
-            warnings.warn(
+            warn(
                 "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead.",
                 RuntimeWarning,
-                stacklevel=5,
             )
 
     def _count_runs(self) -> int:
@@ -269,11 +266,10 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if is_named or callable(self.init):
             return int(self.n_init)
         if self.n_init != 1:
-            warnings.warn(
+            warn(
                 "Explicit initial center position passed: performing only one init in"
                 f" {type(self).__name__} instead of n_init={self.n_init}.",
                 RuntimeWarning,
-                stacklevel=5,
             )
         return 1
 

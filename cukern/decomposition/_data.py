@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import CsrRows, Dense, Operator, Sparse, column_sums, magnitudes, to_factor
-from .._linalg.factors import DType
+from .._runtime import DType
 from .._shards import Blocks, Matrix
 
 #: A fit's sums grow as high as the cube of the data. Beyond these magnitudes they leave the range.

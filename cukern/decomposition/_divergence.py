@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from .._linalg import Dense, Operator, Sparse, column_sums, in_float64, inner, ones
-from .._linalg.factors import REALS, TEAM_LANES, ceil_div, team_lanes
+from .._linalg.factors import REALS, TEAM_LANES, team_lanes
 from .._linalg.pieces import TEAMS, choose_team
 from .._linalg.strips import WALK_THREADS, walk_block
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device
 from .._runtime.kernel import Specialization
 from .._runtime.signature import c_name
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.random import RandomState
 
 from .._linalg import Dense, Operator, map_columns, ones, padded
-from .._linalg.factors import REALS, TEAM_LANES, DType, team_lanes
-from .._runtime import Array, Kernel, Mailbox, current_device
+from .._linalg.factors import REALS, TEAM_LANES, team_lanes
+from .._runtime import Array, DType, Kernel, Mailbox, current_device
 from .._runtime.signature import c_name
 
 _TEAM_ROWS = {"float": 3, "double": 1}

@@ -5,20 +5,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from .._runtime import Array, Call, Device, Kernel, Limits
+from .._runtime import Array, Call, Device, DType, Kernel, Limits, Shape, ceil_div
 from .._runtime.signature import c_name
-from ._checks import Shape, check_axes
-from ._panels import (
-    PACKED,
-    THREADS,
-    TILE_REALS,
-    UNIT_BYTES,
-    DType,
-    Packing,
-    ceil_div,
-    count_units,
-    shuffled_run,
-)
+from ._checks import check_axes
+from ._panels import PACKED, THREADS, TILE_REALS, UNIT_BYTES, Packing, count_units, shuffled_run
 from ._tiling import MAX_TRUNCATED_TERMS
 
 #: The widths of a panel of values, for sums that run on and for sums kept apart by tile of keys.

@@ -5,13 +5,12 @@ import numbers
 import operator
 from typing import Any, NamedTuple
 
-from .._runtime import Array
+from .._runtime import Array, Shape
 
 #: Kernels count along one axis in 32 bits, with room to spare. Whole tensors may be larger.
 MAX_AXIS = 2**30 - 1
 
 Pair = tuple[int, int]
-Shape = tuple[int, ...]
 
 
 class Images(NamedTuple):

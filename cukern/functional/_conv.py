@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._runtime import Array, Call, begin_call
+from .._runtime import Array, Call, DType, begin_call
 from ._checks import check_choice, check_integer, check_layout, check_per_channel
 from ._convolve import plan_conv2d, plan_linear
 from ._geometry import check_window
-from ._panels import DType
 from ._weights import Filters, PackedWeight, plan_packing
 
 _WEIGHT_LAYOUTS = ("OIHW", "OHWI")

@@ -4,11 +4,11 @@ import functools
 from dataclasses import astuple
 from itertools import product
 
-from .._runtime import Bound, Device, Kernel
+from .._runtime import Bound, Device, Kernel, Shape, ceil_div
 from .._runtime.signature import c_name
-from ._checks import Images, Shape, check_images
+from ._checks import Images, check_images
 from ._geometry import Convolution, Window, lay_out
-from ._panels import REALS, TILE_REALS, ceil_div
+from ._panels import REALS, TILE_REALS
 from ._tiling import DIRECT_WIDTHS, TILES, choose_tile, schedule
 from ._weights import Filters
 

@@ -1,14 +1,11 @@
 """Describes matrices for raw_kernels/functional/panels.cuh to pack."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .._runtime import FLOAT_DTYPES
+from .._runtime import FLOAT_DTYPES, DType, ceil_div
 from .._runtime.signature import c_name
-
-DType = np.dtype[Any]
 
 REALS = tuple(map(c_name, FLOAT_DTYPES))
 #: The types that run on tensor cores.
@@ -22,10 +19,6 @@ PACKED = np.dtype(np.uint16)
 UNIT_BYTES = 32
 #: The block size of kernels that have no reason for another.
 THREADS = 256
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def full_vector(dtype: DType) -> int:

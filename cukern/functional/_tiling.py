@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from .._runtime import Limits
+from .._runtime import DType, Limits, ceil_div
 from ._geometry import Convolution
-from ._panels import UNIT_BYTES, DType, ceil_div, count_units
+from ._panels import UNIT_BYTES, count_units
 
 #: The windows of raw_kernels/functional/windows.cuh.
 GATHER, HALO, FOLDED_HALO = "kGather", "kHalo", "kFoldedHalo"

@@ -4,19 +4,10 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, Self
 
-from .._runtime import Array, Bound, Device, Kernel
+from .._runtime import Array, Bound, Device, DType, Kernel, Shape
 from .._runtime.signature import c_name
-from ._checks import Pair, Shape, check_axes
-from ._panels import (
-    PACKED,
-    REALS,
-    THREADS,
-    TILE_REALS,
-    DType,
-    Packing,
-    count_units,
-    shuffled_run,
-)
+from ._checks import Pair, check_axes
+from ._panels import PACKED, REALS, THREADS, TILE_REALS, Packing, count_units, shuffled_run
 from ._tiling import choose_width, is_direct
 
 _PACK = Kernel("functional/pack_weight.cu", "pack_weight", TILE_REALS)
