@@ -5,11 +5,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from .._layers.checks import check_axes
+from .._layers.units import (
+    MAX_TRUNCATED_TERMS,
+    PACKED,
+    THREADS,
+    TILE_REALS,
+    UNIT_BYTES,
+    count_units,
+    shuffled_run,
+)
 from .._runtime import Array, Call, Device, DType, Kernel, Limits, Shape, ceil_div
 from .._runtime.signature import c_name
-from ._checks import check_axes
-from ._panels import PACKED, THREADS, TILE_REALS, UNIT_BYTES, Packing, count_units, shuffled_run
-from ._tiling import MAX_TRUNCATED_TERMS
+from ._panels import Packing
 
 #: The widths of a panel of values, for sums that run on and for sums kept apart by tile of keys.
 _WIDTHS = {False: (64, 128, 256), True: (64, 128)}

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from .._layers.checks import check_real
 from .._runtime import begin_call
 from ._attend import plan_attention
-from ._checks import check_real
 
 
 def attention(query: Any, key: Any, value: Any, *, scale: float | None = None) -> Any:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._runtime import Array, Call, DType, begin_call
-from ._checks import check_choice, check_integer, check_layout, check_per_channel
+from .._layers.checks import check_choice, check_integer
+from .._layers.weights import PackedWeight, pack_for_call, pack_to_keep, take_bias, take_weight
+from .._runtime import begin_call
+from ._checks import check_layout
 from ._convolve import plan_conv2d, plan_linear
 from ._geometry import check_window
-from ._weights import Filters, PackedWeight, plan_packing
+from ._weights import plan_packing
 
 _WEIGHT_LAYOUTS = ("OIHW", "OHWI")
 
@@ -69,13 +71,8 @@ def conv2d(
     check_choice(weight_layout, "weight_layout", _WEIGHT_LAYOUTS)
     with begin_call(x) as call:
         x = call.take(x, "x")
-        if isinstance(weight, PackedWeight):
-            filters, packed = _unpack(call, weight, x.dtype, groups)
-        else:
-            filters, packed = _pack(
-                call, call.take(weight, "weight", x.dtype), groups, weight_layout
-            )
-        bias = _take_bias(call, bias, filters)
+        filters, packed = take_weight(call, weight, x.dtype, groups, weight_layout, plan_packing)
+        bias = take_bias(call, bias, filters)
         shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, window)
         y = call.output(shape, x.dtype, out, x, bias)
         convolve(call.stream, x, packed, bias, y)
@@ -110,12 +107,7 @@ def pack_conv2d_weight(
     """
     groups = check_integer(groups, "groups")
     check_choice(weight_layout, "weight_layout", _WEIGHT_LAYOUTS)
-    with begin_call(weight) as call:
-        weight = call.take(weight, "weight")
-        packer = plan_packing(call.device, weight.shape, weight.dtype, groups, weight_layout)
-        packed = call.empty(packer.shape, packer.dtype)
-        packer.launch(call.stream, weight, packed)
-        return PackedWeight(packer.filters, packed)
+    return pack_to_keep(weight, groups, weight_layout, plan_packing)
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
@@ -147,32 +139,9 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
                 "x must have shape (..., in_features) and weight (out_features, in_features), got"
                 f" {x.shape} and {weight.shape}."
             )
-        filters, packed = _pack(call, weight.reshape(*weight.shape, 1, 1), 1, "OIHW")
-        bias = _take_bias(call, bias, filters)
+        weight = weight.reshape(*weight.shape, 1, 1)
+        filters, packed = pack_for_call(call, weight, 1, "OIHW", plan_packing)
+        bias = take_bias(call, bias, filters)
         y = call.empty((*x.shape[:-1], filters.filters), x.dtype)
         plan_linear(call.device, math.prod(x.shape[:-1]), filters)(call.stream, x, packed, bias, y)
         return call.deliver(y)
-
-
-def _pack(call: Call, weight: Array, groups: int, layout: str) -> tuple[Filters, Array]:
-    packer = plan_packing(call.device, weight.shape, weight.dtype, groups, layout)
-    packed = call.scratch(packer.shape, packer.dtype)
-    packer.launch(call.stream, weight, packed)
-    return packer.filters, packed
-
-
-def _unpack(call: Call, weight: PackedWeight, dtype: DType, groups: int) -> tuple[Filters, Array]:
-    filters, packed = weight._filters, weight._values
-    if filters.dtype != dtype:
-        raise TypeError(f"weight must be {dtype}, as the first argument is, got {filters.dtype}.")
-    if packed.device != call.device.name:
-        raise ValueError(f"weight is on {packed.device}, but the call runs on {call.device.name}.")
-    if groups not in (1, filters.groups):
-        raise ValueError(f"weight was packed for groups={filters.groups}, got groups={groups}.")
-    return filters, packed
-
-
-def _take_bias(call: Call, bias: Any, filters: Filters) -> Array | None:
-    taken = None if bias is None else call.take(bias, "bias", filters.dtype)
-    check_per_channel(taken, "bias", filters.groups * filters.filters)
-    return taken

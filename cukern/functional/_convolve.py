@@ -4,13 +4,13 @@ import functools
 from dataclasses import astuple
 from itertools import product
 
+from .._layers.units import REALS, TILE_REALS
+from .._layers.weights import Filters
 from .._runtime import Bound, Device, Kernel, Shape, ceil_div
 from .._runtime.signature import c_name
 from ._checks import Images, check_images
 from ._geometry import Convolution, Window, lay_out
-from ._panels import REALS, TILE_REALS
 from ._tiling import DIRECT_WIDTHS, TILES, choose_tile, schedule
-from ._weights import Filters
 
 _CONV = Kernel(
     "functional/conv.cu", "conv", [(real, *astuple(tile)) for real in TILE_REALS for tile in TILES]

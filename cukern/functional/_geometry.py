@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ._checks import MAX_AXIS, Images, Pair, check_choice, check_pair
+from .._layers.checks import MAX_AXIS, check_choice
+from .._runtime import Shape
+from ._checks import Images, Pair, check_pair
 
 #: In the order of the kernels' PaddingMode.
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
@@ -72,7 +74,7 @@ class Convolution:
 
 
 def lay_out(
-    x: Images, taps: Pair, window: Window, groups: int = 1, filters: int = 1
+    x: Images, taps: Shape, window: Window, groups: int = 1, filters: int = 1
 ) -> Convolution:
     """Return the convolution of `x` with `filters` filters in each group."""
     if window.padding == "same" and window.stride != (1, 1):
@@ -85,7 +87,7 @@ def lay_out(
     return Convolution(down, across, steps, Steps.of(y), x.batch, groups, channels, filters, y)
 
 
-def _axis(index: int, size: int, step: int, taps: Pair, window: Window) -> Axis:
+def _axis(index: int, size: int, step: int, taps: Shape, window: Window) -> Axis:
     name, stride, dilation = (
         ("height", "width")[index],
         window.stride[index],

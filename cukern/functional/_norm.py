@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from .._layers.checks import check_choice, check_integer, check_per_channel, check_real
 from .._runtime import begin_call
-from ._checks import check_choice, check_integer, check_layout, check_per_channel, check_real
+from ._checks import check_layout
 from ._normalize import plan_group_norm
 
 

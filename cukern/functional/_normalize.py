@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._layers.checks import MAX_AXIS
+from .._layers.units import REALS, THREADS, VECTORS, vector_within
 from .._runtime import Array, Call, Device, DType, Kernel, Shape, ceil_div
 from .._runtime.signature import c_name
-from ._checks import MAX_AXIS, Images, check_images
-from ._panels import REALS, THREADS, VECTORS, vector_within
+from ._checks import Images, check_images
 
 _SMALL = Kernel("functional/small_group_norm.cu", "small_group_norm", REALS)
 _CHUNK_MOMENTS = Kernel("functional/chunk_moments.cu", "chunk_moments", VECTORS)

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .._layers.checks import check_axes
+from .._layers.units import REALS, THREADS, VECTORS, full_vector, vector_within
 from .._runtime import Bound, Device, DType, Kernel, Shape, begin_call, ceil_div
 from .._runtime.signature import c_name
-from ._checks import Pair, check_axes, check_images, check_layout, check_pair
+from ._checks import Pair, check_images, check_layout, check_pair
 from ._geometry import Window, check_window, lay_out
-from ._panels import REALS, THREADS, VECTORS, full_vector, vector_within
 
 _SILU = Kernel("functional/silu.cu", "silu", REALS)
 _UPSAMPLE = Kernel("functional/upsample.cu", "upsample", VECTORS)

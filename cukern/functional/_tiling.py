@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from .._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
 from .._runtime import DType, Limits, ceil_div
 from ._geometry import Convolution
-from ._panels import UNIT_BYTES, count_units
 
 #: The windows of raw_kernels/functional/windows.cuh.
 GATHER, HALO, FOLDED_HALO = "kGather", "kHalo", "kFoldedHalo"
@@ -15,11 +15,6 @@ DIRECT_WIDTHS = (1, 4)
 SLABS = (1, 2)
 
 _MIN_TILE_CHANNELS = 8
-#: Tensor cores truncate, which costs a sum of like signs up to 1e-7 of itself a step. A float32 sum
-#: is cut into segments of at most this many steps; a 16-bit one has to be very long to mind.
-_SEGMENT_STEPS = 448
-MAX_TRUNCATED_TERMS = 2**16
-
 #: A stage this deep takes whole cache lines, which load the fastest.
 _LINE_UNITS = 4
 _MAX_SLOTS = 8
@@ -128,5 +123,5 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
 
 def schedule(conv: Convolution, tile: Tile, dtype: DType, limits: Limits) -> Schedule:
     stages = conv.taps // tile.taps * ceil_div(count_units(conv.channels, dtype), tile.units)
-    segments = ceil_div(stages, _SEGMENT_STEPS // ceil_div(3 * tile.units * tile.taps, 2))
+    segments = ceil_div(stages, SEGMENT_STEPS // ceil_div(3 * tile.units * tile.taps, 2))
     return Schedule(tile.count(conv), tile.slots(limits), ceil_div(stages, segments))

@@ -1,77 +1,17 @@
 """Puts a convolution's weight in the order that its kernel reads."""
 
 import functools
-from dataclasses import dataclass
-from typing import NamedTuple, NoReturn, Self
 
-from .._runtime import Array, Bound, Device, DType, Kernel, Shape
+from .._layers.checks import check_axes
+from .._layers.units import PACKED, REALS, THREADS, TILE_REALS, count_units, shuffled_run
+from .._layers.weights import Filters, Packer
+from .._runtime import Device, DType, Kernel, Shape
 from .._runtime.signature import c_name
-from ._checks import Pair, check_axes
-from ._panels import PACKED, REALS, THREADS, TILE_REALS, Packing, count_units, shuffled_run
+from ._panels import Packing
 from ._tiling import choose_width, is_direct
 
 _PACK = Kernel("functional/pack_weight.cu", "pack_weight", TILE_REALS)
 _REORDER = Kernel("functional/reorder_weight.cu", "reorder_weight", REALS)
-
-
-class Filters(NamedTuple):
-    """All that a launch needs to know of a packed weight. Counts are those of one group."""
-
-    dtype: DType
-    groups: int
-    filters: int
-    channels: int
-    taps: Pair
-    direct: bool
-    width: int
-
-
-class Packer(NamedTuple):
-    """``launch(stream, weight, packed)`` fills an array of this shape and dtype."""
-
-    filters: Filters
-    shape: Shape
-    dtype: DType
-    launch: Bound
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class PackedWeight:
-    """A weight that `pack_conv2d_weight` has prepared. It does not follow later changes to the
-    array that it came from, and is good only on its device and in its process.
-    """
-
-    _filters: Filters
-    _values: Array
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        """The weight's shape, as (out channels, in channels per group, height, width)."""
-        filters = self._filters
-        return filters.groups * filters.filters, filters.channels, *filters.taps
-
-    @property
-    def dtype(self) -> DType:
-        return self._filters.dtype
-
-    @property
-    def groups(self) -> int:
-        return self._filters.groups
-
-    def __repr__(self) -> str:
-        return (
-            f"PackedWeight(shape={self.shape}, dtype={self.dtype}, groups={self.groups},"
-            f" device={self._values.device!r})"
-        )
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("A packed weight cannot be pickled. Store the weight, and pack it again.")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,6 +12,8 @@ using uint16_t = unsigned short;
 constexpr int kWarpSize = 32;
 constexpr int kWarpgroupSize = 128;
 constexpr uint32_t kWholeWarp = 0xffffffff;
+// A position, row or offset that stands for an input of zeros, or for no output.
+constexpr int kNowhere = -1;
 
 template <class T>
 __host__ __device__ constexpr T ceil_div(T count, T size) {

@@ -4,11 +4,11 @@
 // keys kTokens at a time. Wider values are several panels, each of which computes the scores again.
 // The last warpgroup copies what pack_heads.cu made into two rings. Each of the others has 64 of
 // the queries, which stay in their ring for the whole walk if they fit it.
+#include "common/outlet.cuh"
 #include "common/reduce.cuh"
 #include "common/ring.cuh"
 #include "functional/activation.cuh"
 #include "functional/heads.cuh"
-#include "functional/outlet.cuh"
 
 constexpr int kReaders = 2;
 constexpr int kTokens = kReaders * kSlabRows;

@@ -4,9 +4,9 @@
 // with stages, each a window of the input and the weights for it. The other two multiply their own
 // pixels, and hand the sums to an epilogue.
 #pragma once
+#include "common/outlet.cuh"
 #include "common/ring.cuh"
 #include "functional/loader.cuh"
-#include "functional/outlet.cuh"
 #include "functional/windows.cuh"
 
 struct Schedule {

@@ -4,9 +4,6 @@
 
 enum PaddingMode { kZeros, kReflect, kReplicate, kCircular, kSymmetric };
 
-// A position or an offset that stands for a zero of the padding, or for no output.
-constexpr int kNowhere = -1;
-
 struct Axis {
   int64_t step;  // Between neighbors in the input.
   int size;

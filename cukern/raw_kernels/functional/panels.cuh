@@ -3,17 +3,7 @@
 // Packed octets are laid out as [matrix][panel][unit][2][tap][row of the panel], and padded with
 // zeros. Only a convolution's weight has more than one tap.
 #pragma once
-#include "common/units.cuh"
-
-// A thread holds a tile's columns in pairs. Where those are the result's last axis, the rows of the
-// panel that makes them are shuffled so that it holds runs of kRun neighbors instead.
-template <class Real, int kWidth>
-constexpr int kRun = kWidth / 4 < kFullVector<Real> ? kWidth / 4 : kFullVector<Real>;
-
-// The row of a panel's source that a thread's column j stands for. A run of 2 shuffles nothing.
-__device__ inline int unshuffled(int j, int run, int quad_lane = threadIdx.x % 4) {
-  return j / run * 4 * run + quad_lane * run + j % run;
-}
+#include "common/outlet.cuh"
 
 // Where the values are, in steps between neighbors, and how they are to be packed.
 struct Packing {

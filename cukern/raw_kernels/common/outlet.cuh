@@ -1,8 +1,17 @@
 // Where a thread's share of a tile of sums belongs in a tensor, whose channels are the tile's
-// columns as functional/panels.cuh shuffles them. Epilogues add to the sums and store them by it.
+// shuffled columns. Epilogues add to the sums and store them by it.
 #pragma once
-#include "functional/geometry.cuh"
-#include "functional/panels.cuh"
+#include "common/units.cuh"
+
+// A thread holds a tile's columns in pairs. Where those are the result's last axis, the rows of the
+// panel that makes them are shuffled so that it holds runs of kRun neighbors instead.
+template <class Real, int kWidth>
+constexpr int kRun = kWidth / 4 < kFullVector<Real> ? kWidth / 4 : kFullVector<Real>;
+
+// The row of a panel's source that a thread's column j stands for. A run of 2 shuffles nothing.
+__device__ inline int unshuffled(int j, int run, int quad_lane = threadIdx.x % 4) {
+  return j / run * 4 * run + quad_lane * run + j % run;
+}
 
 template <class Real, int kSlabs, int kWidth>
 struct Outlet {
@@ -35,9 +44,10 @@ struct Outlet {
     });
   }
 
-  __device__ void store(Sums& sums, Real* tensor) const {
+  template <class Stored>
+  __device__ void store(Sums& sums, Stored* tensor) const {
     for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
-      const auto run = round_run<Real, kLength>([&](int k) { return sums(i, j + k); });
+      const auto run = round_run<Stored, kLength>([&](int k) { return sums(i, j + k); });
       write_run<whole.kValue>(tensor + offset, channel_step, count, run);
     });
   }

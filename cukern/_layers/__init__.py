@@ -1,0 +1,1 @@
+"""What the dense and the sparse layers of a network have in common."""

@@ -1,0 +1,48 @@
+"""Checks of plain options and sizes."""
+
+import math
+import numbers
+import operator
+from typing import Any
+
+from .._runtime import Array, Shape
+
+#: Kernels count along one axis in 32 bits, with room to spare. Whole tensors may be larger.
+MAX_AXIS = 2**30 - 1
+
+
+def check_axes(sizes: Shape, name: str) -> None:
+    if max(sizes) > MAX_AXIS:
+        raise ValueError(f"{name} has an axis of {max(sizes):,}, but the limit is {MAX_AXIS:,}.")
+
+
+def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+def check_integer(value: Any, name: str, least: int = 1) -> int:
+    if type(value) is not int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, got {value!r}.")
+        value = operator.index(value)
+    if not least <= value <= MAX_AXIS:
+        raise ValueError(f"{name} must be from {least} to {MAX_AXIS:,}, got {value}.")
+    return int(value)
+
+
+def check_real(value: Any, name: str, least: float = -math.inf) -> float:
+    if type(value) is not float and (
+        isinstance(value, bool) or not isinstance(value, numbers.Real)
+    ):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not math.isfinite(value) or value < least:
+        bound = f" and at least {least:g}" if math.isfinite(least) else ""
+        raise ValueError(f"{name} must be finite{bound}, got {value}.")
+    return float(value)
+
+
+def check_per_channel(values: Array | None, name: str, count: int) -> None:
+    if values is not None and values.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), got {values.shape}.")
