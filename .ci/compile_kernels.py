@@ -23,6 +23,7 @@ from cukern._runtime.source import KERNEL_ROOT
 from cukern.cluster._tiling import choose_tiling
 from cukern.functional._attend import choose_slots, choose_width
 from cukern.functional._tiling import Tile
+from cukern.sparse._tiling import Tile as SparseTile
 
 #: On Hopper these must keep everything in registers.
 HOT = {
@@ -36,6 +37,9 @@ HOT = {
     "normalize",
     "tiled_product",
     "hals_sweep",
+    "gather_conv",
+    "find_neighbors",
+    "arrange_bands",
 }
 #: ptxas says that it serialized wgmma, injected a wait, or ignored setmaxnreg.
 SLOWED = re.compile(r"C75\d\d")
@@ -46,8 +50,8 @@ def screen_bytes(variant: Variant, limits: Limits, counts: tuple[int, ...]) -> l
     return [tiling.shared_bytes for tiling in chosen if tiling.variant == variant]
 
 
-def conv_bytes(variant: Variant, limits: Limits) -> list[int]:
-    tile = Tile(*variant[1:])
+def conv_bytes(variant: Variant, limits: Limits, kind: type = Tile) -> list[int]:
+    tile = kind(*variant[1:])
     return [tile.shared_bytes(limits)] if tile.slots(limits) > 1 else []
 
 
@@ -68,6 +72,7 @@ LAUNCHES = {
     "screen": partial(screen_bytes, counts=(16, 64, 128, 1000)),
     "flag_trials": partial(screen_bytes, counts=(16,)),
     "conv": conv_bytes,
+    "gather_conv": partial(conv_bytes, kind=SparseTile),
     "attention": attention_bytes,
     "tiled_product": product_bytes,
 }

@@ -8,7 +8,7 @@ from importlib import metadata
 
 from .tables import RESULTS, rewrite_docs
 
-FAMILIES = ("kmeans", "nmf", "functional")
+FAMILIES = ("kmeans", "nmf", "functional", "sparse")
 
 
 def current_commit() -> str:

@@ -57,6 +57,22 @@ def device_ms(*works: Callable[[], object]) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
+def call_ms(*works: Callable[[], object]) -> list[float]:
+    """Return the median time of one call on an idle GPU, the host's included. They take turns."""
+
+    def sample(work: Callable[[], object]) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        torch.cuda.synchronize()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end)
+
+    rounds = [[statistics.median(map(sample, [work] * 9)) for work in works] for _ in range(31)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def host_us(*works: Callable[[], object], calls: int = 100) -> list[list[float]]:
     """Return samples of the time that each takes to queue its work. They take turns."""
 

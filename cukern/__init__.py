@@ -1,10 +1,18 @@
 """Fast, exact and repeatable GPU kernels for NumPy and scikit-learn users."""
 
-from . import functional
+from . import functional, sparse
 from ._about import show_versions
 from ._convert import as_sklearn
 from ._version import __version__
 from .cluster import GpuKMeans
 from .decomposition import GpuNMF
 
-__all__ = ["GpuKMeans", "GpuNMF", "__version__", "as_sklearn", "functional", "show_versions"]
+__all__ = [
+    "GpuKMeans",
+    "GpuNMF",
+    "__version__",
+    "as_sklearn",
+    "functional",
+    "show_versions",
+    "sparse",
+]

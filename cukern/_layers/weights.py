@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple
 
 from .._runtime import Array, Bound, Call, Device, DType, Shape, begin_call
+from .bound import DeviceBound
 from .checks import check_per_channel
 
 
@@ -30,7 +31,7 @@ class Packer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PackedWeight:
+class PackedWeight(DeviceBound):
     """A weight that is prepared for a convolution. It does not follow later changes to the
     array that it came from, and is good only on its device and in its process.
     """
@@ -59,15 +60,6 @@ class PackedWeight:
             f"PackedWeight(shape={self.shape}, dtype={self.dtype}, groups={self.groups},"
             f" device={self._values.device!r})"
         )
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("A packed weight cannot be pickled. Store the weight, and pack it again.")
 
 
 #: Takes the device, and a weight's shape, dtype, groups and layout.

@@ -5,6 +5,7 @@ from .factors import add_to, in_float64, map_columns, padded, to_factor
 from .magnitudes import Magnitudes, magnitudes, power_of_two_scale
 from .products import Operator
 from .rows import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights, with_unit_length
+from .sort import sort_order
 from .sparse import Sparse
 from .svd import randomized_svd
 
@@ -28,6 +29,7 @@ __all__ = [
     "padded",
     "power_of_two_scale",
     "randomized_svd",
+    "sort_order",
     "to_factor",
     "with_unit_length",
 ]

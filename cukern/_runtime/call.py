@@ -11,12 +11,12 @@ from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 
 from .array import FLOAT_DTYPES, Array, DType, Shape
 from .interop import (
     Origin,
     as_bytes,
+    as_dense,
     is_cupy,
     is_misaligned,
     is_tensor,
@@ -49,7 +49,7 @@ class Call(ABC):
         """Return an argument as a read-only array. It must have `dtype` if that is given."""
         array = self._view(values)
         if array is None:
-            with self._scope():
+            with self.scope():
                 return self._copy_in(values, name, dtype)
         if dtype is not None and array.dtype is not dtype:
             _check_dtype(array.dtype, name, dtype)
@@ -63,7 +63,7 @@ class Call(ABC):
             return self.empty(shape, dtype)
         array = self._view(out)
         if array is None or (array.shape, array.dtype) != (shape, dtype):
-            with self._scope():
+            with self.scope():
                 self._check_out(out, shape, dtype)
             return self.scratch(shape, dtype)
         for index, read in enumerate(inputs):
@@ -78,7 +78,7 @@ class Call(ABC):
         if out is None:
             return result.owner
         if result.owner is not out:
-            with self._scope():
+            with self.scope():
                 self._copy_out(result, out)
         return out
 
@@ -90,7 +90,13 @@ class Call(ABC):
         """Return an array that is dropped before the call ends."""
         return self.empty(shape, dtype)
 
-    def _scope(self) -> Scope:
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        """Return scratch that starts as zeros."""
+        array = self.scratch(shape, dtype)
+        self.device.fill_bytes(array, 0, self.stream)
+        return array
+
+    def scope(self) -> Scope:
         """Return what conversions and copies run in. It is too slow to enter for every call."""
         return Scope(self.device)
 
@@ -139,7 +145,7 @@ class _HostCall(Call):
         return self.device.empty(shape, dtype)
 
     def deliver(self, result: Array, out: Any = None) -> Any:
-        with self._scope():
+        with self.scope():
             if out is None:
                 return self._origin.deliver(result)
             np.copyto(unwrap(out, "out"), self.device.download(result))
@@ -217,7 +223,7 @@ class _TorchCall(Call):
         else:
             out.copy_(result.owner)
 
-    def _scope(self) -> Scope:
+    def scope(self) -> Scope:
         return Scope(self.device, self.stream)
 
     def _own_dtype(self, values: Any) -> DType | None:
@@ -252,7 +258,8 @@ _FLOATS = frozenset(FLOAT_DTYPES)
 def _torch_dtypes() -> tuple[dict[DType, Any], dict[Any, DType]]:
     """Return the maps from NumPy's dtypes to torch's, and from torch's float dtypes back."""
     torch = sys.modules["torch"]
-    to_torch = {dtype: getattr(torch, dtype.name) for dtype in (*FLOAT_DTYPES, np.dtype(np.uint16))}
+    integers = map(np.dtype, (np.uint16, np.int32))
+    to_torch = {dtype: getattr(torch, dtype.name) for dtype in (*FLOAT_DTYPES, *integers)}
     return to_torch, {to_torch[dtype]: dtype for dtype in FLOAT_DTYPES}
 
 
@@ -260,17 +267,7 @@ def _dense(values: Any, name: str, dtype: DType | None, *, writing: bool = False
     """Return a NumPy or CuPy array. A list has no dtype of its own, so it takes the call's."""
     if is_tensor(values) and not values.dtype.is_floating_point:
         raise _not_floats(name, values.dtype)
-    values = unwrap(values, name)
-    if values is None or scipy.sparse.issparse(values) or np.ma.isMaskedArray(values):
-        raise TypeError(f"{name} must be a dense array, got {type(values).__name__}.")
-    if is_cupy(values) or isinstance(values, np.ndarray):
-        return values
-    if writing:
-        raise TypeError(f"{name} must be an array, got {type(values).__name__}.")
-    try:
-        dense = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array. {error}") from None
+    dense = as_dense(values, name, convert=not writing)
     if isinstance(values, list | tuple | int | float) and dense.dtype.kind in "iuf":
         return dense.astype(np.float64 if dtype is None else dtype)
     return dense

@@ -93,7 +93,7 @@ class CpuDevice(Device):
         memory = _Memory(nbytes)
         return memory.pointer, memory
 
-    def fill_bytes(self, array: Array, byte: int) -> None:
+    def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
         ctypes.memset(array.pointer, byte, array.nbytes)
 
     def write(self, array: Array, values: NDArray[Any]) -> None:

@@ -125,6 +125,9 @@ class CudaDevice(Device):
         stream = self._stream
         return bool(stream.ptr and stream.is_capturing())
 
+    def synchronize(self) -> None:
+        self._cupy.cuda.Device(self._gpu).synchronize()
+
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         with self._cupy.cuda.Stream(non_blocking=True) as side:  # The default one cannot capture.
             side.begin_capture()
@@ -153,8 +156,9 @@ class CudaDevice(Device):
         memory = self._cupy.cuda.alloc(nbytes)
         return memory.ptr, memory
 
-    def fill_bytes(self, array: Array, byte: int) -> None:
-        self._cupy.cuda.runtime.memsetAsync(array.pointer, byte, array.nbytes, self._stream.ptr)
+    def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
+        stream = self._stream.ptr if stream is None else stream
+        self._cupy.cuda.runtime.memsetAsync(array.pointer, byte, array.nbytes, stream)
 
     def write(self, array: Array, values: NDArray[Any]) -> None:
         if self.capturing():

@@ -94,6 +94,10 @@ class Device(ABC):
         """Say whether work is being recorded in a CUDA graph instead of run."""
         return False
 
+    def synchronize(self) -> None:
+        """Wait for the work on every stream."""
+        return
+
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         """Call `work` without running its launches. Return its result, and what runs them."""
         raise NotImplementedError(f"{self.description} cannot record launches.")
@@ -106,7 +110,7 @@ class Device(ABC):
         """Return the address of new memory, and an object that frees it when dropped."""
 
     @abstractmethod
-    def fill_bytes(self, array: Array, byte: int) -> None: ...
+    def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None: ...
 
     @abstractmethod
     def write(self, array: Array, values: NDArray[Any]) -> None:

@@ -13,7 +13,8 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .array import Array
-from .scope import Scope, current_device, running_on
+from .device import Device
+from .scope import Scope, current_device, select_device
 
 _DLPACK_CUDA = (2, 13)
 
@@ -25,11 +26,12 @@ class Origin:
     library: Literal["numpy", "cupy", "torch"]
     gpu: int | None = None
 
-    def running(self) -> Scope:
-        """Run on this GPU, and on the stream that the array's library is using."""
-        if self.library == "torch" and self.gpu is not None:
-            return running_on(self.gpu, torch_stream(self.gpu))
-        return running_on(self.gpu)
+    def running(self, device: Device | None = None) -> Scope:
+        """Run on this GPU unless told where, and on the stream that the library is using."""
+        stream = (
+            torch_stream(self.gpu) if self.library == "torch" and self.gpu is not None else None
+        )
+        return Scope(device or select_device(self.gpu), stream)
 
     def deliver(self, result: Array | NDArray[Any]) -> Any:
         if self.gpu is None:
@@ -85,6 +87,21 @@ def unwrap(values: Any, name: str) -> Any:
     if is_tensor(values):
         return cupy.from_dlpack(values.detach().resolve_neg())
     return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
+
+
+def as_dense(values: Any, name: str, *, convert: bool = True) -> Any:
+    """Return a NumPy or CuPy array. Only with `convert` may it be a copy of a list or the like."""
+    values = unwrap(values, name)
+    if values is None or scipy.sparse.issparse(values) or np.ma.isMaskedArray(values):
+        raise TypeError(f"{name} must be a dense array, got {type(values).__name__}.")
+    if is_cupy(values) or isinstance(values, np.ndarray):
+        return values
+    if not convert:
+        raise TypeError(f"{name} must be an array, got {type(values).__name__}.")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array. {error}") from None
 
 
 def is_cupy(values: object) -> bool:

@@ -3,8 +3,9 @@
 #pragma once
 #include "common/base.cuh"
 
-// How many threads of the loading warpgroup take part in a copy.
-constexpr int kLoaders = CUKERN_LEVEL == 90 || CUKERN_LEVEL == 0 ? 1 : kWarpgroupSize;
+// How many threads of a loading warp, or of a loading warpgroup, take part in a copy.
+constexpr int kLoadingLanes = CUKERN_LEVEL == 90 || CUKERN_LEVEL == 0 ? 1 : kWarpSize;
+constexpr int kLoaders = kLoadingLanes == 1 ? 1 : kWarpgroupSize;
 
 // Hopper's tensor cores and bulk copies see ordinary writes to shared memory only after this.
 __device__ inline void fence_shared_writes() {
@@ -66,6 +67,7 @@ class alignas(8) Barrier {
   }
 #endif
 
+  template <int kThreads = kLoaders>
   __device__ void copy(void* to, const void* from, int bytes) {
 #if CUKERN_LEVEL == 90
     asm volatile(
@@ -74,13 +76,13 @@ class alignas(8) Barrier {
         "l"(from), "r"(bytes), "r"(shared_address(this))
         : "memory");
 #elif CUKERN_LEVEL == 80
-    for (int at = threadIdx.x % kLoaders * 16; at < bytes; at += kLoaders * 16)
+    for (int at = threadIdx.x % kThreads * 16; at < bytes; at += kThreads * 16)
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to) + at),
                    "l"((const char*)from + at)
                    : "memory");
 #elif CUKERN_LEVEL
 #pragma unroll 4
-    for (int at = threadIdx.x % kLoaders; at < bytes / 16; at += kLoaders)
+    for (int at = threadIdx.x % kThreads; at < bytes / 16; at += kThreads)
       ((int4*)to)[at] = ((const int4*)from)[at];
 #else
     host::copy_later(to, from, bytes, this);

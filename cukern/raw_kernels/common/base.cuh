@@ -20,6 +20,12 @@ __host__ __device__ constexpr T ceil_div(T count, T size) {
   return (count + size - 1) / size;
 }
 
+// Hands a generic lambda a value that is known at compile time.
+template <auto kGiven>
+struct Constant {
+  static constexpr auto kValue = kGiven;
+};
+
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
 
 // The shared memory whose size the launch gave.

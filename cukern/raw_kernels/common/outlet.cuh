@@ -53,11 +53,6 @@ struct Outlet {
   }
 
  private:
-  template <bool kWhole>
-  struct Whole {
-    static constexpr bool kValue = kWhole;
-  };
-
   __device__ static void add_run(Sums& sums, int i, int j, const Vector<Real, kLength>& run) {
 #pragma unroll
     for (int k = 0; k < kLength; ++k) sums(i, j + k) += promote(run.values[k]);
@@ -76,8 +71,8 @@ struct Outlet {
       }
     };
     if (aligned && channel_step == 1)
-      visit_all(Whole<true>{}, 1);
+      visit_all(Constant<true>{}, 1);
     else
-      visit_all(Whole<false>{}, channel_step);
+      visit_all(Constant<false>{}, channel_step);
   }
 };

@@ -47,6 +47,14 @@ __device__ inline int sum_warp(int value) {
 #endif
 }
 
+__device__ inline uint32_t unite_warp(uint32_t bits) {
+#if CUKERN_LEVEL >= 80
+  return __reduce_or_sync(kWholeWarp, bits);
+#else
+  return reduce_lanes(bits, [](uint32_t a, uint32_t b) { return a | b; });
+#endif
+}
+
 template <class T>
 struct WarpResults {
   T values[kWarpSize];

@@ -4,23 +4,26 @@
 
 constexpr int kMaxSlots = 8;
 
-struct RingBarriers {
-  Barrier filled[kMaxSlots];
-  Barrier emptied[kMaxSlots];
+template <int kSlots>
+struct BarriersOfRing {
+  Barrier filled[kSlots];
+  Barrier emptied[kSlots];
 
   // One thread calls this, before a __syncthreads().
   __device__ void initialize(int reading_threads, int loaders_arrivals = kLoaders) {
-    for (int slot = 0; slot < kMaxSlots; ++slot) {
+    for (int slot = 0; slot < kSlots; ++slot) {
       filled[slot].initialize(loaders_arrivals);
       emptied[slot].initialize(reading_threads);
     }
   }
 };
 
+using RingBarriers = BarriersOfRing<kMaxSlots>;
+
 // One thread's position in a ring. Loaders and readers walk the same slots in the same order.
-template <class T>
+template <class T, int kSlots = kMaxSlots>
 struct Ring {
-  RingBarriers* barriers;
+  BarriersOfRing<kSlots>* barriers;
   int first;  // Offsets and sizes count in Ts, from the start of dynamic shared memory.
   int slot_size;
   int slots;

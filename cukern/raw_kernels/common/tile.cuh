@@ -56,6 +56,10 @@ struct Fragment {
   uint32_t pairs[4];
 };
 
+// A tile of several slabs takes an array of them.
+__device__ inline const Fragment& fragment_of(const Fragment& only, int) { return only; }
+__device__ inline const Fragment& fragment_of(const Fragment* each, int slab) { return each[slab]; }
+
 template <class Element, int kSlabs, int kWidth>
 class Tile {
  public:
@@ -103,8 +107,9 @@ class Tile {
   // A template, so that a list in braces is always an Operand.
   template <class Left>
   __device__ void multiply(const Left& a, Operand b, bool keep) {
-    static_assert(kSlabs == 1);
-    wgmma(Element{}, sums_[0], a.pairs, describe(b), keep);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab)
+      wgmma(Element{}, sums_[slab], fragment_of(a, slab).pairs, describe(b), keep);
   }
 
  private:
@@ -142,9 +147,10 @@ class Tile {
     load_matrices(pairs, octet(a, first_row + lane % 16, lane / 16));
   }
 
-  __device__ static void fetch(const Fragment& a, int, uint32_t (&pairs)[4]) {
+  template <class Left>
+  __device__ static void fetch(const Left& a, int slab, uint32_t (&pairs)[4]) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) pairs[i] = a.pairs[i];
+    for (int i = 0; i < 4; ++i) pairs[i] = fragment_of(a, slab).pairs[i];
   }
 
   template <class Left>
@@ -168,12 +174,14 @@ class Tile {
     return *octet(a, row(i), half);
   }
 
-  __device__ static Octet<Element> fetch(const Fragment& a, int i, int half) {
+  template <class Left>
+  __device__ static Octet<Element> fetch(const Left& a, int i, int half) {
+    const uint32_t* pairs = fragment_of(a, i / 2).pairs + i % 2;
     Octet<Element> gathered;
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
       const uint32_t pair =
-          __shfl_sync(kWholeWarp, half ? a.pairs[2 + i] : a.pairs[i], lane_index() / 4 * 4 + k);
+          __shfl_sync(kWholeWarp, half ? pairs[2] : pairs[0], lane_index() / 4 * 4 + k);
       gathered.values[2 * k] = {uint16_t(pair)},
                           gathered.values[2 * k + 1] = {uint16_t(pair >> 16)};
     }

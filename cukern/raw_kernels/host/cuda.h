@@ -89,6 +89,13 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return ballot & mask;
 }
 
+inline unsigned __match_any_sync(unsigned mask, unsigned value) {
+  const unsigned long long* values = host::exchange(mask, value);
+  unsigned peers = 0;
+  for (int lane = 0; lane < 32; ++lane) peers |= unsigned(values[lane] == value) << lane;
+  return peers & mask;
+}
+
 template <class T>
 T min(T a, T b) {
   return b < a ? b : a;
@@ -116,6 +123,11 @@ T atomicAdd(T* target, T value) {
 template <class T>
 T atomicMax(T* target, T value) {
   return atomicExch(target, max(*target, value));
+}
+
+template <class T>
+T atomicMin(T* target, T value) {
+  return atomicExch(target, min(*target, value));
 }
 
 template <class T>
@@ -147,4 +159,5 @@ inline double pow(double base, double power) { return __builtin_pow(base, power)
 inline double exp(double value) { return __builtin_exp(value); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double fabs(double value) { return __builtin_fabs(value); }
+inline double floor(double value) { return __builtin_floor(value); }
 inline double sqrt(double value) { return __builtin_sqrt(value); }

@@ -1,0 +1,64 @@
+// The second half of a radix sort's pass: each key and its value go after all those with a lower
+// digit, and the earlier ones with the same. With no `values`, an item's value is its position. A
+// lone block needs no `counts`.
+#include "common/reduce.cuh"
+#include "linalg/radix.cuh"
+
+struct WarpHistograms {
+  Histogram of_warp[kSortWarps];
+};
+
+// Turns each warp's counts into the places where its items start.
+__device__ inline void find_starts(const int* counts, Histogram* histograms) {
+  int own = 0, before = 0, after = 0;
+#pragma unroll
+  for (int warp = 0; warp < kSortWarps; ++warp) own += histograms[warp].counts[threadIdx.x];
+#pragma unroll 16
+  for (int block = 0; block < gridDim.x; ++block) {
+    const int count = block == blockIdx.x ? own : counts[block * kDigits + threadIdx.x];
+    before += block < blockIdx.x ? count : 0, after += block < blockIdx.x ? 0 : count;
+  }
+  int start = scan_block(before + after).before + before;
+#pragma unroll
+  for (int warp = 0; warp < kSortWarps; ++warp) {
+    const int count = histograms[warp].counts[threadIdx.x];
+    histograms[warp].counts[threadIdx.x] = start;
+    start += count;
+  }
+}
+
+__global__ void __launch_bounds__(kDigits)
+    scatter_digits(const int* keys, const int* values, const int* counts, int* new_keys,
+                   int* new_values, Pass pass) {
+  Histogram* histograms = block_shared<WarpHistograms>().of_warp;
+  int* next = histograms[threadIdx.x / kWarpSize].counts;
+  for (int digit = lane_index(); digit < kDigits; digit += kWarpSize) next[digit] = 0;
+  __syncwarp();
+  pass.tally(keys, next);
+  __syncthreads();
+  find_starts(counts, histograms);
+  __syncthreads();
+
+  constexpr int kRounds = 4;
+  for (int first = pass.first(); first < pass.end(); first += kRounds * kWarpSize) {
+    int key[kRounds], value[kRounds];
+#pragma unroll
+    for (int i = 0; i < kRounds; ++i) {
+      const int at = min(first + i * kWarpSize + lane_index(), pass.end() - 1);
+      key[i] = keys[at], value[i] = values ? values[at] : at;
+    }
+#pragma unroll
+    for (int i = 0; i < kRounds; ++i) {
+      const bool exists = first + i * kWarpSize + lane_index() < pass.end();
+      const int digit = pass.digit(key[i]);
+      const uint32_t peers = __match_any_sync(kWholeWarp, exists ? digit : kDigits);
+      const int place = next[digit] + __popc(peers & ((1u << lane_index()) - 1));
+      __syncwarp();
+      if (exists) {
+        if (peers >> lane_index() == 1) next[digit] = place + 1;
+        new_keys[place] = key[i], new_values[place] = value[i];
+      }
+      __syncwarp();
+    }
+  }
+}

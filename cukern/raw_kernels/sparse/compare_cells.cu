@@ -1,0 +1,10 @@
+// Clears `same` if two lists of cells differ anywhere.
+#include "sparse/cells.cuh"
+
+__global__ void compare_cells(const int64_t* first, const int64_t* second, int* same, int count) {
+  for (const int64_t row : grid_stride(count))
+    if (!(((const Cell*)first)[row] == ((const Cell*)second)[row])) {
+      atomicExch(same, 0);
+      return;
+    }
+}

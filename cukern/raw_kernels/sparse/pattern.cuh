@@ -1,0 +1,62 @@
+// A row's pattern says in which of the 26 directions it has neighbors. Sorting rows by it brings
+// together those that use the same taps, so that a tile can skip the others.
+#pragma once
+#include "common/reduce.cuh"
+
+struct Window {
+  int depth;
+  int height;
+  int width;
+
+  __device__ int taps() const { return depth * height * width; }
+};
+
+// A tap's place along each axis of the kernel, counted from the center.
+struct Tap {
+  int d, h, w;
+
+  __device__ Tap(Window window, uint32_t number)
+      : d(number / window.width / window.height - window.depth / 2),
+        h(number / window.width % window.height - window.height / 2),
+        w(number % window.width - window.width / 2) {}
+
+  // Corners are the most often empty, then edges, so they get the bits that count the most.
+  __device__ uint32_t direction() const {
+    constexpr uint32_t kFaces = 0x0415410, kEdges = 0x2aa8aaa, kCorners = 0x5140145;
+    const auto side = [](int place) { return (place >= 0) + (place > 0); };
+    const int number = side(d) * 9 + side(h) * 3 + side(w), axes = (d != 0) + (h != 0) + (w != 0);
+    const uint32_t kind = axes == 1 ? kFaces : axes == 2 ? kEdges : kCorners;
+    const int first = axes == 1 ? 0 : axes == 2 ? 6 : 18;
+    return axes ? 1u << (first + __popc(kind >> number) - 1) : 0;
+  }
+};
+
+// Reads a pattern as a Gray code, so that patterns with neighboring keys differ in few directions.
+__device__ inline int sort_key(uint32_t pattern) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) pattern ^= pattern >> step;
+  return pattern;
+}
+
+// Gives each row its key. A warp takes kBatch rows at a time and a lane takes a tap, for which
+// lookup(tap, number) returns the function from a row to its neighbor.
+template <class Lookup>
+__device__ inline void find_patterns(Window window, int count, int* keys, Lookup lookup) {
+  constexpr int kBatch = 8;
+  for (const int64_t batch : grid_stride<kWarpSize>(ceil_div(count, kBatch))) {
+    const int first = batch * kBatch, size = min(kBatch, count - first);
+    uint32_t pattern = 0;
+    for (int done = 0; done < window.taps(); done += kWarpSize) {
+      const int number = done + lane_index();
+      const Tap tap(window, number);
+      const uint32_t direction = tap.direction();
+      const auto neighbor_of = lookup(tap, number);
+      for (int i = 0; i < size; ++i) {
+        const bool present = number < window.taps() && neighbor_of(first + i) != kNowhere;
+        const uint32_t found = unite_warp(present ? direction : 0);
+        if (lane_index() == i) pattern |= found;
+      }
+    }
+    if (lane_index() < size) keys[first + lane_index()] = sort_key(pattern);
+  }
+}

@@ -1,0 +1,29 @@
+// Finds the values of a 3-D convolution's weight, whatever its layout.
+#pragma once
+#include "common/base.cuh"
+
+// The counts are those of one group, and the steps are between neighbors in the caller's array.
+struct WeightLayout {
+  int64_t filter_step;
+  int64_t channel_step;
+  int64_t depth_step;
+  int64_t height_step;
+  int64_t width_step;
+  int groups;
+  int filters;
+  int channels;
+  int taps;
+  int height;
+  int width;
+  int panel_filters;
+
+  __device__ int panels() const { return ceil_div(filters, panel_filters); }
+
+  template <class Real>
+  __device__ Real read(const Real* weight, int group, int filter, int tap, int channel) const {
+    if (filter >= filters || channel >= channels) return {};
+    return weight[(group * filters + filter) * filter_step + channel * channel_step +
+                  tap / width / height * depth_step + tap / width % height * height_step +
+                  tap % width * width_step];
+  }
+};

@@ -1,0 +1,107 @@
+"""A neighbor map in the form that convolutions read. raw_kernels/sparse/bands.cuh describes it."""
+
+import weakref
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._layers.units import THREADS
+from .._linalg import sort_order
+from .._runtime import Array, Device, Kernel, ceil_div, current_device
+from .._runtime.signature import c_name
+from ._geometry import Window
+from ._tables import INTEGERS, read_row
+
+_ARRANGE = Kernel("sparse/arrange_bands.cu", "arrange_bands")
+_ADOPT = Kernel("sparse/adopt_rows.cu", "adopt_rows", INTEGERS)
+_RESTORE = Kernel("sparse/restore_rows.cu", "restore_rows")
+
+BAND_ROWS = 256
+_BAND_SLABS, _WORD_TAPS = 4, 32
+_PATTERN_BITS, _PATTERN_ROWS = 26, 8 * THREADS // 32
+#: A stretch has about as many rows as the card works on at once.
+_STRETCH_BITS, _COST_BITS = 15, 4
+
+
+class BandLayout(NamedTuple):
+    taps: int
+
+
+class _Turn(NamedTuple):
+    stretch_bits: int
+    cost_bits: int
+
+
+@dataclass(eq=False)
+class Bands:
+    rows: Array
+    masks: Array
+    #: The bands, in the order in which to take them.
+    turns: Array
+    outputs: int
+    taps: int
+    device: Device
+    #: The stream that built them, until another uses them.
+    _only_stream: int | None
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.masks.nbytes + self.turns.nbytes
+
+    def note_use(self, stream: int) -> None:
+        """Freed memory is lent again on its own stream, which would not wait for another."""
+        if stream != self._only_stream and self._only_stream is not None:
+            self._only_stream = None
+            held = self.rows, self.masks, self.turns
+            weakref.finalize(self, _free_when_idle, self.device, held).atexit = False
+
+
+def _free_when_idle(device: Device, held: object) -> None:
+    device.synchronize()
+
+
+def pattern_blocks(count: int) -> int:
+    """Size the grid of a kernel that calls find_patterns()."""
+    return ceil_div(count, _PATTERN_ROWS)
+
+
+def arrange(neighbors: Array, keys: Array) -> Bands:
+    """Sort a table of neighbors by its rows' patterns, and cut it into bands."""
+    device, (count, taps) = current_device(), neighbors.shape
+    order, bands = sort_order(keys, _PATTERN_BITS), ceil_div(count, BAND_ROWS)
+    rows = device.empty((bands, taps + 1, BAND_ROWS), np.int32)
+    masks = device.empty((bands, ceil_div(taps, _WORD_TAPS), _BAND_SLABS), np.int32)
+    turn, turn_keys = _Turn(_STRETCH_BITS, _COST_BITS), keys[:bands]
+    _ARRANGE(
+        bands, BAND_ROWS, neighbors, order, rows, masks, turn_keys, count, BandLayout(taps), turn
+    )
+    turns = sort_order(turn_keys, (max(count - 1, 0) >> _STRETCH_BITS).bit_length() + _COST_BITS)
+    return Bands(rows, masks, turns, count, taps, device, device.current_stream())
+
+
+def adopt(given: Array, window: Window, inputs: int) -> Bands:
+    """Check and arrange a caller's table. It is complete on return, and so good on any stream."""
+    device, count = current_device(), len(given)
+    rows, keys = device.empty(given.shape, np.int32), device.empty(count, np.int32)
+    fault = device.minus_ones(1)
+    _ADOPT[c_name(given.dtype)](
+        pattern_blocks(count), THREADS, given, window, rows, keys, fault, count, inputs
+    )
+    bands = arrange(rows, keys)
+    if (row := int(device.download(fault)[0])) >= 0:
+        wrong = next(entry for entry in read_row(given, row) if not -1 <= entry < inputs)
+        raise ValueError(
+            f"rows must be -1 or less than n_inputs={inputs}, but row {row} has {wrong}."
+        )
+    return bands
+
+
+def restore(bands: Bands) -> Array:
+    """Return the table of neighbors that the bands were made from."""
+    device = current_device()
+    table = device.empty((bands.outputs, bands.taps), np.int32)
+    bands.note_use(device.current_stream())
+    blocks = device.limits.blocks(table.size, THREADS)
+    _RESTORE(blocks, THREADS, bands.rows, bands.masks, table, bands.outputs, BandLayout(bands.taps))
+    return table

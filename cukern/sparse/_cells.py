@@ -1,0 +1,122 @@
+"""A grid's occupied cells on the device, and the search for their neighbors."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._layers.units import THREADS
+from .._runtime import Array, Kernel, current_device
+from .._runtime.signature import c_name
+from ._bands import Bands, arrange, pattern_blocks
+from ._geometry import Geometry
+from ._tables import INTEGERS, read_row, take_table
+
+_READ = Kernel("sparse/read_cells.cu", "read_cells", (*INTEGERS, "double"))
+_COMPARE = Kernel("sparse/compare_cells.cu", "compare_cells")
+_INSERT = Kernel("sparse/insert_cells.cu", "insert_cells")
+_FIND = Kernel("sparse/find_neighbors.cu", "find_neighbors")
+
+#: Slots for each cell, at least. Most look-ups miss, and a warp waits for its longest.
+_ROOM = 4
+
+
+class Grid(NamedTuple):
+    coords: Array
+    #: The same as (n, 4) int64, in memory that the caller cannot change.
+    cells: Array
+
+
+class _Table(NamedTuple):
+    cells: Array
+    slots: Array
+    slot_bits: int
+    row_bits: int
+
+
+class _Reach(NamedTuple):
+    step: int
+    kernel_axis: int
+
+
+class _Reaches(NamedTuple):
+    x: _Reach
+    y: _Reach
+    z: _Reach
+
+
+def read_grid(values: Any, name: str) -> Grid:
+    device, coords = current_device(), take_table(values, name, floats=True)
+    if len(coords.shape) != 2 or coords.shape[1] not in (3, 4):
+        raise ValueError(
+            f"{name} must have shape (n, 4) for (batch, x, y, z) or (n, 3) for (x, y, z), got"
+            f" {coords.shape}."
+        )
+    cells = device.empty((len(coords), 4), np.int64)
+    fault = device.minus_ones(1) if coords.dtype.kind == "f" else None
+    blocks = device.limits.blocks(len(coords), THREADS)
+    _READ[c_name(coords.dtype)](blocks, THREADS, coords, cells, fault, *coords.shape)
+    if fault is not None and (row := int(device.download(fault)[0])) >= 0:
+        place = read_row(coords, row)
+        kind = (
+            "a non-finite"
+            if not np.isfinite(place).all()
+            else "a fractional"
+            if np.any(np.mod(place, 1))
+            else "too large a"
+        )
+        raise ValueError(
+            f"{name} must be whole numbers that fit int64, but row {row} has {kind} value:"
+            f" {place}. voxelize turns points into coordinates."
+        )
+    return Grid(coords, cells)
+
+
+def find_equal(cells: Array, others: Sequence[Array]) -> int | None:
+    """Return the index of the first of `others` that has exactly these cells, in this order."""
+    if not others:
+        return None
+    device = current_device()
+    same, blocks = device.minus_ones(len(others)), device.limits.blocks(len(cells), THREADS)
+    for index, other in enumerate(others):
+        _COMPARE(blocks, THREADS, cells, other, same[index:], len(cells))
+    return next(map(int, np.flatnonzero(device.download(same))), None)
+
+
+def find_neighbors(grid: Grid, geometry: Geometry, name: str, *, unique: bool = True) -> Bands:
+    """Build a submanifold map. It is complete on return, and so good on any stream."""
+    device, count = current_device(), len(grid.cells)
+    slot_bits = max((_ROOM * count - 1).bit_length(), 3)
+    slots = device.minus_ones(2**slot_bits + 1)
+    table, repeated = _Table(grid.cells, slots, slot_bits, count.bit_length()), slots[-1:]
+    _INSERT(device.limits.blocks(count, THREADS), THREADS, table, repeated, count)
+
+    rows, keys = (
+        device.empty((count, geometry.window.taps), np.int32),
+        device.empty(count, np.int32),
+    )
+    _FIND(
+        pattern_blocks(count),
+        THREADS,
+        table,
+        geometry.window,
+        _reaches(geometry),
+        rows,
+        keys,
+        count,
+    )
+    bands = arrange(rows, keys)
+    if (row := int(device.download(repeated)[0])) >= 0 and unique:
+        depth, height, width = geometry.window
+        center = (depth // 2 * height + height // 2) * width + width // 2
+        raise ValueError(
+            f"{name} has duplicate coordinates: rows {read_row(rows, row)[center]} and {row} are"
+            f" both {read_row(grid.coords, row)}. Merge them with voxelize, or build the map with"
+            ' neighbor_map(coords, duplicates="first").'
+        )
+    return bands
+
+
+def _reaches(geometry: Geometry) -> _Reaches:
+    kernel_axes = map(geometry.axis_order.index, range(3))
+    return _Reaches(*(_Reach(geometry.axis_sign[a] * geometry.dilation[a], a) for a in kernel_axes))

@@ -1,0 +1,109 @@
+"""voxelize."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._layers.checks import check_axes, check_choice, check_real
+from .._runtime import Array, begin_call, origin_of
+from .._runtime.interop import as_dense, to_device
+from ._geometry import check_three
+from ._points import REDUCTIONS, Ruler, number_voxels, quantize, reduce_features, sort_cells
+from ._tables import refuse_capture
+
+
+class Voxelized(NamedTuple):
+    coords: Any
+    features: Any
+    inverse: Any
+
+
+def voxelize(
+    points: Any,
+    voxel_size: float | Sequence[float],
+    features: Any = None,
+    *,
+    batch: Any = None,
+    origin: float | Sequence[float] = 0.0,
+    reduce: str = "mean",
+) -> Voxelized:
+    """Put points into the voxels of a grid, and merge the features of those that share one.
+
+    A point's voxel is ``floor((point - origin) / voxel_size)``, computed in float64.
+
+    Parameters
+    ----------
+    points : array of shape (n, 3)
+        Floats or integers.
+    voxel_size : float or (float, float, float)
+    features : array of shape (n, ...), optional
+        float64, float32, float16 or bfloat16.
+    batch : integer array of shape (n,), optional
+        Each point's scene. Scenes share no voxels.
+    origin : float or (float, float, float), default=0.0
+        The corner of voxel (0, 0, 0).
+    reduce : {"mean", "sum", "max", "first"}, default="mean"
+        "first" takes the features of the lowest row. Sums are made in float64.
+
+    Returns
+    -------
+    Voxelized
+        A named tuple of arrays, of the same kind as `points` and on its device:
+
+        - ``coords``: int32, in sorted order. They are (x, y, z), or with `batch` (batch, x, y, z).
+        - ``features``: a row for each voxel, or None if none were given.
+        - ``inverse``: int64, each point's voxel. ``result[inverse]`` gives each point its result.
+
+    Examples
+    --------
+    >>> from cukern.sparse import voxelize
+    >>> points = [[0.1, 0.1, 0.1], [-0.2, 0.0, 0.7], [0.3, 0.4, 0.2]]
+    >>> voxels = voxelize(points, 0.5, [1.0, 5.0, 2.0])
+    >>> voxels.coords
+    array([[-1,  0,  1],
+           [ 0,  0,  0]], dtype=int32)
+    >>> voxels.features, voxels.inverse
+    (array([5. , 1.5]), array([1, 0, 1]))
+    """
+    corner = check_three(origin, "origin", check_real)
+    sizes = check_three(voxel_size, "voxel_size", check_real)
+    if min(sizes) <= 0:
+        raise ValueError(f"voxel_size must be positive, got {voxel_size!r}.")
+    check_choice(reduce, "reduce", REDUCTIONS)
+    source = origin_of(points)
+    with begin_call(points) as call, call.scope():
+        refuse_capture("points")
+        points = as_dense(points, "points")
+        if points.shape[1:] != (3,):
+            raise ValueError(f"points must have shape (n, 3), got {points.shape}.")
+        check_axes(points.shape, "points")
+        points = call.take(
+            points.astype(np.float64) if points.dtype.kind in "iu" else points, "points"
+        )
+        scenes = None if batch is None else _take_batch(batch, len(points))
+        if features is not None:
+            features = call.take(features, "features")
+            if features.shape[:1] != (len(points),):
+                raise ValueError(
+                    f"features must have a row for each of {len(points)} points, got shape"
+                    f" {features.shape}."
+                )
+            check_axes((math.prod(features.shape[1:]),), "features")
+
+        cells, box = quantize(points, scenes, list(map(Ruler, corner, sizes)))
+        voxels = number_voxels(cells, sort_cells(cells, box), 3 if batch is None else 4)
+        merged = (
+            None if features is None else source.deliver(reduce_features(features, voxels, reduce))
+        )
+        return Voxelized(source.deliver(voxels.coords), merged, source.deliver(voxels.inverse))
+
+
+def _take_batch(batch: Any, count: int) -> Array:
+    batch = as_dense(batch, "batch")
+    if batch.dtype.kind not in "iu" and batch.size:
+        raise TypeError(f"batch must be integers, got {batch.dtype}.")
+    if batch.shape != (count,):
+        raise ValueError(f"batch must have shape ({count},), as points has, got {batch.shape}.")
+    return to_device(batch, np.dtype(np.float64))

@@ -1,0 +1,67 @@
+"""Puts a sparse convolution's weight in the order that its kernel reads."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from .._layers.units import PACKED, REALS, THREADS, TILE_REALS
+from .._layers.weights import Filters, Packer
+from .._runtime import Device, DType, Kernel, Shape, ceil_div
+from .._runtime.signature import c_name
+from ._geometry import check_window
+from ._tiling import STEP_CHANNELS, choose_width, is_direct
+
+_PACK_STEPS = Kernel("sparse/pack_steps.cu", "pack_steps", TILE_REALS)
+_PACK_DIRECT = Kernel("sparse/pack_direct.cu", "pack_direct", REALS)
+
+LAYOUTS = ("ODHWI", "OIDHW", "DHWIO", "WHDIO")
+#: Kernels count the bytes of a row in 32 bits.
+_MAX_CHANNELS = 2**28
+
+
+class _WeightLayout(NamedTuple):
+    filter_step: int
+    channel_step: int
+    depth_step: int
+    height_step: int
+    width_step: int
+    groups: int
+    filters: int
+    channels: int
+    taps: int
+    height: int
+    width: int
+    panel_filters: int
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout: str) -> Packer:
+    if len(shape) != 5:
+        raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")
+    sizes = dict(zip(layout, shape, strict=True))
+    window = check_window(
+        [sizes[axis] for axis in "DHW"], f"The kernel of weight in layout {layout}"
+    )
+    outputs, channels = sizes["O"], sizes["I"]
+    if max(outputs, groups * channels) > _MAX_CHANNELS:
+        raise ValueError(f"weight must have at most {_MAX_CHANNELS:,} channels, got shape {shape}.")
+    if outputs % groups:
+        raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
+
+    count = outputs // groups
+    direct = is_direct(channels, count, dtype)
+    width = choose_width(count, direct, device.limits)
+    steps = (math.prod(shape[layout.index(axis) + 1 :]) for axis in "OIDHW")
+    described = _WeightLayout._make(
+        (*steps, groups, count, channels, window.taps, *window[1:], width)
+    )
+    depth = channels if direct else ceil_div(channels, STEP_CHANNELS)
+    items = groups * ceil_div(count, width) * width * window.taps * depth
+    kernel = (_PACK_DIRECT if direct else _PACK_STEPS)[c_name(dtype)]
+    launch = kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, described)
+    filters = Filters(dtype, groups, count, channels, tuple(window), direct, width)
+    if direct:
+        return Packer(filters, (items,), dtype, launch)
+    return Packer(
+        filters, (items * STEP_CHANNELS * dtype.itemsize // PACKED.itemsize,), PACKED, launch
+    )

@@ -1,0 +1,60 @@
+"""Each path through the sparse convolution's kernels, with each card's tiles."""
+
+import pytest
+from dense_reference import DTYPES, assert_close
+from sparse_reference import gathered_conv, mixed, operands, table
+
+from cukern.sparse import neighbor_map, submanifold_conv3d
+
+
+def check(rng, count, channels, filters, dtype, kernel=(3, 3, 3), groups=1, split_k=None):
+    coords = mixed(rng, count)
+    x, weight, bias = operands(rng, count, channels, filters, kernel, dtype, groups)
+    neighbors = neighbor_map(coords, kernel)
+    result = submanifold_conv3d(x, neighbors, weight, bias, groups=groups, split_k=split_k)
+    assert_close(result, gathered_conv(x, table(coords, kernel), weight, bias, groups), dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("count", "channels", "filters", "kernel"),
+    [
+        (1400, 16, 24, (3, 3, 3)),
+        (1400, 72, 64, (3, 1, 1)),
+        (700, 8, 136, (1, 2, 2)),
+        (1400, 40, 128, (1, 1, 3)),
+        (300, 24, 256, (3, 1, 2)),
+        (300, 104, 56, (3, 3, 3)),
+    ],
+)
+def test_tiles_of_each_size_give_the_sum_over_neighbors(
+    card, rng, count, channels, filters, kernel, dtype
+):
+    check(rng, count, channels, filters, dtype, kernel)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups"), [(3, 17, 1), (67, 5, 1), (22, 26, 2), (48, 24, 3)]
+)
+def test_rows_need_not_be_whole_vectors(card, rng, channels, filters, groups, dtype):
+    check(rng, 290, channels, filters, dtype, (3, 3, 1), groups)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("filters", "split_k"), [(24, 2), (13, 5), (24, 1000)])
+def test_parts_of_a_split_sum_add_up(card, rng, filters, split_k, dtype):
+    check(rng, 270, 72, filters, dtype, (3, 1, 3), split_k=split_k)
+
+
+@pytest.mark.parametrize("split_k", [1, 2])
+def test_a_long_float32_sum_is_made_in_segments(card, rng, split_k):
+    check(rng, 130, 40, 8, "float32", (5, 5, 4), split_k=split_k)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups"), [(16, 16, 16), (5, 5, 5), (6, 12, 6), (12, 18, 3), (7, 1, 1)]
+)
+def test_small_groups_use_plain_multiply_adds(rng, channels, filters, groups, dtype):
+    check(rng, 300, channels, filters, dtype, (3, 4, 3), groups)
