@@ -14,6 +14,8 @@ _THREADS = 2**DIGIT_BITS
 _WARPS = _THREADS // 32
 #: A warp takes its items this many at a time.
 _BATCH = 128
+#: Each block counts this many keys in less time than another launch takes.
+_SHORT = 2**16
 
 
 class _Pass(NamedTuple):
@@ -30,7 +32,7 @@ def sort_order(keys: Array, bits: int, values: Array | None = None) -> Array:
     device, count = current_device(), len(keys)
     per_warp = _BATCH * max(ceil_div(count, _BATCH * _WARPS * device.limits.multiprocessors), 1)
     blocks = ceil_div(count, per_warp * _WARPS)
-    counts = device.empty((blocks, _THREADS), np.int32) if blocks > 1 else None
+    counts = device.empty((blocks, _THREADS), np.int32) if count > _SHORT else None
     new_keys, new_values = device.empty(count, np.int32), None
     for shift in range(0, max(bits, 1), DIGIT_BITS):
         step = _Pass(count, per_warp, shift)

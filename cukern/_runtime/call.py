@@ -29,6 +29,8 @@ from .scope import Scope, select_device
 
 #: Kernels load this many bytes at once. Other arrays are copied, so that all give the same bits.
 _ALIGNMENT = 16
+_FLOATS = frozenset(FLOAT_DTYPES)
+_INTEGERS = frozenset(map(np.dtype, (np.int32, np.int64)))
 
 
 class Call(ABC):
@@ -54,6 +56,10 @@ class Call(ABC):
         if dtype is not None and array.dtype is not dtype:
             _check_dtype(array.dtype, name, dtype)
         return array
+
+    def view_integers(self, values: Any) -> Array | None:
+        """Return an int32 or int64 array as it is, if that needs no conversion or copy."""
+        return self._view(values, _INTEGERS)
 
     def output(
         self, shape: Shape, dtype: DType, out: Any, *inputs: Array | None, in_place: bool = False
@@ -100,7 +106,7 @@ class Call(ABC):
         """Return what conversions and copies run in. It is too slow to enter for every call."""
         return Scope(self.device)
 
-    def _view(self, values: Any) -> Array | None:
+    def _view(self, values: Any, dtypes: frozenset[DType] = _FLOATS) -> Array | None:
         """Return `values` if it is the call's own kind of array and needs no copy."""
         return None
 
@@ -169,11 +175,11 @@ class _CupyCall(Call):
         with self._cupy.cuda.using_allocator(self._cupy.cuda.malloc_async):
             return self.device.empty(shape, dtype)
 
-    def _view(self, values: Any) -> Array | None:
+    def _view(self, values: Any, dtypes: frozenset[DType] = _FLOATS) -> Array | None:
         if not isinstance(values, self._cupy.ndarray) or not values.flags.c_contiguous:
             return None
         memory, dtype = values.data, values.dtype
-        if memory.ptr % _ALIGNMENT or memory.device_id != self._gpu or dtype not in _FLOATS:
+        if memory.ptr % _ALIGNMENT or memory.device_id != self._gpu or dtype not in dtypes:
             return None
         return Array(memory.ptr, values.shape, dtype, self.device.name, values, False)
 
@@ -199,9 +205,9 @@ class _TorchCall(Call):
     def deliver(self, result: Array, out: Any = None) -> Any:
         return result.owner if out is None else _marked_written(super().deliver(result, out))
 
-    def _view(self, values: Any) -> Array | None:
+    def _view(self, values: Any, dtypes: frozenset[DType] = _FLOATS) -> Array | None:
         dtype = self._own_dtype(values)
-        if dtype is None or not values.is_contiguous() or values.is_neg():
+        if dtype is None or dtype not in dtypes or not values.is_contiguous() or values.is_neg():
             return None
         pointer = values.data_ptr()
         if pointer % _ALIGNMENT:
@@ -210,7 +216,7 @@ class _TorchCall(Call):
 
     def _copy_in(self, values: Any, name: str, dtype: DType | None) -> Array:
         found = self._own_dtype(values)
-        if found is None:
+        if found is None or found not in _FLOATS:
             return super()._copy_in(values, name, dtype)
         array = self.scratch(tuple(values.shape), _check_dtype(found, name, dtype))
         tensor: Any = array.owner
@@ -227,7 +233,7 @@ class _TorchCall(Call):
         return Scope(self.device, self.stream)
 
     def _own_dtype(self, values: Any) -> DType | None:
-        """Return the dtype of a dense float tensor on this GPU that needs no gradient."""
+        """Return the dtype of a dense tensor on this GPU that needs no gradient."""
         torch = self._torch
         if (
             isinstance(values, torch.Tensor)
@@ -251,16 +257,13 @@ def begin_call(first: Any) -> Call:
     return _CupyCall(origin.gpu)
 
 
-_FLOATS = frozenset(FLOAT_DTYPES)
-
-
 @functools.cache
 def _torch_dtypes() -> tuple[dict[DType, Any], dict[Any, DType]]:
-    """Return the maps from NumPy's dtypes to torch's, and from torch's float dtypes back."""
+    """Return the maps from NumPy's dtypes to torch's, and back."""
     torch = sys.modules["torch"]
-    integers = map(np.dtype, (np.uint16, np.int32))
-    to_torch = {dtype: getattr(torch, dtype.name) for dtype in (*FLOAT_DTYPES, *integers)}
-    return to_torch, {to_torch[dtype]: dtype for dtype in FLOAT_DTYPES}
+    dtypes = *FLOAT_DTYPES, *_INTEGERS, np.dtype(np.uint16)
+    to_torch = {dtype: getattr(torch, dtype.name) for dtype in dtypes}
+    return to_torch, {theirs: ours for ours, theirs in to_torch.items()}
 
 
 def _dense(values: Any, name: str, dtype: DType | None, *, writing: bool = False) -> Any:

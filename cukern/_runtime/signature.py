@@ -173,7 +173,7 @@ class Signature:
     def _address(self, leaf: _Leaf, array: object, device: str) -> int:
         if not isinstance(array, Array):
             problem = f"must be a device array, got {type(array).__name__}"
-        elif array.dtype != leaf.element:
+        elif array.dtype is not leaf.element and array.dtype != leaf.element:
             problem = f"must be {leaf.element}, got {array.dtype}"
         elif array.device != device:
             problem = f"must be on {device}, got {array.device}"

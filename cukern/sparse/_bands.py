@@ -8,7 +8,7 @@ import numpy as np
 
 from .._layers.units import THREADS
 from .._linalg import sort_order
-from .._runtime import Array, Device, Kernel, ceil_div, current_device
+from .._runtime import Array, Device, Kernel, Limits, ceil_div, current_device
 from .._runtime.signature import c_name
 from ._geometry import Window
 from ._tables import INTEGERS, read_row
@@ -19,7 +19,7 @@ _RESTORE = Kernel("sparse/restore_rows.cu", "restore_rows")
 
 BAND_ROWS = 256
 _BAND_SLABS, _WORD_TAPS = 4, 32
-_PATTERN_BITS, _PATTERN_ROWS = 26, 8 * THREADS // 32
+_PATTERN_BITS = 26
 #: A stretch has about as many rows as the card works on at once.
 _STRETCH_BITS, _COST_BITS = 15, 4
 
@@ -61,9 +61,9 @@ def _free_when_idle(device: Device, held: object) -> None:
     device.synchronize()
 
 
-def pattern_blocks(count: int) -> int:
-    """Size the grid of a kernel that calls find_patterns()."""
-    return ceil_div(count, _PATTERN_ROWS)
+def pattern_blocks(count: int, limits: Limits) -> int:
+    """Size the grid of a kernel that calls find_patterns(), whose warps take 4 to 32 rows."""
+    return max(limits.blocks(count, THREADS // 8), ceil_div(count, THREADS))
 
 
 def arrange(neighbors: Array, keys: Array) -> Bands:
@@ -86,7 +86,15 @@ def adopt(given: Array, window: Window, inputs: int) -> Bands:
     rows, keys = device.empty(given.shape, np.int32), device.empty(count, np.int32)
     fault = device.minus_ones(1)
     _ADOPT[c_name(given.dtype)](
-        pattern_blocks(count), THREADS, given, window, rows, keys, fault, count, inputs
+        pattern_blocks(count, device.limits),
+        THREADS,
+        given,
+        window,
+        rows,
+        keys,
+        fault,
+        count,
+        inputs,
     )
     bands = arrange(rows, keys)
     if (row := int(device.download(fault)[0])) >= 0:

@@ -1,35 +1,32 @@
 """A grid's occupied cells on the device, and the search for their neighbors."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._layers.units import THREADS
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Call, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
 from ._bands import Bands, arrange, pattern_blocks
 from ._geometry import Geometry
 from ._tables import INTEGERS, read_row, take_table
 
+_INDICES = INTEGERS[:2]
 _READ = Kernel("sparse/read_cells.cu", "read_cells", (*INTEGERS, "double"))
 _COMPARE = Kernel("sparse/compare_cells.cu", "compare_cells")
-_INSERT = Kernel("sparse/insert_cells.cu", "insert_cells")
-_FIND = Kernel("sparse/find_neighbors.cu", "find_neighbors")
+_INSERT = Kernel("sparse/insert_cells.cu", "insert_cells", _INDICES)
+_FIND = Kernel("sparse/find_neighbors.cu", "find_neighbors", _INDICES)
 
 #: Slots for each cell, at least. Most look-ups miss, and a warp waits for its longest.
 _ROOM = 4
 
 
-class Grid(NamedTuple):
-    coords: Array
-    #: The same as (n, 4) int64, in memory that the caller cannot change.
-    cells: Array
-
-
 class _Table(NamedTuple):
-    cells: Array
+    coords: Array
     slots: Array
+    columns: int
     slot_bits: int
     row_bits: int
 
@@ -45,13 +42,19 @@ class _Reaches(NamedTuple):
     z: _Reach
 
 
-def read_grid(values: Any, name: str) -> Grid:
-    device, coords = current_device(), take_table(values, name, floats=True)
+def take_coords(call: Call, values: Any, name: str) -> Array:
+    coords = take_table(call, values, name, floats=True)
     if len(coords.shape) != 2 or coords.shape[1] not in (3, 4):
         raise ValueError(
             f"{name} must have shape (n, 4) for (batch, x, y, z) or (n, 3) for (x, y, z), got"
             f" {coords.shape}."
         )
+    return coords
+
+
+def copy_cells(coords: Array, name: str) -> Array:
+    """Return coordinates of any kind as (n, 4) int64, in memory that the caller cannot change."""
+    device = current_device()
     cells = device.empty((len(coords), 4), np.int64)
     fault = device.minus_ones(1) if coords.dtype.kind == "f" else None
     blocks = device.limits.blocks(len(coords), THREADS)
@@ -69,7 +72,7 @@ def read_grid(values: Any, name: str) -> Grid:
             f"{name} must be whole numbers that fit int64, but row {row} has {kind} value:"
             f" {place}. voxelize turns points into coordinates."
         )
-    return Grid(coords, cells)
+    return cells
 
 
 def find_equal(cells: Array, others: Sequence[Array]) -> int | None:
@@ -83,40 +86,33 @@ def find_equal(cells: Array, others: Sequence[Array]) -> int | None:
     return next(map(int, np.flatnonzero(device.download(same))), None)
 
 
-def find_neighbors(grid: Grid, geometry: Geometry, name: str, *, unique: bool = True) -> Bands:
+def find_neighbors(coords: Array, geometry: Geometry, name: str, *, unique: bool = True) -> Bands:
     """Build a submanifold map. It is complete on return, and so good on any stream."""
-    device, count = current_device(), len(grid.cells)
-    slot_bits = max((_ROOM * count - 1).bit_length(), 3)
+    is_fit = coords.dtype.kind == "i" and coords.pointer % 16 == 0
+    cells = coords if is_fit else copy_cells(coords, name)
+    device, index, (count, columns) = current_device(), c_name(cells.dtype), cells.shape
+    slot_bits = max((_ROOM * count - 1).bit_length(), 1)
     slots = device.minus_ones(2**slot_bits + 1)
-    table, repeated = _Table(grid.cells, slots, slot_bits, count.bit_length()), slots[-1:]
-    _INSERT(device.limits.blocks(count, THREADS), THREADS, table, repeated, count)
+    table, repeated = _Table(cells, slots, columns, slot_bits, count.bit_length()), slots[-1:]
+    _INSERT[index](ceil_div(count, THREADS), THREADS, table, repeated, count)
 
-    rows, keys = (
-        device.empty((count, geometry.window.taps), np.int32),
-        device.empty(count, np.int32),
-    )
-    _FIND(
-        pattern_blocks(count),
-        THREADS,
-        table,
-        geometry.window,
-        _reaches(geometry),
-        rows,
-        keys,
-        count,
-    )
+    window = geometry.window
+    rows, keys = device.empty((count, window.taps), np.int32), device.empty(count, np.int32)
+    blocks = pattern_blocks(count, device.limits)
+    _FIND[index](blocks, THREADS, table, window, _reaches(geometry), rows, keys, count)
     bands = arrange(rows, keys)
     if (row := int(device.download(repeated)[0])) >= 0 and unique:
-        depth, height, width = geometry.window
+        depth, height, width = window
         center = (depth // 2 * height + height // 2) * width + width // 2
         raise ValueError(
             f"{name} has duplicate coordinates: rows {read_row(rows, row)[center]} and {row} are"
-            f" both {read_row(grid.coords, row)}. Merge them with voxelize, or build the map with"
+            f" both {read_row(coords, row)}. Merge them with voxelize, or build the map with"
             ' neighbor_map(coords, duplicates="first").'
         )
     return bands
 
 
+@functools.lru_cache(maxsize=256)
 def _reaches(geometry: Geometry) -> _Reaches:
     kernel_axes = map(geometry.axis_order.index, range(3))
     return _Reaches(*(_Reach(geometry.axis_sign[a] * geometry.dilation[a], a) for a in kernel_axes))

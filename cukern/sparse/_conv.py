@@ -8,7 +8,7 @@ from .._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, ta
 from .._runtime import Call, begin_call
 from ._bands import Bands
 from ._cache import CACHE
-from ._cells import read_grid
+from ._cells import take_coords
 from ._convolve import plan_conv
 from ._geometry import Geometry, Triple, Window, check_three
 from ._map import NeighborMap
@@ -144,10 +144,10 @@ def _look_up_map(
     call: Call, neighbors: Any, inputs: int, weight: Filters, dilation: Triple | None
 ) -> Bands:
     with call.scope():
-        grid = read_grid(neighbors, "neighbors")
-        if len(grid.cells) != inputs:
+        coords = take_coords(call, neighbors, "neighbors")
+        if len(coords) != inputs:
             raise ValueError(
-                f"features has {inputs} rows, but neighbors has {len(grid.cells)} coordinates."
+                f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
             )
         geometry = Geometry(Window(*weight.taps), dilation or (1, 1, 1))
-        return CACHE.bands_for(grid, geometry, "neighbors")
+        return CACHE.bands_for(coords, geometry, "neighbors")

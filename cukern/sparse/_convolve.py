@@ -27,7 +27,6 @@ _DIRECT = Kernel(
     + [(c_name(dtype), full_vector(dtype), "true") for dtype in FLOAT_DTYPES],
 )
 
-_TILE_THREADS = 3 * 128
 _DIRECT_THREADS, _STRIP = 128, 4
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 
@@ -52,7 +51,7 @@ def plan_conv(device: Device, outputs: int, weight: Filters, split_k: int | None
     tile, work = schedule(bands, math.prod(weight.taps), weight, split_k, limits)
     blocks = min(work.tasks, limits.multiprocessors)
     multiply = _GATHER[real, *tile].bind(
-        device, blocks, _TILE_THREADS, layer, work, shared=tile.shared_bytes(limits)
+        device, blocks, tile.threads, layer, work, shared=tile.shared_bytes(limits)
     )
     width = weight.groups * weight.filters
     if work.parts > 1:

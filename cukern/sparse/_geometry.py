@@ -10,6 +10,7 @@ Triple = tuple[int, int, int]
 Item = TypeVar("Item")
 
 MAX_TAPS = 2**20
+XYZ, ONES = (0, 1, 2), (1, 1, 1)
 
 
 class Window(NamedTuple):
@@ -26,21 +27,22 @@ class Window(NamedTuple):
 
 class Geometry(NamedTuple):
     window: Window
-    dilation: Triple = (1, 1, 1)
-    axis_order: Triple = (0, 1, 2)
-    axis_sign: Triple = (1, 1, 1)
+    dilation: Triple = ONES
+    axis_order: Triple = XYZ
+    axis_sign: Triple = ONES
 
 
 def check_geometry(kernel_size: Any, dilation: Any, axis_order: Any, axis_sign: Any) -> Geometry:
+    window, spacing = check_window(kernel_size), check_three(dilation, "dilation", check_integer)
+    if axis_order is XYZ and axis_sign is ONES:
+        return Geometry(window, spacing)
     order = check_three(axis_order, "axis_order", _check_small)
     if sorted(order) != [0, 1, 2]:
         raise ValueError(f"axis_order must be a permutation of (0, 1, 2), got {axis_order!r}.")
     sign = check_three(axis_sign, "axis_sign", _check_small)
     if not {1, -1}.issuperset(sign):
         raise ValueError(f"axis_sign must have 1 or -1 for each axis, got {axis_sign!r}.")
-    return Geometry(
-        check_window(kernel_size), check_three(dilation, "dilation", check_integer), order, sign
-    )
+    return Geometry(window, spacing, order, sign)
 
 
 def check_window(kernel_size: Any, name: str = "kernel_size") -> Window:

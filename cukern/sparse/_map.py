@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from .._layers.bound import DeviceBound
 from .._layers.checks import check_choice, check_integer
-from .._runtime import Origin, origin_of
+from .._runtime import Origin, begin_call, origin_of
 from ._bands import Bands, adopt, restore
-from ._cells import find_neighbors, read_grid
-from ._geometry import Geometry, Triple, check_geometry, check_window
+from ._cells import find_neighbors, take_coords
+from ._geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_window
 from ._tables import take_table
 
 
@@ -58,9 +58,9 @@ class NeighborMap(DeviceBound):
                [6.]])
         """
         window, n_inputs = check_window(kernel_size), check_integer(n_inputs, "n_inputs", 0)
-        origin = origin_of(rows)
-        with origin.running():
-            table = take_table(rows, "rows", floats=False)
+        call, origin = begin_call(rows), origin_of(rows)
+        with call.scope():
+            table = take_table(call, rows, "rows", floats=False)
             if table.shape[1:] != (window.taps,):
                 raise ValueError(
                     f"rows must have shape (n_outputs, {window.taps}) for kernel_size"
@@ -110,8 +110,8 @@ def neighbor_map(
     kernel_size: int | Sequence[int] = 3,
     *,
     dilation: int | Sequence[int] = 1,
-    axis_order: Sequence[int] = (0, 1, 2),
-    axis_sign: Sequence[int] = (1, 1, 1),
+    axis_order: Sequence[int] = XYZ,
+    axis_sign: Sequence[int] = ONES,
     duplicates: str = "raise",
 ) -> NeighborMap:
     """Find each voxel's neighbors, for `submanifold_conv3d`.
@@ -148,7 +148,8 @@ def neighbor_map(
     """
     geometry = check_geometry(kernel_size, dilation, axis_order, axis_sign)
     unique = check_choice(duplicates, "duplicates", ("raise", "first")) == "raise"
-    origin = origin_of(coords)
-    with origin.running():
-        bands = find_neighbors(read_grid(coords, "coords"), geometry, "coords", unique=unique)
+    call, origin = begin_call(coords), origin_of(coords)
+    with call.scope():
+        coords = take_coords(call, coords, "coords")
+        bands = find_neighbors(coords, geometry, "coords", unique=unique)
     return NeighborMap(bands, geometry, bands.outputs, origin)

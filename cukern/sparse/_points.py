@@ -9,7 +9,7 @@ import numpy as np
 
 from .._layers.units import REALS, THREADS
 from .._linalg import sort_order
-from .._runtime import Array, Kernel, ceil_div, current_device
+from .._runtime import Array, Call, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
 from ._tables import read_row
 
@@ -61,21 +61,12 @@ def quantize(points: Array, batch: Array | None, rulers: Sequence[Ruler]) -> tup
     """Return each point's (batch, x, y, z), and the box around them all."""
     device, count = current_device(), len(points)
     cells = device.empty((count, 4), np.int32)
-    bounds, fault = device.zeros((4, 2), np.int32), device.minus_ones(1)
-    _QUANTIZE[c_name(points.dtype)](
-        device.limits.blocks(count, THREADS),
-        THREADS,
-        points,
-        batch,
-        cells,
-        bounds,
-        fault,
-        count,
-        *rulers,
-    )
-    if (row := int(device.download(fault)[0])) >= 0:
-        raise _no_cell(points, batch, row)
-    below, above = device.download(bounds).view(np.uint32).T
+    bounds, blocks = device.zeros(9, np.int32), device.limits.blocks(count, THREADS)
+    _QUANTIZE[c_name(points.dtype)](blocks, THREADS, points, batch, cells, bounds, count, *rulers)
+    found = device.download(bounds)
+    if found[8]:
+        raise _no_cell(points, batch, ~int(found[8]))
+    below, above = found[:8].view(np.uint32).reshape(4, 2).T
     spans = (above - ~below).tolist()
     return cells, Box([int(rank) - 2**31 for rank in ~below], [span.bit_length() for span in spans])
 
@@ -95,22 +86,22 @@ def sort_cells(cells: Array, box: Box) -> Array:
     return result
 
 
-def number_voxels(cells: Array, order: Array, columns: int) -> Voxels:
+def number_voxels(call: Call, cells: Array, order: Array, columns: int) -> Voxels:
     device, count = current_device(), len(cells)
     blocks = device.limits.blocks(count, THREADS)
     points = _SortedPoints(cells, order, count, ceil_div(count, max(blocks, 1)))
     counts = device.empty(blocks, np.int32)
     _COUNT(blocks, THREADS, points, counts)
     total = int(device.download(counts).sum())
-    coords, starts = device.empty((total, columns), np.int32), device.empty(total + 1, np.int32)
-    inverse = device.empty(count, np.int64)
+    coords, starts = call.empty((total, columns), cells.dtype), device.empty(total + 1, np.int32)
+    inverse = call.empty((count,), np.dtype(np.int64))
     _NUMBER(blocks, THREADS, points, counts, inverse, coords, starts, columns)
     return Voxels(coords, inverse, order, starts)
 
 
-def reduce_features(features: Array, voxels: Voxels, reduction: str) -> Array:
+def reduce_features(call: Call, features: Array, voxels: Voxels, reduction: str) -> Array:
     device, channels = current_device(), math.prod(features.shape[1:])
-    result = device.empty((len(voxels.coords), *features.shape[1:]), features.dtype)
+    result = call.empty((len(voxels.coords), *features.shape[1:]), features.dtype)
     blocks = device.limits.blocks(result.size, THREADS, per_multiprocessor=256)
     arrays = features, voxels.order, voxels.starts, result
     _REDUCE[c_name(features.dtype)](

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._layers.checks import MAX_AXIS
-from .._runtime import FLOAT_DTYPES, Array, DType, current_device
+from .._layers.checks import check_axes
+from .._runtime import FLOAT_DTYPES, Array, Call, DType, current_device
 from .._runtime.interop import as_dense, to_device
 from .._runtime.signature import c_name
 
@@ -14,20 +14,18 @@ _INT32, _INT64, _UINT64, _FLOAT64 = map(np.dtype, ("i4", "i8", "u8", "f8"))
 INTEGERS = tuple(map(c_name, (_INT32, _INT64, _UINT64)))
 
 
-def take_table(values: Any, name: str, *, floats: bool) -> Array:
+def take_table(call: Call, values: Any, name: str, *, floats: bool) -> Array:
     """Return an array as one of `INTEGERS`, or as float64 if it has floats and may."""
-    refuse_capture(name)
-    dense = as_dense(values, name)
-    dtype = _holding(dense.dtype.newbyteorder("="))
-    if dtype is None or (dtype == _FLOAT64 and not floats and dense.size):
-        raise TypeError(f"{name} must be integers, got {dense.dtype}.")
-    if dense.ndim and len(dense) > MAX_AXIS:
-        raise ValueError(f"{name} has {len(dense):,} rows, but the limit is {MAX_AXIS:,}.")
-    return to_device(dense, dtype if dense.size else _INT32)
+    refuse_capture(call, name)
+    table = call.view_integers(values)
+    if table is None:
+        table = _convert(values, name, floats)
+    check_axes(table.shape or (0,), name)
+    return table
 
 
-def refuse_capture(name: str) -> None:
-    if current_device().capturing():
+def refuse_capture(call: Call, name: str) -> None:
+    if call.stream and call.device.capturing():
         raise ValueError(
             f"{name} cannot be read while a CUDA graph is being captured. Build a NeighborMap"
             " first, and pass that."
@@ -38,6 +36,14 @@ def read_row(table: Array, row: int) -> list[Any]:
     """Fetch a row to show in an error."""
     values: list[Any] = current_device().download(table[row : row + 1])[0].tolist()
     return values
+
+
+def _convert(values: Any, name: str, floats: bool) -> Array:
+    dense = as_dense(values, name)
+    dtype = _holding(dense.dtype.newbyteorder("="))
+    if dtype is None or (dtype == _FLOAT64 and not floats and dense.size):
+        raise TypeError(f"{name} must be integers, got {dense.dtype}.")
+    return to_device(dense, dtype if dense.size else _INT32)
 
 
 def _holding(dtype: DType) -> DType | None:

@@ -32,7 +32,14 @@ class Tile(NamedTuple):
     def rows(self) -> int:
         return 128 * self.slabs
 
+    @property
+    def threads(self) -> int:
+        return 128 * (3 if self.width > 128 else 4)
+
     def slots(self, limits: Limits) -> int:
+        """Return 0 if the card lacks the registers."""
+        if self.slabs * self.width > 128 and not limits.lends_registers:
+            return 0
         return min((self._room(limits) - self._cue_bytes(8)) // self._slot_bytes, _MAX_SLOTS)
 
     def cues(self, limits: Limits) -> int:

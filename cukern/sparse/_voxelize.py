@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._layers.checks import check_axes, check_choice, check_real
-from .._runtime import Array, begin_call, origin_of
-from .._runtime.interop import as_dense, to_device
+from .._runtime import Array, Call, begin_call
+from .._runtime.interop import as_dense, is_tensor, to_device
 from ._geometry import check_three
 from ._points import REDUCTIONS, Ruler, number_voxels, quantize, reduce_features, sort_cells
 from ._tables import refuse_capture
@@ -72,16 +72,10 @@ def voxelize(
     if min(sizes) <= 0:
         raise ValueError(f"voxel_size must be positive, got {voxel_size!r}.")
     check_choice(reduce, "reduce", REDUCTIONS)
-    source = origin_of(points)
-    with begin_call(points) as call, call.scope():
-        refuse_capture("points")
-        points = as_dense(points, "points")
-        if points.shape[1:] != (3,):
-            raise ValueError(f"points must have shape (n, 3), got {points.shape}.")
-        check_axes(points.shape, "points")
-        points = call.take(
-            points.astype(np.float64) if points.dtype.kind in "iu" else points, "points"
-        )
+    call = begin_call(points)
+    with call.scope():
+        refuse_capture(call, "points")
+        points = _take_points(call, points)
         scenes = None if batch is None else _take_batch(batch, len(points))
         if features is not None:
             features = call.take(features, "features")
@@ -93,11 +87,24 @@ def voxelize(
             check_axes((math.prod(features.shape[1:]),), "features")
 
         cells, box = quantize(points, scenes, list(map(Ruler, corner, sizes)))
-        voxels = number_voxels(cells, sort_cells(cells, box), 3 if batch is None else 4)
+        voxels = number_voxels(call, cells, sort_cells(cells, box), 3 if batch is None else 4)
         merged = (
-            None if features is None else source.deliver(reduce_features(features, voxels, reduce))
+            None
+            if features is None
+            else call.deliver(reduce_features(call, features, voxels, reduce))
         )
-        return Voxelized(source.deliver(voxels.coords), merged, source.deliver(voxels.inverse))
+        return Voxelized(call.deliver(voxels.coords), merged, call.deliver(voxels.inverse))
+
+
+def _take_points(call: Call, points: Any) -> Array:
+    if not (is_tensor(points) and points.is_floating_point()):
+        points = as_dense(points, "points")
+        points = points.astype(np.float64) if points.dtype.kind in "iu" else points
+    taken = call.take(points, "points")
+    if taken.shape[1:] != (3,):
+        raise ValueError(f"points must have shape (n, 3), got {taken.shape}.")
+    check_axes(taken.shape, "points")
+    return taken
 
 
 def _take_batch(batch: Any, count: int) -> Array:

@@ -80,8 +80,8 @@ __device__ inline int warpgroup_index() {
   return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);
 }
 
-// On Hopper the loading warpgroup keeps kKept registers, and hands the rest to the kReaders that
-// multiply. The kernel needs __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1).
+// On Hopper each of kGivers loading warpgroups keeps kKept registers, and hands the rest to the
+// kReaders that multiply. The kernel needs __launch_bounds__ of all their threads, and 1 block.
 constexpr int kFewestRegisters = 24;
 
 template <int kKept = kFewestRegisters>
@@ -91,11 +91,11 @@ __device__ inline void give_up_registers() {
 #endif
 }
 
-template <int kReaders, int kKept = kFewestRegisters>
+template <int kReaders, int kKept = kFewestRegisters, int kGivers = 1>
 __device__ inline void take_registers() {
 #if CUKERN_LEVEL == 90
-  constexpr int kAtLaunch = 512 / (kReaders + 1) / 8 * 8;
-  constexpr int kRegisters = (kAtLaunch * (kReaders + 1) - kKept) / kReaders / 8 * 8;
+  constexpr int kAll = kReaders + kGivers, kAtLaunch = 512 / kAll / 8 * 8;
+  constexpr int kRegisters = (kAtLaunch * kAll - kGivers * kKept) / kReaders / 8 * 8;
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 #endif
 }

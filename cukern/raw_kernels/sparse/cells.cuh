@@ -5,61 +5,83 @@
 #pragma once
 #include "common/base.cuh"
 
+template <class Index>
 struct alignas(16) Cell {
-  int64_t batch, x, y, z;
+  Index batch, x, y, z;
 
   __device__ bool operator==(const Cell& other) const {
     return !((batch ^ other.batch) | (x ^ other.x) | (y ^ other.y) | (z ^ other.z));
   }
 };
 
+// The cells of a brick of 2 x 4 x 4 try the same lines of 32 slots, each at a place of its own. A
+// window lies in a few bricks, so a warp that looks it up reads few lines, and its neighbors have
+// often brought those into the L1 cache.
+class Probe {
+ public:
+  template <class Index>
+  __device__ explicit Probe(const Cell<Index>& cell) {
+    uint64_t hash =
+        spread(cell.batch, 0xd6e8feb86659fd93) + spread(cell.x >> 1, 0xa0761d6478bd642f) +
+        spread(cell.y >> 2, 0xe7037ed1a0b428db) + spread(cell.z >> 2, 0x8ebc6af09c88c6e3);
+    hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
+    const uint32_t place = (cell.x & 1) << 4 | (cell.y & 3) << 2 | (cell.z & 3);
+    slot_ = uint32_t(hash >> 32) ^ place;
+    stride_ = uint32_t(hash) << 5 | 1;
+    tag_ = uint32_t(hash) ^ place << 27;
+  }
+
+  __device__ uint32_t slot(int slot_bits) const { return slot_ & ~0u >> (32 - slot_bits); }
+  __device__ int tag(int row_bits) const { return tag_ & ~0u << row_bits; }
+
+  // The stride is odd, so it reaches every slot, and is nearly a whole number of lines.
+  __device__ void advance() { slot_ += stride_; }
+
+ private:
+  template <class Index>
+  __device__ static uint64_t spread(Index value, uint64_t factor) {
+    const uint32_t high = sizeof(Index) > 4 ? uint64_t(value) >> 32 : 0;
+    return (uint32_t(value) + high * 0x9e3779b1u) * factor;
+  }
+
+  uint32_t slot_, stride_, tag_;
+};
+
+template <class Index>
 struct Table {
-  const int64_t* cells;  // A Cell for each row.
-  int* slots;            // They start as kNowhere. Their number is a power of two.
+  const Index* coords;
+  int* slots;  // They start as kNowhere. Their number is a power of two.
+  int columns;
   int slot_bits;
   int row_bits;  // Enough that no row is all ones.
 
-  __device__ Cell cell(int64_t row) const { return ((const Cell*)cells)[row]; }
+  __device__ Cell<Index> cell(uint32_t row) const {
+    if (columns == 4) return ((const Cell<Index>*)coords)[row];
+    const Index* place = coords + 3 * uint64_t(row);
+    return {0, place[0], place[1], place[2]};
+  }
 
   // Returns the row that was in the cell already, or kNowhere. The lower of the two stays.
   __device__ int insert(int row) const {
-    const Cell own = cell(row);
-    for (Probe probe = start(own);; advance(probe)) {
-      const int held = atomicCAS(slots + probe.slot, kNowhere, probe.tag | row);
+    const Cell<Index> own = cell(row);
+    for (Probe probe(own);; probe.advance()) {
+      int* slot = slots + probe.slot(slot_bits);
+      const int tag = probe.tag(row_bits), held = atomicCAS(slot, kNowhere, tag | row);
       if (held == kNowhere) return kNowhere;
-      if (tag_of(held) == probe.tag && cell(held ^ probe.tag) == own)
-        return atomicMin(slots + probe.slot, probe.tag | row) ^ probe.tag;
+      if (is_row(held ^ tag) && cell(held ^ tag) == own) return atomicMin(slot, tag | row) ^ tag;
     }
   }
 
-  __device__ int find(const Cell& wanted) const {
-    for (Probe probe = start(wanted);; advance(probe)) {
+  __device__ int find(const Cell<Index>& wanted) const {
+    for (Probe probe(wanted);; probe.advance()) {
+      const int tag = probe.tag(row_bits);
       int held;
-      while ((held = slots[probe.slot]) != kNowhere && tag_of(held) != probe.tag) advance(probe);
+      while ((held = slots[probe.slot(slot_bits)]) != kNowhere && !is_row(held ^ tag))
+        probe.advance();
       if (held == kNowhere) return kNowhere;
-      if (cell(held ^ probe.tag) == wanted) return held ^ probe.tag;
+      if (cell(held ^ tag) == wanted) return held ^ tag;
     }
   }
 
-  struct Probe {
-    uint32_t slot;
-    int tag;
-  };
-
-  __device__ int tag_of(int held) const { return held & ~0u << row_bits; }
-  __device__ void advance(Probe& probe) const {
-    probe.slot = (probe.slot + 1) & ~0u >> (32 - slot_bits);
-  }
-
-  // Four cells in a line start in the same 32 bytes, which a window then reads only once.
-  __device__ Probe start(const Cell& cell) const {
-    const auto spread = [](uint64_t value, uint64_t factor) {
-      return (uint32_t(value) + uint32_t(value >> 32) * 0x9e3779b1u) * factor;
-    };
-    uint64_t hash = spread(cell.batch, 0xd6e8feb86659fd93) + spread(cell.x, 0xa0761d6478bd642f) +
-                    spread(cell.y, 0xe7037ed1a0b428db) + spread(cell.z >> 2, 0x8ebc6af09c88c6e3);
-    hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
-    const uint32_t place = cell.z & 3;
-    return {uint32_t(hash >> (64 - slot_bits)) ^ 2 * place, tag_of(uint32_t(hash) ^ place << 30)};
-  }
+  __device__ bool is_row(uint32_t bits) const { return bits < 1u << row_bits; }
 };

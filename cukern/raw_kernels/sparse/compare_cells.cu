@@ -3,7 +3,7 @@
 
 __global__ void compare_cells(const int64_t* first, const int64_t* second, int* same, int count) {
   for (const int64_t row : grid_stride(count))
-    if (!(((const Cell*)first)[row] == ((const Cell*)second)[row])) {
+    if (!(((const Cell<int64_t>*)first)[row] == ((const Cell<int64_t>*)second)[row])) {
       atomicExch(same, 0);
       return;
     }

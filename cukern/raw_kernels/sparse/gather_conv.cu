@@ -7,13 +7,19 @@
 #include "sparse/cues.cuh"
 #include "sparse/lines.cuh"
 
-constexpr int kGatherers = 2;
-constexpr int kThreads = kReaders * kWarpgroupSize + (kGatherers + 2) * kWarpSize;
+// A warp has only a few copies in flight, so narrow tiles need more warps to keep them fed. The
+// widest product needs more registers than a block of four warpgroups starts with.
+template <int kWidth>
+constexpr int kGatheringWarps = kWidth > 128 ? 2 : 4;
+
+template <int kWidth>
+constexpr int kWarpgroups = kReaders + ceil_div(kGatheringWarps<kWidth> + 2, 4);
 
 template <class Real, int kSlabs, int kWidth>
 struct GatherConv {
   static constexpr int kReaderRows = kSlabs * kSlabRows, kRows = kReaders * kReaderRows;
-  static constexpr int kRowOctets = kRows * kLineOctets, kGatheredRows = kRows / kGatherers;
+  static constexpr int kRowOctets = kRows * kLineOctets,
+                       kGatheredRows = kRows / kGatheringWarps<kWidth>;
   using Shared = Vector<Real, kFullVector<Real>>;
   using Place = Outlet<Real, kSlabs, kWidth>;
 
@@ -46,54 +52,58 @@ struct GatherConv {
     }
   }
 
-  // Eight lanes take a line, so a lane has the same octet of four rows in every sixteen.
   __device__ void gather(int warp, const Real* x) {
-    const int first_row = warp * kGatheredRows + lane_index() / kLineOctets * 4;
-    const int octet = lane_index() % kLineOctets;
+    if (layer.channels % kFullVector<Real>)
+      gather_lines<kLineOctets, false>(warp, x);
+    else if (octets_in(0) > kLineOctets / 2)
+      gather_lines<kLineOctets, true>(warp, x);
+    else
+      gather_lines<kLineOctets / 2, true>(warp, x);
+  }
+
+  // kLanes lanes take a line, and each has the same octet of its rows, which come in fours. kWhole
+  // says that the octets are aligned, and wholly inside or outside the channels.
+  template <int kLanes, bool kWhole>
+  __device__ void gather_lines(int warp, const Real* x) {
+    constexpr int kRound = 4 * kWarpSize / kLanes, kOwn = 4 * kGatheredRows / kRound;
+    const int first_row = warp * kGatheredRows + lane_index() / kLanes * 4;
+    const int octet = lane_index() % kLanes;
+    const uint32_t pitch = layer.groups * layer.channels * sizeof(Real);
     for (Step step = next_step(); step.action != kStop; step = next_step()) {
-      FourRows rows[kGatheredRows / 16];
+      FourRows rows[kOwn / 4];
 #pragma unroll
-      for (int i = 0; i < kGatheredRows / 16; ++i)
-        rows[i] = *(const FourRows*)(cues.data()->rows + first_row + 16 * i);
+      for (int i = 0; i < kOwn / 4; ++i)
+        rows[i] = *(const FourRows*)(cues.data()->rows + first_row + i * kRound);
       finish_cue();
       if (step.action == kStore) continue;
+
       const auto [tap, readers, first_line, end_line] = step.multiply;
-      const bool has_rows = readers >> first_row / kReaderRows & 1;
       const Real* group = x + step.panel / group_panels * layer.channels;
       for (int line = first_line; line < end_line; ++line, ring.advance()) {
         const int channel = (line * kLineOctets + octet) * kFullVector<Real>;
-        gather_octets(ring.claim(), has_rows && octet < octets_in(line), group + channel,
-                      layer.channels - channel, rows, first_row, octet);
-      }
-    }
-  }
-
-  // Brings in a vector of each row if `wanted`, of which `count` values or more exist, and arrives.
-  __device__ void gather_octets(Barrier& barrier, bool wanted, const Real* first, int count,
-                                const FourRows* rows, int first_row, int octet) const {
-    const uint32_t pitch = layer.groups * layer.channels * sizeof(Real);
-    const auto for_rows = [&](auto visit) {
+        const uint32_t bound = channel < layer.channels ? kNowhere : 0;
+        // A copy reads its address late, so each needs a register of its own, or the next would
+        // wait.
+        const Real* sources[kOwn];
 #pragma unroll
-      for (int i = 0; i < kGatheredRows / 4; ++i) {
-        const int row = rows[i / 4].values[i % 4];
-        const int at = place_in_lines<Real>(ring.offset(), first_row + i % 4, octet);
-        visit((Shared*)dynamic_shared() + at + i / 4 * 16 * kLineOctets,
-              (const Real*)(uint64_t(first) + uint64_t(uint32_t(row)) * pitch), row);
+        for (int i = 0; i < kOwn; ++i)
+          sources[i] = find_row_now(group + channel, rows[i / 4].values[i % 4], pitch);
+        Barrier& barrier = ring.claim();
+        if (readers >> first_row / kReaderRows & 1 && octet < octets_in(line)) {
+#pragma unroll
+          for (int i = 0; i < kOwn; ++i) {
+            Shared* to = (Shared*)dynamic_shared() + i / 4 * kRound * kLineOctets +
+                         place_in_lines<Real>(ring.offset(), first_row + i % 4, octet);
+            const bool present = uint32_t(rows[i / 4].values[i % 4]) < bound;
+            if constexpr (kWhole)
+              barrier.copy_octet(to, sources[i], present);
+            else
+              *to = read_run<kFullVector<Real>, false>(sources[i], 1,
+                                                       present ? layer.channels - channel : 0);
+          }
+        }
+        kWhole ? barrier.arrive_after_octets() : barrier.arrive_after_stores();
       }
-    };
-    if (layer.channels % kFullVector<Real> == 0) {
-      const uint32_t limit = count > 0 ? uint32_t(kNowhere) : 0;
-      if (wanted)
-        for_rows([&](Shared* to, const Real* from, uint32_t row) {
-          barrier.copy_octet(to, from, row < limit);
-        });
-      barrier.arrive_after_octets();
-    } else {
-      if (wanted)
-        for_rows([&](Shared* to, const Real* from, int row) {
-          *to = read_run<kFullVector<Real>, false>(from, 1, row == kNowhere ? 0 : count);
-        });
-      barrier.arrive_after_stores();
     }
   }
 
@@ -171,12 +181,12 @@ struct GatherConv {
 };
 
 template <class Real, int kSlabs, int kWidth>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kWarpgroups<kWidth>* kWarpgroupSize, 1)
     gather_conv(const Real* x, const uint16_t* weight, const Real* bias, const int* rows,
                 const int* masks, const int* turns, int* taken, Real* y, float* partials,
                 Layer layer, Work work) {
   using Conv = GatherConv<Real, kSlabs, kWidth>;
-  constexpr int kRows = Conv::kRows;
+  constexpr int kRows = Conv::kRows, kGatherers = kGatheringWarps<kWidth>;
   const int cue_octets = work.cues * sizeof(Cue<kRows>) / 16;
   Conv conv{layer,
             work,
@@ -193,11 +203,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   __syncthreads();
 
   const int warpgroup = warpgroup_index(), warp = threadIdx.x / kWarpSize - 4 * kReaders;
-  // Splitting float32 for a large tile takes registers, which the other warps can spare.
-  constexpr bool kLends = kIsSplit<Real> && kSlabs * kWidth > 128;
-  constexpr int kKept = 104;
+  constexpr int kGivers = kWarpgroups<kWidth> - kReaders, kKept = kGivers > 1 ? 72 : 88;
+  constexpr bool kLends = kIsSplit<Real> || kSlabs * kWidth > 128;
   if (warpgroup < kReaders) {
-    if constexpr (kLends) take_registers<kReaders, kKept>();
+    if constexpr (kLends) take_registers<kReaders, kKept, kGivers>();
     return conv.multiply(warpgroup, bias, y, partials);
   }
   if constexpr (kLends) give_up_registers<kKept>();
@@ -205,6 +214,6 @@ __global__ void __launch_bounds__(kThreads, 1)
     conv.gather(warp, x);
   else if (warp == kGatherers)
     Planner<kRows>{rows, masks, turns, work, conv.cues}.run(taken);
-  else if (lane_index() < kLoadingLanes)
+  else if (warp == kGatherers + 1 && lane_index() < kLoadingLanes)
     conv.copy_weights((const typename Conv::Shared*)weight);
 }

@@ -38,13 +38,13 @@ __device__ inline int sort_key(uint32_t pattern) {
   return pattern;
 }
 
-// Gives each row its key. A warp takes kBatch rows at a time and a lane takes a tap, for which
+// Gives each row its key. A warp takes up to 32 rows at a time and a lane takes a tap, for which
 // lookup(tap, number) returns the function from a row to its neighbor.
 template <class Lookup>
 __device__ inline void find_patterns(Window window, int count, int* keys, Lookup lookup) {
-  constexpr int kBatch = 8;
-  for (const int64_t batch : grid_stride<kWarpSize>(ceil_div(count, kBatch))) {
-    const int first = batch * kBatch, size = min(kBatch, count - first);
+  const int share = min(ceil_div<int>(count, gridDim.x * blockDim.x / kWarpSize), kWarpSize);
+  for (const int64_t batch : grid_stride<kWarpSize>(ceil_div(count, share))) {
+    const int first = batch * share, size = min(share, count - first);
     uint32_t pattern = 0;
     for (int done = 0; done < window.taps(); done += kWarpSize) {
       const int number = done + lane_index();

@@ -1,6 +1,6 @@
-// Finds each point's cell, as four integers with the batch first. `bounds` is [4][2], starts as
-// zeros, and gets the greatest of ~place and of place, in the order of unsigned integers. `fault`
-// starts as kNowhere, and gets the first point that has no cell in range.
+// Finds each point's cell, as four integers with the batch first. `bounds` starts as zeros. It
+// gets, in the order of unsigned integers, the greatest ~place and place on each axis, and then the
+// greatest ~row of the points that have no cell in range.
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"
 
@@ -13,8 +13,8 @@ struct Ruler {
 
 template <class Real>
 __global__ void quantize(const Real* points, const double* batch, int* cells, int* bounds,
-                         int* fault, int count, Ruler x, Ruler y, Ruler z) {
-  uint32_t extremes[8] = {};
+                         int count, Ruler x, Ruler y, Ruler z) {
+  uint32_t extremes[9] = {};
   for (const int64_t row : grid_stride(count)) {
     const Real* point = points + 3 * row;
     const double places[4] = {batch ? batch[row] : 0, x.place(widen(point[0])),
@@ -23,7 +23,7 @@ __global__ void quantize(const Real* points, const double* batch, int* cells, in
 #pragma unroll
     for (int axis = 0; axis < 4; ++axis) {
       const bool fits = places[axis] >= -0x1p31 && places[axis] < 0x1p31;
-      if (!fits) atomicMin((uint32_t*)fault, uint32_t(row));
+      if (!fits) extremes[8] = max(extremes[8], ~uint32_t(row));
       cell.values[axis] = fits ? int(places[axis]) : 0;
       const uint32_t rank = cell.values[axis] ^ 1u << 31;
       extremes[2 * axis] = max(extremes[2 * axis], ~rank);
@@ -32,7 +32,7 @@ __global__ void quantize(const Real* points, const double* batch, int* cells, in
     ((Vector<int, 4>*)cells)[row] = cell;
   }
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
+  for (int i = 0; i < 9; ++i) {
     const uint32_t extreme = reduce_block(extremes[i], Greatest{});
     if (threadIdx.x == 0) atomicMax((uint32_t*)bounds + i, extreme);
   }
