@@ -83,6 +83,12 @@ def torch():
     return torch
 
 
+@pytest.fixture(params=["cupy", "torch"])
+def to_gpu(request):
+    library = request.getfixturevalue(request.param)
+    return library.asarray if request.param == "cupy" else lambda x: library.tensor(x).cuda()
+
+
 @pytest.fixture
 def room_for_huge(cupy, tmp_path_factory):
     """Let one test process at a time fill much of the GPU's memory."""

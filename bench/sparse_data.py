@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-#: The voxel size for each point cloud that the folder CUKERN_BENCH_DATA may hold.
+#: The voxel size for each point cloud that the folder CUKERN_POINT_CLOUDS may hold.
 CLOUDS = {"lidar": ("lidar_sweep.npz", 0.05), "mug": ("table_mug.npz", 0.002)}
 
 
 def points(name: str) -> Tensor | None:
-    path = Path(os.environ.get("CUKERN_BENCH_DATA", "")) / CLOUDS[name][0]
+    path = Path(os.environ.get("CUKERN_POINT_CLOUDS", "")) / CLOUDS[name][0]
     return torch.from_numpy(np.load(path)["xyz"]).cuda() if path.exists() else None
 
 

@@ -26,6 +26,10 @@ def wide(*arrays):
     return [None if array is None else np.asarray(array).astype(np.float64) for array in arrays]
 
 
+def to_numpy(array):
+    return array.get() if hasattr(array, "get") else array.cpu().numpy()
+
+
 def relative_error(result, expected):
     result, expected = wide(result, expected)
     unit = np.abs(expected).max(initial=0) or 1

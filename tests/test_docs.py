@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from dense_reference import TOLERANCES
+from PIL import Image
 
 from bench import tables
 from cukern._runtime.scope import choice
@@ -41,6 +42,15 @@ def test_the_topics_example_separates_two_vocabularies(capsys, tmp_path, rng):
         frozenset(["cat"]),
         frozenset(["dog"]),
     }
+
+
+def test_the_normals_example_gives_a_tilted_plane_the_color_of_its_normal(tmp_path, rng):
+    points = rng.uniform(-1, 1, (20_000, 2)) @ [[0.8, 0, -0.6], [0, 1, 0]]
+    np.save(tmp_path / "plane.npy", points)
+    main = runpy.run_path(str(ROOT / "examples/surface_normals.py"))["main"]
+    main([str(tmp_path / "plane.npy"), "--output", str(tmp_path / "normals.png")])
+    middle = np.asarray(Image.open(tmp_path / "normals.png"))[400:500, 400:500]
+    assert (middle.mean(axis=(0, 1)) - 30) / 210 == pytest.approx([0.6, 0, 0.8], abs=0.05)
 
 
 def test_the_performance_tables_are_those_of_the_recorded_results():

@@ -7,13 +7,13 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from .._about import device_report
-from . import clustering, factorizing, filtering
+from . import clustering, factorizing, filtering, smoothing
 
 
 def run_demo(output: Path) -> None:
     print(f"Running on {device_report()['device']}. The first run also compiles the kernels.")
     photograph = load_sample_image("china.jpg")
-    parts = clustering, factorizing, filtering
+    parts = clustering, factorizing, filtering, smoothing
     picture = np.vstack([part.run(photograph) for part in parts])
     Image.fromarray(picture.round().clip(0, 255).astype(np.uint8)).save(output)
     print(f"\nSaved {output}, with:", *(part.CAPTION for part in parts), sep="\n- ")

@@ -48,7 +48,7 @@ class Specialization:
         table = self.program.signature.pack(arguments, device.name)
         self._check_grid(device, blocks, threads, shared)
         if blocks:
-            launch = self.compiled_for(device)
+            launch = self._launches.get(device) or self.compiled_for(device)
             launch(blocks, threads, shared, device.current_stream(), table.address)
 
     def bind(

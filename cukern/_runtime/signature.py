@@ -35,6 +35,7 @@ _ELEMENTS = {
 _C_NAMES = {dtype: name for name, dtype in _ELEMENTS.items()}
 
 _TEMPLATE = r"(?:template <([^>]*)>\s*)?"
+_PARAMETER = re.compile(r"(?:[^,<]|<[^>]*>)+")
 _DECLARATION = re.compile(r"\s*(const )?(\w+)(?:<(.+)>)?(\*?) (\w+)\s*")
 
 
@@ -77,12 +78,14 @@ class Signature:
         self._leaves: list[_Leaf] = []
         self._format = "="
         self._offsets = []
-        for index, declaration in enumerate(filter(None, found[2].split(","))):
+        for index, declaration in enumerate(_PARAMETER.findall(found[2])):
             self._align(8)
             self._offsets.append(self._size)
             self._add(index, "", _substitute(declaration, found[1], arguments))
         self._packer = struct.Struct(self._format)
-        self._readers = [self._reader(index) for index in range(len(self._offsets))]
+        # From the last, so that spreading one's fields does not move the others.
+        readers = ((index, self._reader(index)) for index in reversed(range(len(self._offsets))))
+        self._structs = [(index, read) for index, read in readers if read]
         self._pointers = [
             (position, leaf)
             for position, leaf in enumerate(self._leaves)
@@ -102,9 +105,9 @@ class Signature:
         if len(arguments) != len(self._offsets):
             expected = len(self._offsets)
             raise TypeError(f"{self._name} takes {expected} arguments, got {len(arguments)}.")
-        values: list[object] = []
-        for read, argument in zip(self._readers, arguments, strict=True):
-            values += read(argument) if read else (argument,)
+        values = list(arguments)
+        for index, read in self._structs:
+            values[index : index + 1] = read(values[index])
         for position, leaf in self._pointers:
             array = values[position]
             values[position] = 0 if array is None else self._address(leaf, array, device)

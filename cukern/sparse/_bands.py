@@ -31,6 +31,7 @@ class BandLayout(NamedTuple):
 class _Turn(NamedTuple):
     stretch_bits: int
     cost_bits: int
+    is_sorted: bool
 
 
 @dataclass(eq=False)
@@ -62,7 +63,7 @@ def _free_when_idle(device: Device, held: object) -> None:
 
 
 def pattern_blocks(count: int, limits: Limits) -> int:
-    """Size the grid of a kernel that calls find_patterns(), whose warps take 4 to 32 rows."""
+    """Size the grid of a kernel that calls fill_table(), whose warps take 4 to 32 rows."""
     return max(limits.blocks(count, THREADS // 8), ceil_div(count, THREADS))
 
 
@@ -72,11 +73,11 @@ def arrange(neighbors: Array, keys: Array) -> Bands:
     order, bands = sort_order(keys, _PATTERN_BITS), ceil_div(count, BAND_ROWS)
     rows = device.empty((bands, taps + 1, BAND_ROWS), np.int32)
     masks = device.empty((bands, ceil_div(taps, _WORD_TAPS), _BAND_SLABS), np.int32)
-    turn, turn_keys = _Turn(_STRETCH_BITS, _COST_BITS), keys[:bands]
-    _ARRANGE(
-        bands, BAND_ROWS, neighbors, order, rows, masks, turn_keys, count, BandLayout(taps), turn
-    )
-    turns = sort_order(turn_keys, (max(count - 1, 0) >> _STRETCH_BITS).bit_length() + _COST_BITS)
+    stretch_bits = (max(count - 1, 0) >> _STRETCH_BITS).bit_length()
+    turn, turns = _Turn(_STRETCH_BITS, _COST_BITS, stretch_bits > 0), device.empty(bands, np.int32)
+    _ARRANGE(bands, BAND_ROWS, neighbors, order, rows, masks, turns, count, BandLayout(taps), turn)
+    if turn.is_sorted:
+        turns = sort_order(turns, stretch_bits + _COST_BITS)
     return Bands(rows, masks, turns, count, taps, device, device.current_stream())
 
 

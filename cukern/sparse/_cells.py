@@ -13,11 +13,11 @@ from ._bands import Bands, arrange, pattern_blocks
 from ._geometry import Geometry
 from ._tables import INTEGERS, read_row, take_table
 
-_INDICES = INTEGERS[:2]
+_TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
 _READ = Kernel("sparse/read_cells.cu", "read_cells", (*INTEGERS, "double"))
 _COMPARE = Kernel("sparse/compare_cells.cu", "compare_cells")
-_INSERT = Kernel("sparse/insert_cells.cu", "insert_cells", _INDICES)
-_FIND = Kernel("sparse/find_neighbors.cu", "find_neighbors", _INDICES)
+_INSERT = Kernel("sparse/insert_cells.cu", "insert_cells", _TABLES)
+_FIND = Kernel("sparse/find_neighbors.cu", "find_neighbors", _TABLES)
 
 #: Slots for each cell, at least. Most look-ups miss, and a warp waits for its longest.
 _ROOM = 4
@@ -26,7 +26,6 @@ _ROOM = 4
 class _Table(NamedTuple):
     coords: Array
     slots: Array
-    columns: int
     slot_bits: int
     row_bits: int
 
@@ -88,18 +87,19 @@ def find_equal(cells: Array, others: Sequence[Array]) -> int | None:
 
 def find_neighbors(coords: Array, geometry: Geometry, name: str, *, unique: bool = True) -> Bands:
     """Build a submanifold map. It is complete on return, and so good on any stream."""
-    is_fit = coords.dtype.kind == "i" and coords.pointer % 16 == 0
-    cells = coords if is_fit else copy_cells(coords, name)
-    device, index, (count, columns) = current_device(), c_name(cells.dtype), cells.shape
+    reaches, farthest = _reaches(geometry)
+    is_fit = coords.dtype.kind == "i" and farthest < 2 ** (8 * coords.dtype.itemsize - 1)
+    cells = coords if is_fit and coords.pointer % 16 == 0 else copy_cells(coords, name)
+    device, count, variant = current_device(), len(cells), (c_name(cells.dtype), cells.shape[1])
     slot_bits = max((_ROOM * count - 1).bit_length(), 1)
     slots = device.minus_ones(2**slot_bits + 1)
-    table, repeated = _Table(cells, slots, columns, slot_bits, count.bit_length()), slots[-1:]
-    _INSERT[index](ceil_div(count, THREADS), THREADS, table, repeated, count)
+    table, repeated = _Table(cells, slots, slot_bits, count.bit_length()), slots[-1:]
+    _INSERT[variant](ceil_div(count, THREADS), THREADS, table, repeated, count)
 
     window = geometry.window
     rows, keys = device.empty((count, window.taps), np.int32), device.empty(count, np.int32)
     blocks = pattern_blocks(count, device.limits)
-    _FIND[index](blocks, THREADS, table, window, _reaches(geometry), rows, keys, count)
+    _FIND[variant](blocks, THREADS, table, window, reaches, rows, keys, count)
     bands = arrange(rows, keys)
     if (row := int(device.download(repeated)[0])) >= 0 and unique:
         depth, height, width = window
@@ -113,6 +113,8 @@ def find_neighbors(coords: Array, geometry: Geometry, name: str, *, unique: bool
 
 
 @functools.lru_cache(maxsize=256)
-def _reaches(geometry: Geometry) -> _Reaches:
-    kernel_axes = map(geometry.axis_order.index, range(3))
-    return _Reaches(*(_Reach(geometry.axis_sign[a] * geometry.dilation[a], a) for a in kernel_axes))
+def _reaches(geometry: Geometry) -> tuple[_Reaches, int]:
+    """Return how the taps move along x, y and z, and the longest offset."""
+    window, dilation, order, sign = geometry
+    reaches = (_Reach(sign[axis] * dilation[axis], axis) for axis in map(order.index, range(3)))
+    return _Reaches(*reaches), max(window[axis] // 2 * dilation[axis] for axis in range(3))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dense_reference import DTYPES, assert_same_bits, normal
+from dense_reference import DTYPES, assert_same_bits, normal, to_numpy
 
 from cukern import functional as F
 
@@ -27,16 +27,6 @@ with_out = pytest.mark.parametrize("name", list(FUNCTIONS)[:4])
 @pytest.fixture
 def arrays(rng):
     return [normal(rng, shape) for shape in SHAPES]
-
-
-@pytest.fixture(params=["cupy", "torch"])
-def to_gpu(request):
-    library = request.getfixturevalue(request.param)
-    return library.asarray if request.param == "cupy" else lambda x: library.tensor(x).cuda()
-
-
-def to_numpy(array):
-    return array.get() if hasattr(array, "get") else array.cpu().numpy()
 
 
 @every_function

@@ -79,7 +79,7 @@ def test_the_demo_agrees_with_its_peers_and_saves_a_picture(tmp_path, monkeypatc
     main()
     lines = capsys.readouterr().out.splitlines()
     errors = [float(line.split()[4]) for line in lines if " by " in line]
-    assert errors == pytest.approx([0, 0, 0], abs=1e-6)
+    assert errors == pytest.approx([0, 0, 0, 0], abs=1e-6)
     rows = [line.split() for line in lines if " k=" in line]
     assert [row[0] for row in rows] == ["digits", "colors", "strokes"]
     assert [float(row[4]) for row in rows] == pytest.approx([1, 1, 1], abs=0.01)

@@ -37,17 +37,6 @@ __device__ inline Vector<Real, kCount> read_once(const Real* first) {
   return run;
 }
 
-// Adds `row` times `pitch` bytes to an address, here and not where the compiler would prefer to.
-template <class T>
-__device__ inline const T* find_row_now(const T* first, uint32_t row, uint32_t pitch) {
-#if CUKERN_LEVEL
-  asm volatile("mad.wide.u32 %0, %1, %2, %0;" : "+l"(first) : "r"(row), "r"(pitch));
-  return first;
-#else
-  return (const T*)(uint64_t(first) + uint64_t(row) * pitch);
-#endif
-}
-
 // Starts bringing memory into the L2 cache.
 __device__ inline void prefetch(const void* address) {
 #if CUKERN_LEVEL

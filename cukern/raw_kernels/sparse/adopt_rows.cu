@@ -5,13 +5,13 @@
 template <class Source>
 __global__ void adopt_rows(const Source* given, Window window, int* rows, int* keys, int* fault,
                            int count, int inputs) {
-  find_patterns(window, count, keys, [&](Tap, int number) {
+  fill_table(window, count, rows, keys, [&](Tap tap) {
     return [=](int row) {
-      const int64_t at = int64_t(row) * window.taps() + number;
+      const int64_t at = int64_t(row) * window.taps() + tap.number;
       const bool empty = given[at] < 0 && given[at] == kNowhere;
       const bool valid = empty || uint64_t(given[at]) < inputs;
       if (!valid) atomicMin((uint32_t*)fault, uint32_t(row));
-      return rows[at] = int(given[at]);
+      return int(given[at]);
     };
   });
 }

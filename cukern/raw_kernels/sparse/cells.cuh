@@ -20,68 +20,71 @@ struct alignas(16) Cell {
 class Probe {
  public:
   template <class Index>
-  __device__ explicit Probe(const Cell<Index>& cell) {
-    uint64_t hash =
-        spread(cell.batch, 0xd6e8feb86659fd93) + spread(cell.x >> 1, 0xa0761d6478bd642f) +
-        spread(cell.y >> 2, 0xe7037ed1a0b428db) + spread(cell.z >> 2, 0x8ebc6af09c88c6e3);
-    hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
+  __device__ Probe(const Cell<Index>& cell, int slot_bits, int row_bits)
+      : slot_mask_(~0u >> (32 - slot_bits)), rows_end_(1u << row_bits) {
+    const uint64_t sum = spread(cell.batch, 0x6659fd93) + spread(cell.x >> 1, 0xa0761d65) +
+                         spread(cell.y >> 2, 0xe7037ed1) + spread(cell.z >> 2, 0x8ebc6af1);
+    uint32_t brick = (uint32_t(sum) ^ uint32_t(sum >> 32)) * 0x9e3779b1u;
+    brick = (brick ^ brick >> 16) * 0x85ebca6bu;
     const uint32_t place = (cell.x & 1) << 4 | (cell.y & 3) << 2 | (cell.z & 3);
-    slot_ = uint32_t(hash >> 32) ^ place;
-    stride_ = uint32_t(hash) << 5 | 1;
-    tag_ = uint32_t(hash) ^ place << 27;
+    slot_ = (brick >> (32 - slot_bits) ^ place) & slot_mask_;
+    stride_ = brick << 5 | 1;  // Odd, so it reaches every slot, and nearly a whole number of lines.
+    tag_ = (brick + place) * 0xc2b2ae35u & -rows_end_;
   }
 
-  __device__ uint32_t slot(int slot_bits) const { return slot_ & ~0u >> (32 - slot_bits); }
-  __device__ int tag(int row_bits) const { return tag_ & ~0u << row_bits; }
+  __device__ uint32_t slot() const { return slot_; }
+  __device__ void advance() { slot_ = (slot_ + stride_) & slot_mask_; }
 
-  // The stride is odd, so it reaches every slot, and is nearly a whole number of lines.
-  __device__ void advance() { slot_ += stride_; }
+  // Turns a row into what a slot holds for it, and back.
+  __device__ int tagged(int bits) const { return bits ^ tag_; }
+  __device__ bool has_tag(int held) const { return uint32_t(tagged(held)) < rows_end_; }
 
  private:
   template <class Index>
-  __device__ static uint64_t spread(Index value, uint64_t factor) {
+  __device__ static uint64_t spread(Index value, uint32_t factor) {
     const uint32_t high = sizeof(Index) > 4 ? uint64_t(value) >> 32 : 0;
-    return (uint32_t(value) + high * 0x9e3779b1u) * factor;
+    return uint64_t(uint32_t(value) + high * 0x27d4eb2fu) * factor;
   }
 
-  uint32_t slot_, stride_, tag_;
+  uint32_t slot_mask_, rows_end_, slot_, stride_, tag_;
 };
 
-template <class Index>
+template <class Index, int kColumns>
 struct Table {
   const Index* coords;
   int* slots;  // They start as kNowhere. Their number is a power of two.
-  int columns;
   int slot_bits;
   int row_bits;  // Enough that no row is all ones.
 
   __device__ Cell<Index> cell(uint32_t row) const {
-    if (columns == 4) return ((const Cell<Index>*)coords)[row];
-    const Index* place = coords + 3 * uint64_t(row);
+    if constexpr (kColumns == 4) return ((const Cell<Index>*)coords)[row];
+    const Index* place = coords + kColumns * uint64_t(row);
     return {0, place[0], place[1], place[2]};
   }
 
   // Returns the row that was in the cell already, or kNowhere. The lower of the two stays.
   __device__ int insert(int row) const {
     const Cell<Index> own = cell(row);
-    for (Probe probe(own);; probe.advance()) {
-      int* slot = slots + probe.slot(slot_bits);
-      const int tag = probe.tag(row_bits), held = atomicCAS(slot, kNowhere, tag | row);
+    for (Probe probe(own, slot_bits, row_bits);; probe.advance()) {
+      const int held = atomicCAS(slots + probe.slot(), kNowhere, probe.tagged(row));
       if (held == kNowhere) return kNowhere;
-      if (is_row(held ^ tag) && cell(held ^ tag) == own) return atomicMin(slot, tag | row) ^ tag;
+      if (probe.has_tag(held) && cell(probe.tagged(held)) == own)
+        return probe.tagged(atomicMin(slots + probe.slot(), probe.tagged(row)));
     }
   }
 
+  // The whole warp calls this. Its lanes probe until each has a candidate, then check together.
   __device__ int find(const Cell<Index>& wanted) const {
-    for (Probe probe(wanted);; probe.advance()) {
-      const int tag = probe.tag(row_bits);
-      int held;
-      while ((held = slots[probe.slot(slot_bits)]) != kNowhere && !is_row(held ^ tag))
-        probe.advance();
-      if (held == kNowhere) return kNowhere;
-      if (cell(held ^ tag) == wanted) return held ^ tag;
-    }
+    Probe probe(wanted, slot_bits, row_bits);
+    int row = next_candidate(probe);
+    __syncwarp();
+    while (row != kNowhere && !(cell(row) == wanted)) probe.advance(), row = next_candidate(probe);
+    return row;
   }
 
-  __device__ bool is_row(uint32_t bits) const { return bits < 1u << row_bits; }
+  __device__ int next_candidate(Probe& probe) const {
+    int held;
+    while ((held = slots[probe.slot()]) != kNowhere && !probe.has_tag(held)) probe.advance();
+    return held == kNowhere ? kNowhere : probe.tagged(held);
+  }
 };

@@ -18,32 +18,25 @@ struct Reaches {
   Reach z;
 };
 
-// The places along an axis from which an offset leads to one that an Index can hold.
+// Returns a negative number if the sum wrapped around.
 template <class Index>
-struct Move {
-  Index offset, least, most;
+__device__ inline Index move(Index& place, Index offset) {
+  const Index before = place;
+  place = uint64_t(place) + uint64_t(offset);
+  return (place ^ before) & (place ^ offset);
+}
 
-  __device__ explicit Move(int64_t wide) : offset(wide) {
-    constexpr int64_t kMost = ~0ull >> (65 - 8 * sizeof(Index)), kLeast = -kMost - 1;
-    const bool is_too_far = sizeof(Index) < 8 && (wide < 0 ? -wide : wide) >> 32;
-    least = is_too_far ? kMost : wide < 0 ? kLeast - wide : kLeast;
-    most = is_too_far ? kLeast : wide > 0 ? kMost - wide : kMost;
-  }
-
-  __device__ bool fits(Index place) const { return least <= place && place <= most; }
-  __device__ Index from(Index place) const { return uint64_t(place) + uint64_t(offset); }
-};
-
-template <class Index>
-__global__ void find_neighbors(Table<Index> table, Window window, Reaches reach, int* rows,
-                               int* keys, int count) {
-  find_patterns(window, count, keys, [&](Tap tap, int number) {
-    const Move<Index> x(reach.x.of(tap)), y(reach.y.of(tap)), z(reach.z.of(tap));
-    return [=, &table, column = rows + number, taps = uint32_t(window.taps())](uint32_t row) {
-      const Cell<Index> own = table.cell(row);
-      const int found = table.find({own.batch, x.from(own.x), y.from(own.y), z.from(own.z)});
-      const bool fits = x.fits(own.x) & y.fits(own.y) & z.fits(own.z);
-      return column[uint64_t(row) * taps] = fits ? found : kNowhere;
+// Every offset must fit an Index.
+template <class Index, int kColumns>
+__global__ void find_neighbors(Table<Index, kColumns> table, Window window, Reaches reach,
+                               int* rows, int* keys, int count) {
+  fill_table(window, count, rows, keys, [&](Tap tap) {
+    const Index x = reach.x.of(tap), y = reach.y.of(tap), z = reach.z.of(tap);
+    return [=, &table](int row) {
+      Cell<Index> cell = table.cell(row);
+      const bool wraps = (move(cell.x, x) | move(cell.y, y) | move(cell.z, z)) < 0;
+      const int found = table.find(cell);
+      return wraps ? kNowhere : found;
     };
   });
 }

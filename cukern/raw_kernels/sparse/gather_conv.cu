@@ -65,44 +65,46 @@ struct GatherConv {
   // says that the octets are aligned, and wholly inside or outside the channels.
   template <int kLanes, bool kWhole>
   __device__ void gather_lines(int warp, const Real* x) {
-    constexpr int kRound = 4 * kWarpSize / kLanes, kOwn = 4 * kGatheredRows / kRound;
     const int first_row = warp * kGatheredRows + lane_index() / kLanes * 4;
     const int octet = lane_index() % kLanes;
-    const uint32_t pitch = layer.groups * layer.channels * sizeof(Real);
-    for (Step step = next_step(); step.action != kStop; step = next_step()) {
-      FourRows rows[kOwn / 4];
-#pragma unroll
-      for (int i = 0; i < kOwn / 4; ++i)
-        rows[i] = *(const FourRows*)(cues.data()->rows + first_row + i * kRound);
-      finish_cue();
+    for (Step step = next_step(); step.action != kStop; finish_cue(), step = next_step()) {
       if (step.action == kStore) continue;
-
       const auto [tap, readers, first_line, end_line] = step.multiply;
       const Real* group = x + step.panel / group_panels * layer.channels;
       for (int line = first_line; line < end_line; ++line, ring.advance()) {
         const int channel = (line * kLineOctets + octet) * kFullVector<Real>;
-        const uint32_t bound = channel < layer.channels ? kNowhere : 0;
-        // A copy reads its address late, so each needs a register of its own, or the next would
-        // wait.
-        const Real* sources[kOwn];
-#pragma unroll
-        for (int i = 0; i < kOwn; ++i)
-          sources[i] = find_row_now(group + channel, rows[i / 4].values[i % 4], pitch);
         Barrier& barrier = ring.claim();
-        if (readers >> first_row / kReaderRows & 1 && octet < octets_in(line)) {
-#pragma unroll
-          for (int i = 0; i < kOwn; ++i) {
-            Shared* to = (Shared*)dynamic_shared() + i / 4 * kRound * kLineOctets +
-                         place_in_lines<Real>(ring.offset(), first_row + i % 4, octet);
-            const bool present = uint32_t(rows[i / 4].values[i % 4]) < bound;
-            if constexpr (kWhole)
-              barrier.copy_octet(to, sources[i], present);
-            else
-              *to = read_run<kFullVector<Real>, false>(sources[i], 1,
-                                                       present ? layer.channels - channel : 0);
-          }
-        }
+        if (readers >> first_row / kReaderRows & 1 && octet < octets_in(line))
+          gather_octets<4 * kWarpSize / kLanes, kWhole>(barrier, group + channel,
+                                                        layer.channels - channel, first_row, octet);
         kWhole ? barrier.arrive_after_octets() : barrier.arrive_after_stores();
+      }
+    }
+  }
+
+  // Takes four rows in every kRound. `first` is in row 0, which has `count` channels from there on.
+  template <int kRound, bool kWhole>
+  __device__ void gather_octets(Barrier& barrier, const Real* first, int count, int first_row,
+                                int octet) const {
+    constexpr int kBatch = kWhole ? kGatheredRows / kRound : 1;
+    const uint32_t pitch = layer.groups * layer.channels * sizeof(Real);
+    const uint32_t bound = count > 0 ? kNowhere : 0;
+#pragma unroll 1
+    for (int done = 0; done < kGatheredRows; done += kBatch * kRound) {
+      FourRows rows[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        rows[i] = *(const FourRows*)(cues.data()->rows + first_row + done + i * kRound);
+#pragma unroll
+      for (int i = 0; i < 4 * kBatch; ++i) {
+        const uint32_t row = rows[i / 4].values[i % 4];
+        const auto from = (const Real*)((const char*)first + uint64_t(row) * pitch);
+        Shared* to = (Shared*)dynamic_shared() + (done + i / 4 * kRound) * kLineOctets +
+                     place_in_lines<Real>(ring.offset(), first_row + i % 4, octet);
+        if constexpr (kWhole)
+          barrier.copy_octet(to, from, row < bound);
+        else
+          *to = read_run<kFullVector<Real>, false>(from, 1, row < bound ? count : 0);
       }
     }
   }
@@ -203,8 +205,8 @@ __global__ void __launch_bounds__(kWarpgroups<kWidth>* kWarpgroupSize, 1)
   __syncthreads();
 
   const int warpgroup = warpgroup_index(), warp = threadIdx.x / kWarpSize - 4 * kReaders;
-  constexpr int kGivers = kWarpgroups<kWidth> - kReaders, kKept = kGivers > 1 ? 72 : 88;
-  constexpr bool kLends = kIsSplit<Real> || kSlabs * kWidth > 128;
+  constexpr int kGivers = kWarpgroups<kWidth> - kReaders, kKept = kGivers > 1 ? 64 : 72;
+  constexpr bool kLends = kIsSplit<Real> || (kGivers > 1 && kSlabs * kWidth > 128);
   if (warpgroup < kReaders) {
     if constexpr (kLends) take_registers<kReaders, kKept, kGivers>();
     return conv.multiply(warpgroup, bias, y, partials);

@@ -13,10 +13,11 @@ struct Window {
 
 // A tap's place along each axis of the kernel, counted from the center.
 struct Tap {
-  int d, h, w;
+  int number, d, h, w;
 
   __device__ Tap(Window window, uint32_t number)
-      : d(number / window.width / window.height - window.depth / 2),
+      : number(number),
+        d(number / window.width / window.height - window.depth / 2),
         h(number / window.width % window.height - window.height / 2),
         w(number % window.width - window.width / 2) {}
 
@@ -24,10 +25,10 @@ struct Tap {
   __device__ uint32_t direction() const {
     constexpr uint32_t kFaces = 0x0415410, kEdges = 0x2aa8aaa, kCorners = 0x5140145;
     const auto side = [](int place) { return (place >= 0) + (place > 0); };
-    const int number = side(d) * 9 + side(h) * 3 + side(w), axes = (d != 0) + (h != 0) + (w != 0);
+    const int sector = side(d) * 9 + side(h) * 3 + side(w), axes = (d != 0) + (h != 0) + (w != 0);
     const uint32_t kind = axes == 1 ? kFaces : axes == 2 ? kEdges : kCorners;
     const int first = axes == 1 ? 0 : axes == 2 ? 6 : 18;
-    return axes ? 1u << (first + __popc(kind >> number) - 1) : 0;
+    return axes ? 1u << (first + __popc(kind >> sector) - 1) : 0;
   }
 };
 
@@ -38,25 +39,26 @@ __device__ inline int sort_key(uint32_t pattern) {
   return pattern;
 }
 
-// Gives each row its key. A warp takes up to 32 rows at a time and a lane takes a tap, for which
-// lookup(tap, number) returns the function from a row to its neighbor.
+// Writes a table of neighbors and each row's key. A warp takes up to 32 rows at a time and a lane
+// takes a tap, for which lookup(tap) returns the function from a row to its neighbor.
 template <class Lookup>
-__device__ inline void find_patterns(Window window, int count, int* keys, Lookup lookup) {
+__device__ inline void fill_table(Window window, int count, int* rows, int* keys, Lookup lookup) {
   const int share = min(ceil_div<int>(count, gridDim.x * blockDim.x / kWarpSize), kWarpSize);
+  const int taps = window.taps();
   for (const int64_t batch : grid_stride<kWarpSize>(ceil_div(count, share))) {
-    const int first = batch * share, size = min(share, count - first);
+    const int first = batch * share, end = min(first + share, count), own = first + lane_index();
     uint32_t pattern = 0;
-    for (int done = 0; done < window.taps(); done += kWarpSize) {
-      const int number = done + lane_index();
-      const Tap tap(window, number);
+    for (int done = 0; done < taps; done += kWarpSize) {
+      const Tap tap(window, min(done + lane_index(), taps - 1));  // Spare lanes repeat the last.
       const uint32_t direction = tap.direction();
-      const auto neighbor_of = lookup(tap, number);
-      for (int i = 0; i < size; ++i) {
-        const bool present = number < window.taps() && neighbor_of(first + i) != kNowhere;
-        const uint32_t found = unite_warp(present ? direction : 0);
-        if (lane_index() == i) pattern |= found;
+      const auto neighbor_of = lookup(tap);
+      int* entry = rows + int64_t(first) * taps + tap.number;
+      for (int row = first; row < end; ++row, entry += taps) {
+        const int neighbor = *entry = neighbor_of(row);
+        const uint32_t found = unite_warp(neighbor != kNowhere ? direction : 0);
+        if (row == own) pattern |= found;
       }
     }
-    if (lane_index() < size) keys[first + lane_index()] = sort_key(pattern);
+    if (own < end) keys[own] = sort_key(pattern);
   }
 }

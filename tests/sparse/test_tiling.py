@@ -1,0 +1,40 @@
+"""The choice of tiles and parts, which needs no device."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from cukern._layers.weights import Filters
+from cukern._runtime import Limits
+from cukern._runtime.device import SHARED_BYTES
+from cukern.sparse._tiling import TILES, choose_width, schedule
+
+HOPPER = Limits(132, SHARED_BYTES[90], lends_registers=True)
+
+
+def plan(bands, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
+    width = choose_width(channels, False, limits)
+    weight = Filters(np.dtype(dtype), 1, channels, channels, (taps, 1, 1), False, width)
+    return schedule(bands, taps, weight, split_k, limits)
+
+
+@pytest.mark.parametrize("capability", SHARED_BYTES)
+def test_every_layer_gets_a_tile_that_fits_the_card(capability):
+    limits = Limits(40, SHARED_BYTES[capability], lends_registers=capability == 90)
+    for bands, channels in itertools.product([0, 1, 100, 10**5], range(8, 1100, 7)):
+        tile, work = plan(bands, channels, limits)
+        assert tile in TILES
+        assert tile.shared_bytes(limits) < limits.shared_bytes
+        assert min(work.slots, work.cues) >= 2
+
+
+def test_only_a_grid_too_small_for_the_card_is_split():
+    assert plan(1000, 256)[1].parts == plan(66, 256)[1].parts == 1
+    assert 100 < plan(10, 256)[1].tasks <= 132
+
+
+def test_a_forced_split_is_kept_within_what_the_sum_allows():
+    assert plan(1000, 64, split_k=4)[1].parts == 4
+    assert plan(1000, 64, split_k=100)[1].parts == 27
+    assert plan(1000, 1024, taps=343, split_k=1)[1].parts == 6
