@@ -42,6 +42,14 @@ def _speedup(ours: str, theirs: str) -> Callable[[Row], str]:
     return lambda row: f"{row[theirs] / row[ours]:.2f}x"
 
 
+_CALLS: Columns = {
+    "case": lambda row: row["case"],
+    "cukern, ms": _ms("ms"),
+    "peer": lambda row: row.get("peer", ""),
+    "peer, ms": _optional("peer_ms", _ms),
+    "speed-up": lambda row: _speedup("ms", "peer_ms")(row) if "peer" in row else "",
+}
+
 #: For each table, which rows it shows and its columns.
 _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
     "iterations": (
@@ -66,16 +74,8 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
             "flashlib at 100": _share("peer_wrong_at_100"),
         },
     ),
-    "calls": (
-        lambda row: "fit_ms" not in row,
-        {
-            "case": lambda row: row["case"],
-            "cukern, ms": _ms("ms"),
-            "peer": lambda row: row.get("peer", ""),
-            "peer, ms": _optional("peer_ms", _ms),
-            "speed-up": lambda row: _speedup("ms", "peer_ms")(row) if "peer" in row else "",
-        },
-    ),
+    "calls": (lambda row: "fit_ms" not in row, _CALLS),
+    "others": (lambda row: "error" not in row, _CALLS),
     "layers": (
         lambda row: "error" in row,
         {
