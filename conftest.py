@@ -1,6 +1,7 @@
 """Chooses the device for the whole suite, docstring examples included."""
 
 import fcntl
+import importlib.util
 import os
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from cukern._runtime.call import _CupyCall, _TorchCall
 from cukern._runtime.cuda import CudaDevice, cuda_problem
 from cukern._runtime.device import Setting
 from cukern._runtime.scope import choice, imitating, running_on
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["cukern/torch"]
 
 #: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.
 CARDS = {

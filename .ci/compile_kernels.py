@@ -7,6 +7,7 @@ import math
 import os
 import re
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -24,6 +25,7 @@ from cukern.cluster._tiling import choose_tiling
 from cukern.functional._attend import choose_slots, choose_width
 from cukern.functional._tiling import Tile
 from cukern.sparse._tiling import Tile as SparseTile
+from cukern.vae._convolve import tile_for
 
 #: On Hopper these must keep everything in registers.
 HOT = {
@@ -38,6 +40,7 @@ HOT = {
     "tiled_product",
     "hals_sweep",
     "gather_conv",
+    "decoder_conv",
     "find_neighbors",
     "arrange_bands",
 }
@@ -50,7 +53,7 @@ def screen_bytes(variant: Variant, limits: Limits, counts: tuple[int, ...]) -> l
     return [tiling.shared_bytes for tiling in chosen if tiling.variant == variant]
 
 
-def conv_bytes(variant: Variant, limits: Limits, kind: type = Tile) -> list[int]:
+def conv_bytes(variant: Variant, limits: Limits, kind: Callable = Tile) -> list[int]:
     tile = kind(*variant[1:])
     return [tile.shared_bytes(limits)] if tile.slots(limits) > 1 else []
 
@@ -73,6 +76,7 @@ LAUNCHES = {
     "flag_trials": partial(screen_bytes, counts=(16,)),
     "conv": conv_bytes,
     "gather_conv": partial(conv_bytes, kind=SparseTile),
+    "decoder_conv": partial(conv_bytes, kind=tile_for),
     "attention": attention_bytes,
     "tiled_product": product_bytes,
 }

@@ -87,6 +87,16 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
             "our error": _error("error"),
         },
     ),
+    "decodes": (
+        lambda row: "gib" in row,
+        {
+            **_CALLS,
+            "our error": _error("error"),
+            "its error": _error("peer_error"),
+            "our GiB": _ms("gib"),
+            "its GiB": _ms("peer_gib"),
+        },
+    ),
     "fits": (
         lambda row: "peer_n_iter" in row,
         {

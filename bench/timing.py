@@ -57,7 +57,7 @@ def device_ms(*works: Callable[[], object]) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def call_ms(*works: Callable[[], object]) -> list[float]:
+def call_ms(*works: Callable[[], object], rounds: int = 31, calls: int = 9) -> list[float]:
     """Return the median time of one call on an idle GPU, the host's included. They take turns."""
 
     def sample(work: Callable[[], object]) -> float:
@@ -69,8 +69,12 @@ def call_ms(*works: Callable[[], object]) -> list[float]:
         end.synchronize()
         return start.elapsed_time(end)
 
-    rounds = [[statistics.median(map(sample, [work] * 9)) for work in works] for _ in range(31)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    for work in works:
+        work()
+    turns = [
+        [statistics.median(map(sample, [work] * calls)) for work in works] for _ in range(rounds)
+    ]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
 def host_us(*works: Callable[[], object], calls: int = 100) -> list[list[float]]:

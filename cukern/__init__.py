@@ -1,6 +1,6 @@
 """Fast, exact and repeatable GPU kernels for NumPy and scikit-learn users."""
 
-from . import functional, sparse
+from . import functional, sparse, vae
 from ._about import show_versions
 from ._convert import as_sklearn
 from ._version import __version__
@@ -15,4 +15,5 @@ __all__ = [
     "functional",
     "show_versions",
     "sparse",
+    "vae",
 ]

@@ -4,7 +4,7 @@ from .array import FLOAT_DTYPES, Array, DType, Shape
 from .call import Call, begin_call
 from .device import Device, Limits, Mailbox, ceil_div
 from .interop import Origin, origin_of
-from .kernel import Bound, Kernel, compile_together
+from .kernel import Bound, Kernel, compile_together, in_parallel
 from .scope import current_device, running_on
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "ceil_div",
     "compile_together",
     "current_device",
+    "in_parallel",
     "origin_of",
     "running_on",
 ]

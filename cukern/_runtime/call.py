@@ -96,6 +96,19 @@ class Call(ABC):
         """Return an array that is dropped before the call ends."""
         return self.empty(shape, dtype)
 
+    def copy(self, array: Array, dtype: DType) -> Array:
+        """Return a copy in `dtype` that may outlive the call. It goes through the host."""
+        with self.scope():
+            copied = self.empty(array.shape, dtype)
+            self.device.write(copied, self.device.download(array))
+        return copied
+
+    def is_capturing(self) -> bool:
+        if not self.stream:
+            return False
+        with self.scope():
+            return self.device.capturing()
+
     def zeros(self, shape: Shape, dtype: DType) -> Array:
         """Return scratch that starts as zeros."""
         array = self.scratch(shape, dtype)
@@ -261,7 +274,7 @@ def begin_call(first: Any) -> Call:
 def _torch_dtypes() -> tuple[dict[DType, Any], dict[Any, DType]]:
     """Return the maps from NumPy's dtypes to torch's, and back."""
     torch = sys.modules["torch"]
-    dtypes = *FLOAT_DTYPES, *_INTEGERS, np.dtype(np.uint16)
+    dtypes = *FLOAT_DTYPES, *_INTEGERS, *map(np.dtype, (np.uint8, np.uint16))
     to_torch = {dtype: getattr(torch, dtype.name) for dtype in dtypes}
     return to_torch, {theirs: ours for ours, theirs in to_torch.items()}
 

@@ -3,12 +3,12 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import ClassVar
 
-from .device import Device, Launch
+from .device import Device, Launch, Result
 from .scope import Scope, current_device
 from .source import KERNEL_ROOT, Program, load_program
 
@@ -114,16 +114,22 @@ def compile_together(folder: str, *variants: str | Variant) -> None:
 
 @functools.cache
 def _compile_together(device: Device, folder: Path, variants: tuple[str | Variant, ...]) -> None:
-    def work(specialization: Specialization) -> None:
-        with Scope(device):
-            specialization.compiled_for(device)
-
     wanted = [
         specialization
         for kernel in Kernel.declared
         for variant, specialization in kernel.specializations.items()
         if variant in variants and specialization.path.parent == folder
     ]
-    work(wanted[0])  # Alone, because the compiler sets itself up on first use.
+    in_parallel(device, [functools.partial(each.compiled_for, device) for each in wanted])
+
+
+def in_parallel(device: Device, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Run jobs that may have to compile kernels, and return their results."""
+
+    def work(job: Callable[[], Result]) -> Result:
+        with Scope(device):
+            return job()
+
+    first = work(jobs[0])  # Alone, because the compiler sets itself up on first use.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(work, wanted[1:]))
+        return [first, *pool.map(work, jobs[1:])]

@@ -28,6 +28,7 @@ _ELEMENTS = {
         "double": np.float64,
         "int": np.int32,
         "int64_t": np.int64,
+        "uint8_t": np.uint8,
         "uint16_t": np.uint16,
         "uint64_t": np.uint64,
     }.items()

@@ -67,10 +67,13 @@ class Tile:
         return 8 * self.slabs, 16 if self.window == HALO else 14
 
     @property
-    def slot_bytes(self) -> int:
+    def pixels(self) -> int:
         rows, columns = self.rectangle
-        pixels = 128 * self.slabs if self.window == GATHER else (rows + 2) * (columns + 2)
-        plane = ceil_div(pixels, 8) * 8 + 4 // self.units
+        return 128 * self.slabs if self.window == GATHER else (rows + 2) * (columns + 2)
+
+    @property
+    def slot_bytes(self) -> int:
+        plane = ceil_div(self.pixels, 8) * 8 + 4 // self.units
         return self.units * (plane + self.taps * self.width) * UNIT_BYTES
 
     def slots(self, limits: Limits) -> int:

@@ -1,19 +1,11 @@
 """Each of the convolution's tiles, loaders and stores, on each kind of card."""
 
-from pathlib import Path
-
-import numpy as np
 import pytest
-from dense_reference import DTYPES, assert_close, correlate, in_layout, normal, wide
+from dense_reference import DTYPES, assert_close, correlate, in_layout, normal
 
-from cukern._runtime import Kernel
-from cukern._runtime.signature import c_name
-from cukern.functional import _convolve, _weights, conv2d, pack_conv2d_weight
-from cukern.functional._checks import check_images
-from cukern.functional._geometry import Window, lay_out
-from cukern.functional._tiling import HALO, TILES, Tile, schedule
+from cukern.functional import _convolve, _weights, conv2d
+from cukern.functional._tiling import TILES
 
-FUSED = Kernel(Path(__file__).with_name("fused_conv.cu"), "fused_conv", ["float", "BFloat16"])
 LAYOUTS = "NCHW", "NHWC"
 
 
@@ -76,26 +68,3 @@ def test_a_long_float32_sum_is_taken_in_segments(card, rng, layout, taps):
 )
 def test_few_channels_take_plain_arithmetic(rng, dtype, layout, channels, filters, taps, options):
     check(rng, dtype, layout, (2, channels, 19, 11), filters, taps, **options)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_prologue_and_an_epilogue_fuse_into_the_product(device, rng, dtype, layout):
-    """The prologue shifts each channel, which must not shift the padding; the epilogue adds."""
-    x, weight = normal(rng, (2, 24, 11, 21), dtype), normal(rng, (16, 24, 3, 3), dtype, 0.1)
-    shifts, skip = normal(rng, 24), normal(rng, (2, 16, 11, 21), dtype)
-
-    def fused(x, layout="NCHW"):
-        conv = lay_out(check_images(x.shape, layout), (3, 3), Window(padding=(1, 1)), filters=16)
-        tile = Tile(HALO, 1, 16)
-        added = device.upload(skip if layout == "NCHW" else np.moveaxis(skip, 1, -1))
-        y = device.empty(conv.result.shape, x.dtype)
-        arrays = device.upload(x), pack_conv2d_weight(weight)._values, device.upload(shifts)
-        plan = schedule(conv, tile, x.dtype, device.limits)
-        shared = tile.shared_bytes(device.limits)
-        FUSED[c_name(x.dtype)](2, 3 * 128, *arrays, added, y, conv, plan, shared=shared)
-        return device.download(y)
-
-    shifted = (x.astype(np.float32) + shifts[:, None, None]).astype(dtype)
-    expected = correlate(shifted, weight, padding=1) + wide(skip)[0]
-    assert_close(in_layout(fused, layout, x), expected, dtype)

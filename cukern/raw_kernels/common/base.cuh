@@ -8,6 +8,7 @@ using int64_t = long long;
 using uint64_t = unsigned long long;
 using uint32_t = unsigned;
 using uint16_t = unsigned short;
+using uint8_t = unsigned char;
 
 constexpr int kWarpSize = 32;
 constexpr int kWarpgroupSize = 128;
@@ -27,6 +28,15 @@ struct Constant {
 };
 
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+
+// Hides where a value came from, so that what follows from it is worked out here, and not kept in
+// registers from before a loop.
+__device__ inline int afresh(int value) {
+#if CUKERN_LEVEL
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
 
 // The shared memory whose size the launch gave.
 __device__ inline char* dynamic_shared() {

@@ -10,6 +10,11 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+template <class Real>
+constexpr bool kIsBFloat16 = false;
+template <>
+constexpr bool kIsBFloat16<BFloat16> = true;
+
 __device__ inline double infinity() { return __longlong_as_double(0x7ffll << 52); }
 
 __device__ inline float to_float(BFloat16 value) {
@@ -96,6 +101,28 @@ __device__ inline Real round_to(Promoted<Real> value) {
     return {uint16_t(round_pair(Real{}, value, 0))};
   else
     return value;
+}
+
+// Value number k of Reals that were loaded as words. The compiler moves words whole, where it would
+// take 16-bit values apart and put them together again.
+template <class Real>
+__device__ inline float value_in(const uint32_t* words, int k) {
+  if constexpr (sizeof(Real) == 4)
+    return __int_as_float(words[k]);
+  else if constexpr (kIsBFloat16<Real>)
+    return __int_as_float(k % 2 ? words[k / 2] & 0xffff0000 : words[k / 2] << 16);
+  else
+    return to_float(Real{uint16_t(words[k / 2] >> k % 2 * 16)});
+}
+
+// Within 2^-11 of the hyperbolic tangent.
+__device__ inline float rough_tanh(float value) {
+#if CUKERN_LEVEL
+  asm("tanh.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+#else
+  return tanhf(value);
+#endif
 }
 
 // Values that one instruction loads or stores.

@@ -25,11 +25,12 @@ struct Outlet {
   int64_t offsets[Sums::kRows];  // Of each row's channel 0, or kNowhere.
 
   // Adds values[channel] to every row.
-  __device__ void add_to_channels(Sums& sums, const Real* values) const {
+  template <class Value>
+  __device__ void add_to_channels(Sums& sums, const Value* values) const {
 #pragma unroll
     for (int j = 0; j < Sums::kColumns; j += kLength) {
       const int column = unshuffled(j, kLength);
-      const Real* first = values + first_channel + column;
+      const Value* first = values + first_channel + column;
       const auto run = aligned ? read_run<kLength, true>(first, 1, channels - column)
                                : read_run<kLength, false>(first, 1, channels - column);
 #pragma unroll
@@ -40,7 +41,14 @@ struct Outlet {
   // Adds a tensor that is laid out as the output is.
   __device__ void add(Sums& sums, const Real* tensor) const {
     for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
-      add_run(sums, i, j, read_run<kLength, whole.kValue>(tensor + offset, channel_step, count));
+      if constexpr (whole.kValue) {
+        constexpr int kWords = kLength * sizeof(Real) / 4;
+        const auto run = read_run<kWords, true>((const uint32_t*)(tensor + offset), 1, count);
+#pragma unroll
+        for (int k = 0; k < kLength; ++k) sums(i, j + k) += value_in<Real>(run.values, k);
+      } else {
+        add_run(sums, i, j, read_run<kLength, false>(tensor + offset, channel_step, count));
+      }
     });
   }
 
@@ -53,7 +61,8 @@ struct Outlet {
   }
 
  private:
-  __device__ static void add_run(Sums& sums, int i, int j, const Vector<Real, kLength>& run) {
+  template <class Value>
+  __device__ static void add_run(Sums& sums, int i, int j, const Vector<Value, kLength>& run) {
 #pragma unroll
     for (int k = 0; k < kLength; ++k) sums(i, j + k) += promote(run.values[k]);
   }

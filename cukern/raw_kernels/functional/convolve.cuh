@@ -17,12 +17,12 @@ struct Schedule {
   int segment_stages;
 };
 
-template <class Real, class Window, int kSlabs, int kWidth, class Prologue = Unchanged>
+template <class Real, class Window, int kSlabs, int kWidth,
+          class Loader = WindowLoader<Real, Window>>
 class Convolver {
  public:
   using Place = Outlet<Real, kSlabs, kWidth>;
   using Sums = typename Place::Sums;
-  using Loader = WindowLoader<Real, Window, Prologue>;
 
   __device__ Convolver(const Convolution& conv, const Schedule& schedule)
       : conv_(conv),
@@ -36,26 +36,25 @@ class Convolver {
     __syncthreads();
   }
 
-  // Stores the convolution of x in y. Before a tile is stored, epilogue(sums, outlet) sees its
-  // finished sums, and may change them.
+  // Stores the convolution of the loader's input in y. epilogue.prepare(outlet) runs beside a
+  // tile's last products. Then epilogue.finish(sums, outlet, window's number) sees them, and may
+  // change them.
   template <class Epilogue>
-  __device__ void run(const Real* x, const uint16_t* weight, Real* y, Epilogue epilogue,
-                      Prologue prologue = {}) {
+  __device__ void run(Loader loader, const uint16_t* weight, Real* y, Epilogue epilogue) {
     const int warpgroup = warpgroup_index();
     if (warpgroup == kReaders) {
       if constexpr (kLends) give_up_registers<kLoaderRegisters>();
-      load(Loader(x, conv_, prologue), (const Shared*)weight);
+      load(loader, (const Shared*)weight);
     } else {
       if constexpr (kLends) take_registers<kReaders, kLoaderRegisters>();
-      multiply(warpgroup, y, epilogue);
+      multiply(warpgroup, loader.copies(), y, epilogue);
     }
   }
 
  private:
   using Shared = typename Loader::Shared;
-  // Adding a large tile to a float32 output takes registers, which its loader can spare.
-  static constexpr bool kLends = kIsSplit<Real> && kSlabs * kWidth > 128;
-  static constexpr int kLoaderRegisters = 104;
+  static constexpr bool kLends = Loader::kLends && kSlabs * kWidth > 128;
+  static constexpr int kLoaderRegisters = 120;
   using Products = Tile<Part<Real>, kSlabs, Window::kSpan * kWidth>;
   // The weights that a pass has for one octet of a window, and for one unit.
   static constexpr int kHalfOctets = Window::kPatches * Window::kSpan * kWidth;
@@ -64,19 +63,21 @@ class Convolver {
   // Blocks that run together share their input, since the filters vary fastest.
   struct Task {
     Window window;
-    int group, panel;
+    int number, group, panel;
   };
 
   __device__ Task task(uint32_t tile) const {
     const uint32_t panels = panels_, groups = conv_.groups;
-    return {Window(conv_, tile / panels / groups), int(tile / panels % groups), int(tile % panels)};
+    const uint32_t number = tile / panels / groups;
+    return {Window(conv_, number), int(number), int(tile / panels % groups), int(tile % panels)};
   }
 
   __device__ void load(Loader loader, const Shared* weight) {
     const int passes = Window::passes(conv_);
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
       const Task task = this->task(tile);
-      const int64_t first_unit = int64_t(task.group * panels_ + task.panel) * units_;
+      const int64_t first_unit =
+          int64_t(task.window.matrix(task.group) * panels_ + task.panel) * units_;
       for (int pass = 0; pass < passes; ++pass) {
         loader.aim(task.window, pass);
         for (int unit = 0; unit < units_; unit += Window::kUnits) {
@@ -109,7 +110,7 @@ class Convolver {
   }
 
   template <class Epilogue>
-  __device__ void multiply(int reader, Real* y, Epilogue& epilogue) {
+  __device__ void multiply(int reader, bool fence, Real* y, Epilogue& epilogue) {
     const int stages = Window::passes(conv_) * ceil_div(units_, Window::kUnits);
     const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
     Products products;
@@ -117,13 +118,16 @@ class Convolver {
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x)
       for (int done = 0; done < stages; done += segment_stages) {
         const int last_slot =
-            queue_stages(products, reader, min(segment_stages, stages - done), unit);
-        const Place outlet = find_outlet(task(tile), reader);
+            queue_stages(products, reader, fence, min(segment_stages, stages - done), unit);
+        const Task task = this->task(tile);
+        const Place outlet = find_outlet(task, reader);
+        const bool is_last = done + segment_stages >= stages;
+        if (is_last) epilogue.prepare(outlet);
         products.wait();
         ring_.release(last_slot);
         auto&& sums = sums_of(products);
         if (kIsSplit<Real> && done > 0) outlet.add(sums, y);
-        if (done + segment_stages >= stages) epilogue(sums, outlet);
+        if (is_last) epilogue.finish(sums, outlet, task.number);
         outlet.store(sums, y);
       }
   }
@@ -137,7 +141,7 @@ class Convolver {
 
   // A slot is released one stage late, so that the tensor cores always have work queued. The last
   // stage is left running, and its slot is returned.
-  __device__ int queue_stages(Products& products, int reader, int stages, int& unit) {
+  __device__ int queue_stages(Products& products, int reader, bool fence, int stages, int& unit) {
     int used_slot = 0;
     for (int stage = 0; stage < stages; ++stage) {
       const auto pixels = [&](int step) {
@@ -150,7 +154,7 @@ class Convolver {
         return Operand{ring_.offset() + Loader::kOctets + first, kHalfOctets};
       };
       ring_.await();
-      if constexpr (!kIsSplit<Real>) fence_shared_writes();  // For what copy_octet() wrote.
+      if (fence) fence_shared_writes();  // For what copy_octet() wrote.
       multiply_some_units<Real, Window::kUnits, Window::kPatches>(products, units_ - unit, pixels,
                                                                   filters, stage > 0);
       if (stage > 0) {
@@ -168,9 +172,10 @@ class Convolver {
     Place outlet{task.group * conv_.filters + task.panel * kWidth,
                  conv_.filters - task.panel * kWidth, conv_.output.channel,
                  conv_.filters % Place::kLength == 0};
+    const int first_row = afresh(reader) * kSlabs * kSlabRows;
 #pragma unroll
     for (int i = 0; i < Sums::kRows; ++i)
-      outlet.offsets[i] = task.window.target(reader * kSlabs * kSlabRows + Sums::row(i));
+      outlet.offsets[i] = task.window.target(first_row + Sums::row(i));
     return outlet;
   }
 

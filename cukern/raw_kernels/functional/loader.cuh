@@ -2,20 +2,13 @@
 // it is that deep, and otherwise as a plane of pixels for each octet.
 //
 // One warpgroup does it, straight from the caller's tensor, so that neither layout, padding nor the
-// split of float32 costs a pass over memory. A Prologue changes the values on their way, once a
-// pixel and not once a tap; the zeros of the padding stay zeros.
+// split of float32 costs a pass over memory.
 #pragma once
 #include "common/barrier.cuh"
 #include "common/units.cuh"
 #include "functional/windows.cuh"
 
-// The prologue of a plain convolution. Others set kChanges, and return the new value of a channel
-// from operator()(value, channel, offset of the pixel).
-struct Unchanged {
-  static constexpr bool kChanges = false;
-};
-
-template <class Real, class Window, class Prologue = Unchanged>
+template <class Real, class Window>
 class WindowLoader {
  public:
   using Shared = Octet<Part<Real>>;
@@ -23,8 +16,13 @@ class WindowLoader {
   static constexpr int kPlane = ceil_div(Window::kPixels, 8) * 8 + 4 / Window::kUnits;
   static constexpr int kOctets = 2 * Window::kUnits * kPlane;
 
-  __device__ WindowLoader(const Real* x, const Convolution& conv, Prologue prologue = {})
-      : x_(x), conv_(conv), prologue_(prologue) {}
+  // Adding a large tile to a float32 output takes registers, which the loader can spare.
+  static constexpr bool kLends = kIsSplit<Real>;
+
+  __device__ WindowLoader(const Real* x, const Convolution& conv) : x_(x), conv_(conv) {}
+
+  // Whether some of the window may come by copy_octet().
+  __device__ bool copies() const { return !kIsSplit<Real>; }
 
   // One unit of a patch of the window that is at octet number `slot`.
   __device__ static Operand operand(int slot, Patch patch, int unit) {
@@ -45,7 +43,7 @@ class WindowLoader {
   __device__ void load(int slot, int first, int count, Claim claim) const {
     if (conv_.input.channel != 1 || conv_.channels % kFullVector<Real> != 0)
       load_through_registers<false>(slot, first, count, claim);
-    else if constexpr (kIsSplit<Real> || Prologue::kChanges)
+    else if constexpr (kIsSplit<Real>)
       load_through_registers<true>(slot, first, count, claim);
     else
       copy(slot, first, count, claim());
@@ -126,9 +124,7 @@ class WindowLoader {
       units[item] = Unit<Real>::template read<kWhole>(from, step, left);
     });
     Barrier& barrier = claim();
-    for_items([&](int item, int round, int owner, int unit, int64_t source, int left) {
-      if constexpr (Prologue::kChanges)
-        change(units[item], first + unit * kUnitDepth<Real>, source, left);
+    for_items([&](int item, int round, int owner, int unit, int64_t, int) {
       if (exists(round, owner))
         units[item].store(place(slot, round, owner, 2 * unit),
                           place(slot, round, owner, 2 * unit + 1));
@@ -140,18 +136,7 @@ class WindowLoader {
       barrier.arrive_after_stores();
   }
 
-  __device__ void change(Unit<Real>& unit, int first, int64_t source, int count) const {
-    constexpr int kHalf = kFullVector<Real>;
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      unit.halves[half] = round_run<Real, kHalf>([&](int i) {
-        const int k = half * kHalf + i;
-        return k < count ? prologue_(promote(unit.halves[half].values[i]), first + k, source) : 0;
-      });
-  }
-
   const Real* x_;
   const Convolution& conv_;
-  const Prologue prologue_;
   int64_t sources_[kRounds];
 };

@@ -4,6 +4,7 @@
 // of its passes, and serves kPatches products, each with the filters of kSpan taps side by side.
 // source(pixel, pass) is a pixel's offset in the input, target(row) is the offset in the output of
 // a row of the product, and patch(slab, index) finds the pixels of a product, from a slab on.
+// matrix(group) says which of the packed weight's matrices it is multiplied by.
 #pragma once
 #include "common/tile.cuh"
 #include "functional/geometry.cuh"
@@ -30,6 +31,8 @@ class Rectangle {
   }
 
   __device__ static int passes(const Convolution&) { return 1; }
+  __device__ static int matrix(int group) { return group; }
+  __device__ int image() const { return image_; }
 
   __device__ int64_t source(int pixel, int) const {
     return conv_.source(image_, top_, left_, pixel / kPitch, pixel % kPitch);
@@ -42,7 +45,6 @@ class Rectangle {
     return exists ? conv_.target(image_, y, x) : kNowhere;
   }
 
- private:
   const Convolution& conv_;
   uint32_t image_;
   int top_, left_;
@@ -55,10 +57,11 @@ struct Halo : Rectangle<kSide, 8 * kSlabs, 8 * kReaders> {
   using Base::Base, Base::kPitch;
   static constexpr int kUnits = 1, kPatches = kSide * kSide, kSpan = 1;
 
-  __device__ int64_t target(int row) const {
-    const int slab = row / kSlabRows;
-    return this->target_at(slab / 2 * 8 + row % kSlabRows / 8, slab % 2 * 8 + row % 8);
-  }
+  // Where in the rectangle a row of the product is.
+  __device__ static int down(uint32_t row) { return row / kSlabRows / 2 * 8 + row % kSlabRows / 8; }
+  __device__ static int across(uint32_t row) { return row / kSlabRows % 2 * 8 + row % 8; }
+
+  __device__ int64_t target(int row) const { return this->target_at(down(row), across(row)); }
 
   __device__ static Patch patch(int slab, int tap) {
     return {(slab / 2 * 8 + tap / kSide) * kPitch + slab % 2 * 8 + tap % kSide, kPitch, 8};
@@ -111,6 +114,8 @@ class Gather {
   __device__ static int passes(const Convolution& conv) {
     return conv.down.taps * conv.across.taps;
   }
+
+  __device__ static int matrix(int group) { return group; }
 
   __device__ int64_t source(int pixel, int tap) const {
     Digits digits{first_ + pixel};

@@ -153,6 +153,8 @@ inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
 inline float exp2f(float value) { return __builtin_exp2f(value); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline double fmax(double a, double b) { return a < b || a != a ? b : a; }
+inline float tanhf(float value) { return __builtin_tanhf(value); }
+inline float rintf(float value) { return __builtin_rintf(value); }
 inline float log2f(float value) { return __builtin_log2f(value); }
 inline double log(double value) { return __builtin_log(value); }
 inline double pow(double base, double power) { return __builtin_pow(base, power); }

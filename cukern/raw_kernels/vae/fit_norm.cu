@@ -1,0 +1,39 @@
+// Turns a convolution's partial sums into the scale and the shift of each channel under GroupNorm,
+// as [image][channel][2]. A block takes one group of one image, and adds in float64.
+#include "common/numbers.cuh"
+#include "common/reduce.cuh"
+#include "vae/moments.cuh"
+
+struct Groups {
+  double values;  // In each.
+  double eps;
+  int number;
+  int channels;  // In each.
+};
+
+template <class Source>
+__global__ void fit_norm(const float* moments, const Source* weight, const Source* bias,
+                         float* norm, MomentsLayout layout, Groups groups) {
+  const int group = blockIdx.x % groups.number, image = blockIdx.x / groups.number;
+  const int first = group * groups.channels, padded = layout.bundles * layout.bundle_channels;
+  const auto* pairs =
+      (const Vector<Moments, 2>*)moments + layout.first(image, first / layout.bundle_channels) / 2;
+  const int64_t count = layout.first(0, groups.channels / layout.bundle_channels) / 2;
+  double sum = 0, squares = 0;
+#pragma unroll 8
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
+    const auto [early, late] = pairs[i].values;
+    sum += double(early.sum) + late.sum, squares += double(early.squares) + late.squares;
+  }
+  const double mean = reduce_block(sum, Sum{}) / groups.values;
+  const double variance = reduce_block(squares, Sum{}) / groups.values - mean * mean;
+  // Squares that overflowed must not pass for a variance that makes every value zero.
+  const double inverse = 1 / sqrt((variance < 0 ? 0 : variance) + groups.eps) + 0 * variance;
+
+  const int real_end = first + groups.channels, end = group + 1 < groups.number ? real_end : padded;
+  for (int channel = first + threadIdx.x; channel < end; channel += blockDim.x) {
+    const double scale = channel < real_end ? inverse * widen(weight[channel]) : 0;
+    const double shift = channel < real_end ? widen(bias[channel]) - mean * scale : 0;
+    ((Vector<float, 2>*)norm)[image * padded + channel] = {{float(scale), float(shift)}};
+  }
+}

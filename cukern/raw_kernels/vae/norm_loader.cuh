@@ -1,0 +1,157 @@
+// Brings a halo of a channels-last image into shared memory, through GroupNorm and SiLU if asked:
+// once a pixel and not once a tap. The zeros of the padding stay zeros.
+//
+// Two lanes take a pixel's unit, so a thread has the same channels in all of its pixels. It loads
+// the next stage's values before it works on the present ones.
+#pragma once
+#include "functional/activation.cuh"
+#include "functional/loader.cuh"
+
+// GroupNorm with its statistics known is value * scale + shift.
+struct alignas(8) Affine {
+  float scale, shift;
+};
+
+template <class Real>
+struct Input {
+  const Real* x;
+  const Affine* norm;  // [image][channel], or null.
+  bool activate;
+};
+
+// The Convolution's input steps count pixels.
+template <class Real, class Window>
+class NormLoader {
+ public:
+  using Layout = WindowLoader<Real, Window>;
+  using Shared = typename Layout::Shared;
+  static constexpr int kOctets = Layout::kOctets;
+  static constexpr bool kLends = true;
+
+  __device__ NormLoader(Input<Real> input, int channels) : input_(input), channels_(channels) {}
+
+  __device__ bool copies() const { return !kIsSplit<Real> && !input_.norm; }
+
+  __device__ static Operand operand(int slot, Patch patch, int unit) {
+    return Layout::operand(slot, patch, unit);
+  }
+
+  __device__ void aim(const Window& window, int) {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round)
+      sources_[round] = exists(round) ? window.source(pixel(round), 0) : kNowhere;
+    image_ = window.image();
+    if (!copies()) fetch(0);
+  }
+
+  template <class Claim>
+  __device__ void load(int slot, int first, int count, Claim claim) {
+    if constexpr (!kIsSplit<Real>)
+      if (copies()) return copy(slot, first, claim());
+
+    Affine maps[kLength];
+#pragma unroll
+    for (int k = 0; k < kLength; k += 2) {
+      auto pair = Vector<Affine, 2>{{{1, 0}, {1, 0}}};
+      if (input_.norm)
+        pair = *(const Vector<Affine, 2>*)(input_.norm + image_ * channels_ + first +
+                                           half() * kLength + k);
+      maps[k] = pair.values[0], maps[k + 1] = pair.values[1];
+    }
+    Run values[kRounds];
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) values[round] = ahead_[round];
+    if (count > kUnitDepth<Real>) fetch(first + kUnitDepth<Real>);
+
+    Barrier& barrier = claim();
+    if (input_.activate)
+      store<true>(slot, values, maps);
+    else
+      store<false>(slot, values, maps);
+    barrier.arrive_after_stores();
+  }
+
+ private:
+  static constexpr int kLength = kFullVector<Real>;
+  static constexpr int kRoundPixels = kWarpgroupSize / 2;
+  static constexpr int kRounds = ceil_div(Window::kPixels, kRoundPixels);
+  using Run = Vector<uint32_t, 4>;
+
+  __device__ static int half() { return threadIdx.x % 2; }
+  __device__ static int pixel(int round) {
+    return round * kRoundPixels + threadIdx.x % kWarpgroupSize / 2;
+  }
+  __device__ static bool exists(int round) {
+    return (round + 1) * kRoundPixels <= Window::kPixels || pixel(round) < Window::kPixels;
+  }
+  __device__ static Shared* place(int slot, int round, int plane) {
+    return (Shared*)dynamic_shared() + slot + plane * Layout::kPlane + pixel(round);
+  }
+
+  // The padding reads pixel 0, which costs less than a branch.
+  __device__ const Real* address(int round, int first) const {
+    return input_.x + first + half() * kLength +
+           uint64_t(max(sources_[round], 0)) * uint32_t(channels_);
+  }
+
+  __device__ void fetch(int first) {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round)
+      if (exists(round)) ahead_[round] = read_once<4>((const uint32_t*)address(round, first));
+  }
+
+  __device__ void copy(int slot, int first, Barrier& barrier) const {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round)
+      if (exists(round))
+        barrier.copy_octet(place(slot, round, half()), address(round, first),
+                           sources_[round] != kNowhere);
+    barrier.arrive_after_octets();
+  }
+
+  // bfloat16 keeps too few bits to tell the rough SiLU, which is half the work, from the exact one.
+  template <bool kActivate>
+  __device__ static float mapped(float value, Affine map) {
+    if constexpr (kActivate && kIsBFloat16<Real>) {
+      const float halved = fmaf(value, 0.5f * map.scale, 0.5f * map.shift);
+      return fmaf(halved, rough_tanh(halved), halved);
+    }
+    const float normalized = fmaf(value, map.scale, map.shift);
+    return kActivate ? silu_of(normalized) : normalized;
+  }
+
+  template <bool kActivate>
+  __device__ void store(int slot, const Run* values, const Affine* maps) const {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      if (!exists(round)) continue;
+      const bool is_padding = sources_[round] == kNowhere;
+      const auto value = [&](int k) {
+        return mapped<kActivate>(value_in<Real>(values[round].values, k), maps[k]);
+      };
+      if constexpr (kIsSplit<Real>) {
+        using Words = Vector<uint32_t, 2>;
+        const SplitPair early = split_pair(value(0), value(1)),
+                        late = split_pair(value(2), value(3));
+        ((Words*)place(slot, round, 0))[half()] =
+            is_padding ? Words{} : Words{{early.high, late.high}};
+        ((Words*)place(slot, round, 1))[half()] =
+            is_padding ? Words{} : Words{{early.low, late.low}};
+      } else {
+        Run words;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const uint32_t pair = round_pair(Real{}, value(2 * i), value(2 * i + 1));
+          words.values[i] = is_padding ? 0 : pair;
+        }
+        *(Run*)place(slot, round, half()) = words;
+      }
+    }
+  }
+
+  const Input<Real> input_;
+  const int channels_;
+  int image_;
+  int sources_[kRounds];
+  Run ahead_[kRounds];
+};

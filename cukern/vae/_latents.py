@@ -1,0 +1,131 @@
+"""Undoes what a sampler's latents have been through: scaling, and packing into patches."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._layers.checks import check_axes, check_real
+from .._layers.units import REALS, THREADS
+from .._runtime import Array, Call, Kernel, Shape
+from .._runtime.interop import to_host
+from .._runtime.signature import c_name
+from ..functional._checks import Pair, check_pair
+from ._checkpoint import Checkpoint
+
+_UNPACK = Kernel("vae/unpack_latents.cu", "unpack_latents", REALS)
+
+_FLUX1_CHANNELS, _FLUX1_FACTORS = 16, {"scaling_factor": 0.3611, "shift_factor": 0.1159}
+_FLUX2_CHANNELS = 32
+
+
+class _Packed(NamedTuple):
+    channel_step: int
+    pixel_step: int
+    images: int
+    channels: int
+    height: int
+    width: int
+    down: int
+    across: int
+
+
+class LatentSpace:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        architecture, config = checkpoint.architecture, checkpoint.config
+        self._channels, self._zoom = architecture.latent_channels, architecture.magnification
+        self._patch = check_pair(config.get("patch_size", 2), "patch_size")
+        self._packed_channels = self._channels * math.prod(self._patch)
+        # FLUX.2 normalizes its latents once they are packed, and the others before.
+        self._only_packed = "bn.running_mean" in checkpoint or "bn.running_var" in checkpoint
+        #: The scales and the shifts, if they are known.
+        self._affine = (
+            self._from_statistics(checkpoint)
+            if self._only_packed
+            else self._from_factors(dict(config))
+        )
+
+    def denormalize(self, call: Call, latents: Array, image_size: Any) -> Array:
+        if self._affine is None:
+            raise ValueError(
+                "The checkpoint lacks bn.running_mean and bn.running_var, which denormalize needs."
+                if self._channels == _FLUX2_CHANNELS
+                else "The checkpoint does not say how its latents are scaled. Load it with"
+                " scaling_factor=0.13025 for SDXL, or scaling_factor=0.18215 for SD 1.5."
+            )
+        size = None if image_size is None else check_pair(image_size, "image_size")
+        leading, packed = self._describe(latents.shape, size)
+        planes = packed.height * packed.down, packed.width * packed.across
+        check_axes(planes, "latents")
+        z = call.empty((*leading, self._channels, *planes), latents.dtype)
+        affine = self._affine.repeat(packed.channels // self._affine.shape[1], axis=1)
+        blocks = call.device.limits.blocks(z.size, THREADS)
+        launch = _UNPACK[c_name(z.dtype)].bind(call.device, blocks, THREADS, packed)
+        launch(call.stream, latents, call.take(affine, "The scale of latents"), z)
+        return z
+
+    def _describe(self, shape: Shape, size: Pair | None) -> tuple[Shape, _Packed]:
+        """Return the batch axis if there is one, and where the values are."""
+        plain, packed = self._channels, self._packed_channels
+        has_planes = len(shape) in (3, 4) and shape[-3] in (plain, packed)
+        has_tokens = len(shape) in (2, 3) and shape[-1] == packed
+        if has_tokens and (size or not has_planes):
+            return shape[:-2], self._tokens(shape, size)
+        if not has_planes:
+            raise ValueError(
+                f"latents must have shape (N, {packed if self._only_packed else plain}, h, w) or,"
+                f" as tokens, (N, h * w, {packed}), got {shape}."
+            )
+        channels, height, width = shape[-3:]
+        if self._only_packed and channels != packed:
+            raise ValueError(
+                f"latents has {plain} channels, so it is unpacked and ready for decode, as the"
+                f" Klein pipeline's are. denormalize takes {packed} channels."
+            )
+        down, across = self._patch if channels == packed else (1, 1)
+        if size not in (None, found := (self._zoom * down * height, self._zoom * across * width)):
+            raise ValueError(f"image_size is {size}, but latents of shape {shape} give {found}.")
+        return shape[:-3], _Packed(
+            height * width, 1, math.prod(shape[:-3]), channels, height, width, down, across
+        )
+
+    def _tokens(self, shape: Shape, size: Pair | None) -> _Packed:
+        if size is None:
+            raise ValueError(
+                f"latents of shape {shape} are tokens, which need image_size=(height, width)."
+            )
+        height, width = (
+            side // (self._zoom * patch) for side, patch in zip(size, self._patch, strict=True)
+        )
+        if height * width != shape[-2]:
+            raise ValueError(
+                f"image_size={size} needs {height * width} tokens, but latents has {shape[-2]}."
+            )
+        return _Packed(1, shape[-1], math.prod(shape[:-2]), shape[-1], height, width, *self._patch)
+
+    def _from_statistics(self, checkpoint: Checkpoint) -> NDArray[np.float64]:
+        names = "bn.running_var", "bn.running_mean"
+        for name in names:
+            checkpoint.require(name, (self._packed_channels,))
+        variance, mean = (np.array(to_host(checkpoint.tensor(name)), np.float64) for name in names)
+        eps = check_real(checkpoint.config.get("batch_norm_eps", 1e-4), "batch_norm_eps", 0)
+        return np.stack([np.sqrt(variance + eps), mean])
+
+    def _from_factors(self, config: dict[str, Any]) -> NDArray[np.float64] | None:
+        if self._channels == _FLUX1_CHANNELS and "scaling_factor" not in config:
+            config = _FLUX1_FACTORS | config
+        if "scaling_factor" not in config:
+            return None
+        if not (factor := check_real(config["scaling_factor"], "scaling_factor", 0)):
+            raise ValueError("scaling_factor must be positive, got 0.")
+        shift = check_real(config.get("shift_factor", 0.0), "shift_factor")
+        deviation, mean = (
+            np.array(config.get(name, [default] * self._channels), np.float64)
+            for name, default in (("latents_std", 1), ("latents_mean", 0))
+        )
+        if not deviation.shape == mean.shape == (self._channels,):
+            raise ValueError(
+                f"latents_mean and latents_std must each have {self._channels} values."
+            )
+        return np.stack([deviation / factor, mean + shift])

@@ -1,0 +1,70 @@
+"""Gives each step of a decoder its weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from .._layers.units import PACKED
+from .._runtime import Array, Call, DType, Shape
+from ._checkpoint import Checkpoint
+from ._convolve import plan_packing
+from ._network import Conv, trace
+
+Pair = tuple[Array, Array]
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Weights(Protocol):
+    def plain(self, call: Call, name: str) -> Pair:
+        """Return a layer's weight and bias, in one dtype."""
+
+    def packed(self, call: Call, step: Conv) -> Pair: ...
+
+
+@dataclass(frozen=True)
+class LiveWeights:
+    """Reads a checkpoint afresh at each step, and so follows every change to its tensors."""
+
+    checkpoint: Checkpoint
+    dtype: DType
+
+    def plain(self, call: Call, name: str) -> Pair:
+        weight, bias = (self.checkpoint.tensor(f"{name}.{part}") for part in ("weight", "bias"))
+        pair = call.take(weight, f"{name}.weight"), call.take(bias, f"{name}.bias")
+        if pair[0].dtype == pair[1].dtype:
+            return pair
+        return call.copy(pair[0], _FLOAT32), call.copy(pair[1], _FLOAT32)
+
+    def packed(
+        self, call: Call, step: Conv, allocate: Callable[[Shape, DType], Array] | None = None
+    ) -> Pair:
+        weight, bias = self.plain(call, step.name)
+        packer, allocate = (
+            plan_packing(call.device, step, weight.dtype, self.dtype),
+            allocate or call.scratch,
+        )
+        packed = allocate((packer.weight_size,), PACKED), allocate((packer.bias_size,), _FLOAT32)
+        packer.launch(call.stream, weight, bias, *packed)
+        return packed
+
+
+class StoredWeights:
+    """A snapshot on the call's device."""
+
+    def __init__(self, call: Call, checkpoint: Checkpoint, dtype: DType) -> None:
+        live, architecture = LiveWeights(checkpoint, dtype), checkpoint.architecture
+        convs = (step for step in trace(architecture) if isinstance(step, Conv))
+        self._layers = {step.name: live.packed(call, step, call.empty) for step in convs}
+        for name, _ in architecture.layers():
+            if name not in self._layers:
+                weight, bias = live.plain(call, name)
+                self._layers[name] = call.copy(weight, _FLOAT32), call.copy(bias, _FLOAT32)
+
+    def plain(self, call: Call, name: str) -> Pair:
+        return self._layers[name]
+
+    def packed(self, call: Call, step: Conv) -> Pair:
+        return self._layers[step.name]

@@ -1,0 +1,78 @@
+"""Random checkpoints, and a decoder in float64 NumPy for where diffusers is not installed."""
+
+import numpy as np
+from dense_reference import PAD_MODES, attend, normalize, relative_error, wide
+
+from cukern.vae._architecture import Architecture
+
+#: Relative L2 error of a whole decode. For 16-bit types these are diffusers' own.
+TOLERANCES = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+
+
+def checkpoint(rng, latent_channels=4, widths=(32, 32), dtype="float32", **options):
+    """Return a state dict as diffusers has it. The widths are from the largest image down."""
+    tensors = {}
+    for name, shape in Architecture(latent_channels, widths[::-1], **options).layers():
+        gain = 1.7 if name.endswith(("to_q", "to_k")) else 1
+        weight = rng.normal(
+            len(shape) == 1, 0.3 if len(shape) == 1 else gain * np.prod(shape[1:]) ** -0.5, shape
+        )
+        key = name if name == "post_quant_conv" else f"decoder.{name}"
+        tensors[f"{key}.weight"] = weight.reshape(shape[:2]) if ".to_" in name else weight
+        tensors[f"{key}.bias"] = rng.normal(0, 0.3, shape[0])
+    if latent_channels == 32:
+        tensors["bn.running_mean"], tensors["bn.running_var"] = rng.uniform(1, 4, (2, 128))
+    return {key: tensor.astype(dtype) for key, tensor in tensors.items()}
+
+
+def decode(tensors, z, groups=32, padding_mode="zeros"):
+    tensors = {key.removeprefix("decoder."): wide(tensor)[0] for key, tensor in tensors.items()}
+
+    def layer(name):
+        return tensors[f"{name}.weight"], tensors[f"{name}.bias"]
+
+    def has(name):
+        return f"{name}.weight" in tensors
+
+    def conv(name, x):
+        weight, bias = layer(name)
+        weight = weight if weight.ndim == 4 else weight[..., None, None]
+        side = weight.shape[-1]
+        x = np.pad(x, [(0, 0)] * 2 + [(side // 2, side // 2)] * 2, PAD_MODES[padding_mode])
+        windows = np.lib.stride_tricks.sliding_window_view(x, (side, side), axis=(2, 3))
+        return np.einsum("nchwij,ocij->nohw", windows, weight, optimize=True) + bias[:, None, None]
+
+    def norm(name, x, activation="silu"):
+        return normalize(x, groups, *layer(name), 1e-6, activation)
+
+    def residual(name, x):
+        hidden = conv(f"{name}.conv1", norm(f"{name}.norm1", x))
+        skip = conv(f"{name}.conv_shortcut", x) if has(f"{name}.conv_shortcut") else x
+        return skip + conv(f"{name}.conv2", norm(f"{name}.norm2", hidden))
+
+    def attention(name, x):
+        normalized = norm(f"{name}.group_norm", x, None)
+        heads = (
+            conv(f"{name}.to_{part}", normalized).reshape(*x.shape[:2], -1).mT for part in "qkv"
+        )
+        return x + conv(f"{name}.to_out.0", attend(*heads).mT.reshape(x.shape))
+
+    (x,) = wide(z)
+    x = conv("conv_in", conv("post_quant_conv", x) if has("post_quant_conv") else x)
+    x = residual("mid_block.resnets.0", x)
+    x = attention("mid_block.attentions.0", x) if has("mid_block.attentions.0.to_q") else x
+    x = residual("mid_block.resnets.1", x)
+    for level in (f"up_blocks.{index}" for index in range(4)):
+        for block in (f"{level}.resnets.{index}" for index in range(3)):
+            x = residual(block, x) if has(f"{block}.conv1") else x
+        if has(f"{level}.upsamplers.0.conv"):
+            x = conv(f"{level}.upsamplers.0.conv", x.repeat(2, axis=2).repeat(2, axis=3))
+    return conv("conv_out", norm("conv_norm_out", x))
+
+
+def assert_decoded(result, expected, dtype):
+    assert result.shape == expected.shape
+    assert relative_error(result, expected) <= TOLERANCES[dtype]
+    assert (
+        np.abs(wide(result)[0] - expected).max() <= 4 * TOLERANCES[dtype] * np.abs(expected).max()
+    )
