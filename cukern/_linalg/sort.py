@@ -1,44 +1,55 @@
 """A stable radix sort of short integer keys."""
 
-from typing import NamedTuple
+import functools
 
-import numpy as np
-
-from .._runtime import Array, Kernel, ceil_div, current_device
+from .._runtime import Array, Bound, Call, Device, Kernel
 
 _COUNT = Kernel("linalg/count_digits.cu", "count_digits")
 _SCATTER = Kernel("linalg/scatter_digits.cu", "scatter_digits")
 
-DIGIT_BITS = 9
-_THREADS = 2**DIGIT_BITS
-_WARPS = _THREADS // 32
-#: A warp takes its items this many at a time.
-_BATCH = 128
+_DIGIT_BITS = 9
+_THREADS = 2**_DIGIT_BITS
+_LEAST_SHARE = 2 * _THREADS
 #: Each block counts this many keys in less time than another launch takes.
 _SHORT = 2**16
 
 
-class _Pass(NamedTuple):
-    items: int
-    per_warp: int
-    shift: int
+def capacity_for(count: int) -> int:
+    """Round up to a power of two, so that launches bound for one list serve many."""
+    return 1 << max(count - 1, 0).bit_length()
 
 
-def sort_order(keys: Array, bits: int, values: Array | None = None) -> Array:
+def sort_order(call: Call, keys: Array, bits: int, values: Array | None = None) -> Array:
     """Return `values`, or else positions, in the order of int32 keys that have this many bits.
 
-    Both arguments are overwritten.
+    The keys are overwritten.
     """
-    device, count = current_device(), len(keys)
-    per_warp = _BATCH * max(ceil_div(count, _BATCH * _WARPS * device.limits.multiprocessors), 1)
-    blocks = ceil_div(count, per_warp * _WARPS)
-    counts = device.empty((blocks, _THREADS), np.int32) if count > _SHORT else None
-    new_keys, new_values = device.empty(count, np.int32), None
-    for shift in range(0, max(bits, 1), DIGIT_BITS):
-        step = _Pass(count, per_warp, shift)
-        if counts is not None:
-            _COUNT(blocks, _THREADS, keys, counts, step)
-        result = device.empty(count, np.int32) if new_values is None else new_values
-        _SCATTER(blocks, _THREADS, keys, values, counts, new_keys, result, step)
-        keys, new_keys, values, new_values = new_keys, keys, result, values
-    return result
+    count, stream = len(keys), call.stream
+    blocks, passes = _plan_sort(call.device, capacity_for(count), bits)
+    counts, new_keys, result, spare = call.integers((blocks, _THREADS), *[(count,)] * 3)
+    for left, tally, scatter in passes:
+        if tally:
+            tally(stream, keys, counts, count)
+        scatter(stream, keys, values, tally and counts, new_keys if left else None, result, count)
+        keys, new_keys, values, result, spare = new_keys, keys, result, spare, result
+    return spare
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_sort(
+    device: Device, capacity: int, bits: int
+) -> tuple[int, list[tuple[bool, Bound | None, Bound]]]:
+    """Return the blocks, and for each pass whether another follows, and its launches."""
+    blocks = device.limits.blocks(capacity, _LEAST_SHARE, per_multiprocessor=1)
+
+    def bind(kernel: Kernel, shift: int) -> Bound:
+        return kernel[()].bind(device, blocks, _THREADS, shift)
+
+    return blocks, [
+        (
+            shift + _DIGIT_BITS < bits,
+            bind(_COUNT, shift) if capacity > _SHORT else None,
+            bind(_SCATTER, shift),
+        )
+        for shift in range(0, max(bits, 1), _DIGIT_BITS)
+    ]

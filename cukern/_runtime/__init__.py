@@ -1,6 +1,6 @@
 """Arrays in and out, and compiling and launching kernels on the cuda and cpu devices."""
 
-from .array import FLOAT_DTYPES, Array, DType, Shape
+from .array import FLOAT_DTYPES, INT32, Array, DType, Shape
 from .call import Call, begin_call
 from .device import Device, Limits, Mailbox, ceil_div
 from .interop import Origin, origin_of
@@ -9,6 +9,7 @@ from .scope import current_device, running_on
 
 __all__ = [
     "FLOAT_DTYPES",
+    "INT32",
     "Array",
     "Bound",
     "Call",

@@ -9,6 +9,7 @@ import numpy as np
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
+INT32 = np.dtype(np.int32)
 FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
 
 

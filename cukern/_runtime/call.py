@@ -1,4 +1,4 @@
-"""The arrays of one call to a function on dense floating-point tensors.
+"""The arrays of one call to a function on dense tensors.
 
 Such a call may last only microseconds on the GPU, so CuPy's and torch's own arrays are read in
 place and results come straight from their library's allocator. Nothing here waits for the GPU
@@ -6,13 +6,15 @@ unless an array is on the host.
 """
 
 import functools
+import math
 import sys
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .array import FLOAT_DTYPES, Array, DType, Shape
+from .array import FLOAT_DTYPES, INT32, Array, DType, Shape
 from .interop import (
     Origin,
     as_bytes,
@@ -104,10 +106,23 @@ class Call(ABC):
         return copied
 
     def is_capturing(self) -> bool:
-        if not self.stream:
-            return False
-        with self.scope():
-            return self.device.capturing()
+        return self.device.capturing(self.stream)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return self.device.download(array, self.stream)
+
+    def integers(self, *shapes: Shape) -> list[Array]:
+        """Return int32 arrays that may outlive the call, and are freed together.
+
+        They take the time of one allocation.
+        """
+        sizes = [math.prod(shape) + 63 & ~63 for shape in shapes]
+        whole, arrays = self.empty((sum(sizes),), INT32), []
+        pointer = whole.pointer
+        for shape, size in zip(shapes, sizes, strict=True):
+            arrays.append(Array(pointer, shape, INT32, whole.device, whole.owner))
+            pointer += 4 * size
+        return arrays
 
     def zeros(self, shape: Shape, dtype: DType) -> Array:
         """Return scratch that starts as zeros."""
@@ -182,7 +197,7 @@ class _CupyCall(Call):
         return Array(values.data.ptr, shape, dtype, self.device.name, values)
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
-        if not (self.stream and self.device.capturing()):
+        if not self.is_capturing():
             return self.device.empty(shape, dtype)
         # The graph must own it: CuPy's pool would lend it out again while the graph still runs.
         with self._cupy.cuda.using_allocator(self._cupy.cuda.malloc_async):

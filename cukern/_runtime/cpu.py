@@ -99,7 +99,7 @@ class CpuDevice(Device):
     def write(self, array: Array, values: NDArray[Any]) -> None:
         np.copyto(_view(array), values, casting="unsafe")
 
-    def download(self, array: Array) -> NDArray[Any]:
+    def download(self, array: Array, stream: int | None = None) -> NDArray[Any]:
         return _view(array).copy()
 
     def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox:

@@ -121,9 +121,9 @@ class CudaDevice(Device):
         handle: int = self._stream.ptr
         return handle
 
-    def capturing(self) -> bool:
-        stream = self._stream
-        return bool(stream.ptr and stream.is_capturing())
+    def capturing(self, stream: int | None = None) -> bool:
+        stream = self._stream.ptr if stream is None else stream
+        return bool(stream and self._cupy.cuda.runtime.streamIsCapturing(stream))
 
     def synchronize(self) -> None:
         self._cupy.cuda.Device(self._gpu).synchronize()
@@ -168,13 +168,13 @@ class CudaDevice(Device):
             )
         copy_to_gpu(array, values, self._gpu, self._stream)
 
-    def download(self, array: Array) -> NDArray[Any]:
-        values = np.empty(array.shape, array.dtype)
-        runtime, stream = self._cupy.cuda.runtime, self._stream
+    def download(self, array: Array, stream: int | None = None) -> NDArray[Any]:
+        values, runtime = np.empty(array.shape, array.dtype), self._cupy.cuda.runtime
+        stream = self._stream.ptr if stream is None else stream
         runtime.memcpyAsync(
-            values.ctypes.data, array.pointer, array.nbytes, runtime.memcpyDeviceToHost, stream.ptr
+            values.ctypes.data, array.pointer, values.nbytes, runtime.memcpyDeviceToHost, stream
         )
-        stream.synchronize()
+        runtime.streamSynchronize(stream)
         return values
 
     def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox:

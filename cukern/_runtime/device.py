@@ -70,7 +70,7 @@ class Mailbox:
 
 
 class Device(ABC):
-    """Memory and kernels on one device. All work goes on its current stream."""
+    """Memory and kernels on one device. Work goes on its current stream unless told where."""
 
     name: str
     description: str
@@ -90,7 +90,7 @@ class Device(ABC):
     def current_stream(self) -> int:
         return 0
 
-    def capturing(self) -> bool:
+    def capturing(self, stream: int | None = None) -> bool:
         """Say whether work is being recorded in a CUDA graph instead of run."""
         return False
 
@@ -117,7 +117,7 @@ class Device(ABC):
         """Copy `values`, whatever their strides and dtype, into an array of the same shape."""
 
     @abstractmethod
-    def download(self, array: Array) -> NDArray[Any]: ...
+    def download(self, array: Array, stream: int | None = None) -> NDArray[Any]: ...
 
     @abstractmethod
     def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox: ...

@@ -56,7 +56,8 @@ class Specialization:
     ) -> Bound:
         """Fix the grid and the last arguments, to launch often on a device that is active.
 
-        The result takes a stream and the arrays before them, and costs little more than the driver.
+        The result takes a stream and the arrays and counts before them, and costs little more than
+        the driver.
         """
         pack = self.program.signature.packer_after(fixed, device.name)
         self._check_grid(device, blocks, threads, shared)

@@ -36,7 +36,6 @@ _ELEMENTS = {
 _C_NAMES = {dtype: name for name, dtype in _ELEMENTS.items()}
 
 _TEMPLATE = r"(?:template <([^>]*)>\s*)?"
-_PARAMETER = re.compile(r"(?:[^,<]|<[^>]*>)+")
 _DECLARATION = re.compile(r"\s*(const )?(\w+)(?:<(.+)>)?(\*?) (\w+)\s*")
 
 
@@ -45,7 +44,7 @@ def c_name(dtype: np.dtype[Any]) -> str:
     return _C_NAMES[dtype]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Leaf:
     """A scalar or a pointer, at `path` within the parameter number `index`."""
 
@@ -79,7 +78,7 @@ class Signature:
         self._leaves: list[_Leaf] = []
         self._format = "="
         self._offsets = []
-        for index, declaration in enumerate(_PARAMETER.findall(found[2])):
+        for index, declaration in enumerate(filter(None, found[2].split(","))):
             self._align(8)
             self._offsets.append(self._size)
             self._add(index, "", _substitute(declaration, found[1], arguments))
@@ -121,15 +120,16 @@ class Signature:
         return table
 
     def packer_after(self, fixed: Sequence[object], device: str) -> Callable[[Sequence[Any]], int]:
-        """Pack the last arguments now, and return what packs the leading pointers with them.
+        """Pack the last arguments now, and return what adds the leading pointers and counts.
 
         That gives the address of a table, which is good until its thread calls it again.
         """
         count = len(self._offsets) - len(fixed)
         leaves = self._leaves[:count]
-        if any(leaf.element is None or "." in leaf.path for leaf in leaves):
-            raise TypeError(f"{self._name}: every argument after the pointers must be bound.")
-        packed = bytes(self.pack([*[None] * count, *fixed], device).buffer)
+        if any(leaf.code not in "Qi" or "." in leaf.path for leaf in leaves):
+            raise TypeError(f"{self._name}: only leading pointers and ints may be left unbound.")
+        blanks = (0 if leaf.element is None else None for leaf in leaves)
+        packed = bytes(self.pack([*blanks, *fixed], device).buffer)
         checks = [(leaf.element, not leaf.written, leaf.alignment) for leaf in leaves]
         per_thread = threading.local()
 
@@ -143,7 +143,13 @@ class Signature:
                 raise TypeError(f"{self._name} takes {count} arrays, got {len(arrays)}.")
             for index, array in enumerate(arrays):
                 element, only_read, alignment = checks[index]
-                if array is None:
+                if element is None:
+                    if type(array) is not int or not 0 <= array < 2**31:
+                        raise TypeError(
+                            f"{self._name}: {leaves[index].path} must be a count, got {array!r}."
+                        )
+                    table.buffer[index] = array
+                elif array is None:
                     table.buffer[index] = 0
                 elif (
                     type(array) is Array

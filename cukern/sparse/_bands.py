@@ -1,5 +1,6 @@
 """A neighbor map in the form that convolutions read. raw_kernels/sparse/bands.cuh describes it."""
 
+import functools
 import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .._layers.units import THREADS
-from .._linalg import sort_order
-from .._runtime import Array, Device, Kernel, Limits, ceil_div, current_device
+from .._linalg import capacity_for, sort_order
+from .._runtime import Array, Bound, Call, Device, Kernel, Limits, ceil_div, current_device
 from .._runtime.signature import c_name
 from ._geometry import Window
-from ._tables import INTEGERS, read_row
+from ._tables import INTEGERS, fault_flag, read_row
 
-_ARRANGE = Kernel("sparse/arrange_bands.cu", "arrange_bands")
+_ARRANGE = Kernel("sparse/arrange_bands.cu", "arrange_bands")[()]
 _ADOPT = Kernel("sparse/adopt_rows.cu", "adopt_rows", INTEGERS)
 _RESTORE = Kernel("sparse/restore_rows.cu", "restore_rows")
 
@@ -62,44 +63,45 @@ def _free_when_idle(device: Device, held: object) -> None:
     device.synchronize()
 
 
-def pattern_blocks(count: int, limits: Limits) -> int:
-    """Size the grid of a kernel that calls fill_table(), whose warps take 4 to 32 rows."""
-    return max(limits.blocks(count, THREADS // 8), ceil_div(count, THREADS))
+def pattern_blocks(capacity: int, limits: Limits) -> int:
+    """Size the grid of a kernel that calls fill_table(), whose warps take up to 32 rows."""
+    return max(limits.blocks(capacity, THREADS // 8), 2 * capacity // THREADS)
 
 
-def arrange(neighbors: Array, keys: Array) -> Bands:
+def arrange(call: Call, neighbors: Array, keys: Array) -> Bands:
     """Sort a table of neighbors by its rows' patterns, and cut it into bands."""
-    device, (count, taps) = current_device(), neighbors.shape
-    order, bands = sort_order(keys, _PATTERN_BITS), ceil_div(count, BAND_ROWS)
-    rows = device.empty((bands, taps + 1, BAND_ROWS), np.int32)
-    masks = device.empty((bands, ceil_div(taps, _WORD_TAPS), _BAND_SLABS), np.int32)
-    stretch_bits = (max(count - 1, 0) >> _STRETCH_BITS).bit_length()
-    turn, turns = _Turn(_STRETCH_BITS, _COST_BITS, stretch_bits > 0), device.empty(bands, np.int32)
-    _ARRANGE(bands, BAND_ROWS, neighbors, order, rows, masks, turns, count, BandLayout(taps), turn)
-    if turn.is_sorted:
-        turns = sort_order(turns, stretch_bits + _COST_BITS)
-    return Bands(rows, masks, turns, count, taps, device, device.current_stream())
-
-
-def adopt(given: Array, window: Window, inputs: int) -> Bands:
-    """Check and arrange a caller's table. It is complete on return, and so good on any stream."""
-    device, count = current_device(), len(given)
-    rows, keys = device.empty(given.shape, np.int32), device.empty(count, np.int32)
-    fault = device.minus_ones(1)
-    _ADOPT[c_name(given.dtype)](
-        pattern_blocks(count, device.limits),
-        THREADS,
-        given,
-        window,
-        rows,
-        keys,
-        fault,
-        count,
-        inputs,
+    count, taps = neighbors.shape
+    order, bands = sort_order(call, keys, _PATTERN_BITS), ceil_div(count, BAND_ROWS)
+    launch, turn_bits = _plan_arrange(call.device, capacity_for(count), taps)
+    words = ceil_div(taps, _WORD_TAPS)
+    rows, masks, turns = call.integers(
+        (bands, taps + 1, BAND_ROWS), (bands, words, _BAND_SLABS), (bands,)
     )
-    bands = arrange(rows, keys)
-    if (row := int(device.download(fault)[0])) >= 0:
-        wrong = next(entry for entry in read_row(given, row) if not -1 <= entry < inputs)
+    launch(call.stream, neighbors, order, rows, masks, turns, count)
+    if turn_bits:
+        turns = sort_order(call, turns, turn_bits)
+    return Bands(rows, masks, turns, count, taps, call.device, call.stream)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_arrange(device: Device, capacity: int, taps: int) -> tuple[Bound, int]:
+    """Return the launch, and the bits of the keys that it gives the bands, if it does."""
+    stretch_bits = (capacity - 1 >> _STRETCH_BITS).bit_length()
+    turn = _Turn(_STRETCH_BITS, _COST_BITS, stretch_bits > 0)
+    launch = _ARRANGE.bind(device, ceil_div(capacity, BAND_ROWS), BAND_ROWS, BandLayout(taps), turn)
+    return launch, stretch_bits and stretch_bits + _COST_BITS
+
+
+def adopt(call: Call, given: Array, window: Window, inputs: int) -> Bands:
+    """Check and arrange a caller's table. It is complete on return, and so good on any stream."""
+    device, count, fault = call.device, len(given), fault_flag(call)
+    rows, keys = call.integers(given.shape, (count,))
+    blocks = pattern_blocks(capacity_for(count), device.limits)
+    launch = _ADOPT[c_name(given.dtype)].bind(device, blocks, THREADS, count, inputs, window)
+    launch(call.stream, given, rows, keys, fault)
+    bands = arrange(call, rows, keys)
+    if (row := int(call.download(fault)[0])) >= 0:
+        wrong = next(entry for entry in read_row(call, given, row) if not -1 <= entry < inputs)
         raise ValueError(
             f"rows must be -1 or less than n_inputs={inputs}, but row {row} has {wrong}."
         )

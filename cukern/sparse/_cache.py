@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._runtime import Array
+from .._runtime import Array, Call
 from ._bands import Bands
 from ._cells import copy_cells, find_equal, find_neighbors
 from ._geometry import Geometry
@@ -39,13 +39,13 @@ class MapCache:
         self._hits = self._misses = 0
         self._lock = threading.Lock()
 
-    def bands_for(self, coords: Array, geometry: Geometry, name: str) -> Bands:
-        cells, key = copy_cells(coords, name), (coords.device, len(coords), geometry)
+    def bands_for(self, call: Call, coords: Array, geometry: Geometry, name: str) -> Bands:
+        cells, key = copy_cells(call, coords, name), (coords.device, len(coords), geometry)
         with self._lock:
             alike = [entry for entry in self._entries if entry.key == key]
-        index = find_equal(cells, [entry.cells for entry in alike])
+        index = find_equal(call, cells, [entry.cells for entry in alike])
         if index is None:
-            entry = _Entry(key, cells, find_neighbors(coords, geometry, name))
+            entry = _Entry(key, cells, find_neighbors(call, coords, geometry, name))
         else:
             entry = alike[index]
         with self._lock:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._layers.units import THREADS
-from .._runtime import Array, Call, Kernel, ceil_div, current_device
+from .._linalg import capacity_for
+from .._runtime import INT32, Array, Bound, Call, Device, DType, Kernel, ceil_div
+from .._runtime.kernel import Specialization
 from .._runtime.signature import c_name
 from ._bands import Bands, arrange, pattern_blocks
 from ._geometry import Geometry
-from ._tables import INTEGERS, read_row, take_table
+from ._tables import INTEGERS, fault_flag, read_row, take_table
 
 _TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
 _READ = Kernel("sparse/read_cells.cu", "read_cells", (*INTEGERS, "double"))
@@ -23,11 +25,15 @@ _FIND = Kernel("sparse/find_neighbors.cu", "find_neighbors", _TABLES)
 _ROOM = 4
 
 
-class _Table(NamedTuple):
-    coords: Array
-    slots: Array
+class _TableSize(NamedTuple):
     slot_bits: int
     row_bits: int
+
+
+class _Search(NamedTuple):
+    slots: int
+    insert: Bound
+    find: Bound
 
 
 class _Reach(NamedTuple):
@@ -51,15 +57,14 @@ def take_coords(call: Call, values: Any, name: str) -> Array:
     return coords
 
 
-def copy_cells(coords: Array, name: str) -> Array:
+def copy_cells(call: Call, coords: Array, name: str) -> Array:
     """Return coordinates of any kind as (n, 4) int64, in memory that the caller cannot change."""
-    device = current_device()
-    cells = device.empty((len(coords), 4), np.int64)
-    fault = device.minus_ones(1) if coords.dtype.kind == "f" else None
-    blocks = device.limits.blocks(len(coords), THREADS)
-    _READ[c_name(coords.dtype)](blocks, THREADS, coords, cells, fault, *coords.shape)
-    if fault is not None and (row := int(device.download(fault)[0])) >= 0:
-        place = read_row(coords, row)
+    cells = call.empty((len(coords), 4), np.dtype(np.int64))
+    fault = fault_flag(call) if coords.dtype.kind == "f" else None
+    launch = _over_cells(call.device, _READ[c_name(coords.dtype)], capacity_for(len(coords)))
+    launch(call.stream, coords, cells, fault, *coords.shape)
+    if fault is not None and (row := int(call.download(fault)[0])) >= 0:
+        place = read_row(call, coords, row)
         kind = (
             "a non-finite"
             if not np.isfinite(place).all()
@@ -74,47 +79,67 @@ def copy_cells(coords: Array, name: str) -> Array:
     return cells
 
 
-def find_equal(cells: Array, others: Sequence[Array]) -> int | None:
+def find_equal(call: Call, cells: Array, others: Sequence[Array]) -> int | None:
     """Return the index of the first of `others` that has exactly these cells, in this order."""
     if not others:
         return None
-    device = current_device()
-    same, blocks = device.minus_ones(len(others)), device.limits.blocks(len(cells), THREADS)
+    differs = call.zeros((len(others),), INT32)
+    launch = _over_cells(call.device, _COMPARE[()], capacity_for(len(cells)))
     for index, other in enumerate(others):
-        _COMPARE(blocks, THREADS, cells, other, same[index:], len(cells))
-    return next(map(int, np.flatnonzero(device.download(same))), None)
+        launch(call.stream, cells, other, differs[index:], len(cells))
+    return next((index for index, found in enumerate(call.download(differs)) if not found), None)
 
 
-def find_neighbors(coords: Array, geometry: Geometry, name: str, *, unique: bool = True) -> Bands:
+def find_neighbors(
+    call: Call, coords: Array, geometry: Geometry, name: str, *, unique: bool = True
+) -> Bands:
     """Build a submanifold map. It is complete on return, and so good on any stream."""
-    reaches, farthest = _reaches(geometry)
-    is_fit = coords.dtype.kind == "i" and farthest < 2 ** (8 * coords.dtype.itemsize - 1)
-    cells = coords if is_fit and coords.pointer % 16 == 0 else copy_cells(coords, name)
-    device, count, variant = current_device(), len(cells), (c_name(cells.dtype), cells.shape[1])
-    slot_bits = max((_ROOM * count - 1).bit_length(), 1)
-    slots = device.minus_ones(2**slot_bits + 1)
-    table, repeated = _Table(cells, slots, slot_bits, count.bit_length()), slots[-1:]
-    _INSERT[variant](ceil_div(count, THREADS), THREADS, table, repeated, count)
+    window, stream, (count, columns) = geometry.window, call.stream, coords.shape
+    cells, capacity = coords, capacity_for(count)
+    search = _plan_search(call.device, capacity, coords.dtype, columns, geometry)
+    if search is None or coords.pointer % 16:
+        cells = copy_cells(call, coords, name)
+        search = _plan_search(call.device, capacity, cells.dtype, 4, geometry)
+        assert search is not None
 
-    window = geometry.window
-    rows, keys = device.empty((count, window.taps), np.int32), device.empty(count, np.int32)
-    blocks = pattern_blocks(count, device.limits)
-    _FIND[variant](blocks, THREADS, table, window, reaches, rows, keys, count)
-    bands = arrange(rows, keys)
-    if (row := int(device.download(repeated)[0])) >= 0 and unique:
+    # The flag follows the slots, so that one fill serves both.
+    slots, rows, keys = call.integers((search.slots + 1,), (count, window.taps), (count,))
+    call.device.fill_bytes(slots, 0xFF, stream)
+    repeated = slots[-1:]
+    search.insert(stream, cells, slots, repeated, count)
+    search.find(stream, cells, slots, rows, keys, count)
+    bands = arrange(call, rows, keys)
+    if (row := call.download(repeated).item()) >= 0 and unique:
         depth, height, width = window
         center = (depth // 2 * height + height // 2) * width + width // 2
         raise ValueError(
-            f"{name} has duplicate coordinates: rows {read_row(rows, row)[center]} and {row} are"
-            f" both {read_row(coords, row)}. Merge them with voxelize, or build the map with"
-            ' neighbor_map(coords, duplicates="first").'
+            f"{name} has duplicate coordinates: rows {read_row(call, rows, row)[center]} and {row}"
+            f" are both {read_row(call, coords, row)}. Merge them with voxelize, or build the map"
+            ' with neighbor_map(coords, duplicates="first").'
         )
     return bands
 
 
 @functools.lru_cache(maxsize=256)
-def _reaches(geometry: Geometry) -> tuple[_Reaches, int]:
-    """Return how the taps move along x, y and z, and the longest offset."""
+def _plan_search(
+    device: Device, capacity: int, dtype: DType, columns: int, geometry: Geometry
+) -> _Search | None:
+    """Return None if the coordinates must be copied to int64 first."""
     window, dilation, order, sign = geometry
-    reaches = (_Reach(sign[axis] * dilation[axis], axis) for axis in map(order.index, range(3)))
-    return _Reaches(*reaches), max(window[axis] // 2 * dilation[axis] for axis in range(3))
+    farthest = max(size // 2 * step for size, step in zip(window, dilation, strict=True))
+    if dtype.kind != "i" or farthest > np.iinfo(dtype).max:
+        return None
+    reaches = _Reaches(*(_Reach(sign[a] * dilation[a], a) for a in map(order.index, range(3))))
+    slots, variant = _ROOM * capacity, (c_name(dtype), columns)
+    size = _TableSize(slots.bit_length() - 1, capacity.bit_length())
+    blocks = pattern_blocks(capacity, device.limits)
+    return _Search(
+        slots,
+        _INSERT[variant].bind(device, ceil_div(capacity, THREADS), THREADS, size),
+        _FIND[variant].bind(device, blocks, THREADS, size, window, reaches),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _over_cells(device: Device, kernel: Specialization, capacity: int) -> Bound:
+    return kernel.bind(device, device.limits.blocks(capacity, THREADS), THREADS)

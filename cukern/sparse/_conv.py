@@ -82,7 +82,7 @@ def submanifold_conv3d(
         bands = find(call, neighbors, len(x), filters, spacing)
         bands.note_use(call.stream)
         y = call.empty((bands.outputs, filters.groups * filters.filters), x.dtype)
-        plan_conv(call.device, bands.outputs, filters, split_k)(call, bands, x, packed, bias, y)
+        plan_conv(call.device, len(bands.turns), filters, split_k)(call, bands, x, packed, bias, y)
         return call.deliver(y)
 
 
@@ -143,11 +143,10 @@ def _check_map(
 def _look_up_map(
     call: Call, neighbors: Any, inputs: int, weight: Filters, dilation: Triple | None
 ) -> Bands:
-    with call.scope():
-        coords = take_coords(call, neighbors, "neighbors")
-        if len(coords) != inputs:
-            raise ValueError(
-                f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
-            )
-        geometry = Geometry(Window(*weight.taps), dilation or (1, 1, 1))
-        return CACHE.bands_for(coords, geometry, "neighbors")
+    coords = take_coords(call, neighbors, "neighbors")
+    if len(coords) != inputs:
+        raise ValueError(
+            f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
+        )
+    geometry = Geometry(Window(*weight.taps), dilation or (1, 1, 1))
+    return CACHE.bands_for(call, coords, geometry, "neighbors")

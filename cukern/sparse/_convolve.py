@@ -9,7 +9,7 @@ import numpy as np
 
 from .._layers.units import REALS, THREADS, TILE_REALS, full_vector
 from .._layers.weights import Filters
-from .._runtime import FLOAT_DTYPES, Array, Call, Device, Kernel, ceil_div
+from .._runtime import FLOAT_DTYPES, INT32, Array, Call, Device, Kernel, ceil_div
 from .._runtime.signature import c_name
 from ._bands import BAND_ROWS, BandLayout, Bands
 from ._tiling import DIRECT_WIDTHS, TILES, is_depthwise, schedule
@@ -28,26 +28,25 @@ _DIRECT = Kernel(
 )
 
 _DIRECT_THREADS, _STRIP = 128, 4
-_INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
+_FLOAT32 = np.dtype(np.float32)
 
 #: Takes the call, the map, the features, the packed weight, the bias and the result.
 Convolve = Callable[[Call, Bands, Array, Array, Array | None, Array], None]
 
 
 class _Layer(NamedTuple):
-    outputs: int
+    places: int
     groups: int
     channels: int
     filters: int
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_conv(device: Device, outputs: int, weight: Filters, split_k: int | None) -> Convolve:
-    layer = _Layer(outputs, weight.groups, weight.channels, weight.filters)
+def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) -> Convolve:
+    layer = _Layer(bands * BAND_ROWS, weight.groups, weight.channels, weight.filters)
     if weight.direct:
         return _plan_direct(device, layer, weight)
     real, limits = c_name(weight.dtype), device.limits
-    bands = ceil_div(outputs, BAND_ROWS)
     tile, work = schedule(bands, math.prod(weight.taps), weight, split_k, limits)
     blocks = min(work.tasks, limits.multiprocessors)
     multiply = _GATHER[real, *tile].bind(
@@ -55,7 +54,7 @@ def plan_conv(device: Device, outputs: int, weight: Filters, split_k: int | None
     )
     width = weight.groups * weight.filters
     if work.parts > 1:
-        size, length = outputs * width, 1 if width % 4 else 4
+        size, length = layer.places * width, 1 if width % 4 else 4
         add = _ADD[real, length].bind(
             device, limits.blocks(size // length, THREADS), THREADS, size, width, work.parts
         )
@@ -63,14 +62,14 @@ def plan_conv(device: Device, outputs: int, weight: Filters, split_k: int | None
     def convolve(
         call: Call, bands: Bands, x: Array, packed: Array, bias: Array | None, y: Array
     ) -> None:
-        taken = call.zeros((1,), _INT32) if work.tasks > blocks else None
+        taken = call.zeros((1,), INT32) if work.tasks > blocks else None
         tables = bands.rows, bands.masks, bands.turns, taken
         if work.parts == 1:
             multiply(call.stream, x, packed, bias, *tables, y, None)
         else:
-            partials = call.scratch((work.parts, outputs, width), _FLOAT32)
+            partials = call.scratch((work.parts, layer.places, width), _FLOAT32)
             multiply(call.stream, x, packed, None, *tables, None, partials)
-            add(call.stream, partials, bias, y)
+            add(call.stream, partials, bias, y, bands.outputs)
 
     return convolve
 
@@ -82,7 +81,7 @@ def _plan_direct(device: Device, layer: _Layer, weight: Filters) -> Convolve:
     else:
         kernel = _DIRECT[c_name(weight.dtype), weight.width, "false"]
         bundles = weight.groups * ceil_div(weight.filters, weight.width)
-    items = ceil_div(layer.outputs, BAND_ROWS) * BAND_ROWS // _STRIP * bundles
+    items = layer.places // _STRIP * bundles
     blocks = device.limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=2**12)
     launch = kernel.bind(device, blocks, _DIRECT_THREADS, layer, BandLayout(math.prod(weight.taps)))
     return lambda call, bands, x, packed, bias, y: launch(

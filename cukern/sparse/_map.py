@@ -58,15 +58,15 @@ class NeighborMap(DeviceBound):
                [6.]])
         """
         window, n_inputs = check_window(kernel_size), check_integer(n_inputs, "n_inputs", 0)
-        call, origin = begin_call(rows), origin_of(rows)
-        with call.scope():
+        origin = origin_of(rows)
+        with begin_call(rows) as call:
             table = take_table(call, rows, "rows", floats=False)
             if table.shape[1:] != (window.taps,):
                 raise ValueError(
                     f"rows must have shape (n_outputs, {window.taps}) for kernel_size"
                     f" {tuple(window)}, got {table.shape}."
                 )
-            return cls(adopt(table, window, n_inputs), Geometry(window), n_inputs, origin)
+            return cls(adopt(call, table, window, n_inputs), Geometry(window), n_inputs, origin)
 
     @property
     def rows(self) -> Any:
@@ -148,8 +148,8 @@ def neighbor_map(
     """
     geometry = check_geometry(kernel_size, dilation, axis_order, axis_sign)
     unique = check_choice(duplicates, "duplicates", ("raise", "first")) == "raise"
-    call, origin = begin_call(coords), origin_of(coords)
-    with call.scope():
+    origin = origin_of(coords)
+    with begin_call(coords) as call:
         coords = take_coords(call, coords, "coords")
-        bands = find_neighbors(coords, geometry, "coords", unique=unique)
+        bands = find_neighbors(call, coords, geometry, "coords", unique=unique)
     return NeighborMap(bands, geometry, bands.outputs, origin)

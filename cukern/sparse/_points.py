@@ -57,7 +57,9 @@ class _SortedPoints(NamedTuple):
     per_block: int
 
 
-def quantize(points: Array, batch: Array | None, rulers: Sequence[Ruler]) -> tuple[Array, Box]:
+def quantize(
+    call: Call, points: Array, batch: Array | None, rulers: Sequence[Ruler]
+) -> tuple[Array, Box]:
     """Return each point's (batch, x, y, z), and the box around them all."""
     device, count = current_device(), len(points)
     cells = device.empty((count, 4), np.int32)
@@ -65,13 +67,13 @@ def quantize(points: Array, batch: Array | None, rulers: Sequence[Ruler]) -> tup
     _QUANTIZE[c_name(points.dtype)](blocks, THREADS, points, batch, cells, bounds, count, *rulers)
     found = device.download(bounds)
     if found[8]:
-        raise _no_cell(points, batch, ~int(found[8]))
+        raise _no_cell(call, points, batch, ~int(found[8]))
     below, above = found[:8].view(np.uint32).reshape(4, 2).T
     spans = (above - ~below).tolist()
     return cells, Box([int(rank) - 2**31 for rank in ~below], [span.bit_length() for span in spans])
 
 
-def sort_cells(cells: Array, box: Box) -> Array:
+def sort_cells(call: Call, cells: Array, box: Box) -> Array:
     """Return the order of the cells as words in a dictionary. Equal ones keep theirs."""
     device, count = current_device(), len(cells)
     *starts, total = itertools.accumulate(reversed(box.bits), initial=0)
@@ -82,7 +84,7 @@ def sort_cells(cells: Array, box: Box) -> Array:
         _KEYS(
             device.limits.blocks(count, THREADS), THREADS, cells, order, keys, count, bits, *fields
         )
-        order = result = sort_order(keys, bits, order)
+        order = result = sort_order(call, keys, bits, order)
     return result
 
 
@@ -110,13 +112,13 @@ def reduce_features(call: Call, features: Array, voxels: Voxels, reduction: str)
     return result
 
 
-def _no_cell(points: Array, batch: Array | None, row: int) -> ValueError:
-    point = read_row(points, row)
+def _no_cell(call: Call, points: Array, batch: Array | None, row: int) -> ValueError:
+    point = read_row(call, points, row)
     if not np.isfinite(point).all():
         return ValueError(f"points must be finite, but row {row} is {point}.")
     if (
         batch is not None
-        and not -(2**31) <= (scene := read_row(batch.reshape(len(batch), 1), row)[0]) < 2**31
+        and not -(2**31) <= (scene := read_row(call, batch.reshape(len(batch), 1), row)[0]) < 2**31
     ):
         return ValueError(f"batch must fit int32, but row {row} is {scene:.0f}.")
     return ValueError(

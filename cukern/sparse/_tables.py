@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._layers.checks import check_axes
-from .._runtime import FLOAT_DTYPES, Array, Call, DType, current_device
+from .._runtime import FLOAT_DTYPES, Array, Call, DType
 from .._runtime.interop import as_dense, to_device
 from .._runtime.signature import c_name
 
@@ -19,22 +19,30 @@ def take_table(call: Call, values: Any, name: str, *, floats: bool) -> Array:
     refuse_capture(call, name)
     table = call.view_integers(values)
     if table is None:
-        table = _convert(values, name, floats)
+        with call.scope():
+            table = _convert(values, name, floats)
     check_axes(table.shape or (0,), name)
     return table
 
 
 def refuse_capture(call: Call, name: str) -> None:
-    if call.stream and call.device.capturing():
+    if call.is_capturing():
         raise ValueError(
             f"{name} cannot be read while a CUDA graph is being captured. Build a NeighborMap"
             " first, and pass that."
         )
 
 
-def read_row(table: Array, row: int) -> list[Any]:
+def fault_flag(call: Call) -> Array:
+    """Return where a kernel may put the first row that it refuses. It starts as -1."""
+    (fault,) = call.integers((1,))
+    call.device.fill_bytes(fault, 0xFF, call.stream)
+    return fault
+
+
+def read_row(call: Call, table: Array, row: int) -> list[Any]:
     """Fetch a row to show in an error."""
-    values: list[Any] = current_device().download(table[row : row + 1])[0].tolist()
+    values: list[Any] = call.download(table[row : row + 1])[0].tolist()
     return values
 
 

@@ -86,8 +86,8 @@ def voxelize(
                 )
             check_axes((math.prod(features.shape[1:]),), "features")
 
-        cells, box = quantize(points, scenes, list(map(Ruler, corner, sizes)))
-        voxels = number_voxels(call, cells, sort_cells(cells, box), 3 if batch is None else 4)
+        cells, box = quantize(call, points, scenes, list(map(Ruler, corner, sizes)))
+        voxels = number_voxels(call, cells, sort_cells(call, cells, box), 3 if batch is None else 4)
         merged = (
             None
             if features is None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._layers.checks import MAX_AXIS, check_choice
-from .._runtime import Array, Call, DType
+from .._runtime import INT32, Array, Call, DType
 from ._architecture import Architecture
 from ._convolve import Batch
 from ._plan import plan_for
@@ -51,7 +51,7 @@ def decode(
     result = call.empty((*leading, *image_shape), z.dtype)
     if not result.size:
         return result
-    count, faults = leading[0] if leading else 1, call.zeros((2,), np.dtype(np.int32))
+    count, faults = leading[0] if leading else 1, call.zeros((2,), INT32)
     latents, images = z.reshape(count, *z.shape[-3:]), result.reshape(count, *image_shape)
     most = max(_PIXELS_AT_ONCE // max(pixels, 32**2), 1)
     for first in range(0, count, most):
@@ -66,8 +66,7 @@ def decode(
 
 
 def _raise_faults(call: Call, faults: Array, *dtypes: DType) -> None:
-    with call.scope():
-        in_latents, in_images = call.device.download(faults)
+    in_latents, in_images = call.download(faults)
     if in_latents:
         raise ValueError("z must be finite, but has NaN or infinity.")
     if in_images and np.dtype(np.float16) in dtypes:

@@ -5,6 +5,7 @@ import pytest
 from sparse_reference import mixed, scattered, table
 
 from cukern._linalg import sort_order
+from cukern._runtime import begin_call
 from cukern.sparse import (
     NeighborMap,
     cache_info,
@@ -20,7 +21,8 @@ from cukern.sparse import (
 )
 def test_the_sort_is_stable(device, rng, count, bits):
     keys = rng.choice(rng.integers(2**bits, size=count // 4 + 1), count).astype(np.int32)
-    order = device.download(sort_order(device.upload(keys), bits))
+    with begin_call(keys) as call:
+        order = call.download(sort_order(call, device.upload(keys), bits))
     np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))
 
 

@@ -10,6 +10,7 @@ from cukern._linalg import DenseRows
 from cukern._runtime import Array, Kernel, running_on
 from cukern._runtime.source import KERNEL_ROOT, inlined, load_program
 from cukern.functional._pixels import _SILU
+from cukern.sparse._cells import _COMPARE
 
 ECHO = Kernel(Path(__file__).with_name("echo.cu"), "echo", ["double"])["double"]
 
@@ -120,6 +121,13 @@ def test_a_bound_launch_takes_new_arrays_each_time(device, bound):
         y = device.empty(3, float)
         bound(device.upload(np.full(3, value)), y)
         assert device.download(y).tolist() == [value] * 3
+
+
+@pytest.mark.parametrize("count", [-1, 2**31, 1.0, None])
+def test_a_bound_launch_checks_the_counts_that_it_was_left(device, count):
+    launch, cells = _COMPARE[()].bind(device, 1, 32), device.zeros((1, 4), np.int64)
+    with pytest.raises(TypeError, match="count must be a count"):
+        launch(device.current_stream(), cells, cells, device.zeros(1, np.int32), count)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 // The first half of a radix sort's pass: counts[block][digit].
 #include "linalg/radix.cuh"
 
-__global__ void __launch_bounds__(kDigits) count_digits(const int* keys, int* counts, Pass pass) {
+__global__ void __launch_bounds__(kDigits)
+    count_digits(const int* keys, int* counts, int items, int shift) {
+  const Pass pass{items, shift};
   int* own = block_shared<Histogram>().counts;
   own[threadIdx.x] = 0;
   __syncthreads();

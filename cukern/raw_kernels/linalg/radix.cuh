@@ -8,8 +8,8 @@ constexpr int kSortWarps = kDigits / kWarpSize;
 
 struct Pass {
   int items;
-  int per_warp;  // A multiple of kWarpSize.
   int shift;
+  int per_warp = ceil_div<int>(items, gridDim.x* kDigits) * kWarpSize;
 
   __device__ int digit(int key) const { return key >> shift & (kDigits - 1); }
   __device__ int first() const {

@@ -41,7 +41,8 @@ __device__ inline void find_starts(const int* counts, Histograms& shared) {
 
 __global__ void __launch_bounds__(kDigits)
     scatter_digits(const int* keys, const int* values, const int* counts, int* new_keys,
-                   int* new_values, Pass pass) {
+                   int* new_values, int items, int shift) {
+  const Pass pass{items, shift};
   Histograms& shared = block_shared<Histograms>();
   if (!counts) tally_blocks(keys, pass, shared);
   int* next = shared.of_warp[threadIdx.x / kWarpSize].counts;
@@ -69,7 +70,8 @@ __global__ void __launch_bounds__(kDigits)
       __syncwarp();
       if (exists) {
         if (peers >> lane_index() == 1) next[digit] = place + 1;
-        new_keys[place] = key[i], new_values[place] = value[i];
+        new_values[place] = value[i];
+        if (new_keys) new_keys[place] = key[i];
       }
       __syncwarp();
     }

@@ -2,14 +2,14 @@
 #include "common/runs.cuh"
 
 template <class Real, int kLength>
-__global__ void add_parts(const float* partials, const Real* bias, Real* y, int64_t size, int width,
-                          int parts) {
-  for (const int64_t item : grid_stride(size / kLength)) {
+__global__ void add_parts(const float* partials, const Real* bias, Real* y, int outputs,
+                          int64_t part_size, int width, int parts) {
+  for (const int64_t item : grid_stride(int64_t(outputs) * width / kLength)) {
     const int64_t first = item * kLength;
     Vector<float, kLength> sums{};
 #pragma unroll 4
     for (int part = 0; part < parts; ++part) {
-      const auto run = read_run<kLength, true>(partials + part * size + first, 1, kLength);
+      const auto run = read_run<kLength, true>(partials + part * part_size + first, 1, kLength);
 #pragma unroll
       for (int i = 0; i < kLength; ++i) sums.values[i] += run.values[i];
     }

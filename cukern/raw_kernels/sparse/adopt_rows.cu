@@ -3,8 +3,8 @@
 #include "sparse/pattern.cuh"
 
 template <class Source>
-__global__ void adopt_rows(const Source* given, Window window, int* rows, int* keys, int* fault,
-                           int count, int inputs) {
+__global__ void adopt_rows(const Source* given, int* rows, int* keys, int* fault, int count,
+                           int inputs, Window window) {
   fill_table(window, count, rows, keys, [&](Tap tap) {
     return [=](int row) {
       const int64_t at = int64_t(row) * window.taps() + tap.number;

@@ -45,6 +45,7 @@ __global__ void __launch_bounds__(kBandRows)
     arrange_bands(const int* neighbors, const int* order, int* rows, int* masks, int* keys,
                   int count, BandLayout layout, Turn turn) {
   const int band = blockIdx.x, place = band * kBandRows + threadIdx.x;
+  if (band * kBandRows >= count) return;
   const int output = place < count ? order[place] : kNowhere;
   rows[layout.outputs(band) + threadIdx.x] = output;
 
@@ -72,6 +73,7 @@ __global__ void __launch_bounds__(kBandRows)
   if (threadIdx.x == kBandRows / 2) {
     const int stretch = (output == kNowhere ? count - 1 : output) >> turn.stretch_bits;
     const int saved = ((layout.taps - cost) << turn.cost_bits) / (layout.taps + 1);
-    keys[band] = turn.is_sorted ? stretch << turn.cost_bits | saved : gridDim.x - 1 - band;
+    keys[band] =
+        turn.is_sorted ? stretch << turn.cost_bits | saved : (count - 1) / kBandRows - band;
   }
 }

@@ -32,7 +32,7 @@ struct BandLayout {
 
 // What a convolution does with the bands. Channels and filters are those of one group.
 struct Layer {
-  int64_t outputs;
+  int64_t places;  // For outputs, in all the bands.
   int groups;
   int channels;
   int filters;

@@ -49,12 +49,16 @@ class Probe {
   uint32_t slot_mask_, rows_end_, slot_, stride_, tag_;
 };
 
+struct TableSize {
+  int slot_bits;
+  int row_bits;  // Enough that no row is all ones.
+};
+
 template <class Index, int kColumns>
 struct Table {
   const Index* coords;
   int* slots;  // They start as kNowhere. Their number is a power of two.
-  int slot_bits;
-  int row_bits;  // Enough that no row is all ones.
+  TableSize size;
 
   __device__ Cell<Index> cell(uint32_t row) const {
     if constexpr (kColumns == 4) return ((const Cell<Index>*)coords)[row];
@@ -65,7 +69,7 @@ struct Table {
   // Returns the row that was in the cell already, or kNowhere. The lower of the two stays.
   __device__ int insert(int row) const {
     const Cell<Index> own = cell(row);
-    for (Probe probe(own, slot_bits, row_bits);; probe.advance()) {
+    for (Probe probe(own, size.slot_bits, size.row_bits);; probe.advance()) {
       const int held = atomicCAS(slots + probe.slot(), kNowhere, probe.tagged(row));
       if (held == kNowhere) return kNowhere;
       if (probe.has_tag(held) && cell(probe.tagged(held)) == own)
@@ -75,7 +79,7 @@ struct Table {
 
   // The whole warp calls this. Its lanes probe until each has a candidate, then check together.
   __device__ int find(const Cell<Index>& wanted) const {
-    Probe probe(wanted, slot_bits, row_bits);
+    Probe probe(wanted, size.slot_bits, size.row_bits);
     int row = next_candidate(probe);
     __syncwarp();
     while (row != kNowhere && !(cell(row) == wanted)) probe.advance(), row = next_candidate(probe);

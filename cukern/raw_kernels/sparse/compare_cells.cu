@@ -1,10 +1,11 @@
-// Clears `same` if two lists of cells differ anywhere.
+// Sets `differs` if two lists of cells differ anywhere.
 #include "sparse/cells.cuh"
 
-__global__ void compare_cells(const int64_t* first, const int64_t* second, int* same, int count) {
+__global__ void compare_cells(const int64_t* first, const int64_t* second, int* differs,
+                              int count) {
   for (const int64_t row : grid_stride(count))
     if (!(((const Cell<int64_t>*)first)[row] == ((const Cell<int64_t>*)second)[row])) {
-      atomicExch(same, 0);
+      atomicExch(differs, 1);
       return;
     }
 }

@@ -29,7 +29,7 @@ __global__ void direct_conv(const Real* x, const Real* weight, const Real* bias,
                             BandLayout layout) {
   const int per_group = ceil_div(layer.filters, kLength);
   const int bundles = kDepthwise ? layer.groups / kLength : layer.groups * per_group;
-  const int64_t strips = ceil_div<int64_t>(layer.outputs, kBandRows) * (kBandRows / 4);
+  const int64_t strips = layer.places / 4;
   for (const int64_t item : grid_stride(strips * bundles)) {
     Digits digits{item};
     const int bundle = digits.next(bundles), place = 4 * digits.next(kBandRows / 4);

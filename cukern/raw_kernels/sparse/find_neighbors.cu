@@ -26,10 +26,18 @@ __device__ inline Index move(Index& place, Index offset) {
   return (place ^ before) & (place ^ offset);
 }
 
+// Look-ups wait on memory, so as many warps run at once as have the registers.
+template <class Index>
+constexpr int kResidentBlocks = CUKERN_LEVEL < 90    ? 4
+                                : sizeof(Index) == 4 ? 8
+                                                     : 4;
+
 // Every offset must fit an Index.
 template <class Index, int kColumns>
-__global__ void find_neighbors(Table<Index, kColumns> table, Window window, Reaches reach,
-                               int* rows, int* keys, int count) {
+__global__ void __launch_bounds__(256, kResidentBlocks<Index>)
+    find_neighbors(const Index* coords, int* slots, int* rows, int* keys, int count, TableSize size,
+                   Window window, Reaches reach) {
+  const Table<Index, kColumns> table{coords, slots, size};
   fill_table(window, count, rows, keys, [&](Tap tap) {
     const Index x = reach.x.of(tap), y = reach.y.of(tap), z = reach.z.of(tap);
     return [=, &table](int row) {

@@ -136,7 +136,7 @@ struct GatherConv {
       if (used_slot != kNowhere) ring.release(used_slot);
 
       const auto [part, is_first, is_last] = step.store;
-      float* own_part = partials + part * layer.outputs * layer.groups * layer.filters;
+      float* own_part = partials + part * layer.places * layer.groups * layer.filters;
       if constexpr (kIsSplit<Real>) {
         float* target = partials ? own_part : y;
         if (!is_first) outlet.add(sums, target);

@@ -3,7 +3,9 @@
 #include "sparse/cells.cuh"
 
 template <class Index, int kColumns>
-__global__ void insert_cells(Table<Index, kColumns> table, int* repeated, int count) {
+__global__ void insert_cells(const Index* coords, int* slots, int* repeated, int count,
+                             TableSize size) {
+  const Table<Index, kColumns> table{coords, slots, size};
   for (const int64_t row : grid_stride(count)) {
     const int other = table.insert(row);
     if (other != kNowhere) atomicMin((uint32_t*)repeated, uint32_t(max(int(row), other)));

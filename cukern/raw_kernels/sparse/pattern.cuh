@@ -43,7 +43,7 @@ __device__ inline int sort_key(uint32_t pattern) {
 // takes a tap, for which lookup(tap) returns the function from a row to its neighbor.
 template <class Lookup>
 __device__ inline void fill_table(Window window, int count, int* rows, int* keys, Lookup lookup) {
-  const int share = min(ceil_div<int>(count, gridDim.x * blockDim.x / kWarpSize), kWarpSize);
+  const int share = min(count / int(gridDim.x * blockDim.x / kWarpSize) + 1, kWarpSize);
   const int taps = window.taps();
   for (const int64_t batch : grid_stride<kWarpSize>(ceil_div(count, share))) {
     const int first = batch * share, end = min(first + share, count), own = first + lane_index();
