@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cukern._runtime.call import _CupyCall, _TorchCall
+from cukern._runtime.call import Call, _CupyCall, _TorchCall
 from cukern._runtime.cuda import CudaDevice, cuda_problem
 from cukern._runtime.device import Setting
 from cukern._runtime.scope import choice, imitating, running_on
@@ -56,6 +56,14 @@ def poison_gpu_memory():
 
     for allocator in (CudaDevice, _CupyCall, _TorchCall):
         allocator.empty = poisoning(allocator.empty)
+
+    def integers(self, *shapes, unpoisoned=Call.integers):
+        arrays = unpoisoned(self, *shapes)
+        for array in arrays:
+            self.device.fill_bytes(array, 0xFF, self.stream)
+        return arrays
+
+    Call.integers = integers
 
 
 def pytest_report_header():

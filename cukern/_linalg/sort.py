@@ -1,17 +1,18 @@
-"""A stable radix sort of short integer keys."""
+"""A stable sort of short integer keys."""
 
 import functools
 
-from .._runtime import Array, Bound, Call, Device, Kernel
+from .._runtime import Array, Bound, Call, Device, Kernel, ceil_div
 
+_RANK = Kernel("linalg/rank_keys.cu", "rank_keys")
 _COUNT = Kernel("linalg/count_digits.cu", "count_digits")
 _SCATTER = Kernel("linalg/scatter_digits.cu", "scatter_digits")
 
+#: Ranking is quadratic, but up to this many keys takes less time than a radix sort's launches.
+_SHORT = 2**15
+_RANK_THREADS, _RANK_SHARE = 1024, 255
 _DIGIT_BITS = 9
-_THREADS = 2**_DIGIT_BITS
-_LEAST_SHARE = 2 * _THREADS
-#: Each block counts this many keys in less time than another launch takes.
-_SHORT = 2**16
+_DIGITS = 2**_DIGIT_BITS
 
 
 def capacity_for(count: int) -> int:
@@ -20,36 +21,35 @@ def capacity_for(count: int) -> int:
 
 
 def sort_order(call: Call, keys: Array, bits: int, values: Array | None = None) -> Array:
-    """Return `values`, or else positions, in the order of int32 keys that have this many bits.
+    """Return `values`, or else positions, in the order of int32 keys of `bits` bits, up to 29.
 
-    The keys are overwritten.
+    The keys may be overwritten.
     """
     count, stream = len(keys), call.stream
-    blocks, passes = _plan_sort(call.device, capacity_for(count), bits)
-    counts, new_keys, result, spare = call.integers((blocks, _THREADS), *[(count,)] * 3)
-    for left, tally, scatter in passes:
-        if tally:
-            tally(stream, keys, counts, count)
-        scatter(stream, keys, values, tally and counts, new_keys if left else None, result, count)
+    if count <= _SHORT:
+        (result,) = call.integers((count,))
+        _plan_ranking(call.device, capacity_for(count))(stream, keys, values, result, count)
+        return result
+    blocks, passes = _plan_passes(call.device, bits)
+    counts, new_keys, result, spare = call.integers((blocks, _DIGITS), *[(count,)] * 3)
+    for number, (tally, scatter) in enumerate(passes, start=1):
+        tally(stream, keys, counts, count)
+        scatter(
+            stream, keys, values, counts, new_keys if number < len(passes) else None, result, count
+        )
         keys, new_keys, values, result, spare = new_keys, keys, result, spare, result
     return spare
 
 
-@functools.lru_cache(maxsize=256)
-def _plan_sort(
-    device: Device, capacity: int, bits: int
-) -> tuple[int, list[tuple[bool, Bound | None, Bound]]]:
-    """Return the blocks, and for each pass whether another follows, and its launches."""
-    blocks = device.limits.blocks(capacity, _LEAST_SHARE, per_multiprocessor=1)
+@functools.cache
+def _plan_ranking(device: Device, capacity: int) -> Bound:
+    return _RANK[()].bind(device, ceil_div(capacity, _RANK_SHARE), _RANK_THREADS)
 
-    def bind(kernel: Kernel, shift: int) -> Bound:
-        return kernel[()].bind(device, blocks, _THREADS, shift)
 
+@functools.cache
+def _plan_passes(device: Device, bits: int) -> tuple[int, list[list[Bound]]]:
+    blocks = device.limits.multiprocessors
     return blocks, [
-        (
-            shift + _DIGIT_BITS < bits,
-            bind(_COUNT, shift) if capacity > _SHORT else None,
-            bind(_SCATTER, shift),
-        )
+        [kernel[()].bind(device, blocks, _DIGITS, shift) for kernel in (_COUNT, _SCATTER)]
         for shift in range(0, max(bits, 1), _DIGIT_BITS)
     ]

@@ -116,12 +116,11 @@ class Call(ABC):
 
         They take the time of one allocation.
         """
-        sizes = [math.prod(shape) + 63 & ~63 for shape in shapes]
-        whole, arrays = self.empty((sum(sizes),), INT32), []
-        pointer = whole.pointer
+        sizes = [4 * math.prod(shape) + 255 & ~255 for shape in shapes]
+        (pointer, owner), place, arrays = self._allocate(sum(sizes)), self.device.name, []
         for shape, size in zip(shapes, sizes, strict=True):
-            arrays.append(Array(pointer, shape, INT32, whole.device, whole.owner))
-            pointer += 4 * size
+            arrays.append(Array(pointer, shape, INT32, place, owner))
+            pointer += size
         return arrays
 
     def zeros(self, shape: Shape, dtype: DType) -> Array:
@@ -133,6 +132,9 @@ class Call(ABC):
     def scope(self) -> Scope:
         """Return what conversions and copies run in. It is too slow to enter for every call."""
         return Scope(self.device)
+
+    def _allocate(self, nbytes: int) -> tuple[int, object]:
+        return self.device.allocate(nbytes)
 
     def _view(self, values: Any, dtypes: frozenset[DType] = _FLOATS) -> Array | None:
         """Return `values` if it is the call's own kind of array and needs no copy."""
@@ -226,9 +228,15 @@ class _TorchCall(Call):
             sizes = shape or (shape,)
             tensor = self._torch.empty(*sizes, dtype=self._to_torch[dtype], device=self._place)
         except self._torch.OutOfMemoryError as error:
-            nbytes = Array(0, shape, dtype, "", None).nbytes
-            raise MemoryError(f"Out of memory allocating {nbytes:,} bytes. {error}") from None
+            raise _out_of_memory(Array(0, shape, dtype, "", None).nbytes, error) from None
         return Array(tensor.data_ptr(), shape, dtype, self.device.name, tensor)
+
+    def _allocate(self, nbytes: int) -> tuple[int, object]:
+        try:
+            storage = self._torch.UntypedStorage(nbytes, device=self._place)
+        except self._torch.OutOfMemoryError as error:
+            raise _out_of_memory(nbytes, error) from None
+        return storage.data_ptr(), storage
 
     def deliver(self, result: Array, out: Any = None) -> Any:
         return result.owner if out is None else _marked_written(super().deliver(result, out))
@@ -311,6 +319,10 @@ def _check_dtype(found: DType, name: str, wanted: DType | None) -> DType:
     if wanted is not None and found != wanted:
         raise TypeError(f"{name} must be {wanted}, as the first argument is, got {found}.")
     return found
+
+
+def _out_of_memory(nbytes: int, error: Exception) -> MemoryError:
+    return MemoryError(f"Out of memory allocating {nbytes:,} bytes. {error}")
 
 
 def _not_floats(name: str, found: object) -> TypeError:

@@ -49,7 +49,7 @@ def origin_of(values: Any) -> Origin:
     if isinstance(values, np.ndarray):
         return Origin("numpy")
     if is_tensor(values):
-        return Origin("torch", values.device.index if values.is_cuda else None)
+        return Origin("torch", values.get_device() if values.is_cuda else None)
     if _is_cupy_sparse(values):
         return Origin("cupy", values.data.device.id)
     if hasattr(values, "__dlpack_device__"):

@@ -1,5 +1,6 @@
 """Which cell each tap of a kernel reads."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -33,16 +34,22 @@ class Geometry(NamedTuple):
 
 
 def check_geometry(kernel_size: Any, dilation: Any, axis_order: Any, axis_sign: Any) -> Geometry:
-    window, spacing = check_window(kernel_size), check_three(dilation, "dilation", check_integer)
-    if axis_order is XYZ and axis_sign is ONES:
-        return Geometry(window, spacing)
+    if type(kernel_size) is type(dilation) is int and axis_order is XYZ and axis_sign is ONES:
+        return _cube(kernel_size, dilation)
     order = check_three(axis_order, "axis_order", _check_small)
     if sorted(order) != [0, 1, 2]:
         raise ValueError(f"axis_order must be a permutation of (0, 1, 2), got {axis_order!r}.")
     sign = check_three(axis_sign, "axis_sign", _check_small)
     if not {1, -1}.issuperset(sign):
         raise ValueError(f"axis_sign must have 1 or -1 for each axis, got {axis_sign!r}.")
-    return Geometry(window, spacing, order, sign)
+    return Geometry(
+        check_window(kernel_size), check_three(dilation, "dilation", check_integer), order, sign
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _cube(kernel_size: int, dilation: int) -> Geometry:
+    return check_geometry([kernel_size] * 3, dilation, XYZ, ONES)
 
 
 def check_window(kernel_size: Any, name: str = "kernel_size") -> Window:

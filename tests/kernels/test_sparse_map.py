@@ -17,7 +17,7 @@ from cukern.sparse import (
 
 
 @pytest.mark.parametrize(
-    ("count", "bits"), [(1, 3), (33, 0), (2048, 9), (2049, 10), (9001, 26), (66000, 10)]
+    ("count", "bits"), [(1, 3), (33, 0), (255, 9), (511, 29), (9001, 26), (32769, 0), (33333, 19)]
 )
 def test_the_sort_is_stable(device, rng, count, bits):
     keys = rng.choice(rng.integers(2**bits, size=count // 4 + 1), count).astype(np.int32)

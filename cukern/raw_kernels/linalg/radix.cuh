@@ -17,22 +17,18 @@ struct Pass {
   }
   __device__ int end() const { return min(first() + per_warp, items); }
 
-  // Adds the digits of some keys to a histogram. Their loads are in flight together.
-  __device__ void tally(const int* keys, int from, int to, int step, int* counts) const {
+  // Adds the digits of this warp's items to a histogram. Their loads are in flight together.
+  __device__ void tally(const int* keys, int* counts) const {
     constexpr int kBatch = 16;
-    for (; from < to; from += kBatch * step) {
+    for (int at = first() + lane_index(); at < end(); at += kBatch * kWarpSize) {
       int batch[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) batch[i] = from + i * step < to ? keys[from + i * step] : 0;
+      for (int i = 0; i < kBatch; ++i)
+        batch[i] = at + i * kWarpSize < end() ? keys[at + i * kWarpSize] : 0;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i)
-        if (from + i * step < to) atomicAdd(counts + digit(batch[i]), 1);
+        if (at + i * kWarpSize < end()) atomicAdd(counts + digit(batch[i]), 1);
     }
-  }
-
-  // The same for this warp's share.
-  __device__ void tally(const int* keys, int* counts) const {
-    tally(keys, first() + lane_index(), end(), kWarpSize, counts);
   }
 };
 

@@ -1,34 +1,20 @@
 // The second half of a radix sort's pass: each key and its value go after all those with a lower
 // digit, and the earlier ones with the same. With no `values`, an item's value is its position.
-// With no `counts`, each block counts all the keys itself, which saves a short sort a launch.
 #include "common/reduce.cuh"
 #include "linalg/radix.cuh"
 
 struct Histograms {
   Histogram of_warp[kSortWarps];
-  Histogram earlier, rest;  // Of the blocks before this one, and of the others.
 };
-
-__device__ inline void tally_blocks(const int* keys, const Pass& pass, Histograms& shared) {
-  shared.earlier.counts[threadIdx.x] = shared.rest.counts[threadIdx.x] = 0;
-  __syncthreads();
-  const int first = blockIdx.x * kSortWarps * pass.per_warp;
-  pass.tally(keys, threadIdx.x, first, kDigits, shared.earlier.counts);
-  pass.tally(keys, first + threadIdx.x, pass.items, kDigits, shared.rest.counts);
-}
 
 // Turns each warp's counts into the places where its items start.
 __device__ inline void find_starts(const int* counts, Histograms& shared) {
   Histogram* histograms = shared.of_warp;
   int before = 0, after = 0;
-  if (counts) {
 #pragma unroll 16
-    for (int block = 0; block < gridDim.x; ++block) {
-      const int count = counts[block * kDigits + threadIdx.x];
-      before += block < blockIdx.x ? count : 0, after += block < blockIdx.x ? 0 : count;
-    }
-  } else {
-    before = shared.earlier.counts[threadIdx.x], after = shared.rest.counts[threadIdx.x];
+  for (int block = 0; block < gridDim.x; ++block) {
+    const int count = counts[block * kDigits + threadIdx.x];
+    before += block < blockIdx.x ? count : 0, after += block < blockIdx.x ? 0 : count;
   }
   int start = scan_block(before + after).before + before;
 #pragma unroll
@@ -44,7 +30,6 @@ __global__ void __launch_bounds__(kDigits)
                    int* new_values, int items, int shift) {
   const Pass pass{items, shift};
   Histograms& shared = block_shared<Histograms>();
-  if (!counts) tally_blocks(keys, pass, shared);
   int* next = shared.of_warp[threadIdx.x / kWarpSize].counts;
   for (int digit = lane_index(); digit < kDigits; digit += kWarpSize) next[digit] = 0;
   __syncwarp();
