@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from dense_reference import TOLERANCES
 from PIL import Image
+from safetensors.numpy import save_file
+from vae_reference import checkpoint, decode
 
 from bench import tables
 from cukern._runtime.scope import choice
@@ -51,6 +53,21 @@ def test_the_normals_example_gives_a_tilted_plane_the_color_of_its_normal(tmp_pa
     main([str(tmp_path / "plane.npy"), "--output", str(tmp_path / "normals.png")])
     middle = np.asarray(Image.open(tmp_path / "normals.png"))[400:500, 400:500]
     assert (middle.mean(axis=(0, 1)) - 30) / 210 == pytest.approx([0.6, 0, 0.8], abs=0.05)
+
+
+def test_the_latents_example_saves_the_decoded_images_side_by_side(tmp_path, rng):
+    tensors, latents = checkpoint(rng, 4, (32,) * 4, depth=1), rng.normal(size=(2, 4, 2, 3))
+    save_file(tensors, tmp_path / "vae.safetensors")
+    np.save(tmp_path / "latents.npy", latents)
+    model, stored, output = (
+        str(tmp_path / name) for name in ("vae.safetensors", "latents.npy", "a.png")
+    )
+    main = runpy.run_path(str(ROOT / "examples/decode_latents.py"))["main"]
+    main([model, stored, "--scaling-factor", "0.5", "--output", output])
+    expected = np.hstack(decode(tensors, 2 * latents).clip(-1, 1).transpose(0, 2, 3, 1))
+    assert np.abs(np.asarray(Image.open(output)) / 127.5 - 1 - expected).mean() < 0.02
+    main([model, "--size", "16", "8", "--seamless", "--output", output])
+    assert Image.open(output).size == (8, 16)
 
 
 def test_the_performance_tables_are_those_of_the_recorded_results():

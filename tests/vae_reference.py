@@ -76,3 +76,31 @@ def assert_decoded(result, expected, dtype):
     assert (
         np.abs(wide(result)[0] - expected).max() <= 4 * TOLERANCES[dtype] * np.abs(expected).max()
     )
+
+
+def as_ldm(tensors):
+    """Rename a decoder's tensors as LDM, Black Forest Labs and ComfyUI have them."""
+    levels = 1 + max(int(key.split(".")[2]) for key in tensors if "up_blocks" in key)
+    renames = {
+        "mid_block.resnets.0": "mid.block_1",
+        "mid_block.resnets.1": "mid.block_2",
+        "mid_block.attentions.0": "mid.attn_1",
+        "group_norm": "norm",
+        "to_out.0": "proj_out",
+        "to_": "",
+        **{f"up_blocks.{level}.": f"up.{levels - 1 - level}." for level in range(levels)},
+        "resnets": "block",
+        "upsamplers.0": "upsample",
+        "conv_shortcut": "nin_shortcut",
+        "conv_norm_out": "norm_out",
+    }
+    return {
+        renamed(key, renames): tensor[..., None, None] if tensor.ndim == 2 else tensor
+        for key, tensor in tensors.items()
+    }
+
+
+def renamed(key, renames):
+    for old, new in renames.items():
+        key = key.replace(old, new)
+    return key

@@ -14,6 +14,6 @@ class DeviceBound:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            f"A {type(self).__name__} cannot be pickled. Store the array that it came from, and"
+            f"A {type(self).__name__} cannot be pickled. Store what it was made from, and"
             " make it again."
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._layers.checks import check_integer
 from .._runtime import Shape
-from ._architecture import MID_ATTENTION, Architecture
+from ._architecture import Architecture
 from ._config import Config
 from ._names import find_decoder
 
@@ -95,7 +95,7 @@ class Checkpoint:
             "layers_per_block": blocks - 1,
             "out_channels": self._shape("conv_out.weight", 4)[0],
             "norm_num_groups": 32,
-            "mid_block_add_attention": self._has(MID_ATTENTION),
+            "mid_block_add_attention": True,
             "use_post_quant_conv": any(map(self._has, ("post_quant_conv.", "quant_conv.", "bn."))),
         } | dict(config)
 

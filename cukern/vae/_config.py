@@ -35,12 +35,12 @@ Config = Mapping[str, Any]
 
 
 def check_config(given: Config, stored: Config | None = None) -> Config:
-    """Return a stored config with the caller's changes, and without the keys that are None."""
+    """Return a stored config with the caller's changes, where None stands for no entry."""
     for name in given:
         if name not in _USED + _IGNORED and not name.startswith("_"):
             raise TypeError(f"{name} is not in a decoder's config, which has {', '.join(_USED)}.")
-    merged = {**(stored or {}), **given}
-    config = {name: value for name, value in merged.items() if value is not None}
+    entries = *(stored or {}).items(), *given.items()
+    config = {name: value for name, value in entries if value is not None}
     for name, found, known in (
         ("_class_name", [config.get("_class_name", _CLASSES[0])], _CLASSES),
         ("act_fn", [config.get("act_fn", "silu")], ("silu", "swish")),

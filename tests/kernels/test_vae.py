@@ -19,13 +19,17 @@ def check(rng, dtype, widths, shape, groups, padding_mode="zeros", **options):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("padding_mode", ["zeros", "circular"])
 def test_a_batch_of_several_ragged_tiles(card, rng, dtype, padding_mode):
-    check(rng, dtype, (6, 16), (2, 4, 17, 18), 2, padding_mode)
+    check(rng, dtype, (6, 16), (2, 4, 17, 19), 2, padding_mode)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(("widths", "groups"), [((96, 40), 8), ((24, 128), 4), ((16, 168), 8)])
 def test_panels_of_each_width_and_groups_of_any_size(card, rng, dtype, widths, groups):
     check(rng, dtype, widths, (1, 18, 3, 5), groups, has_post_quant=False)
+
+
+def test_windows_inside_the_image_need_no_padding(card, rng):
+    check(rng, "bfloat16", (8, 8), (1, 4, 34, 33), 2, has_attention=False)
 
 
 def test_a_long_float32_sum_is_made_in_segments(card, rng):

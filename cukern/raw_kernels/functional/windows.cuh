@@ -38,6 +38,16 @@ class Rectangle {
     return conv_.source(image_, top_, left_, pixel / kPitch, pixel % kPitch);
   }
 
+  // The source of the first pixel, or kNowhere if the window has any padding. It may be moved
+  // first.
+  __device__ int64_t source_if_inside(int down = 0, int across = 0) const {
+    const int y = top_ + down - conv_.down.padding, x = left_ + across - conv_.across.padding;
+    const bool inside = min(y, x) >= 0 && y + kPixels / kPitch <= conv_.down.size &&
+                        x + kPitch <= conv_.across.size;
+    return inside ? image_ * conv_.input.image + y * conv_.down.step + x * conv_.across.step
+                  : kNowhere;
+  }
+
  protected:
   __device__ int64_t target_at(int row, int column) const {
     const int y = top_ + row, x = left_ + column;

@@ -31,6 +31,6 @@ __global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
   using Window = typename WindowOf<kSide>::Type;
   const Input<Real> input{x, kSide == 2 ? nullptr : (const Affine*)norm, kSide == 3 && norm};
   Convolver<Real, Window, kSlabs, kWidth, NormLoader<Real, Window>>(shape, schedule)
-      .run({input, shape.channels}, weight, y,
+      .run({input, shape}, weight, y,
            Epilogue<Real, kSlabs, kWidth>{bias, skip, (Moments*)moments, layout});
 }

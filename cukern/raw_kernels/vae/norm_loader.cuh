@@ -28,7 +28,8 @@ class NormLoader {
   static constexpr int kOctets = Layout::kOctets;
   static constexpr bool kLends = true;
 
-  __device__ NormLoader(Input<Real> input, int channels) : input_(input), channels_(channels) {}
+  __device__ NormLoader(Input<Real> input, const Convolution& conv)
+      : input_(input), channels_(conv.channels), width_(conv.across.size) {}
 
   __device__ bool copies() const { return !kIsSplit<Real> && !input_.norm; }
 
@@ -36,34 +37,33 @@ class NormLoader {
     return Layout::operand(slot, patch, unit);
   }
 
+  // Most windows lie inside their image, where the first pixel gives all the others.
   __device__ void aim(const Window& window, int) {
+    constexpr int kPitch = Window::kPitch;
+    const int first = window.source_if_inside();
+    const uint32_t own = afresh(pixel(0));
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round)
-      sources_[round] = exists(round) ? window.source(pixel(round), 0) : kNowhere;
+    for (uint32_t round = 0, at = own; round < kRounds; ++round, at += kRoundPixels)
+      sources_[round] = first + at / kPitch * width_ + at % kPitch;
+#pragma unroll 1
+    for (int round = 0; round < (first == kNowhere ? kRounds : 0); ++round) {
+      const int source = window.source(own + round * kRoundPixels, 0);
+#pragma unroll
+      for (int i = 0; i < kRounds; ++i) sources_[i] = i == round ? source : sources_[i];
+    }
     image_ = window.image();
-    if (!copies()) fetch(0);
+    ahead_ = copies() ? Values{} : fetch(0);
   }
 
+  // Loads return in order, so nothing that this stage needs may come after the next one's.
   template <class Claim>
   __device__ void load(int slot, int first, int count, Claim claim) {
     if constexpr (!kIsSplit<Real>)
       if (copies()) return copy(slot, first, claim());
-
-    Affine maps[kLength];
-#pragma unroll
-    for (int k = 0; k < kLength; k += 2) {
-      auto pair = Vector<Affine, 2>{{{1, 0}, {1, 0}}};
-      if (input_.norm)
-        pair = *(const Vector<Affine, 2>*)(input_.norm + image_ * channels_ + first +
-                                           half() * kLength + k);
-      maps[k] = pair.values[0], maps[k + 1] = pair.values[1];
-    }
-    Run values[kRounds];
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) values[round] = ahead_[round];
-    if (count > kUnitDepth<Real>) fetch(first + kUnitDepth<Real>);
-
+    const Maps maps = read_maps(first);
     Barrier& barrier = claim();
+    const Values values = ahead_;
+    if (count > kUnitDepth<Real>) ahead_ = fetch(first + kUnitDepth<Real>);
     if (input_.activate)
       store<true>(slot, values, maps);
     else
@@ -76,6 +76,14 @@ class NormLoader {
   static constexpr int kRoundPixels = kWarpgroupSize / 2;
   static constexpr int kRounds = ceil_div(Window::kPixels, kRoundPixels);
   using Run = Vector<uint32_t, 4>;
+
+  struct Values {
+    Run of_round[kRounds];
+  };
+
+  struct Maps {
+    Vector<Affine, 2> pairs[kLength / 2];
+  };
 
   __device__ static int half() { return threadIdx.x % 2; }
   __device__ static int pixel(int round) {
@@ -94,10 +102,23 @@ class NormLoader {
            uint64_t(max(sources_[round], 0)) * uint32_t(channels_);
   }
 
-  __device__ void fetch(int first) {
+  __device__ Maps read_maps(int first) const {
+    const int own = (image_ * channels_ + first + half() * kLength) / 2;
+    Maps maps;
+#pragma unroll
+    for (int i = 0; i < kLength / 2; ++i)
+      maps.pairs[i] = input_.norm ? ((const Vector<Affine, 2>*)input_.norm)[own + i]
+                                  : Vector<Affine, 2>{{{1, 0}, {1, 0}}};
+    return maps;
+  }
+
+  __device__ Values fetch(int first) const {
+    Values values{};
 #pragma unroll
     for (int round = 0; round < kRounds; ++round)
-      if (exists(round)) ahead_[round] = read_once<4>((const uint32_t*)address(round, first));
+      if (exists(round))
+        values.of_round[round] = read_once<4>((const uint32_t*)address(round, first));
+    return values;
   }
 
   __device__ void copy(int slot, int first, Barrier& barrier) const {
@@ -121,13 +142,14 @@ class NormLoader {
   }
 
   template <bool kActivate>
-  __device__ void store(int slot, const Run* values, const Affine* maps) const {
+  __device__ void store(int slot, const Values& values, const Maps& maps) const {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       if (!exists(round)) continue;
       const bool is_padding = sources_[round] == kNowhere;
       const auto value = [&](int k) {
-        return mapped<kActivate>(value_in<Real>(values[round].values, k), maps[k]);
+        return mapped<kActivate>(value_in<Real>(values.of_round[round].values, k),
+                                 maps.pairs[k / 2].values[k % 2]);
       };
       if constexpr (kIsSplit<Real>) {
         using Words = Vector<uint32_t, 2>;
@@ -150,8 +172,8 @@ class NormLoader {
   }
 
   const Input<Real> input_;
-  const int channels_;
+  const int channels_, width_;
   int image_;
   int sources_[kRounds];
-  Run ahead_[kRounds];
+  Values ahead_;
 };

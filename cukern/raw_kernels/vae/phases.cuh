@@ -23,6 +23,10 @@ class Phase : public Halo<2, kSlabs> {
                         pixel % Base::kPitch);
   }
 
+  __device__ int64_t source_if_inside() const {
+    return Base::source_if_inside(odd_row_, odd_column_);
+  }
+
   __device__ int64_t target(int row) const {
     const int y = top_ + Base::down(row), x = left_ + Base::across(row);
     if (y >= conv_.down.outputs || x >= conv_.across.outputs) return kNowhere;
