@@ -149,7 +149,7 @@ def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
     )
 
 
-def bind_fit(device: Device, step: Conv, batch: Batch, groups: int, source: DType) -> Bound:
+def bind_fit(device: Device, batch: Batch, groups: int, step: Conv, source: DType) -> Bound:
     """Return ``launch(stream, moments, weight, bias, norm)``, for a GroupNorm of the step."""
     moments, channels = lay_out_moments(step, batch, groups), step.channels // groups
     values = channels * step.scale**2 * batch.height * batch.width

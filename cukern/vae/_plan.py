@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from .._layers.units import MAX_TRUNCATED_TERMS, REALS, THREADS, TILE_REALS
-from .._runtime import Array, Bound, Call, Device, Kernel, ceil_div, in_parallel
+from .._runtime import Array, Bound, Call, Device, DType, Kernel, ceil_div, in_parallel
 from .._runtime.signature import c_name
 from ..functional._attend import Run, plan_attention
 from ._architecture import Architecture
@@ -43,9 +43,10 @@ class Plan:
 
         jobs = [partial(self._bind, step) for step in self._steps[1:]]
         self._launches = dict(zip(self._steps[1:], in_parallel(device, jobs), strict=True))
-        self._fit = functools.cache(
-            lambda step, source: bind_fit(device, step, batch, groups, source)
-        )
+        # These depend on the dtypes of the caller's arrays.
+        self._fit = functools.cache(partial(bind_fit, device, batch, groups))
+        self._enter = functools.cache(self._bind_enter)
+        self._leave = functools.cache(self._bind_leave)
 
     def run(self, call: Call, weights: Weights, z: Array, result: Array, faults: Array) -> None:
         """Decode. The first of `faults` is set for a non-finite latent, the second for a pixel."""
@@ -53,21 +54,26 @@ class Plan:
         arena = call.scratch((self._arena_size,), batch.dtype)
         moments = call.scratch((self._moments_size,), _FLOAT32)
         norm = call.scratch((batch.images, padded(max(architecture.widths)), 2), _FLOAT32)
-        images = {step: arena[start:] for step, start in self._starts.items()}
 
-        self._enter(call, weights, z, images[self._steps[0]], faults)
+        def image(step: Step) -> Array:
+            return arena[self._starts[step] :]
+
+        has_conv = architecture.has_post_quant
+        weight, bias = weights.plain(call, "post_quant_conv") if has_conv else (None, None)
+        enter = self._enter(z.dtype, _FLOAT32 if weight is None else weight.dtype)
+        enter(stream, z, weight, bias, image(self._steps[0]), faults)
         for step, launch in self._launches.items():
-            x, *others = (images[read] for read in step.inputs)
+            x, *others = map(image, step.inputs)
             if not isinstance(step, Conv):
-                launch(call, x, *others, images[step])
+                launch(call, x, *others, image(step))
                 continue
             skip, next_norm = others[0] if others else None, self._norms.get(step)
             layer = norm if step.norm else None, *weights.packed(call, step)
-            launch(stream, x, *layer, skip, images[step], moments if next_norm else None)
+            launch(stream, x, *layer, skip, image(step), moments if next_norm else None)
             if next_norm:
                 weight, bias = weights.plain(call, next_norm)
                 self._fit(step, weight.dtype)(stream, moments, weight, bias, norm)
-        self._leave(call, images[self._steps[-1]], result, faults[1:])
+        self._leave(result.dtype)(stream, image(self._steps[-1]), result, faults[1:])
 
     def _pixels(self, step: Step) -> int:
         return step.scale**2 * self._batch.height * self._batch.width
@@ -88,22 +94,19 @@ class Plan:
             attend(tokens)
         return attend(self._pixels(step))
 
-    def _enter(self, call: Call, weights: Weights, z: Array, x: Array, fault: Array) -> None:
-        has_conv, latents = self._architecture.has_post_quant, self._steps[0]
-        weight, bias = weights.plain(call, "post_quant_conv") if has_conv else (None, None)
-        dtypes = z.dtype, _FLOAT32 if weight is None else weight.dtype, x.dtype
-        blocks = self._device.limits.blocks(self._size(latents) // 8, THREADS)
-        sizes = len(z), self._pixels(latents), latents.channels
-        launch = _ENTER[tuple(map(c_name, dtypes))].bind(self._device, blocks, THREADS, *sizes)
-        launch(call.stream, z, weight, bias, x, fault)
-
-    def _leave(self, call: Call, x: Array, result: Array, fault: Array) -> None:
-        pixels, channels = self._pixels(self._steps[-1]), self._architecture.out_channels
-        blocks = self._device.limits.blocks(len(result) * pixels, THREADS, per_multiprocessor=64)
-        kernel = _LEAVE[c_name(x.dtype), c_name(result.dtype)]
-        kernel.bind(self._device, blocks, THREADS, len(result), pixels, channels)(
-            call.stream, x, result, fault
+    def _bind_enter(self, given: DType, source: DType) -> Bound:
+        device, latents = self._device, self._steps[0]
+        kernel = _ENTER[c_name(given), c_name(source), c_name(self._batch.dtype)]
+        sizes = self._batch.images, self._pixels(latents), latents.channels
+        return kernel.bind(
+            device, device.limits.blocks(self._size(latents) // 8, THREADS), THREADS, *sizes
         )
+
+    def _bind_leave(self, given: DType) -> Bound:
+        device, last, count = self._device, self._steps[-1], self._batch.images
+        blocks = device.limits.blocks(count * self._pixels(last), THREADS, per_multiprocessor=64)
+        kernel = _LEAVE[c_name(self._batch.dtype), c_name(given)]
+        return kernel.bind(device, blocks, THREADS, count, self._pixels(last), last.channels)
 
 
 plan_for = functools.lru_cache(maxsize=64)(Plan)

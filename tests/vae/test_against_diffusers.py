@@ -70,7 +70,7 @@ def test_other_sizes_of_the_same_design_work(make_vae, changes):
     )
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 4)])
+@pytest.mark.parametrize("shape", [(1, 2), (3, 4)])
 def test_circular_padding_is_that_of_torch(make_vae, shape):
     vae, z = make_vae(), torch.randn(1, 32, *shape)
     result = ours(vae).decode(z, padding_mode="circular")

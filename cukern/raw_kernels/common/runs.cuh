@@ -37,6 +37,19 @@ __device__ inline Vector<Real, kCount> read_once(const Real* first) {
   return run;
 }
 
+// Reads 16 bytes, and has the L2 cache fetch the 256 around them, which will be wanted soon.
+__device__ inline Vector<uint32_t, 4> read_ahead(const void* first) {
+#if CUKERN_LEVEL >= 80
+  Vector<uint32_t, 4> run;
+  asm("ld.global.nc.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+      : "=r"(run.values[0]), "=r"(run.values[1]), "=r"(run.values[2]), "=r"(run.values[3])
+      : "l"(first));
+  return run;
+#else
+  return *(const Vector<uint32_t, 4>*)first;
+#endif
+}
+
 // Starts bringing memory into the L2 cache.
 __device__ inline void prefetch(const void* address) {
 #if CUKERN_LEVEL

@@ -116,8 +116,7 @@ class NormLoader {
     Values values{};
 #pragma unroll
     for (int round = 0; round < kRounds; ++round)
-      if (exists(round))
-        values.of_round[round] = read_once<4>((const uint32_t*)address(round, first));
+      if (exists(round)) values.of_round[round] = read_ahead(address(round, first));
     return values;
   }
 
