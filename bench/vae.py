@@ -84,7 +84,9 @@ def decode(
         ours = partial(decoding, accelerate_vae(converted(dtype)), z)
     else:
         ours = partial(VaeDecoder.from_state_dict(vae.state_dict(), dtype=dtype).decode, z)
-    layouts = [torch.channels_last] + [torch.contiguous_format] * (not compiled)
+    layouts = [torch.channels_last] * (dtype != FLOAT32) + [torch.contiguous_format] * (
+        not compiled
+    )
     peer = torch.compile(decoding) if compiled else decoding
     theirs = [
         partial(peer, converted(dtype, each), z.contiguous(memory_format=each)) for each in layouts

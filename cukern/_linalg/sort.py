@@ -20,14 +20,16 @@ def capacity_for(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def sort_order(call: Call, keys: Array, bits: int, values: Array | None = None) -> Array:
+def sort_order(
+    call: Call, keys: Array, bits: int, values: Array | None = None, *, room: Array | None = None
+) -> Array:
     """Return `values`, or else positions, in the order of int32 keys of `bits` bits, up to 29.
 
-    The keys may be overwritten.
+    The keys may be overwritten. A short sort puts its result in `room` if given, which saves time.
     """
     count, stream = len(keys), call.stream
     if count <= _SHORT:
-        (result,) = call.integers((count,))
+        result = call.integers((count,))[0] if room is None else room[:count]
         _plan_ranking(call.device, capacity_for(count))(stream, keys, values, result, count)
         return result
     blocks, passes = _plan_passes(call.device, bits)

@@ -52,11 +52,10 @@ class Array:
     def __getitem__(self, rows: slice) -> "Array":
         if not isinstance(rows, slice) or rows.step is not None:
             raise TypeError(f"A device array takes only a contiguous slice of rows, got {rows!r}.")
-        start, stop, _ = rows.indices(len(self))
-        row_shape = self.shape[1:]
+        (start, stop, _), row_shape = rows.indices(self.shape[0]), self.shape[1:]
         pointer = self.pointer + start * math.prod(row_shape) * self.dtype.itemsize
-        shape = (max(stop - start, 0), *row_shape)
-        return Array(pointer, shape, self.dtype, self.device, self.owner, writable=self.writable)
+        shape = (stop - start if stop > start else 0, *row_shape)
+        return Array(pointer, shape, self.dtype, self.device, self.owner, self.writable)
 
     def reshape(self, *shape: int) -> "Array":
         if math.prod(shape) != self.size:

@@ -68,10 +68,10 @@ def pattern_blocks(capacity: int, limits: Limits) -> int:
     return max(limits.blocks(capacity, THREADS // 8), 2 * capacity // THREADS)
 
 
-def arrange(call: Call, neighbors: Array, keys: Array) -> Bands:
+def arrange(call: Call, neighbors: Array, keys: Array, room: Array | None = None) -> Bands:
     """Sort a table of neighbors by its rows' patterns, and cut it into bands."""
     count, taps = neighbors.shape
-    order, bands = sort_order(call, keys, _PATTERN_BITS), ceil_div(count, BAND_ROWS)
+    order, bands = sort_order(call, keys, _PATTERN_BITS, room=room), ceil_div(count, BAND_ROWS)
     launch, turn_bits = _plan_arrange(call.device, capacity_for(count), taps)
     words = ceil_div(taps, _WORD_TAPS)
     rows, masks, turns = call.integers(

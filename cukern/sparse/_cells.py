@@ -108,7 +108,7 @@ def find_neighbors(
     repeated = slots[-1:]
     search.insert(stream, cells, slots, repeated, count)
     search.find(stream, cells, slots, rows, keys, count)
-    bands = arrange(call, rows, keys)
+    bands = arrange(call, rows, keys, room=slots)
     if (row := call.download(repeated).item()) >= 0 and unique:
         depth, height, width = window
         center = (depth // 2 * height + height // 2) * width + width // 2

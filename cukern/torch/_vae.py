@@ -60,6 +60,7 @@ class _Decode:
         self._checked: tuple[dict[str, torch.Size], Checkpoint] | None = None
         self._checkpoint(_parameters(dict(self._layers())))
 
+    @torch.compiler.disable
     def __call__(self, z: torch.Tensor, return_dict: bool = True) -> Any:
         from diffusers.models.autoencoders.vae import DecoderOutput
 
@@ -73,7 +74,7 @@ class _Decode:
         if not _is_ours(z, list(tensors.values())):
             return self._original(z, return_dict)
 
-        dtype, kind = checkpoint.tensor("conv_in.weight").dtype, z.device.type
+        dtype, kind = checkpoint.tensor("conv_out.weight").dtype, z.device.type
         z = z.to(torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype)
         with begin_call(z) as call:
             latents = call.take(z, "z")

@@ -35,10 +35,11 @@ class LatentSpace:
     def __init__(self, checkpoint: Checkpoint) -> None:
         architecture, config = checkpoint.architecture, checkpoint.config
         self._channels, self._zoom = architecture.latent_channels, architecture.magnification
-        self._patch = check_pair(config.get("patch_size", 2), "patch_size")
-        self._packed_channels = self._channels * math.prod(self._patch)
-        # FLUX.2 normalizes its latents once they are packed, and the others before.
+        # FLUX.2 normalizes its latents once they are packed, FLUX.1 before, and SD packs none.
         self._only_packed = "bn.running_mean" in checkpoint or "bn.running_var" in checkpoint
+        packs = self._only_packed or self._channels == _FLUX1_CHANNELS
+        self._patch = check_pair(config.get("patch_size", 2 if packs else 1), "patch_size")
+        self._packed_channels = self._channels * math.prod(self._patch)
         #: The scales and the shifts, if they are known.
         self._affine = (
             self._from_statistics(checkpoint)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 
 import pytest
 
@@ -77,6 +78,12 @@ def test_it_follows_every_kind_of_change_to_the_weights(vae, z):
         change()
         assert not torch.equal(vae.decode(z).sample, before)
         assert_ours(vae, z)
+
+
+def test_torch_compile_and_pickle_leave_it_working(vae, z):
+    expected = vae.decode(z).sample
+    assert torch.equal(torch.compile(vae.decode, backend="eager")(z).sample, expected)
+    assert torch.equal(pickle.loads(pickle.dumps(vae)).decode(z).sample, expected)
 
 
 def test_a_copy_has_its_own_weights(vae, z):

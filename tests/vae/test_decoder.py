@@ -141,6 +141,11 @@ def test_denormalize_asks_for_a_factor_that_the_checkpoint_lacks(tensors):
     assert (load(tensors, scaling_factor=0.25).denormalize(np.ones((4, 1, 1))) == 4).all()
 
 
+def test_latents_of_another_model_are_not_taken_for_packed_ones(tensors):
+    with pytest.raises(ValueError, match=r"latents must have shape \(N, 4, h, w\)"):
+        load(tensors, scaling_factor=1).denormalize(np.ones((1, 16, 2, 2)))
+
+
 def test_bad_input_to_to_uint8():
     with pytest.raises(ValueError, match="images must have the axes"):
         to_uint8(np.zeros((3, 3)))

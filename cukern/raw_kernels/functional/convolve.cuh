@@ -53,8 +53,8 @@ class Convolver {
 
  private:
   using Shared = typename Loader::Shared;
-  static constexpr bool kLends = Loader::kLends && kSlabs * kWidth > 128;
-  static constexpr int kLoaderRegisters = 120;
+  static constexpr int kLoaderRegisters = Loader::kKeptRegisters;
+  static constexpr bool kLends = kLoaderRegisters && kSlabs * kWidth > 128;
   using Products = Tile<Part<Real>, kSlabs, Window::kSpan * kWidth>;
   // The weights that a pass has for one octet of a window, and for one unit.
   static constexpr int kHalfOctets = Window::kPatches * Window::kSpan * kWidth;

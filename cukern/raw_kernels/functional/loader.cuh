@@ -16,8 +16,9 @@ class WindowLoader {
   static constexpr int kPlane = ceil_div(Window::kPixels, 8) * 8 + 4 / Window::kUnits;
   static constexpr int kOctets = 2 * Window::kUnits * kPlane;
 
-  // Adding a large tile to a float32 output takes registers, which the loader can spare.
-  static constexpr bool kLends = kIsSplit<Real>;
+  // Adding a large tile to a float32 output takes registers, which the loader can spare. With
+  // 0 it keeps all that it has.
+  static constexpr int kKeptRegisters = kIsSplit<Real> ? 104 : 0;
 
   __device__ WindowLoader(const Real* x, const Convolution& conv) : x_(x), conv_(conv) {}
 

@@ -26,7 +26,7 @@ class NormLoader {
   using Layout = WindowLoader<Real, Window>;
   using Shared = typename Layout::Shared;
   static constexpr int kOctets = Layout::kOctets;
-  static constexpr bool kLends = true;
+  static constexpr int kKeptRegisters = 120;
 
   __device__ NormLoader(Input<Real> input, const Convolution& conv)
       : input_(input), channels_(conv.channels), width_(conv.across.size) {}
