@@ -64,7 +64,7 @@ def _free_when_idle(device: Device, held: object) -> None:
 
 
 def pattern_blocks(capacity: int, limits: Limits) -> int:
-    """Size the grid of a kernel that calls fill_table(), whose warps take up to 32 rows."""
+    """Size the grid of a kernel that calls fill_table(), so that a warp takes at most 17 rows."""
     return max(limits.blocks(capacity, THREADS // 8), 2 * capacity // THREADS)
 
 

@@ -123,7 +123,7 @@ struct GatherConv {
     typename Place::Sums sums;
     for (Step step = next_step(); step.action != kStop; step = next_step()) {
       sums.clear();
-      sums.wait();
+      sums.wait();  // Keeps the clearing here, or ptxas would serialize the products.
       int used_slot = kNowhere;
       for (; step.action == kMultiply; step = next_step()) {
         finish_cue();
@@ -205,6 +205,7 @@ __global__ void __launch_bounds__(kWarpgroups<kWidth>* kWarpgroupSize, 1)
   __syncthreads();
 
   const int warpgroup = warpgroup_index(), warp = threadIdx.x / kWarpSize - 4 * kReaders;
+  // Large tiles and the split of float32 take registers, which the other warps can spare.
   constexpr int kGivers = kWarpgroups<kWidth> - kReaders, kKept = kGivers > 1 ? 64 : 72;
   constexpr bool kLends = kIsSplit<Real> || (kGivers > 1 && kSlabs * kWidth > 128);
   if (warpgroup < kReaders) {

@@ -39,26 +39,25 @@ __device__ inline int sort_key(uint32_t pattern) {
   return pattern;
 }
 
-// Writes a table of neighbors and each row's key. A warp takes up to 32 rows at a time and a lane
-// takes a tap, for which lookup(tap) returns the function from a row to its neighbor.
+// Writes a table of neighbors and each row's key. A lane takes a tap, for which lookup(tap) returns
+// the function from a row to its neighbor. The grid must leave a warp fewer than 32 rows.
 template <class Lookup>
 __device__ inline void fill_table(Window window, int count, int* rows, int* keys, Lookup lookup) {
-  const int share = min(count / int(gridDim.x * blockDim.x / kWarpSize) + 1, kWarpSize);
-  const int taps = window.taps();
-  for (const int64_t batch : grid_stride<kWarpSize>(ceil_div(count, share))) {
-    const int first = batch * share, end = min(first + share, count), own = first + lane_index();
-    uint32_t pattern = 0;
-    for (int done = 0; done < taps; done += kWarpSize) {
-      const Tap tap(window, min(done + lane_index(), taps - 1));  // Spare lanes repeat the last.
-      const uint32_t direction = tap.direction();
-      const auto neighbor_of = lookup(tap);
-      int* entry = rows + int64_t(first) * taps + tap.number;
-      for (int row = first; row < end; ++row, entry += taps) {
-        const int neighbor = *entry = neighbor_of(row);
-        const uint32_t found = unite_warp(neighbor != kNowhere ? direction : 0);
-        if (row == own) pattern |= found;
-      }
+  const int warps = blockDim.x / kWarpSize, share = count / (gridDim.x * warps) + 1;
+  const int first = (blockIdx.x * warps + threadIdx.x / kWarpSize) * share;
+  const int end = min(first + share, count), own = first + lane_index(), taps = window.taps();
+  if (first >= end) return;
+  uint32_t pattern = 0;
+  for (int done = 0; done < taps; done += kWarpSize) {
+    const Tap tap(window, min(done + lane_index(), taps - 1));  // Spare lanes repeat the last.
+    const uint32_t direction = tap.direction();
+    const auto neighbor_of = lookup(tap);
+    int* entry = rows + int64_t(first) * taps + tap.number;
+    for (int row = first; row < end; ++row, entry += taps) {
+      const int neighbor = *entry = neighbor_of(row);
+      const uint32_t found = unite_warp(neighbor != kNowhere ? direction : 0);
+      if (row == own) pattern |= found;
     }
-    if (own < end) keys[own] = sort_key(pattern);
   }
+  if (own < end) keys[own] = sort_key(pattern);
 }
