@@ -38,6 +38,7 @@ class PackedWeight(DeviceBound):
 
     _filters: Filters
     _values: Array
+    _remedy = "Store the weight, and pack it again."
 
     @property
     def shape(self) -> Shape:

@@ -35,6 +35,7 @@ class NeighborMap(DeviceBound):
     _geometry: Geometry
     _inputs: int
     _origin: Origin
+    _remedy = "Store the coordinates, and build it again."
 
     @classmethod
     def from_rows(cls, rows: Any, n_inputs: int, kernel_size: int | Sequence[int]) -> Self:

@@ -27,6 +27,8 @@ class VaeDecoder(DeviceBound):
     latent_channels : int
     """
 
+    _remedy = "Store the checkpoint, and load it again."
+
     def __init__(self, _checkpoint: Checkpoint, _dtype: DType) -> None:
         self._architecture, self._dtype = _checkpoint.architecture, _dtype
         self._latents = LatentSpace(_checkpoint)

@@ -10,7 +10,12 @@ from cukern.vae import VaeDecoder, to_uint8
 
 def check(rng, dtype, widths, shape, groups, padding_mode="zeros", **options):
     tensors = checkpoint(rng, shape[1], widths, dtype, depth=1, **options)
-    decoder = VaeDecoder.from_state_dict(tensors, dtype=dtype, norm_num_groups=groups)
+    decoder = VaeDecoder.from_state_dict(
+        tensors,
+        dtype=dtype,
+        norm_num_groups=groups,
+        mid_block_add_attention=options.get("has_attention", True),
+    )
     z = normal(rng, shape, dtype)
     result = decoder.decode(z, padding_mode=padding_mode)
     assert_decoded(result, decode(tensors, z, groups, padding_mode), dtype)
