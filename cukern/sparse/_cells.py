@@ -65,13 +65,9 @@ def copy_cells(call: Call, coords: Array, name: str) -> Array:
     launch(call.stream, coords, cells, fault, *coords.shape)
     if fault is not None and (row := int(call.download(fault)[0])) >= 0:
         place = read_row(call, coords, row)
-        kind = (
-            "a non-finite"
-            if not np.isfinite(place).all()
-            else "a fractional"
-            if np.any(np.mod(place, 1))
-            else "too large a"
-        )
+        kind = "a non-finite"
+        if np.isfinite(place).all():
+            kind = "a fractional" if np.any(np.mod(place, 1)) else "too large a"
         raise ValueError(
             f"{name} must be whole numbers that fit int64, but row {row} has {kind} value:"
             f" {place}. voxelize turns points into coordinates."

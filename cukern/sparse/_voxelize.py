@@ -88,12 +88,9 @@ def voxelize(
 
         cells, box = quantize(call, points, scenes, list(map(Ruler, corner, sizes)))
         voxels = number_voxels(call, cells, sort_cells(call, cells, box), 3 if batch is None else 4)
-        merged = (
-            None
-            if features is None
-            else call.deliver(reduce_features(call, features, voxels, reduce))
-        )
-        return Voxelized(call.deliver(voxels.coords), merged, call.deliver(voxels.inverse))
+        if features is not None:
+            features = call.deliver(reduce_features(call, features, voxels, reduce))
+        return Voxelized(call.deliver(voxels.coords), features, call.deliver(voxels.inverse))
 
 
 def _take_points(call: Call, points: Any) -> Array:

@@ -17,7 +17,7 @@ from .._layers.units import (
 from .._runtime import Bound, Device, DType, Kernel, Limits, ceil_div
 from .._runtime.signature import c_name
 from ..functional._checks import Images
-from ..functional._geometry import Steps, Window, lay_out
+from ..functional._geometry import Convolution, Steps, Window, lay_out
 from ..functional._tiling import HALO, WIDTHS, Schedule, Tile, choose_width
 from ._network import Conv
 
@@ -109,43 +109,16 @@ def lay_out_moments(step: Conv, batch: Batch, groups: int) -> MomentsLayout:
 
 def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
     """Return ``launch(stream, x, norm, weight, bias, skip, y, moments)``."""
-    limits, source = device.limits, step.inputs[0]
+    limits = device.limits
     layer, moments = _layer(step, batch.dtype, limits), lay_out_moments(step, batch, groups)
-    height, width, taps = (
-        source.scale * batch.height,
-        source.scale * batch.width,
-        (step.side // 2 * 2 + 1,) * 2,
-    )
-    pixels = Images(batch.images, 1, height, width, channels_last=True)
-    window = Window(padding="same", mode=batch.padding_mode)
-    result = Images(
-        batch.images,
-        padded(step.channels),
-        step.scale * batch.height,
-        step.scale * batch.width,
-        True,
-    )
-    conv = replace(
-        lay_out(pixels, taps, window),
-        channels=padded(source.channels),
-        filters=result.channels,
-        output=Steps.of(result),
-    )
-
-    tile, tiles = (
-        tile_for(step.side, layer.width),
-        batch.images * moments.parts // _TILE_WARPS * layer.panels,
-    )
+    tile = tile_for(step.side, layer.width)
+    tiles = batch.images * moments.parts // _TILE_WARPS * layer.panels
     segments = ceil_div(layer.units, SEGMENT_STEPS // ceil_div(3 * tile.taps, 2))
     schedule = Schedule(tiles, tile.slots(limits), ceil_div(layer.units, segments))
-    return _CONV[c_name(batch.dtype), step.side, layer.width].bind(
-        device,
-        min(tiles, limits.multiprocessors),
-        _TILE_THREADS,
-        conv,
-        schedule,
-        moments,
-        shared=tile.shared_bytes(limits),
+    kernel = _CONV[c_name(batch.dtype), step.side, layer.width]
+    blocks, shared = min(tiles, limits.multiprocessors), tile.shared_bytes(limits)
+    return kernel.bind(
+        device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, moments, shared=shared
     )
 
 
@@ -156,6 +129,19 @@ def bind_fit(device: Device, batch: Batch, groups: int, step: Conv, source: DTyp
     threads = min(ceil_div(moments.parts * channels // moments.bundle_channels, 8 * 32) * 32, 1024)
     described = _Groups(values, _EPS, groups, channels)
     return _FIT[c_name(source)].bind(device, batch.images * groups, threads, moments, described)
+
+
+def _lay_out(step: Conv, batch: Batch) -> Convolution:
+    """The input's steps count pixels, and the outputs are counted before any upsampling."""
+
+    def images(scale: int, channels: int) -> Images:
+        return Images(batch.images, channels, scale * batch.height, scale * batch.width, True)
+
+    source, taps = step.inputs[0], (1, 1) if step.side == 1 else (3, 3)
+    conv = lay_out(images(source.scale, 1), taps, Window(padding="same", mode=batch.padding_mode))
+    channels, filters = padded(source.channels), padded(step.channels)
+    output = Steps.of(images(step.scale, filters))
+    return replace(conv, channels=channels, filters=filters, output=output)
 
 
 def _phases(step: Conv) -> int:

@@ -42,10 +42,8 @@ class LiveWeights:
         self, call: Call, step: Conv, allocate: Callable[[Shape, DType], Array] | None = None
     ) -> Pair:
         weight, bias = self.plain(call, step.name)
-        packer, allocate = (
-            plan_packing(call.device, step, weight.dtype, self.dtype),
-            allocate or call.scratch,
-        )
+        packer = plan_packing(call.device, step, weight.dtype, self.dtype)
+        allocate = allocate or call.scratch
         packed = allocate((packer.weight_size,), PACKED), allocate((packer.bias_size,), _FLOAT32)
         packer.launch(call.stream, weight, bias, *packed)
         return packed

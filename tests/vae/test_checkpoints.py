@@ -1,10 +1,16 @@
 """Every layout of a checkpoint gives the same decoder, and every broken one is named."""
 
+import hashlib
 import json
 import pickle
 import re
 import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 from dense_reference import assert_same_bits, normal
@@ -127,6 +133,48 @@ def test_a_repository_is_read_through_the_hubs_cache(tensors, latents, tmp_path,
     assert_is_the_decoder(VaeDecoder.from_pretrained("owner/model", **OPTIONS), tensors, latents)
     with pytest.raises(FileNotFoundError, match=r"owner/other is not a folder, .* downloaded"):
         VaeDecoder.from_pretrained("owner/other")
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serve a folder on this machine as Hugging Face serves owner/model."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(tmp_path / "hub" / path.removeprefix("/owner/model/resolve/main/"))
+
+        def end_headers(self):
+            self.send_header("X-Repo-Commit", "1" * 40)
+            self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
+            if not Path(self.translate_path(self.path)).exists():
+                self.send_header("X-Error-Code", "EntryNotFound")
+            super().end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        download = partial(
+            huggingface_hub.hf_hub_download,
+            endpoint=f"http://127.0.0.1:{server.server_port}",
+            token=False,
+        )
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        yield tmp_path / "hub"
+        server.shutdown()
+
+
+def test_a_repository_has_only_its_vae_downloaded(tensors, latents, tmp_path, hub):
+    save(tensors, hub / "vae" / WEIGHTS).with_name("config.json").write_text(
+        '{"norm_num_groups": 4}'
+    )
+    save({"transformer.weight": np.ones(3)}, hub / WEIGHTS)
+    assert_is_the_decoder(
+        VaeDecoder.from_pretrained("owner/model", dtype="float32"), tensors, latents
+    )
+    assert [path.parent.name for path in (tmp_path / "cache").rglob(WEIGHTS)] == ["vae"]
+    with pytest.raises(FileNotFoundError, match=f"owner/model has no {WEIGHTS} in 'other'"):
+        VaeDecoder.from_pretrained("owner/model", subfolder="other")
 
 
 def test_a_decoder_does_not_follow_changes_to_its_tensors(tensors, latents):
