@@ -16,11 +16,12 @@ from torch import Tensor
 
 from cukern import GpuNMF
 from cukern._estimator import Task
-from cukern._linalg import Operator, map_columns
+from cukern._linalg import Operator, Stack, map_columns
 from cukern._runtime import origin_of
 from cukern.decomposition._data import Data
-from cukern.decomposition._fit import Fit, Stop
+from cukern.decomposition._fit import Fit
 from cukern.decomposition._iterate import Method
+from cukern.decomposition._stopping import Stop
 
 from .nmf_data import as_array, as_operator, compressed, exact_iteration, planted
 from .nmf_peers import cublas_ms, cusparse_ms, torchnmf_ms
@@ -57,13 +58,13 @@ def iterations() -> Iterator[Row]:
             peer_ms = cublas_ms(X, rank) + cublas_ms(X.T, rank)
             yield {
                 "case": case,
-                **iteration(X, as_operator(X), Method(rank)),
+                **iteration(X, as_operator(X), Method(Stack(rank))),
                 "peer": CUBLAS,
                 "peer_ms": peer_ms,
             }
     X = planted(100_000, 2000)
     for rank in 16, 64:
-        ours = iteration(X, as_operator(X), Method(rank, "mu", beta=1))
+        ours = iteration(X, as_operator(X), Method(Stack(rank), "mu", beta=1))
         case = f"KL iteration dense 100000x2000 k={rank}"
         yield {"case": case, **ours, "peer": "torchnmf", "peer_ms": torchnmf_ms(X, rank, beta=1)}
     for shape, ranks in SPARSE.items():
@@ -75,15 +76,15 @@ def iterations() -> Iterator[Row]:
             peer_ms = sum(cusparse_ms(side, rank) for side in sides)
             yield {
                 "case": case,
-                **iteration(X, operator, Method(rank)),
+                **iteration(X, operator, Method(Stack(rank))),
                 "peer": CUSPARSE,
                 "peer_ms": peer_ms,
             }
 
 
 def iteration(X: Tensor, operator: Operator, method: Method) -> Row:
-    scale = 2 * float(X[:1000].mean() / method.rank) ** 0.5
-    start = [scale * torch.rand(side, method.rank, device="cuda") for side in X.shape]
+    scale = 2 * float(X[:1000].mean() / method.stack.rank) ** 0.5
+    start = [scale * torch.rand(side, method.stack.rank, device="cuda") for side in X.shape]
 
     def fit(count: int) -> Fit:
         data = Data(operator, has_zeros=True, is_zero=False, result_dtype=operator.dtype)
@@ -93,7 +94,7 @@ def iteration(X: Tensor, operator: Operator, method: Method) -> Row:
         return fit
 
     exact = exact_iteration(X, *start, int(method.beta))[1].T.cpu().numpy()
-    error = float(np.linalg.norm(fit(1).components() - exact) / np.linalg.norm(exact))
+    error = float(np.linalg.norm(fit(1).components()[0] - exact) / np.linalg.norm(exact))
     if not error < 1e-3:
         raise AssertionError(f"After one iteration, H has an error of {error:.1e}.")
     return {"ms": iteration_ms(fit), "error": error}

@@ -3,10 +3,11 @@
 from .dense import Dense, column_sums, inner, ones
 from .factors import add_to, in_float64, map_columns, padded, to_factor
 from .magnitudes import Magnitudes, magnitudes, power_of_two_scale
-from .products import Operator
+from .products import Operator, grams
 from .rows import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights, with_unit_length
 from .sort import capacity_for, sort_order
 from .sparse import Sparse
+from .stack import Stack
 from .svd import randomized_svd
 
 __all__ = [
@@ -18,10 +19,12 @@ __all__ = [
     "Magnitudes",
     "Operator",
     "Sparse",
+    "Stack",
     "Weights",
     "add_to",
     "capacity_for",
     "column_sums",
+    "grams",
     "in_float64",
     "inner",
     "magnitudes",

@@ -9,15 +9,19 @@ from numpy.typing import NDArray
 
 from .._runtime import Array, DType, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
-from .factors import REALS, TEAM_LANES, team_lanes
+from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
+from .stack import Stack
 from .strips import (
     PANELS,
     STAGE_DEPTH,
     TILE_THREADS,
+    WALK_DEPTH,
     WALK_THREADS,
     Block,
     DenseProduct,
+    Packing,
+    batch_range,
     choose_range,
     is_tiled,
     tile_block,
@@ -27,6 +31,9 @@ from .strips import (
 
 #: Takes `other`, `own` and the array of parts.
 _Launch = Callable[[Array, Array | None, Array], None]
+
+#: A weight needs a whole row in one team. Without one, square blocks load the least.
+_TEAM_LANES = {weight: TEAM_LANES[:3] if weight == UNWEIGHTED else TEAM_LANES for weight in WEIGHTS}
 
 
 def _team_rows(real: str, weight: str) -> int:
@@ -41,8 +48,8 @@ _PLAIN = Kernel(
     [
         (real, lanes, _team_rows(real, weight), weight)
         for real in REALS
-        for lanes in TEAM_LANES
-        for weight in WEIGHTS
+        for weight, teams in _TEAM_LANES.items()
+        for lanes in teams
     ],
 )
 
@@ -54,21 +61,37 @@ class Dense(Operator):
     depth: int
     dtype: DType
     transposed: bool = False
+    #: Whether `values` is a batched stack, whose members each multiply their own in another.
+    stacked: bool = False
 
     @classmethod
     def of(cls, values: Array) -> Self:
         return cls(values, values.shape[0], values.shape[1], values.dtype)
 
+    @classmethod
+    def of_members(cls, values: Array, stack: Stack) -> Self:
+        return cls(values, len(values), stack.pitch, values.dtype, stacked=stack.batched)
+
     @property
     def T(self) -> Self:
         return replace(self, n_rows=self.depth, depth=self.n_rows, transposed=not self.transposed)
 
-    def product(self, width: int, power: float = 0) -> Product:
-        return self._plan(width, power, gram_rows=0)[0]
+    def product(self, stack: Stack, power: float = 0) -> Product:
+        return self._plan(stack, power, gram_rows=0)[0]
 
-    def product_and_gram(self, width: int) -> Callable[[Array], tuple[Array, Array]]:
-        multiply, stacked = self._plan(width, 0, gram_rows=width)
-        both = stacked[: self.n_rows], stacked[self.n_rows :]
+    def partial_rows(self, stack: Stack) -> int:
+        limits = current_device().limits
+        lengths = (
+            batch_range(self.n_rows, self.depth, step, limits) for step in (STAGE_DEPTH, WALK_DEPTH)
+        )
+        ranges = ceil_div(self.depth, min(lengths))
+        return ranges * self.n_rows if ranges > 1 else 0
+
+    def product_and_gram(self, stack: Stack) -> Callable[[Array], tuple[Array, Array]]:
+        if stack.batched:
+            return super().product_and_gram(stack)
+        multiply, total = self._plan(stack, 0, gram_rows=stack.width)
+        both = total[: self.n_rows], total[self.n_rows :]
 
         def run(other: Array) -> tuple[Array, Array]:
             multiply(other)
@@ -76,24 +99,36 @@ class Dense(Operator):
 
         return run
 
-    def cut(self, block: Block, width: int, panels: int, gram_rows: int = 0) -> DenseProduct:
-        tiles = (ceil_div(self.n_rows, block.rows) + ceil_div(gram_rows, block.rows)) * panels
-        length = choose_range(tiles, self.depth, block, current_device().limits)
+    def cut(self, block: Block, stack: Stack, panels: int, gram_rows: int = 0) -> DenseProduct:
+        limits = current_device().limits
+        tiles = ceil_div(self.n_rows, block.rows) + ceil_div(gram_rows, block.rows)
+        tiles *= panels * stack.members
+        if stack.batched:
+            length = batch_range(self.n_rows, self.depth, block.step, limits)
+        else:
+            length = choose_range(tiles, self.depth, block, limits)
         ranges = ceil_div(self.depth, length)
-        steps = (1, self.n_rows) if self.transposed else (self.depth, 1)
-        sizes = self.n_rows, gram_rows, self.depth, width
+        if self.stacked:
+            steps = stack.width, 1, stack.pitch
+        else:
+            steps = (1, self.n_rows, 0) if self.transposed else (self.depth, 1, 0)
+        sizes = self.n_rows, gram_rows, self.depth, stack.width, stack.pitch, stack.members
         return DenseProduct(*steps, *sizes, panels, length, ranges, tiles * ranges)
 
-    def _plan(self, width: int, power: float, gram_rows: int) -> tuple[Product, Array]:
+    def _plan(self, stack: Stack, power: float, gram_rows: int) -> tuple[Product, Array]:
         device, rows = current_device(), self.n_rows + gram_rows
-        is_ones = self.values is None and self.n_rows > 0
-        if not power and not is_ones and is_tiled(rows, self.depth, self.dtype):
-            launch, ranges = self._tiled(width, gram_rows)
+        is_shared = not power and not self.stacked
+        if is_shared and self.values is not None and is_tiled(rows, self.depth, self.dtype):
+            launch, ranges = self._tiled(stack, gram_rows)
         else:
-            launch, ranges = self._plain(width, power, gram_rows)
-        total = device.empty((rows, width), self.dtype)
-        parts = total if ranges == 1 else device.empty((ranges, rows, width), self.dtype)
-        add_up = None if ranges == 1 else plan_sum(parts, total, ranges)
+            launch, ranges = self._plain(stack.merged if is_shared else stack, power, gram_rows)
+        # A launch may leave out the padding of a batch.
+        allocate = device.zeros if stack.batched else device.empty
+        parts = total = allocate((ranges * rows, stack.width), self.dtype)
+        add_up = None
+        if ranges > 1:
+            total = device.empty((rows, stack.width), self.dtype)
+            add_up = plan_sum(parts, total, ranges)
 
         def run(other: Array, own: Array | None = None) -> Array:
             launch(other, own, parts)
@@ -103,17 +138,17 @@ class Dense(Operator):
 
         return run, total
 
-    def _tiled(self, width: int, gram_rows: int) -> tuple[_Launch, int]:
-        device = current_device()
-        block = tile_block(width, device.limits)
-        shape = self.cut(block, width, ceil_div(width, block.columns), gram_rows)
+    def _tiled(self, stack: Stack, gram_rows: int) -> tuple[_Launch, int]:
+        device, packing = current_device(), Packing.of(stack)
+        block = tile_block(packing.columns, device.limits)
+        shape = self.cut(block, stack.merged, ceil_div(packing.columns, block.columns), gram_rows)
         depth = ceil_div(self.depth, STAGE_DEPTH) * STAGE_DEPTH
         packed = device.empty((shape.panels, depth, 2 * block.columns), np.uint16)
         blocks = device.limits.blocks(packed.size // 16, 256, per_multiprocessor=64)
-        pack = _PACK[()].prepare(blocks, 256, self.depth, width, depth // 16, block.columns)
-        shared = tile_bytes(block.columns)
+        sizes = self.depth, stack.width, depth // 16, block.columns
+        pack = _PACK[()].prepare(blocks, 256, *sizes, packing)
         multiply = _TILED[PANELS[block.columns]].prepare(
-            shape.blocks, TILE_THREADS, shape, shared=shared
+            shape.blocks, TILE_THREADS, shape, packing, shared=tile_bytes(block.columns)
         )
 
         def launch(other: Array, own: Array | None, parts: Array) -> None:
@@ -122,11 +157,12 @@ class Dense(Operator):
 
         return launch, shape.ranges
 
-    def _plain(self, width: int, power: float, gram_rows: int) -> tuple[_Launch, int]:
+    def _plain(self, stack: Stack, power: float, gram_rows: int) -> tuple[_Launch, int]:
         real, weight = c_name(self.dtype), weight_for(power)
-        block = walk_block(width, _team_rows(real, weight))
-        shape = self.cut(block, width, ceil_div(width, block.columns), gram_rows)
-        kernel = _PLAIN[real, team_lanes(width), _team_rows(real, weight), weight]
+        lanes = min(team_lanes(stack.pitch), _TEAM_LANES[weight][-1])
+        block = walk_block(lanes * LANE_VALUES, _team_rows(real, weight))
+        shape = self.cut(block, stack, ceil_div(stack.pitch, block.columns), gram_rows)
+        kernel = _PLAIN[real, lanes, _team_rows(real, weight), weight]
         multiply = kernel.prepare(shape.blocks, WALK_THREADS, shape, power)
         return lambda other, own, parts: multiply(self.values, own, other, parts), shape.ranges
 
@@ -140,6 +176,7 @@ def inner(first: Array, second: Array) -> NDArray[Any]:
     return current_device().download(Dense.of(first).T @ second)
 
 
-def column_sums(factor: Array) -> NDArray[Any]:
-    sums: NDArray[Any] = current_device().download(ones(1, len(factor), factor.dtype) @ factor)[0]
-    return sums
+def column_sums(factor: Array, stack: Stack) -> NDArray[Any]:
+    """Return a row of sums for each member, on the host."""
+    sums = ones(1, len(factor), factor.dtype).product(stack)(factor)
+    return stack.split(current_device().download(sums))[:, 0]

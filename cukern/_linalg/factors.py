@@ -50,12 +50,14 @@ def map_columns(
 ) -> Array:
     """Copy the first `count` columns, or those in `order`, into a factor or an array of `width`.
 
-    `scales` has one number a column, or one row of them for positive values and one for the rest.
-    A value that is then under `least` becomes `fill`, or else `least`.
+    A negative number in `order` gives zeros. `scales` has one number a column, or one row of them
+    for positive values and one for the rest. A value that is then under `least` becomes `fill`, or
+    else `least`.
     """
     device = current_device()
     rows, source_width = source.shape
-    count = source_width if count is None else count
+    if count is None:
+        count = source_width if order is None else order.size
     width = padded(count) if width is None else width
     target = device.empty((rows, width), source.dtype if dtype is None else dtype)
     _MAP_COLUMNS[c_name(source.dtype), c_name(target.dtype)](
@@ -75,7 +77,9 @@ def to_factor(values: NDArray[Any], dtype: DTypeLike, least: float = -math.inf) 
 
 
 def in_float64(factor: Array) -> Array:
-    return factor if factor.dtype == np.float64 else map_columns(factor, dtype=np.float64)
+    if factor.dtype == np.float64:
+        return factor
+    return map_columns(factor, width=factor.shape[1], dtype=np.float64)
 
 
 def add_to(total: Array, part: Array) -> None:

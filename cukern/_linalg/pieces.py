@@ -1,13 +1,14 @@
 """Cuts a sparse matrix's rows into the pieces of raw_kernels/linalg/csr_walk.cuh."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._runtime import Array, DType, Kernel, Limits, current_device
 from .rows import CsrRows
+from .stack import Stack
 
 #: Lanes, and the vectors that each holds. Eight lanes read a whole cache line.
 TEAMS = ((4, 1), (8, 1), (8, 2), (16, 2), (32, 2), (32, 4))
@@ -29,6 +30,8 @@ class CsrPieces:
     starts: Array | None
     most_in_a_row: int
     width: int = 0
+    pitch: int = 0
+    members: int = 0
 
     @property
     def entries(self) -> int:
@@ -37,6 +40,9 @@ class CsrPieces:
     @property
     def count(self) -> int:
         return len(self.pieces)
+
+    def beside(self, stack: Stack) -> Self:
+        return replace(self, width=stack.width, pitch=stack.pitch, members=stack.members)
 
 
 def team_columns(team: tuple[int, int], dtype: DType) -> int:
@@ -49,11 +55,13 @@ def choose_team(
     return next((team for team in teams if team_columns(team, dtype) >= width), teams[-1])
 
 
-def longest_piece(entries: int, width: int, limits: Limits) -> int:
+def longest_piece(entries: int, stack: Stack, limits: Limits) -> int:
     """Give every team several pieces, but keep their sums smaller than the matrix."""
+    if stack.batched:
+        return max(_LONGEST_WIDE_CUT, stack.pitch)
     wanted = entries // (_PIECES_A_MULTIPROCESSOR * limits.multiprocessors)
-    longest = _LONGEST_CUT if width <= _NARROW else _LONGEST_WIDE_CUT
-    return max(min(wanted, longest), _SHORTEST_CUT, width)
+    longest = _LONGEST_CUT if stack.width <= _NARROW else _LONGEST_WIDE_CUT
+    return max(min(wanted, longest), _SHORTEST_CUT, stack.width)
 
 
 def cut(rows: CsrRows, starts: NDArray[Any], longest: int) -> CsrPieces:

@@ -2,20 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
-from .._runtime import Array, DType, Kernel, ceil_div
+from numpy.typing import NDArray
+
+from .._runtime import Array, DType, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
 from .factors import REALS
+from .stack import Stack
 
 #: The kinds of raw_kernels/linalg/weights.cuh.
 UNWEIGHTED, INVERSE, POWER = WEIGHTS = "kUnweighted", "kInverse", "kPower"
 
 _SUM_PARTS = Kernel("linalg/sum_parts.cu", "sum_parts", REALS)
+_GRAM = Kernel("linalg/gram.cu", "gram", REALS)
 
 
 class Product(Protocol):
-    """Multiplies by the factor `other`. Each call overwrites the result of the one before."""
+    """Multiplies by the stack `other`. Each call overwrites the result of the one before."""
 
     def __call__(self, other: Array, own: Array | None = None, /) -> Array: ...
 
@@ -32,15 +36,20 @@ class Operator(ABC):
     def T(self) -> Self: ...
 
     @abstractmethod
-    def product(self, width: int, power: float = 0) -> Product:
-        """Plan ``(self * (own @ other.T) ** power) @ other``, for factors of this width."""
+    def product(self, stack: Stack, power: float = 0) -> Product:
+        """Plan ``(self * (own @ other.T) ** power) @ other``, for each member of such stacks."""
 
     @abstractmethod
-    def product_and_gram(self, width: int) -> Callable[[Array], tuple[Array, Array]]:
-        """Plan ``self @ other`` and ``other.T @ other``."""
+    def partial_rows(self, stack: Stack) -> int:
+        """Return at most how many rows of partial sums a product with a batched stack keeps."""
+
+    def product_and_gram(self, stack: Stack) -> Callable[[Array], tuple[Array, Array]]:
+        """Plan ``self @ other``, and each member's ``other.T @ other``, side by side."""
+        multiply, gram = self.product(stack), plan_gram(self.depth, stack, self.dtype)
+        return lambda other: (multiply(other), gram(other))
 
     def __matmul__(self, other: Array) -> Array:
-        return self.product(other.shape[1])(other)
+        return self.product(Stack(other.shape[1]))(other)
 
 
 def weight_for(power: float) -> str:
@@ -55,3 +64,30 @@ def plan_sum(
     blocks = ceil_div(total.nbytes // 16 * lanes, 256)
     launch = _SUM_PARTS[c_name(total.dtype)].prepare(blocks, 256, *total.shape, most, lanes)
     return lambda: launch(parts, starts, total)
+
+
+def plan_gram(rows: int, stack: Stack, dtype: DType) -> Callable[[Array], Array]:
+    device, pitch = current_device(), stack.pitch
+    # Many ranges for many threads, with sums that take less room than the factor. But rounding
+    # grows with their length.
+    length = min(max(64, 4 * pitch, ceil_div(rows, 1024)), max(8192, pitch))
+    ranges = ceil_div(rows, length)
+    total = device.empty((pitch, stack.width), dtype)
+    parts = total if ranges == 1 else device.empty((ranges, *total.shape), dtype)
+    blocks = ceil_div(parts.size // 16, 128)
+    multiply = _GRAM[c_name(dtype)].prepare(blocks, 128, rows, stack.width, pitch, length)
+    add_up = None if ranges == 1 else plan_sum(parts, total, ranges)
+
+    def run(factor: Array) -> Array:
+        multiply(factor, parts)
+        if add_up:
+            add_up()
+        return total
+
+    return run
+
+
+def grams(factor: Array, stack: Stack) -> NDArray[Any]:
+    """Return each member's Gram matrix, on the host."""
+    side_by_side = current_device().download(plan_gram(len(factor), stack, factor.dtype)(factor))
+    return stack.split(side_by_side)[:, : stack.rank]

@@ -1,19 +1,17 @@
 """Products of a sparse matrix, or of its transpose, with factors."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from .._runtime import Array, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
-from .dense import ones
 from .factors import REALS
 from .pieces import TEAMS, CsrPieces, choose_team, cut, longest_piece, team_columns
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .rows import CsrRows
+from .stack import Stack
 from .transpose import transpose
 
 #: A weight needs a whole row in one team. Without one, narrow panels keep more rows in the cache.
@@ -50,20 +48,23 @@ class Sparse(Operator):
     def T(self) -> Self:
         return type(self)(*transpose(self._rows, self._starts))
 
-    def pieces(self, width: int) -> CsrPieces:
-        longest = longest_piece(len(self.values), width, current_device().limits)
+    def pieces(self, stack: Stack) -> CsrPieces:
+        longest = longest_piece(len(self.values), stack, current_device().limits)
         if longest not in self._cuts:
             self._cuts[longest] = cut(self._rows, self._starts, longest)
-        return replace(self._cuts[longest], width=width)
+        return self._cuts[longest].beside(stack)
 
-    def product(self, width: int, power: float = 0) -> Product:
-        device, matrix, weight = current_device(), self.pieces(width), weight_for(power)
-        team = choose_team(width, self.dtype, _TEAMS[weight])
-        threads, panels = (
-            _threads(c_name(self.dtype), weight),
-            ceil_div(width, team_columns(team, self.dtype)),
-        )
-        blocks = ceil_div(matrix.count * team[0], threads) * panels
+    def partial_rows(self, stack: Stack) -> int:
+        matrix = self.pieces(stack)
+        return 0 if matrix.starts is None else matrix.count
+
+    def product(self, stack: Stack, power: float = 0) -> Product:
+        device, width, weight = current_device(), stack.width, weight_for(power)
+        matrix = self.pieces(stack).beside(stack if power else stack.merged)
+        team = choose_team(matrix.pitch, self.dtype, _TEAMS[weight])
+        threads = _threads(c_name(self.dtype), weight)
+        panels = ceil_div(matrix.pitch, team_columns(team, self.dtype))
+        blocks = ceil_div(matrix.count * team[0], threads) * panels * matrix.members
         kernel = _PRODUCT[c_name(self.dtype), *team, weight, threads]
         multiply = kernel.prepare(blocks, threads, matrix, power)
         parts = total = device.empty((matrix.count, width), self.dtype)
@@ -79,10 +80,3 @@ class Sparse(Operator):
             return total
 
         return run
-
-    def product_and_gram(self, width: int) -> Callable[[Array], tuple[Array, Array]]:
-        multiply, gram = (
-            self.product(width),
-            ones(0, self.depth, self.dtype).product_and_gram(width),
-        )
-        return lambda other: (multiply(other), gram(other)[1])

@@ -2,10 +2,11 @@
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from .._runtime import DType, Limits, ceil_div
 from .factors import LANE_VALUES, team_lanes
+from .stack import Stack
 
 #: Each width of panel, as the width and number of its tiles.
 PANELS = {width: (width, 1) for width in (16, 32, 48, 64, 96, 128)} | {
@@ -14,7 +15,7 @@ PANELS = {width: (width, 1) for width in (16, 32, 48, 64, 96, 128)} | {
     256: (64, 4),
 }
 TILE_THREADS, WALK_THREADS = 256, 128
-STAGE_DEPTH = 64
+STAGE_DEPTH, WALK_DEPTH = 64, 16
 
 _TILE_SLOTS = 3
 #: A smaller product takes no longer by plain arithmetic, which is more accurate.
@@ -36,14 +37,29 @@ class Block(NamedTuple):
 class DenseProduct:
     row_step: int
     depth_step: int
+    member_step: int
     rows: int
     gram_rows: int
     depth: int
     width: int
+    pitch: int
+    members: int
     panels: int
     range: int
     ranges: int
     blocks: int
+
+
+class Packing(NamedTuple):
+    pitch: int
+    used: int
+    columns: int
+
+    @classmethod
+    def of(cls, stack: Stack) -> Self:
+        """Leave out a batch's padding, which would cost the tensor cores time."""
+        used = ceil_div(stack.rank, 2) * 2 if stack.batched else stack.pitch
+        return cls(stack.pitch, used, used * stack.members)
 
 
 def is_tiled(rows: int, depth: int, dtype: DType) -> bool:
@@ -64,7 +80,7 @@ def tile_bytes(columns: int) -> int:
 
 def walk_block(width: int, team_rows: int) -> Block:
     lanes = team_lanes(width)
-    return Block(WALK_THREADS // lanes * team_rows, lanes * LANE_VALUES, 16, 4)
+    return Block(WALK_THREADS // lanes * team_rows, lanes * LANE_VALUES, WALK_DEPTH, 4)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -79,3 +95,10 @@ def choose_range(tiles: int, depth: int, block: Block, limits: Limits) -> int:
     fewest = ceil_div(steps, _MOST_STEPS)
     choices = range(fewest, min(fewest + 4 * at_once // max(tiles, 1), steps) + 1)
     return ceil_div(steps, min(choices, key=cost)) * block.step
+
+
+def batch_range(rows: int, depth: int, step: int, limits: Limits) -> int:
+    """Return a range for stacks of any width, with which two panels fill the multiprocessors."""
+    steps = ceil_div(depth, step)
+    wanted = min(limits.multiprocessors // 2 // ceil_div(rows, 128), steps // 4)
+    return ceil_div(steps, max(wanted, ceil_div(steps, _MOST_STEPS))) * step

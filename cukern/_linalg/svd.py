@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from .._runtime import Array
 from .dense import Dense, inner
-from .factors import in_float64, map_columns, padded, to_factor
+from .factors import in_float64, map_columns, to_factor
 from .products import Operator
+from .stack import Stack
 
 _OVERSAMPLES = 10
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -22,7 +23,7 @@ def randomized_svd(
     is_wide = matrix.n_rows < matrix.depth
     tall, wide = (matrix.T, matrix) if is_wide else (matrix, matrix.T)
     draws = random.normal(size=(tall.depth, rank + _OVERSAMPLES))[:, : tall.depth]
-    forward, backward = (each.product(padded(draws.shape[1])) for each in (tall, wide))
+    forward, backward = (each.product(Stack(draws.shape[1])) for each in (tall, wide))
 
     def narrowed(factor: Array) -> Array:
         return map_columns(factor, dtype=matrix.dtype)

@@ -1,5 +1,6 @@
 """Puts a user's matrix on the device, and checks its values."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._linalg import CsrRows, Dense, Operator, Sparse, column_sums, magnitudes, to_factor
+from .._linalg import CsrRows, Dense, Operator, Sparse, Stack, column_sums, magnitudes, to_factor
 from .._runtime import DType
 from .._shards import Blocks, Matrix
 
@@ -23,10 +24,11 @@ class Data:
     #: What results are given in. The matrix itself may be wider.
     result_dtype: DType
 
+    @functools.cached_property
     def mean(self) -> float:
         matrix = self.matrix
         row_sums = matrix @ to_factor(np.ones((matrix.depth, 1)), matrix.dtype)
-        return float(column_sums(row_sums)[0]) / (matrix.n_rows * matrix.depth)
+        return float(column_sums(row_sums, Stack(1))[0, 0]) / (matrix.n_rows * matrix.depth)
 
 
 def to_operator(matrix: Matrix, dtype: DType) -> Dense | Sparse:

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._linalg import Dense, Operator, Sparse, column_sums, in_float64, inner, ones
+from .._linalg import Dense, Operator, Sparse, Stack, column_sums, grams, in_float64, ones
 from .._linalg.factors import REALS, TEAM_LANES, team_lanes
 from .._linalg.pieces import TEAMS, choose_team
 from .._linalg.strips import WALK_THREADS, walk_block
 from .._runtime import Array, Kernel, ceil_div, current_device
-from .._runtime.kernel import Specialization
 from .._runtime.signature import c_name
 
 _DENSE = Kernel(
@@ -24,40 +24,43 @@ _SPARSE = Kernel(
 _SPARSE_THREADS = 256
 
 
-def divergence(matrix: Operator, W: Array, Ht: Array, beta: float) -> float:
+def divergences(matrix: Operator, W: Array, Ht: Array, stack: Stack, beta: float) -> NDArray[Any]:
+    """Return one for each member."""
     W, Ht = in_float64(W), in_float64(Ht)
     if isinstance(matrix, Sparse):
-        return _where_stored(matrix, W, Ht, beta) + _from_zeros(W, Ht, beta)
+        return np.add(_where_stored(matrix, W, Ht, stack, beta), _from_zeros(W, Ht, stack, beta))
     assert isinstance(matrix, Dense)
-    return _dense(matrix, W, Ht, beta)
+    return _dense(matrix, W, Ht, stack, beta)
 
 
-def _dense(matrix: Dense, W: Array, Ht: Array, beta: float) -> float:
-    width = W.shape[1]
-    shape = matrix.cut(walk_block(width, team_rows=2), width, panels=1)
-    kernel = _DENSE[c_name(matrix.dtype), team_lanes(width)]
-    return _total(kernel, shape.blocks, WALK_THREADS, (matrix.values, W, Ht), shape, beta)
+def _dense(matrix: Dense, W: Array, Ht: Array, stack: Stack, beta: float) -> NDArray[Any]:
+    shape = matrix.cut(walk_block(stack.pitch, team_rows=2), stack, panels=1)
+    sums = current_device().empty(shape.blocks, np.float64)
+    kernel = _DENSE[c_name(matrix.dtype), team_lanes(stack.pitch)]
+    kernel(shape.blocks, WALK_THREADS, matrix.values, W, Ht, sums, shape, beta)
+    return _totals(sums, stack)
 
 
-def _where_stored(matrix: Sparse, W: Array, Ht: Array, beta: float) -> float:
-    pieces, team = matrix.pieces(W.shape[1]), choose_team(W.shape[1], W.dtype)
-    blocks = ceil_div(pieces.count * team[0], _SPARSE_THREADS)
-    return _total(
-        _SPARSE[c_name(matrix.dtype), *team], blocks, _SPARSE_THREADS, (W, Ht), pieces, beta
-    )
-
-
-def _from_zeros(W: Array, Ht: Array, beta: float) -> float:
-    if beta == 2:
-        return float(np.vdot(inner(W, W), inner(Ht, Ht))) / 2
-    if beta == 1:
-        return float(column_sums(W) @ column_sums(Ht))
-    return _dense(ones(len(W), len(Ht), W.dtype), W, Ht, beta)
-
-
-def _total(
-    kernel: Specialization, blocks: int, threads: int, arrays: tuple[Any, ...], *rest: Any
-) -> float:
+def _where_stored(matrix: Sparse, W: Array, Ht: Array, stack: Stack, beta: float) -> NDArray[Any]:
+    pieces, team = matrix.pieces(stack), choose_team(stack.pitch, W.dtype)
+    blocks = ceil_div(pieces.count * team[0], _SPARSE_THREADS) * stack.members
     sums = current_device().empty(blocks, np.float64)
-    kernel(blocks, threads, *arrays, sums, *rest)
-    return float(current_device().download(sums).sum())
+    _SPARSE[c_name(matrix.dtype), *team](blocks, _SPARSE_THREADS, W, Ht, sums, pieces, beta)
+    return _totals(sums, stack)
+
+
+def _from_zeros(W: Array, Ht: Array, stack: Stack, beta: float) -> NDArray[Any]:
+    if beta not in (1, 2):
+        return _dense(ones(len(W), len(Ht), W.dtype), W, Ht, stack, beta)
+    reduce = grams if beta == 2 else column_sums
+    return _row_sums((reduce(W, stack) * reduce(Ht, stack)).reshape(stack.members, -1) / beta)
+
+
+def _totals(sums: Array, stack: Stack) -> NDArray[Any]:
+    """Add up each member's blocks, of a grid in which the members vary fastest."""
+    return _row_sums(current_device().download(sums).reshape(-1, stack.members).T)
+
+
+def _row_sums(values: NDArray[Any]) -> NDArray[Any]:
+    """NumPy adds along a contiguous row in an order that does not depend on the other rows."""
+    return np.asarray(np.ascontiguousarray(values).sum(axis=1))

@@ -20,7 +20,7 @@ from .._shards import check_matrix
 from . import _sklearn
 from ._data import to_operator
 from ._fit import Fit
-from ._setup import fit_both, fit_w, stop_of
+from ._setup import fit_both, fit_w, load_for, stop_of
 
 
 class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
@@ -170,7 +170,8 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
                 return origin.deliver(np.empty((0, len(self.components_)), matrix.result_dtype))
             # Only a penalty makes the answer depend on the scale at which it is found.
             lengths = getattr(self, "_lengths", None) if self.alpha_W else None
-            fit = fit_w(self, matrix, self.components_, lengths)
+            H = self.components_ if lengths is None else self.components_ / lengths[:, None]
+            fit = fit_w(self, load_for(self, matrix, H), H)
             fit.run(stop_of(self), Task(None, {}))
             if lengths is not None:
                 fit.rescale(lengths)
@@ -225,10 +226,10 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
         fit = fit_both(self, self._check_input(X, reset=True), W, H)
         task = self._begin_fit(self.max_iter, X, None)
         fit.run(stop_of(self), task)
-        self._lengths = fit.normalize() if self.normalize else None
-        self.components_: NDArray[Any] = fit.components()
-        self.n_components_ = self._n_components = fit.method.rank
+        self._lengths = fit.normalize()[0] if self.normalize else None
+        self.components_: NDArray[Any] = fit.components()[0]
+        self.n_components_ = self._n_components = fit.method.stack.rank
         self.n_iter_ = fit.n_iter
-        self.reconstruction_err_ = fit.error()
+        self.reconstruction_err_ = float(fit.errors()[0])
         task.end(dict)
         return fit

@@ -9,7 +9,7 @@ from .._estimator import Task
 from .._runtime import origin_of
 from .._shards import check_matrix
 from ._estimator import GpuNMF
-from ._setup import check_fixed, fit_both, fit_w, stop_of
+from ._setup import check_fixed, fit_both, fit_w, load_for, stop_of
 
 
 def non_negative_factorization(
@@ -82,6 +82,7 @@ def non_negative_factorization(
         if update_H:
             fit = fit_both(model, matrix, W, H)
         else:
-            fit = fit_w(model, matrix, check_fixed(model, matrix, W, H))
+            fixed = check_fixed(model, matrix, W, H)
+            fit = fit_w(model, load_for(model, matrix, fixed), fixed)
         fit.run(stop_of(model), Task(None, {}))
-        return origin.deliver(fit.unpadded(fit.W)), fit.components(), fit.n_iter
+        return origin.deliver(fit.unpadded(fit.W)), fit.components()[0], fit.n_iter

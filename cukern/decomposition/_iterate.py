@@ -3,11 +3,13 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.random import RandomState
+from numpy.typing import NDArray
 
-from .._linalg import Operator, add_to
+from .._linalg import Operator, Stack, add_to
 from .._runtime import Array, current_device
 from ._solvers import (
     Factor,
@@ -29,23 +31,28 @@ class Penalty(NamedTuple):
 
 
 class Method(NamedTuple):
-    rank: int
+    stack: Stack
     solver: str = "cd"
     beta: float = 2.0
     on_w: Penalty = Penalty()
     on_h: Penalty = Penalty()
     floor: float = 0.0
     update_h: bool = True
-    #: What orders the components of each sweep, or None to keep their order.
-    shuffler: RandomState | None = None
+    #: What orders the components of each member's sweeps, if anything does.
+    shufflers: tuple[RandomState, ...] = ()
+
+    def of(self, members: NDArray[Any]) -> "Method":
+        shufflers = self.shufflers and tuple(self.shufflers[member] for member in members)
+        return self._replace(stack=self.stack.of(len(members)), shufflers=shufflers)
 
     def improver(self, factor: Array, *, is_w: bool) -> Improve:
         penalty = self.on_w if is_w else self.on_h
-        update = Update(len(factor), self.rank, factor.dtype, *penalty, self.floor, is_w)
+        terms = {**vars(self.stack), **penalty._asdict(), "floor": self.floor, "is_w": is_w}
+        update = Update(rows=len(factor), dtype=factor.dtype, **terms)
         if self.solver == "mu":
             return multiplicative_update(factor, update, self.beta)
         improve = coordinate_descent(update)
-        return shuffled(improve, self.rank, self.shuffler) if self.shuffler else improve
+        return shuffled(improve, self.stack, self.shufflers) if self.shufflers else improve
 
 
 class Shard:
@@ -56,7 +63,7 @@ class Shard:
         self.W = Factor(W)
         self._method = method
         self._improve = method.improver(W, is_w=True)
-        self._sums_for_w = plan_sums(matrix, W.shape[1], method.beta)
+        self._sums_for_w = plan_sums(matrix, method.stack, method.beta)
         self._sums: Sums | None = None
 
     def improve_w(self, Ht: Array) -> Factor:
@@ -71,7 +78,7 @@ class Shard:
 
     @functools.cached_property
     def _sums_for_h(self) -> Callable[[Array, Array], Sums]:
-        return plan_sums(self._matrix.T, self.W.values.shape[1], self._method.beta)
+        return plan_sums(self._matrix.T, self._method.stack, self._method.beta)
 
 
 class Iterate(NamedTuple):
@@ -79,14 +86,16 @@ class Iterate(NamedTuple):
     Ht: Factor
 
     def post(self) -> "Iterate":
-        """Mark the point on the stream for which `violation` waits."""
+        """Mark the point on the stream for which `violations` waits."""
         for factor in (*self.Ws, self.Ht):
             if factor.report:
                 factor.report.post()
         return self
 
-    def violation(self) -> float:
-        return sum(factor.violation() for factor in (*self.Ws, self.Ht))
+    def violations(self) -> NDArray[Any]:
+        """Wait for each member's sum of the projected gradient's magnitudes, as sweeps met them."""
+        reports = (factor.report for factor in (*self.Ws, self.Ht))
+        return np.asarray(sum(report.read().sum(axis=1) for report in reports if report))
 
 
 def iterate(shards: Sequence[Shard], start: Array, method: Method) -> Iterator[Iterate]:
@@ -110,6 +119,13 @@ def replayed(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
     for result, replay in itertools.cycle([device.record(iterates.__next__) for _ in range(2)]):
         replay()
         yield result
+
+
+def one_ahead(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
+    """Queue each iteration before yielding the last, so the device works while the host waits."""
+    for current, _ in itertools.pairwise(itertools.chain(iterates, [None])):
+        assert current is not None
+        yield current
 
 
 def _combine(parts: list[Sums]) -> Sums:

@@ -1,6 +1,7 @@
 """Turns an estimator's parameters and a call's arguments into a fit that is ready to run."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,41 +9,51 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from .._estimator import warn
-from .._linalg import map_columns, to_factor
+from .._linalg import Stack, map_columns, to_factor
 from .._runtime import current_device
 from .._shards import Matrix
 from ._checks import BETAS, check_factor, check_same_dtype
 from ._data import Data, load
-from ._fit import Fit, Stop
+from ._fit import Fit
 from ._iterate import Method, Penalty
 from ._start import start
+from ._stopping import Stop
 
 
 def stop_of(model: Any) -> Stop:
     return Stop(int(model.max_iter), float(model.tol), bool(model.verbose))
 
 
-def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Fit:
-    rank = _rank(model, matrix)
+def check_init(model: Any) -> None:
     if model.solver == "mu" and model.init == "nndsvd":
         warn(
             "The multiplicative update ('mu') solver cannot update zeros present in the"
             " initialization, and init='nndsvd' has many. Try init='nndsvda' or init='nndsvdar'."
         )
+
+
+def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Fit:
+    rank = _rank(model, matrix)
+    check_init(model)
     if model.init == "custom":
         H = check_factor(H, "H", (rank, matrix.n_features))
         W = check_factor(W, "W", (matrix.n_rows, len(H)))
         check_same_dtype(matrix.result_dtype, H=H, W=W)
-        data = _load(model, matrix, W, H)
+        data = load_for(model, matrix, W, H)
         factors = to_factor(W, data.matrix.dtype), to_factor(H.T, data.matrix.dtype)
-        return Fit(data, *factors, _method(model, data, len(H)))
+        return Fit(data, *factors, _method(model, data, Stack(len(H)), [model.random_state]))
     if W is not None or H is not None:
         warn(
             "When init!='custom', provided W or H are ignored. Set init='custom' to use them.",
             RuntimeWarning,
         )
-    data, rank = _load(model, matrix), rank or matrix.n_features
-    return Fit(data, *start(data, rank, model.init, model.random_state), _method(model, data, rank))
+    stack = Stack(rank or matrix.n_features)
+    return fit_seeds(model, load_for(model, matrix), stack, [model.random_state])
+
+
+def fit_seeds(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Fit:
+    """Each seed stands for the model's `random_state` in one member."""
+    return Fit(data, *start(data, stack, model.init, seeds), _method(model, data, stack, seeds))
 
 
 def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
@@ -54,13 +65,10 @@ def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
     return fixed
 
 
-def fit_w(model: Any, matrix: Matrix, H: NDArray[Any], lengths: NDArray[Any] | None = None) -> Fit:
-    """With `lengths`, solve at the scale that the factors had before they were normalized."""
-    H = H if lengths is None else H / lengths[:, None]
-    data, rank = _load(model, matrix, H), len(H)
-    method = _method(model, data, rank)._replace(update_h=False)
-    level = math.sqrt(data.mean() / rank) if model.solver == "mu" else 0.0
-    zeros = current_device().zeros((matrix.n_rows, rank), data.matrix.dtype)
+def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
+    method = _method(model, data, Stack(len(H)), [model.random_state])._replace(update_h=False)
+    level = math.sqrt(data.mean / len(H)) if model.solver == "mu" else 0.0
+    zeros = current_device().zeros((data.matrix.n_rows, len(H)), data.matrix.dtype)
     return Fit(data, map_columns(zeros, least=level), to_factor(H.T, data.matrix.dtype), method)
 
 
@@ -83,7 +91,7 @@ def _beta(model: Any) -> float:
     return beta
 
 
-def _load(model: Any, matrix: Matrix, *given: NDArray[Any]) -> Data:
+def load_for(model: Any, matrix: Matrix, *given: NDArray[Any]) -> Data:
     beta = _beta(model)
     if matrix.n_rows == 0:
         raise ValueError(f"X has shape {matrix.values.shape}, but needs at least 1 sample.")
@@ -96,20 +104,20 @@ def _load(model: Any, matrix: Matrix, *given: NDArray[Any]) -> Data:
     return data
 
 
-def _method(model: Any, data: Data, rank: int) -> Method:
+def _method(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Method:
     def penalty(strength: float) -> Penalty:
         return Penalty(float(strength * model.l1_ratio), float(strength * (1 - model.l1_ratio)))
 
     alpha_h = model.alpha_W if isinstance(model.alpha_H, str) else model.alpha_H
     shuffles = model.shuffle and model.solver == "cd"
     return Method(
-        rank=rank,
+        stack=stack,
         solver=model.solver,
         beta=_beta(model),
         on_w=penalty(data.matrix.depth * model.alpha_W),
         on_h=penalty(data.matrix.n_rows * alpha_h),
         floor=_rounded_up(model.floor, data.result_dtype),
-        shuffler=check_random_state(model.random_state) if shuffles else None,
+        shufflers=tuple(map(check_random_state, seeds)) if shuffles else (),
     )
 
 

@@ -1,18 +1,19 @@
-"""The two ways to improve one factor while the other stays fixed.
+"""The two ways to improve one factor, in every member of a stack, while the other stays fixed.
 
 Each first takes sums over the data, which add up across shards of the other factor's rows, and
 then makes the new factor from them.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import RandomState
+from numpy.typing import NDArray
 
-from .._linalg import Dense, Operator, map_columns, ones, padded
+from .._linalg import Dense, Operator, Stack, map_columns, ones
 from .._linalg.factors import REALS, TEAM_LANES, team_lanes
 from .._runtime import Array, DType, Kernel, Mailbox, current_device
 from .._runtime.signature import c_name
@@ -31,26 +32,20 @@ Sums = tuple[Array, Array]
 
 class Factor(NamedTuple):
     values: Array
+    #: A sweep's violations, as (members, blocks).
     report: Mailbox | None = None
 
-    def violation(self) -> float:
-        """Wait for the sum of the projected gradient's magnitudes, as its sweep met them."""
-        return float(self.report.read().sum()) if self.report else 0.0
 
+@dataclass(frozen=True, kw_only=True)
+class Update(Stack):
+    """A stack, with what else the solvers need to know of it."""
 
-@dataclass(frozen=True)
-class Update:
     rows: int
-    rank: int
     dtype: DType
     l1: float
     l2: float
     floor: float
     is_w: bool
-
-    @property
-    def width(self) -> int:
-        return padded(self.rank)
 
     def new_factor(self) -> Array:
         return current_device().empty((self.rows, self.width), self.dtype)
@@ -59,27 +54,30 @@ class Update:
 Improve = Callable[[Array, Sums], Factor]
 
 
-def plan_sums(matrix: Operator, width: int, beta: float) -> Callable[[Array, Array], Sums]:
+def plan_sums(matrix: Operator, stack: Stack, beta: float) -> Callable[[Array, Array], Sums]:
     """Return what takes the other factor and then this one, whose rows are the matrix's."""
     if beta == 2:
-        product_and_gram = matrix.product_and_gram(width)
+        product_and_gram = matrix.product_and_gram(stack)
         return lambda other, own: product_and_gram(other)
-    numerators = matrix.product(width, beta - 2)
+    numerators = matrix.product(stack, beta - 2)
     unit = ones(1 if beta == 1 else matrix.n_rows, matrix.depth, matrix.dtype)
-    denominators = unit.product(width, beta - 1)
+    denominators = unit.product(stack, beta - 1)
     return lambda other, own: (numerators(other, own), denominators(other, own))
 
 
 def coordinate_descent(update: Update) -> Improve:
     """HALS. Each result is good until the sweep after the next."""
-    device, real, lanes = current_device(), c_name(update.dtype), team_lanes(update.width)
+    device, real, lanes = current_device(), c_name(update.dtype), team_lanes(update.pitch)
     threads = 256 if lanes > 4 else 128  # The larger the Gram matrix, the more should share it.
     blocks = device.limits.blocks(
         update.rows, threads // lanes * _TEAM_ROWS[real], per_multiprocessor=32
     )
-    sweep = _SWEEP[real, lanes, _TEAM_ROWS[real]].prepare(blocks, threads, update)
+    sweep = _SWEEP[real, lanes, _TEAM_ROWS[real]].prepare(update.members * blocks, threads, update)
     places = itertools.cycle(
-        [(update.new_factor(), device.mailbox((blocks,), np.float64)) for _ in range(2)]
+        [
+            (update.new_factor(), device.mailbox((update.members, blocks), np.float64))
+            for _ in range(2)
+        ]
     )
 
     def improve(factor: Array, sums: Sums) -> Factor:
@@ -90,16 +88,19 @@ def coordinate_descent(update: Update) -> Improve:
     return improve
 
 
-def shuffled(improve: Improve, rank: int, random: RandomState) -> Improve:
+def shuffled(improve: Improve, stack: Stack, randoms: Sequence[RandomState]) -> Improve:
     """Visit the components in a new order each time, by moving them into that order and back."""
+    firsts, padding = stack.columns()[:, :1], np.arange(stack.rank, stack.pitch)
+
+    def moved(values: Array, order: NDArray[Any]) -> Array:
+        return map_columns(values, width=order.size, order=order)
 
     def improve_shuffled(factor: Array, sums: Sums) -> Factor:
-        width = padded(rank)
-        order = np.append(random.permutation(rank), np.arange(rank, width))
-        factor, product = (map_columns(each, order=order) for each in (factor, sums[0]))
-        gram = map_columns(sums[1].reshape(1, width**2), order=np.add.outer(order * width, order))
-        swept = improve(factor, (product, gram))
-        return swept._replace(values=map_columns(swept.values, order=np.argsort(order)))
+        orders = np.array([np.append(each.permutation(stack.rank), padding) for each in randoms])
+        columns = firsts + orders
+        gram = moved(sums[1].reshape(1, sums[1].size), orders.T[:, :, None] * stack.width + columns)
+        swept = improve(moved(factor, columns), (moved(sums[0], columns), gram))
+        return swept._replace(values=moved(swept.values, np.argsort(columns.ravel())))
 
     return improve_shuffled
 
@@ -112,7 +113,7 @@ def multiplicative_update(factor: Array, update: Update, beta: float) -> Improve
     blocks = current_device().limits.blocks(update.rows * update.width, 256, per_multiprocessor=64)
     step = 0 if beta == 1 else update.width
     rescale = _RESCALE[c_name(update.dtype)].prepare(blocks, 256, update, step, power, negligible)
-    times_gram = Dense.of(factor).product(update.width) if beta == 2 else None
+    times_gram = Dense.of_members(factor, update).product(update) if beta == 2 else None
 
     def improve(factor: Array, sums: Sums) -> Factor:
         rescale(factor, sums[0], times_gram(sums[1]) if times_gram else sums[1])

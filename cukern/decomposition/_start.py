@@ -1,6 +1,9 @@
 """The factors from which a fit starts. Random numbers are drawn as scikit-learn draws them."""
 
 import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,7 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from .._linalg import inner, map_columns, randomized_svd, to_factor
+from .._linalg import Stack, inner, map_columns, randomized_svd, to_factor
 from .._runtime import Array, current_device
 from ._data import Data
 
@@ -16,21 +19,35 @@ from ._data import Data
 _NEGLIGIBLE = 1e-6
 
 
-def start(data: Data, rank: int, init: str | None, seed: Any) -> tuple[Array, Array]:
-    """Return W and the transpose of H. An integer `seed` starts afresh for each kind of draw."""
-    fits = rank <= min(data.matrix.n_rows, data.matrix.depth)
+def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> tuple[Array, Array]:
+    """Return the stacks of W and of the transpose of H, with a member for each seed.
+
+    An integer seed starts afresh for each kind of draw.
+    """
+    rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.depth)
+    fits = rank <= min(sides)
     if init == "random" or (init is None and not fits):
-        return _random(data, rank, check_random_state(seed))
+        return _random(data, stack, seeds)
     if not fits:
         raise ValueError(
             f"init = '{init}' can only be used when n_components <= min(n_samples, n_features),"
-            f" got n_components={rank} for X of shape {data.matrix.n_rows, data.matrix.depth}."
+            f" got n_components={rank} for X of shape {sides}."
         )
-    fill = data.mean() if init in (None, "nndsvda") else 0.0
+    if not stack.batched:
+        return _from_svd(data, rank, init, seeds[0])
+    W, Ht = (current_device().empty((side, stack.width), data.matrix.dtype) for side in sides)
+    for member, seed in enumerate(seeds):
+        for lone, stacked in zip(_from_svd(data, rank, init, seed), (W, Ht), strict=True):
+            stack.copy(lone, stacked, [0], [member])
+    return W, Ht
+
+
+def _from_svd(data: Data, rank: int, init: str | None, seed: Any) -> tuple[Array, Array]:
+    fill = data.mean if init in (None, "nndsvda") else 0.0
     W, Ht = _nndsvd(data, rank, fill, check_random_state(seed))
     if init != "nndsvdar":
         return W, Ht
-    random, scale = check_random_state(seed), data.mean() / 100
+    random, scale = check_random_state(seed), data.mean / 100
     on_host = current_device().download(W)[:, :rank], current_device().download(Ht)[:, :rank]
     for factor in on_host[0], on_host[1].T:
         zeros = factor == 0
@@ -38,15 +55,25 @@ def start(data: Data, rank: int, init: str | None, seed: Any) -> tuple[Array, Ar
     return to_factor(on_host[0], W.dtype), to_factor(on_host[1], W.dtype)
 
 
-def _random(data: Data, rank: int, random: RandomState) -> tuple[Array, Array]:
-    scale = math.sqrt(data.mean() / rank)
+def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Array, Array]:
+    matrix, rank = data.matrix, stack.rank
+    W, Ht = (np.zeros((side, stack.width), matrix.dtype) for side in (matrix.n_rows, matrix.depth))
+
+    def draw(member: int) -> None:
+        random = check_random_state(seeds[member])
+        stack.split(Ht)[member] = random.standard_normal((rank, matrix.depth)).T
+        stack.split(W)[member] = random.standard_normal((matrix.n_rows, rank))
 
     def folded(draws: NDArray[Any]) -> Array:
-        uploaded = current_device().upload(draws, data.matrix.dtype)
-        return map_columns(uploaded, scales=np.array([[scale], [-scale]]))
+        scales = math.sqrt(data.mean / rank) * np.array([[1], [-1]])
+        return stack.select(current_device().upload(draws), scales=scales)
 
-    Ht = folded(random.standard_normal((rank, data.matrix.depth)).T)
-    return folded(random.standard_normal((data.matrix.n_rows, rank))), Ht
+    if len(seeds) == 1:
+        draw(0)
+    else:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(draw, range(len(seeds))))
+    return folded(W), folded(Ht)
 
 
 def _nndsvd(data: Data, rank: int, fill: float, random: RandomState) -> tuple[Array, Array]:

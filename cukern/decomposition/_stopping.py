@@ -1,58 +1,77 @@
-"""scikit-learn's stopping rules. Each passes iterates on until one has converged."""
+"""scikit-learn's stopping rules, each for all the members of a stack at once."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ._iterate import Iterate
 
 _CHECK_EVERY = 10
 
 
-def one_ahead(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
-    """Queue each iteration before yielding the last, so the device works while the host waits."""
-    for current, _ in itertools.pairwise(itertools.chain(iterates, [None])):
-        assert current is not None
-        yield current
+@dataclass(frozen=True)
+class Stop:
+    max_iter: int
+    tol: float
+    #: Whether to print the progress of the first member.
+    verbose: bool = False
 
 
-def until_stationary(
-    iterates: Iterator[Iterate], tol: float, *, verbose: bool
-) -> Iterator[Iterate]:
+class Rule(Protocol):
+    def converged(self, current: Iterate, n_iter: int) -> NDArray[np.bool_]: ...
+
+    def keep(self, members: NDArray[Any]) -> None:
+        """Forget all other members."""
+
+
+class Stationary:
     """Stop when the projected gradient is at most `tol` of the first iteration's."""
-    first = None
-    for count, current in enumerate(iterates, 1):
-        violation = current.violation()
-        first = violation if first is None else first
-        if verbose and first:
-            print("violation:", violation / first)
-        yield current
-        if not violation > tol * first:
-            if verbose and first:
-                print("Converged at iteration", count)
-            return
+
+    def __init__(self, stop: Stop) -> None:
+        self._stop = stop
+        self._first = np.empty(0)
+
+    def converged(self, current: Iterate, n_iter: int) -> NDArray[np.bool_]:
+        violations = current.violations()
+        if n_iter == 1:
+            self._first = violations
+        with np.errstate(invalid="ignore", over="ignore"):  # The caller reports an overflow.
+            converged = ~(violations > self._stop.tol * self._first)
+        if self._stop.verbose and self._first[0]:
+            print("violation:", float(violations[0]) / float(self._first[0]))
+            if converged[0]:
+                print("Converged at iteration", n_iter)
+        return converged
+
+    def keep(self, members: NDArray[Any]) -> None:
+        self._first = self._first[members]
 
 
-def until_level(
-    iterates: Iterator[Iterate],
-    error: Callable[[], float],
-    tol: float,
-    *,
-    verbose: bool,
-) -> Iterator[Iterate]:
+class Level:
     """Stop when ten iterations have lowered the error by less than `tol` of the start's.
 
-    `error` measures the factors as they stand.
+    `errors` measures the factors as they stand.
     """
-    began = time.perf_counter()
-    first = previous = error() if tol > 0 else 0.0
-    for count, current in enumerate(iterates, 1):
-        yield current
-        if tol > 0 and count % _CHECK_EVERY == 0:
-            latest = error()
-            if verbose:
-                seconds = time.perf_counter() - began
-                print(f"Epoch {count:02d} reached after {seconds:.3f} seconds, error: {latest:f}")
-            if previous - latest < tol * first:
-                return
-            previous = latest
+
+    def __init__(self, stop: Stop, members: int, errors: Callable[[], NDArray[Any]]) -> None:
+        self._stop, self._errors = stop, errors
+        self._began = time.perf_counter()
+        self._first = self._previous = errors() if stop.tol > 0 else np.zeros(members)
+
+    def converged(self, current: Iterate, n_iter: int) -> NDArray[np.bool_]:
+        if not self._stop.tol > 0 or n_iter % _CHECK_EVERY:
+            return np.zeros(len(self._first), bool)
+        previous, latest = self._previous, self._errors()
+        self._previous = latest
+        if self._stop.verbose:
+            seconds = time.perf_counter() - self._began
+            print(f"Epoch {n_iter:02d} reached after {seconds:.3f} seconds, error: {latest[0]:f}")
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.less(previous - latest, self._stop.tol * self._first)
+
+    def keep(self, members: NDArray[Any]) -> None:
+        self._first, self._previous = self._first[members], self._previous[members]

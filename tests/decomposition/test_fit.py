@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import NMF
 from sklearn.decomposition import non_negative_factorization as their_function
 
-from cukern._linalg import Dense, to_factor
+from cukern._linalg import Dense, Stack, to_factor
 from cukern._runtime import running_on
 from cukern.decomposition import GpuNMF, non_negative_factorization
 from cukern.decomposition._iterate import Method, Shard, iterate
@@ -153,7 +153,7 @@ def test_two_fits_give_the_same_bits(rng, store, solver, beta):
 @pytest.mark.parametrize(("solver", "beta"), [("cd", 2), ("mu", 2), ("mu", 1), ("mu", 1.5)])
 def test_shards_of_rows_give_the_whole_matrixs_iterates(rng, solver, beta):
     X, W, H = planted(rng, 50, 20), rng.random((50, 4)), rng.random((4, 20))
-    method = Method(4, solver, beta)
+    method = Method(Stack(4), solver, beta)
     with running_on() as device:
         spans = slice(0, 7), slice(7, 8), slice(8, 50)
         shards = [

@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cukern._linalg import CsrRows, Dense, Sparse, dense, ones, to_factor
+from cukern._linalg import CsrRows, Dense, Sparse, Stack, dense, grams, ones, to_factor
+from cukern._linalg.products import plan_gram
 from cukern._linalg.transpose import transpose
 from cukern._runtime import running_on
 
@@ -36,7 +37,7 @@ def check(device, operator, matrix, rng, rank, power=0, rtol=None):
     own, other = (rng.random((side, rank)).astype(matrix.dtype) for side in matrix.shape)
     factors = [to_factor(each, matrix.dtype) for each in (other, own)]
     own, other = own.astype(float), other.astype(float)
-    result = device.download(operator.product(factors[0].shape[1], power)(*factors))
+    result = device.download(operator.product(Stack(rank), power)(*factors))
     rtol = rtol or RTOL[matrix.dtype.name]
     assert_allclose(result[:, :rank], matrix * (own @ other.T) ** power @ other, rtol=rtol)
     assert not result[:, rank:].any()
@@ -62,9 +63,75 @@ def test_tiled_products_and_gram_matrices_are_numpys(card, device, rng, monkeypa
     for side, values in (operator, matrix), (operator.T, matrix.T):
         other = rng.random((side.depth, rank), np.float32)
         factor = to_factor(other, np.float32)
-        product, gram = map(device.download, side.product_and_gram(factor.shape[1])(factor))
+        product, gram = map(device.download, side.product_and_gram(Stack(rank))(factor))
         assert_allclose(product[:, :rank], values @ other.astype(float), rtol=4e-6)
         assert_allclose(gram[:rank, :rank], other.T @ other.astype(float), rtol=4e-6)
+
+
+def stacked(device, members):
+    """Return a batch of the (members, rows, rank), with its layout."""
+    stack = Stack(members.shape[2], len(members), batched=True)
+    values = np.zeros((members.shape[1], stack.width), members.dtype)
+    stack.split(values)[:] = members
+    return device.upload(values), stack
+
+
+def check_batch(device, operator, matrix, rng, rank, count, power=0):
+    """Each member's product is right, and has the bits that it has in a batch of its own."""
+    own, other = (rng.random((count, side, rank)).astype(matrix.dtype) for side in matrix.shape)
+
+    def multiply(members):
+        (theirs, stack), (mine, _) = stacked(device, other[members]), stacked(device, own[members])
+        values = device.download(operator.product(stack, power)(theirs, mine))
+        assert not values[:, stack.columns().ravel() < 0].any()
+        return stack.split(values)
+
+    result, wide = multiply(slice(None)), other.astype(float)
+    expected = matrix * (own @ wide.transpose(0, 2, 1)) ** power @ wide
+    assert_allclose(result, expected, rtol=2 * RTOL[matrix.dtype.name])
+    assert_array_equal(multiply(slice(-1, None)), result[-1:])
+
+
+@pytest.mark.parametrize("dtype", RTOL)
+@pytest.mark.parametrize(("rank", "count"), [(1, 3), (5, 11), (19, 2), (530, 2)])
+@pytest.mark.parametrize("power", [0, -1])
+def test_plain_products_serve_each_member_of_a_batch(device, rng, dtype, rank, count, power):
+    sparse = lopsided(rng, (600, 37) if rank < 50 else (19, 37), dtype)
+    matrix = sparse.toarray()
+    for operator in Dense.of(device.upload(matrix)), Sparse(csr_rows(device, sparse)):
+        check_batch(device, operator, matrix, rng, rank, count, power)
+        check_batch(device, operator.T, matrix.T, rng, rank, count, power)
+
+
+@pytest.mark.parametrize(("rank", "count"), [(1, 3), (7, 5), (9, 27)])
+def test_tiled_products_serve_each_member_of_a_batch(card, device, rng, monkeypatch, rank, count):
+    monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
+    matrix = rng.random((531, 67), np.float32)
+    operator = Dense.of(device.upload(matrix))
+    check_batch(device, operator, matrix, rng, rank, count)
+    check_batch(device, operator.T, matrix.T, rng, rank, count)
+
+
+@pytest.mark.parametrize("dtype", RTOL)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 333, 10), (2, 300, 70)])
+def test_each_member_has_its_own_gram_matrix_and_is_multiplied_by_it(device, rng, dtype, shape):
+    members = rng.random(shape).astype(dtype)
+    factor, stack = stacked(device, members)
+    expected = members.transpose(0, 2, 1) @ members.astype(float)
+    assert_allclose(grams(factor, stack), expected, rtol=RTOL[dtype])
+
+    gram = plan_gram(len(factor), stack, factor.dtype)(factor)
+    product = device.download(Dense.of_members(factor, stack).product(stack)(gram))
+    assert_allclose(stack.split(product), members @ expected, rtol=RTOL[dtype])
+
+
+def test_members_move_between_stacks(device, rng):
+    first, second = rng.random((5, 33, 6)), rng.random((3, 33, 6))
+    (source, stack), (target, smaller) = stacked(device, first), stacked(device, second)
+    stack.copy(source, target, [4, 1], [0, 2])
+    assert_array_equal(smaller.split(device.download(target)), [first[4], second[1], first[1]])
+    picked = device.download(stack.select(source, [3, 0, 2], least=0.5))
+    assert_array_equal(picked, device.download(stacked(device, first[[3, 0, 2]].clip(0.5))[0]))
 
 
 def test_a_long_positive_sum_has_no_bias(device, rng):

@@ -1,4 +1,4 @@
-// A sparse matrix times the factor `other`, with a row of sums for each piece. The matrix may be
+// A sparse matrix times the stack `other`, with a row of sums for each piece. The matrix may be
 // weighted, as linalg/weights.cuh says.
 #include "linalg/csr_walk.cuh"
 #include "linalg/weights.cuh"
@@ -8,14 +8,15 @@ __global__ void __launch_bounds__(kThreads, 1)
     csr_product(const Real* own, const Real* other, Real* parts, CsrPieces<Real> matrix,
                 double power) {
   using Row = Share<Real, kLanes, kVectors>;
-  const uint32_t width = matrix.width, panels = ceil_div(matrix.width, Row::kPanel);
-  const CsrWalk<Real, kLanes> walk(matrix, blockIdx.x / panels);
-  const int first = blockIdx.x % panels * Row::kPanel, columns = width - first;
+  const uint32_t width = matrix.width, panels = ceil_div(matrix.pitch, Row::kPanel);
+  const uint32_t members = matrix.members, column = blockIdx.x / panels % members * matrix.pitch;
+  const CsrWalk<Real, kLanes> walk(matrix, blockIdx.x / panels / members);
+  const int first = blockIdx.x % panels * Row::kPanel, columns = matrix.pitch - first;
+  const auto own_row = [&] { return own + walk.piece.row * width + column; };
 
   Row mine, sums{};
-  if constexpr (kWeight != kUnweighted)
-    mine = Row::read(own + walk.piece.row * width + first, columns);
-  const Panel<Real, kLanes, kVectors> panel(other, width, first);
+  if constexpr (kWeight != kUnweighted) mine = Row::read(own_row() + first, columns);
+  const Panel<Real, kLanes, kVectors> panel(other + column, width, matrix.pitch, first);
   walk.for_batches([&](const Entries<Real>& entries, int lanes) {
 #pragma unroll 1
     for (int lane = 0; lane < lanes; ++lane) {
@@ -31,7 +32,7 @@ __global__ void __launch_bounds__(kThreads, 1)
         const Row theirs = panel[depths[i]];
         if constexpr (kWeight != kUnweighted) {
           const Real elsewhere = Row::dot_elsewhere(
-              own + walk.piece.row * width, other + int64_t(depths[i]) * width, width, first);
+              own_row(), other + int64_t(depths[i]) * width + column, matrix.pitch, first);
           const Real model = mine.dot(theirs, elsewhere);
           if (values[i] != 0) values[i] = weighted<kWeight>(values[i], model, Real(power));
         }
@@ -39,5 +40,5 @@ __global__ void __launch_bounds__(kThreads, 1)
       }
     }
   });
-  if (walk.piece.slot >= 0) sums.write(parts + walk.piece.slot * width + first, columns);
+  if (walk.piece.slot >= 0) sums.write(parts + walk.piece.slot * width + column + first, columns);
 }

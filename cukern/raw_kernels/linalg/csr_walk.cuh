@@ -13,7 +13,9 @@ struct CsrPieces {
   const int64_t* pieces;  // Each is a Piece.
   int64_t entries;
   int64_t count;
-  int width;  // Of the factor.
+  int width;  // Of the stack, as are the next two.
+  int pitch;
+  int members;
 };
 
 struct Piece {
@@ -36,10 +38,11 @@ class Panel {
  public:
   using Row = Share<Real, kLanes, kVectors>;
 
-  __device__ Panel(const Real* factor, int width, int first) : row_bytes_(width * sizeof(Real)) {
+  __device__ Panel(const Real* factor, int width, int pitch, int first)
+      : row_bytes_(width * sizeof(Real)) {
 #pragma unroll
     for (int v = 0; v < kVectors; ++v)
-      starts_[v] = (const char*)(factor + min(first + Row::column(v), width - Row::kVector));
+      starts_[v] = (const char*)(factor + min(first + Row::column(v), pitch - Row::kVector));
   }
 
   __device__ Row operator[](uint32_t row) const {

@@ -1,4 +1,4 @@
-// A dense matrix, or its transpose, times the factor `other`, by plain multiply-adds. The matrix
+// A dense matrix, or its transpose, times the stack `other`, by plain multiply-adds. The matrix
 // may be weighted, as linalg/weights.cuh says.
 #include "linalg/dense_walk.cuh"
 #include "linalg/weights.cuh"
@@ -11,18 +11,19 @@ __global__ void __launch_bounds__(kWalkThreads, sizeof(Real) == 4 ? 4 : 3)
   using Row = typename Walk::Row;
   const auto strip = Strip<Real>::find(matrix, other, shape, Walk::kBlockRows);
   const int64_t width = shape.width;
-  const int first = strip.panel * Row::kPanel;
+  const int first = strip.panel * Row::kPanel, columns = shape.pitch - first;
   const auto own_row = [&](int i) {
-    return own + (strip.first_row + min(Walk::row(i), strip.rows - 1)) * width;
+    return own + (strip.first_row + min(Walk::row(i), strip.rows - 1)) * width + strip.column;
   };
 
   Row mine[kRows], sums[kRows] = {};
   if constexpr (kWeight != kUnweighted)
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) mine[i] = Row::read(own_row(i) + first, width - first);
-  Walk::run(strip, other, width, [&](int i, Real value, const Row& theirs, int depth) {
+    for (int i = 0; i < kRows; ++i) mine[i] = Row::read(own_row(i) + first, columns);
+  Walk::run(strip, other, shape, [&](int i, Real value, const Row& theirs, int depth) {
     if constexpr (kWeight != kUnweighted) {
-      const Real elsewhere = Row::dot_elsewhere(own_row(i), other + depth * width, width, first);
+      const Real elsewhere =
+          Row::dot_elsewhere(own_row(i), other + depth * width + strip.column, shape.pitch, first);
       value = weighted<kWeight>(value, mine[i].dot(theirs, elsewhere), Real(power));
     }
     sums[i].add(value, theirs);
@@ -30,5 +31,5 @@ __global__ void __launch_bounds__(kWalkThreads, sizeof(Real) == 4 ? 4 : 3)
 #pragma unroll
   for (int i = 0; i < kRows; ++i)
     if (Walk::row(i) < strip.rows)
-      sums[i].write(parts + strip.target + Walk::row(i) * width + first, width - first);
+      sums[i].write(parts + strip.target + Walk::row(i) * width + first, columns);
 }

@@ -22,8 +22,8 @@ struct DenseWalk {
   // Calls visit(i, value, panel of the factor's row, its depth) for each of the team's rows, at
   // each depth. Warps stay together, so rows past the strip's last come too, with zeros.
   template <class Element, class Visit>
-  __device__ static void run(const Strip<Element>& strip, const Real* factor, int width,
-                             Visit visit) {
+  __device__ static void run(const Strip<Element>& strip, const Real* factor,
+                             const DenseProduct& shape, Visit visit) {
     Stage& stage = block_shared<Stage>();
     const bool idle = threadIdx.x / kWarpSize * kWarpSize / kLanes >= strip.rows;
     for (int begin = strip.begin; begin < strip.end; begin += kDepth) {
@@ -34,7 +34,8 @@ struct DenseWalk {
       else
         load_matrix<false>(stage, strip, begin, count);
       const int first = strip.panel * Row::kPanel;
-      load_factor(stage, factor + int64_t(begin) * width + first, width, width - first, count);
+      load_factor(stage, factor + int64_t(begin) * shape.width + strip.column + first, shape.width,
+                  shape.pitch - first, count);
       __syncthreads();
       if (idle) continue;
 #pragma unroll 2

@@ -1,4 +1,5 @@
-// Copies a matrix's first `count` columns, or those in `order`, and pads them with zeros.
+// Copies a matrix's first `count` columns, or those in `order`, and pads them with zeros. A
+// negative number in `order` also stands for zeros.
 //
 // Each may be scaled on its way: by scales[0][column] where it is positive, and by
 // scales[1][column] where it is not. What is then under `least` becomes `fill`.
@@ -20,8 +21,9 @@ __global__ void map_columns(const From* source, const int* order, const double* 
     Digits digits{item};
     const int column = digits.next(map.target_width);
     double value = 0;
-    if (column < map.count) {
-      value = source[digits.rest * map.source_width + (order ? order[column] : column)];
+    const int from = column >= map.count ? kNowhere : order ? order[column] : column;
+    if (from >= 0) {
+      value = source[digits.rest * map.source_width + from];
       if (scales) value *= scales[(value > 0 ? 0 : map.count) + column];
       if (value < map.least) value = map.fill;
     }

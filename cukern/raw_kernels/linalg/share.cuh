@@ -1,5 +1,6 @@
-// A factor is a tall matrix whose width is padded with zeros to a multiple of 8. A team of kLanes
-// lanes holds a panel of one of its rows in registers, and a Share is one lane's part of that.
+// A factor is a tall matrix, padded with zeros to a `pitch` that is a multiple of 4. A stack holds
+// factors side by side, its members, in rows of `width` values. A team of kLanes lanes holds a
+// panel of a member's row in registers, and a Share is one lane's part of that.
 #pragma once
 #include "common/reduce.cuh"
 #include "common/runs.cuh"
@@ -57,13 +58,13 @@ struct Share {
   }
 
   // A lane's part of the dot product of two rows, leaving out the panel that starts at `first`.
-  __device__ static Real dot_elsewhere(const Real* a, const Real* b, int width, int first) {
+  __device__ static Real dot_elsewhere(const Real* a, const Real* b, int pitch, int first) {
     Real sum = 0;
     if constexpr (kMayBePart)
 #pragma unroll 1
-      for (int at = 0; at < width; at += kPanel)
+      for (int at = 0; at < pitch; at += kPanel)
         if (at != first)
-          for (int i = at + lane_index(); i < min(at + kPanel, width); i += kLanes)
+          for (int i = at + lane_index(); i < min(at + kPanel, pitch); i += kLanes)
             sum += a[i] * b[i];
     return sum;
   }

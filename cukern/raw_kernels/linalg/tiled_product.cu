@@ -6,6 +6,7 @@
 // rounding.
 #include "common/ring.cuh"
 #include "common/units.cuh"
+#include "linalg/packing.cuh"
 #include "linalg/strip.cuh"
 
 constexpr int kWarpgroups = 2, kSteps = 4, kStageDepth = kSteps * kStepDepth, kSlots = 3;
@@ -112,7 +113,7 @@ __device__ inline void prefetch_stage(const Strip<float>& strip, int stage_begin
 template <int kTileWidth, int kTiles>
 __global__ void __launch_bounds__(kWarpgroups* kWarpgroupSize, kTileWidth <= 32 ? 2 : 1)
     tiled_product(const float* matrix, const float* factor, const uint16_t* packed, float* parts,
-                  DenseProduct shape) {
+                  DenseProduct shape, Packing packing) {
   using Shared = Octet<BFloat16>;
   using Sums = Tile<BFloat16, 1, kTileWidth>;
   constexpr int kWidth = kTiles * kTileWidth, kSlotOctets = kSteps * 4 * kWidth;
@@ -161,8 +162,8 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroupSize, kTileWidth <= 32 
   for (int item = 0; item < kTiles * Sums::kColumns; ++item) {
     const int tile = item / Sums::kColumns, i = item % 2, j = item % Sums::kColumns - i;
     const int column = strip.panel * kWidth + tile * kTileWidth + Sums::column(j);
-    float* to = parts + strip.target + int64_t(row + i) * shape.width + column;
-    if (row + i < strip.rows && column < shape.width)
+    float* to = parts + strip.target + int64_t(row + i) * shape.width + packing.unpacked(column);
+    if (row + i < strip.rows && column < packing.columns)
       *(Vector<float, 2>*)to = {totals[tile](i, j), totals[tile](i, j + 1)};
   }
 }

@@ -1,4 +1,5 @@
-// Each block's part of the sum of the divergence's data terms over a sparse matrix, in float64.
+// Each block's part of one member's sum of the divergence's data terms over a sparse matrix, in
+// float64.
 #include "linalg/csr_walk.cuh"
 #include "nmf/divergence.cuh"
 
@@ -6,11 +7,12 @@ template <class Element, int kLanes, int kVectors>
 __global__ void csr_divergence(const double* own, const double* other, double* sums,
                                CsrPieces<Element> matrix, double beta) {
   using Row = Share<double, kLanes, kVectors>;
-  const CsrWalk<Element, kLanes> walk(matrix, blockIdx.x);
+  const CsrWalk<Element, kLanes> walk(matrix, blockIdx.x / matrix.members);
   const int64_t width = matrix.width;
-  const double* own_row = own + walk.piece.row * width;
-  const Row mine = Row::read(own_row, width);
-  const Panel<double, kLanes, kVectors> panel(other, width, 0);
+  const int pitch = matrix.pitch, first = blockIdx.x % matrix.members * pitch;
+  const double *own_row = own + walk.piece.row * width + first, *member = other + first;
+  const Row mine = Row::read(own_row, pitch);
+  const Panel<double, kLanes, kVectors> panel(member, width, pitch, 0);
 
   double sum = 0;
   walk.for_batches([&](const Entries<Element>& entries, int lanes) {
@@ -21,7 +23,7 @@ __global__ void csr_divergence(const double* own, const double* other, double* s
       for (int i = 0; i < kEntries; ++i) {
         const int column = walk.from_lane(entries.columns.values[i], lane);
         const double model =
-            mine.dot(panel[column], Row::dot_elsewhere(own_row, other + column * width, width, 0));
+            mine.dot(panel[column], Row::dot_elsewhere(own_row, member + column * width, pitch, 0));
         if (lane == threadIdx.x % kLanes) models[i] = model;
       }
 #pragma unroll

@@ -3,7 +3,8 @@
 // in order. The Gram matrix is symmetric, which lets the same kernel update W and the transpose of
 // H.
 //
-// `violations` gets each block's sum of the projected gradient's magnitudes.
+// A block keeps to one member of the stack, whose Gram matrices lie side by side too. `violations`
+// gets each block's sum of the projected gradient's magnitudes, as [member][block].
 #include "linalg/share.cuh"
 #include "linalg/weights.cuh"
 #include "nmf/update.cuh"
@@ -25,6 +26,7 @@ struct Sweep {
   const Update& update;
   const Real *factor, *product, *gram;
   Real* swept;
+  uint32_t member;  // Its first column.
   uint32_t first_row;
   int first;  // The panel's first component.
   Row values[kRows];
@@ -33,14 +35,14 @@ struct Sweep {
   __device__ double run() {
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      values[i] = Row::read(factor + offset(i) + first, update.width - first);
+      values[i] = Row::read(factor + offset(i) + first, update.pitch - first);
 #pragma unroll
     for (int vector = 0; vector < Row::kValues / kVector; ++vector) descend(vector);
     double violation = 0;
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
       if (row(i) < update.rows) {
-        values[i].write(swept + offset(i) + first, update.width - first);
+        values[i].write(swept + offset(i) + first, update.pitch - first);
         violation += violations[i];
       }
     return violation;
@@ -50,7 +52,7 @@ struct Sweep {
     return first_row + (i * blockDim.x + threadIdx.x) / kLanes;
   }
   __device__ uint64_t offset(int i) const {
-    return uint64_t(min(row(i), uint32_t(update.rows - 1))) * uint32_t(update.width);
+    return uint64_t(min(row(i), uint32_t(update.rows - 1))) * uint32_t(update.width) + member;
   }
 
   // Visits the components that are in this vector of each lane.
@@ -87,15 +89,15 @@ struct Sweep {
 
   // The product, less the L1 penalty and what other panels explain. Earlier ones are already swept.
   __device__ Run target(int i, int column) const {
-    Run run = *(const Run*)(product + offset(i) + min(column, update.width - kVector));
+    Run run = *(const Run*)(product + offset(i) + min(column, update.pitch - kVector));
 #pragma unroll
     for (Real& value : run.values) value -= Real(update.l1);
-    if (Row::kMayBePart && update.width > Row::kPanel && column < update.width)
+    if (Row::kMayBePart && update.pitch > Row::kPanel && column < update.pitch)
 #pragma unroll 1
       for (int other = 0; other < update.rank; ++other) {
         if (other >= first && other < first + Row::kPanel) continue;
         const Real known = (other < first ? swept : factor)[offset(i) + other];
-        const Run weights = *(const Run*)(gram + int64_t(other) * update.width + column);
+        const Run weights = *(const Run*)(gram + int64_t(other) * update.width + member + column);
 #pragma unroll
         for (int k = 0; k < kVector; ++k) run.values[k] -= known * weights.values[k];
       }
@@ -108,11 +110,11 @@ struct Sweep {
     Run* to = (Run*)block_shared<Stage>().gram;
     __syncthreads();
 #pragma unroll 4
-    for (int item = threadIdx.x; item < min(kStaged, update.width - component) * kAcross;
+    for (int item = threadIdx.x; item < min(kStaged, update.pitch - component) * kAcross;
          item += blockDim.x) {
       const int down = component + item / kAcross, across = first + item % kAcross * kVector;
-      Run run = read_run<kVector, true>(gram + int64_t(down) * update.width + across, 1,
-                                        update.width - across);
+      Run run = read_run<kVector, true>(gram + int64_t(down) * update.width + member + across, 1,
+                                        update.pitch - across);
 #pragma unroll
       for (int k = 0; k < kVector; ++k) run.values[k] += across + k == down ? Real(update.l2) : 0;
       to[item] = run;
@@ -127,12 +129,15 @@ __global__ void __launch_bounds__(256, 2)
                double* violations, Update update) {
   using Panel = Sweep<Real, kLanes, kRows>;
   const uint32_t block_rows = blockDim.x / kLanes * kRows;
+  const uint32_t members = update.members, member = blockIdx.x % members * update.pitch;
+  const uint32_t step = gridDim.x / members * block_rows;
   double violation = 0;
-  for (uint32_t row = blockIdx.x * block_rows; row < update.rows; row += gridDim.x * block_rows)
-    for (int first = 0; first < update.width; first += Panel::Row::kPanel) {
-      violation += Panel{update, factor, product, gram, swept, row, first}.run();
+  for (uint32_t row = blockIdx.x / members * block_rows; row < update.rows; row += step)
+    for (int first = 0; first < update.pitch; first += Panel::Row::kPanel) {
+      violation += Panel{update, factor, product, gram, swept, member, row, first}.run();
       __syncthreads();
     }
   violation = reduce_block(violation, Sum{});
-  if (threadIdx.x == 0) violations[blockIdx.x] = violation;
+  if (threadIdx.x == 0)
+    violations[blockIdx.x % members * (gridDim.x / members) + blockIdx.x / members] = violation;
 }

@@ -10,14 +10,14 @@ __global__ void rescale(Real* factor, const Real* numerators, const Real* denomi
                         Update update, int denominator_step, double power, double negligible) {
   for (const int64_t item : grid_stride(int64_t(update.rows) * update.width)) {
     Digits digits{item};
-    const int component = digits.next(update.width);
+    const int column = digits.next(update.width);
     Real value = factor[item];
-    const Real denominator = denominators[digits.rest * denominator_step + component] +
+    const Real denominator = denominators[digits.rest * denominator_step + column] +
                              Real(update.l1) + Real(update.l2) * value;
     const Real ratio = numerators[item] / (denominator == 0 ? Real(kLeastBase) : denominator);
     value *= power == 1 ? ratio : raised(ratio, Real(power));
     if (value < Real(negligible)) value = 0;
     if (value < Real(update.floor)) value = update.floor;
-    factor[item] = component < update.rank ? value : 0;
+    factor[item] = column % update.pitch < update.rank ? value : 0;
   }
 }

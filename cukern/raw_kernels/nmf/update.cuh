@@ -1,4 +1,4 @@
-// What both solvers need to know of the factor that they update.
+// What both solvers need to know of the stack that they update.
 #pragma once
 
 struct Update {
@@ -7,5 +7,7 @@ struct Update {
   double floor;
   int rows;
   int width;
+  int pitch;
   int rank;
+  int members;
 };

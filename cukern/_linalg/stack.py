@@ -1,0 +1,65 @@
+"""Factors side by side in one array, so that one pass over a matrix serves them all."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._runtime import Array, Kernel, ceil_div, current_device
+from .._runtime.signature import c_name
+from .factors import REALS, map_columns, padded
+
+_COPY_MEMBERS = Kernel("linalg/copy_members.cu", "copy_members", REALS)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The layout of `members` factors of one rank. A lone factor is a stack of one."""
+
+    rank: int
+    members: int = 1
+    #: Whether sums are cut with no regard to the number of members, so that no member's bits depend
+    #: on the others. Otherwise there is one member, and they are cut for its speed alone.
+    batched: bool = False
+
+    @property
+    def pitch(self) -> int:
+        """The columns that each member takes, with its padding."""
+        return ceil_div(self.rank, 4) * 4 if self.batched else padded(self.rank)
+
+    @property
+    def width(self) -> int:
+        return self.pitch * self.members
+
+    @property
+    def merged(self) -> Self:
+        """The same array as one wide factor, for work that treats each column alone."""
+        return replace(self, rank=self.width, members=1)
+
+    def of(self, members: int) -> Self:
+        return replace(self, members=members)
+
+    def columns(self, members: ArrayLike | None = None) -> NDArray[Any]:
+        """Return, for these members or for all, a row of their columns, with -1 for padding."""
+        firsts = np.asarray(np.arange(self.members) if members is None else members) * self.pitch
+        components = np.arange(self.pitch)
+        return np.where(components < self.rank, firsts[:, None] + components, -1)
+
+    def split(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Turn downloaded rows of the stack into (members, rows, rank)."""
+        return values.reshape(-1, self.members, self.pitch).transpose(1, 0, 2)[:, :, : self.rank]
+
+    def select(self, factor: Array, members: ArrayLike | None = None, **changes: Any) -> Array:
+        """Return a stack of these members, or of all. `changes` are those of `map_columns`."""
+        order = self.columns(members)
+        return map_columns(factor, width=order.size, order=order, **changes)
+
+    def copy(self, source: Array, target: Array, sources: ArrayLike, targets: ArrayLike) -> None:
+        """Copy some members of one stack of this pitch over some of another."""
+        device, moves = current_device(), np.column_stack([sources, targets])
+        blocks = device.limits.blocks(len(source) * len(moves) * self.pitch, 256)
+        sizes = len(moves), len(source), self.pitch, source.shape[1], target.shape[1]
+        _COPY_MEMBERS[c_name(source.dtype)](
+            blocks, 256, source, target, device.upload(moves, np.int32), *sizes
+        )
