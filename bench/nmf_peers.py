@@ -20,7 +20,7 @@ _FLOAT32, _INDEX32, _ROW_MAJOR, _ALGORITHMS = 0, 2, 2, (4, 6, 12)
 
 def cublas_ms(X: Tensor, rank: int) -> float:
     """Time X @ factor in each order of the factor and of the result."""
-    factor = torch.rand(X.shape[1], rank, device="cuda")
+    factor = torch.rand(X.shape[1], rank, device="cuda", dtype=X.dtype)
     orders = factor, factor.T.contiguous().T
     ways = [partial(torch.mm, X, each) for each in orders]
     return min(device_ms(*ways, *(partial(torch.mm, each.T, X.T) for each in orders)))

@@ -133,7 +133,10 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
 
 
 def _render(family: str, name: str) -> str:
-    result = json.loads((RESULTS / f"{family}.json").read_text())
+    path = RESULTS / f"{family}.json"
+    if not path.exists():
+        return "No run of this benchmark is recorded.\n" if name == "machine" else ""
+    result = json.loads(path.read_text())
     if name == "machine":
         peers = ", ".join(f"{peer} {version}" for peer, version in result["versions"].items())
         return f"Measured on an {result['device']} at commit `{result['commit']}`, with {peers}.\n"

@@ -5,9 +5,10 @@ from ._about import show_versions
 from ._convert import as_sklearn
 from ._version import __version__
 from .cluster import GpuKMeans
-from .decomposition import GpuNMF
+from .decomposition import GpuConsensusNMF, GpuNMF
 
 __all__ = [
+    "GpuConsensusNMF",
     "GpuKMeans",
     "GpuNMF",
     "__version__",

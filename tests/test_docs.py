@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from dense_reference import TOLERANCES
 from PIL import Image
 from safetensors.numpy import save_file
@@ -44,6 +45,19 @@ def test_the_topics_example_separates_two_vocabularies(capsys, tmp_path, rng):
         frozenset(["cat"]),
         frozenset(["dog"]),
     }
+
+
+def test_the_programs_example_finds_the_rank_and_each_programs_genes(capsys, tmp_path):
+    example = runpy.run_path(str(ROOT / "examples/gene_programs.py"))
+    counts, names = example["simulate"](n_cells=80, n_genes=144, rank=3)
+    scipy.sparse.save_npz(tmp_path / "counts.npz", scipy.sparse.csr_array(counts))
+    options = ["--ranks", "3", "5", "--restarts", "4", "--genes", "45", "--output"]
+    example["main"]([str(tmp_path / "counts.npz"), *options, str(tmp_path / "ranks.png")])
+    summary, *programs = capsys.readouterr().out.splitlines()
+    assert "At rank 3" in summary
+    tops = ([int(gene) for gene in re.findall(r"gene(\d+)", line)] for line in programs)
+    assert sorted("".join({names[gene][0] for gene in top}) for top in tops) == ["A", "B", "C"]
+    assert np.asarray(Image.open(tmp_path / "ranks.png")).std() > 0
 
 
 def test_the_normals_example_gives_a_tilted_plane_the_color_of_its_normal(tmp_path, rng):

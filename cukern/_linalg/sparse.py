@@ -12,7 +12,7 @@ from .pieces import TEAMS, CsrPieces, choose_team, cut, longest_piece, team_colu
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .rows import CsrRows
 from .stack import Stack
-from .transpose import transpose
+from .transpose import table_size, transpose
 
 #: A weight needs a whole row in one team. Without one, narrow panels keep more rows in the cache.
 _TEAMS = {weight: TEAMS[:3] if weight == UNWEIGHTED else TEAMS for weight in WEIGHTS}
@@ -40,18 +40,25 @@ class Sparse(Operator):
 
     def __init__(self, rows: CsrRows, starts: NDArray[Any] | None = None) -> None:
         self.n_rows, self.depth, self.dtype = rows.n_rows, rows.n_features, rows.values.dtype
-        self.values, self._rows = rows.values, rows
+        self.values, self.rows = rows.values, rows
         self._starts = current_device().download(rows.starts) if starts is None else starts
         self._cuts: dict[int, CsrPieces] = {}
 
     @functools.cached_property
     def T(self) -> Self:
-        return type(self)(*transpose(self._rows, self._starts))
+        return type(self)(*transpose(self.rows, self._starts))
+
+    @property
+    def most_bytes(self) -> int:
+        """What both copies take, with the table that transposes them and two cuts of each."""
+        entries, sides = len(self.values), self.n_rows + self.depth
+        copies = 2 * entries * (self.dtype.itemsize + 4) + 8 * sides
+        return copies + 4 * table_size(self.rows) + 2 * entries + 96 * sides
 
     def pieces(self, stack: Stack) -> CsrPieces:
         longest = longest_piece(len(self.values), stack, current_device().limits)
         if longest not in self._cuts:
-            self._cuts[longest] = cut(self._rows, self._starts, longest)
+            self._cuts[longest] = cut(self.rows, self._starts, longest)
         return self._cuts[longest].beside(stack)
 
     def partial_rows(self, stack: Stack) -> int:

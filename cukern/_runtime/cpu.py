@@ -93,6 +93,9 @@ class CpuDevice(Device):
         memory = _Memory(nbytes)
         return memory.pointer, memory
 
+    def free_bytes(self) -> int:
+        return 2**32  # More than this device could work through.
+
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
         ctypes.memset(array.pointer, byte, array.nbytes)
 

@@ -156,6 +156,10 @@ class CudaDevice(Device):
         memory = self._cupy.cuda.alloc(nbytes)
         return memory.ptr, memory
 
+    def free_bytes(self) -> int:
+        pooled = self._cupy.get_default_memory_pool().free_bytes()
+        return int(self._cupy.cuda.runtime.memGetInfo()[0] + pooled)
+
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
         stream = self._stream.ptr if stream is None else stream
         self._cupy.cuda.runtime.memsetAsync(array.pointer, byte, array.nbytes, stream)

@@ -110,6 +110,10 @@ class Device(ABC):
         """Return the address of new memory, and an object that frees it when dropped."""
 
     @abstractmethod
+    def free_bytes(self) -> int:
+        """Return about how much more can be allocated."""
+
+    @abstractmethod
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None: ...
 
     @abstractmethod

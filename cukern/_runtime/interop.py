@@ -45,6 +45,12 @@ class Origin:
         return sys.modules["torch"].from_dlpack(delivered) if self.library == "torch" else delivered
 
 
+def lend(array: Array) -> Any:
+    """Return one of our own arrays as a user's, for an op that takes those. On a GPU it stays."""
+    kind, _, gpu = array.device.partition(":")
+    return (Origin("cupy", int(gpu)) if kind == "cuda" else Origin("numpy")).deliver(array)
+
+
 def origin_of(values: Any) -> Origin:
     if isinstance(values, np.ndarray):
         return Origin("numpy")

@@ -1,9 +1,11 @@
-"""Checks the factors that a user gives."""
+"""Checks the factors, seeds and ranks that a user gives."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import check_scalar
 
 from .._runtime.interop import to_host
 from .._shards import check_matrix
@@ -11,23 +13,29 @@ from .._shards import check_matrix
 BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
 
 
+def finite_on_host(values: Any, name: str) -> NDArray[Any]:
+    """Return any matrix as a NumPy array of float32 or float64."""
+    matrix = check_matrix(values, name)
+    array: NDArray[Any] = matrix.values.toarray() if matrix.is_sparse else to_host(matrix.values)
+    array = array.astype(matrix.result_dtype, copy=False)
+    if not np.isfinite(array).all():
+        bad = "NaN" if np.isnan(array).any() else "infinity"
+        raise ValueError(f"Input {name} contains {bad}, but all its values must be finite.")
+    return array
+
+
 def check_factor(values: Any, name: str, shape: tuple[int | None, int | None]) -> NDArray[Any]:
     """Return it as a NumPy array. A side of None may be any length."""
     whom = f"NMF (input {name})"
     if values is None:
         raise ValueError(f"{name} is None, but {whom} needs an array to start from.")
-    matrix = check_matrix(values, name)
-    factor: NDArray[Any] = matrix.values.toarray() if matrix.is_sparse else to_host(matrix.values)
-    factor = factor.astype(matrix.result_dtype, copy=False)
+    factor = finite_on_host(values, name)
     for axis, found, wanted in zip(("first", "second"), factor.shape, shape, strict=True):
         if wanted not in (None, found):
             raise ValueError(
                 f"Array with wrong {axis} dimension passed to {whom}. Expected {wanted}, but got"
                 f" {found}."
             )
-    if not np.isfinite(factor).all():
-        bad = "NaN" if np.isnan(factor).any() else "infinity"
-        raise ValueError(f"Input {name} contains {bad}, but all its values must be finite.")
     if (factor < 0).any():
         raise ValueError(
             f"Negative values in data passed to {whom}: the least is {factor.min():g}."
@@ -41,3 +49,14 @@ def check_same_dtype(dtype: np.dtype[Any], **factors: NDArray[Any]) -> None:
     for name, factor in factors.items():
         if factor.dtype != dtype:
             raise TypeError(f"{name} should have the same dtype as X, {dtype}, got {factor.dtype}.")
+
+
+def check_integers(values: Any, name: str, *, least: int, most: int | None = None) -> list[int]:
+    if not np.iterable(values):
+        raise TypeError(f"{name} must be integers, such as a list or a range, got {values!r}.")
+    listed = list(to_host(values))
+    if not listed:
+        raise ValueError(f"{name} is empty, but needs at least one integer.")
+    for index, value in enumerate(listed):
+        check_scalar(value, f"{name}[{index}]", Integral, min_val=least, max_val=most)
+    return [int(value) for value in listed]

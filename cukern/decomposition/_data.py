@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._linalg import CsrRows, Dense, Operator, Sparse, Stack, column_sums, magnitudes, to_factor
 from .._runtime import DType
+from .._runtime.interop import is_cupy
 from .._shards import Blocks, Matrix
 
 #: A fit's sums grow as high as the cube of the data. Beyond these magnitudes they leave the range.
@@ -23,6 +24,8 @@ class Data:
     is_zero: bool
     #: What results are given in. The matrix itself may be wider.
     result_dtype: DType
+    #: At most what the matrix takes of the call's device memory.
+    nbytes: int = 0
 
     @functools.cached_property
     def mean(self) -> float:
@@ -61,7 +64,15 @@ def load(matrix: Matrix, *given: NDArray[Any]) -> Data:
     if dtype == np.float32 and any(_is_extreme(size, dtype) for size in sizes):
         del operator
         operator = to_operator(matrix, np.dtype(np.float64))
-    return Data(operator, has_zeros, found.greatest == 0, dtype)
+    return Data(operator, has_zeros, found.greatest == 0, dtype, _own_bytes(matrix, operator))
+
+
+def _own_bytes(matrix: Matrix, operator: Dense | Sparse) -> int:
+    if isinstance(operator, Sparse):
+        return operator.most_bytes
+    assert operator.values is not None
+    is_users = is_cupy(matrix.values) and matrix.values.data.ptr == operator.values.pointer
+    return 0 if is_users else operator.values.nbytes
 
 
 def _is_extreme(size: float, dtype: DType) -> bool:

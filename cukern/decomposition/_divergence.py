@@ -28,7 +28,8 @@ def divergences(matrix: Operator, W: Array, Ht: Array, stack: Stack, beta: float
     """Return one for each member."""
     W, Ht = in_float64(W), in_float64(Ht)
     if isinstance(matrix, Sparse):
-        return np.add(_where_stored(matrix, W, Ht, stack, beta), _from_zeros(W, Ht, stack, beta))
+        stored = _where_stored(matrix, W, Ht, stack, beta)
+        return np.asarray(stored + _from_zeros(W, Ht, stack, beta))
     assert isinstance(matrix, Dense)
     return _dense(matrix, W, Ht, stack, beta)
 

@@ -3,27 +3,21 @@
 from numbers import Real
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.random import RandomState
-from numpy.typing import NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.callback import with_callbacks
 from sklearn.decomposition import NMF
-from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import check_is_fitted
 
-from .._estimator import GpuEstimator, Task
-from .._linalg import map_columns, to_factor
+from .._estimator import Task
 from .._runtime import origin_of
-from .._shards import check_matrix
+from .._shards import Matrix
 from . import _sklearn
-from ._data import to_operator
 from ._fit import Fit
 from ._setup import fit_both, fit_w, load_for, stop_of
+from ._transformer import NMFTransformer
 
 
-class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
+class GpuNMF(NMFTransformer):
     """Non-negative matrix factorization, X ≈ W H, as a drop-in for scikit-learn's NMF.
 
     Parameters
@@ -160,41 +154,6 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
             fit = self._fit(X, W, H)
             return origin.deliver(fit.unpadded(fit.W))
 
-    def transform(self, X: Any) -> Any:
-        """Return the W that best fits X to `components_`, as the same kind of array as X."""
-        check_is_fitted(self)
-        self._validate_params()
-        with (origin := origin_of(X)).running():
-            matrix = self._check_input(X, reset=False)
-            if matrix.n_rows == 0:
-                return origin.deliver(np.empty((0, len(self.components_)), matrix.result_dtype))
-            # Only a penalty makes the answer depend on the scale at which it is found.
-            lengths = getattr(self, "_lengths", None) if self.alpha_W else None
-            H = self.components_ if lengths is None else self.components_ / lengths[:, None]
-            fit = fit_w(self, load_for(self, matrix, H), H)
-            fit.run(stop_of(self), Task(None, {}))
-            if lengths is not None:
-                fit.rescale(lengths)
-            return origin.deliver(fit.unpadded(fit.W))
-
-    def inverse_transform(self, X: Any) -> Any:
-        """Return ``X @ components_``, where X is a W, as the same kind of array."""
-        check_is_fitted(self)
-        rank, n_features = self.components_.shape
-        if np.ndim(X) == 1:
-            return self.inverse_transform(X.reshape(1, -1) if hasattr(X, "reshape") else [X])[0]
-        with (origin := origin_of(X)).running():
-            matrix = check_matrix(X, "X")
-            if matrix.n_features != rank:
-                raise ValueError(f"X has {matrix.n_features} columns, but needs {rank}: the rank.")
-            dtype = np.result_type(matrix.result_dtype, self.components_.dtype)
-            if matrix.n_rows == 0:
-                return origin.deliver(np.empty((0, n_features), dtype))
-            product = to_operator(matrix, dtype) @ to_factor(self.components_, dtype)
-            if product.shape[1] != n_features:
-                product = map_columns(product, n_features, width=n_features)
-            return origin.deliver(product)
-
     def as_sklearn(self) -> Any:
         """Return scikit-learn's NMF with the same state, which needs neither cukern nor a GPU.
 
@@ -210,16 +169,15 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
         """Return the equivalent of an NMF, fitted or not. This needs no GPU."""
         return _sklearn.from_sklearn(cls, estimator)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = True
-        tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
+    def _fit_w(self, matrix: Matrix) -> Fit:
+        # Only a penalty makes the answer depend on the scale at which it is found.
+        lengths = getattr(self, "_lengths", None) if self.alpha_W else None
+        H = self.components_ if lengths is None else self.components_ / lengths[:, None]
+        fit = fit_w(self, load_for(self, matrix, H), H)
+        fit.run(stop_of(self), Task(None, {}))
+        if lengths is not None:
+            fit.rescale(lengths)
+        return fit
 
     @with_callbacks
     def _fit(self, X: Any, W: Any = None, H: Any = None) -> Fit:
@@ -227,7 +185,7 @@ class GpuNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
         task = self._begin_fit(self.max_iter, X, None)
         fit.run(stop_of(self), task)
         self._lengths = fit.normalize()[0] if self.normalize else None
-        self.components_: NDArray[Any] = fit.components()[0]
+        self.components_ = fit.components()[0]
         self.n_components_ = self._n_components = fit.method.stack.rank
         self.n_iter_ = fit.n_iter
         self.reconstruction_err_ = float(fit.errors()[0])

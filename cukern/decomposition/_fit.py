@@ -96,10 +96,10 @@ class Fit:
         self.W = stack.select(self.W, scales=1 / scales.ravel(), least=floor)
         self.Ht = stack.select(self.Ht, scales=scales.ravel(), least=floor)
 
-    def errors(self) -> NDArray[Any]:
+    def errors(self, beta: float | None = None) -> NDArray[Any]:
         """Return the roots of twice the divergences: for beta = 2, the Frobenius distances."""
-        method = self.method
-        found = divergences(self.data.matrix, self.W, self.Ht, method.stack, method.beta)
+        beta = self.method.beta if beta is None else beta
+        found = divergences(self.data.matrix, self.W, self.Ht, self.method.stack, beta)
         errors: NDArray[Any] = np.sqrt(2 * np.maximum(found, 0))
         return errors
 

@@ -79,7 +79,7 @@ def _rank(model: Any, matrix: Matrix) -> int | None:
     return matrix.n_features if model.n_components is None else int(model.n_components)
 
 
-def _beta(model: Any) -> float:
+def beta_of(model: Any) -> float:
     beta = BETAS[model.beta_loss] if isinstance(model.beta_loss, str) else float(model.beta_loss)
     if model.solver != "mu" and beta != 2:
         raise ValueError(
@@ -92,7 +92,7 @@ def _beta(model: Any) -> float:
 
 
 def load_for(model: Any, matrix: Matrix, *given: NDArray[Any]) -> Data:
-    beta = _beta(model)
+    beta = beta_of(model)
     if matrix.n_rows == 0:
         raise ValueError(f"X has shape {matrix.values.shape}, but needs at least 1 sample.")
     data = load(matrix, *given)
@@ -113,7 +113,7 @@ def _method(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Metho
     return Method(
         stack=stack,
         solver=model.solver,
-        beta=_beta(model),
+        beta=beta_of(model),
         on_w=penalty(data.matrix.depth * model.alpha_W),
         on_h=penalty(data.matrix.n_rows * alpha_h),
         floor=_rounded_up(model.floor, data.result_dtype),

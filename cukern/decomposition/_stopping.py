@@ -71,7 +71,7 @@ class Level:
             seconds = time.perf_counter() - self._began
             print(f"Epoch {n_iter:02d} reached after {seconds:.3f} seconds, error: {latest[0]:f}")
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.less(previous - latest, self._stop.tol * self._first)
+            return np.asarray(previous - latest < self._stop.tol * self._first)
 
     def keep(self, members: NDArray[Any]) -> None:
         self._first, self._previous = self._first[members], self._previous[members]

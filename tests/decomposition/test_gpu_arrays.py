@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from consensus_reference import consensus, programs_and_counts
 from dense_reference import assert_same_bits, relative_error
 from reference import planted
 from sklearn.decomposition import NMF
@@ -10,7 +11,8 @@ from sklearn.decomposition import NMF
 from cukern import GpuNMF
 from cukern._linalg import CsrRows, Sparse, to_factor
 from cukern._runtime import running_on
-from cukern._runtime.interop import to_device
+from cukern._runtime.interop import to_device, to_host
+from cukern.decomposition import GpuConsensusNMF, feature_scores, nmf_restarts
 
 pytestmark = [
     pytest.mark.gpu,
@@ -86,6 +88,42 @@ def test_a_fit_across_many_blocks_is_scikit_learns_and_repeats(rng, store, solve
     W = GpuNMF(**options).fit_transform(X)
     assert relative_error(W, NMF(**options).fit_transform(X)) < 1e-8
     assert_same_bits(GpuNMF(**options).fit_transform(X), W)
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_wide_batch_stops_as_lone_fits_do_and_changes_no_bits(rng, store, dtype):
+    X = store(rng.poisson(4 * planted(rng, 9000, 700, density=0.3)).astype(dtype))
+    options = {"init": "random", "tol": 1e-3, "max_iter": 1000}
+    together, picked = nmf_restarts(X, 5, seeds=range(100), **options), [0, 41, 99]
+    apart = nmf_restarts(X, 5, seeds=picked, **options)
+    for name, values in vars(apart).items():
+        assert_same_bits(values, getattr(together, name)[picked])
+    lone = [model(random_state=seed, **options).fit(X) for seed in picked]
+    slack = 0.05 if dtype == "float32" else 0
+    assert apart.n_iter == pytest.approx([fit.n_iter_ for fit in lone], rel=slack)
+    assert apart.reconstruction_err == pytest.approx(
+        [fit.reconstruction_err_ for fit in lone], 1e-5
+    )
+
+
+def test_a_consensus_of_many_restarts_is_that_of_scikit_learns_steps(rng):
+    X, options = programs_and_counts(rng, 500, 300, 6)[1], {"n_restarts": 40, "random_state": 1}
+    ours, theirs = GpuConsensusNMF(6, **options).fit(X), consensus(X, 6, **options)
+    assert relative_error(ours.components_, theirs.H) < 1e-8
+    assert ours.stability_ == pytest.approx(theirs.stability, abs=1e-6)
+
+
+def test_a_consensus_of_gpu_arrays_stays_there_with_numpys_bits(to_gpu, rng):
+    X = programs_and_counts(rng, 3000, 400)[1].astype(np.float32)
+    on_gpu = to_gpu(X)
+    ours, expected = (GpuConsensusNMF(3, n_restarts=20, random_state=0) for _ in range(2))
+    usages, W = ours.fit_transform(on_gpu), expected.fit_transform(X)
+    again = ours.fit_transform(on_gpu, spectra=to_gpu(ours.spectra_))
+    pairs = (usages, W), (again, W), (feature_scores(on_gpu, usages), feature_scores(X, W))
+    for result, on_host in pairs:
+        assert type(result) is type(on_gpu)
+        assert_same_bits(to_host(result), on_host)
 
 
 @pytest.mark.usefixtures("room_for_huge")

@@ -1,0 +1,7 @@
+"""Consensus NMF: the programs on which many restarts agree."""
+
+from .estimator import GpuConsensusNMF
+from .scores import feature_scores
+from .survey import survey_ranks
+
+__all__ = ["GpuConsensusNMF", "feature_scores", "survey_ranks"]

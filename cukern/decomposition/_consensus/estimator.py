@@ -1,0 +1,206 @@
+"""The public face of consensus NMF as a scikit-learn estimator."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+from sklearn.callback import with_callbacks
+from sklearn.decomposition import NMF
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted
+
+from ..._estimator import INPUT_ATTRIBUTES, SETTINGS, copy_attributes
+from ..._runtime import current_device, origin_of
+from ..._shards import Matrix
+from .._fit import Fit
+from .._transformer import NMFTransformer
+from .checks import check_spectra, too_few
+from .job import Job, solver_of
+from .spectra import Spectra
+
+_AS_IN_NMF = ("solver", "beta_loss", "max_iter", "tol", "random_state", "verbose")
+
+
+class GpuConsensusNMF(NMFTransformer):
+    """The programs on which many restarts of NMF agree, by the method of cNMF.
+
+    Each restart gives `n_components` spectra. Those that few others resemble are dropped, the rest
+    are clustered, and each cluster's median is a program. `transform` gives the programs' usages.
+
+    Parameters
+    ----------
+    n_components : int, default=8
+        The number of programs. `survey_ranks` helps to choose it.
+    n_restarts : int, default=100
+    density_threshold : float, default=0.5
+        Only spectra whose `local_density_` is under this are kept. 2 keeps all but zero spectra.
+    local_neighborhood_size : float, default=0.3
+        How many neighbors a local density takes in, as a share of the restarts.
+    solver, beta_loss, max_iter, tol
+        As in `GpuNMF`, for the restarts and for the usages.
+    random_state : int, RandomState instance or None, default=None
+        Draws the restarts' seeds. An integer draws those that cNMF does for a single rank.
+    verbose : int, default=0
+        Whether to show a progress bar from the start. Otherwise it appears after a few seconds, in
+        a terminal or a notebook.
+    max_memory : int, default=None
+        The bytes of device memory that a call may allocate, its copy of X included. The restarts
+        run in batches that keep to that, and to half of the free memory. No result depends on it.
+
+    Attributes
+    ----------
+    components_ : numpy.ndarray of shape (n_components, n_features)
+        The programs, from the most used to the least. Each sums to 1.
+    spectra_ : numpy.ndarray of shape (n_restarts, n_components, n_features)
+        Each restart's components.
+    local_density_ : numpy.ndarray of shape (n_restarts, n_components)
+        Each spectrum's mean distance to its nearest neighbors, with all at unit length. It is
+        infinite for a spectrum of zeros.
+    stability_ : float
+        The mean silhouette of the spectra's clusters, with none dropped. It is NaN for a single
+        component or restart.
+    reconstruction_err_ : float
+        As in `GpuNMF`, for the programs and their usages.
+    n_iter_ : numpy.ndarray of shape (n_restarts,)
+        Each restart's iterations, which are 0 if `fit` was given the spectra.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> from cukern import GpuConsensusNMF
+    >>> X = [[1, 3, 0], [2, 6, 0], [3, 9, 0], [0, 0, 5]]
+    >>> GpuConsensusNMF(2, n_restarts=10, random_state=0).fit(X).components_.round(2)
+    array([[0.25, 0.75, 0.  ],
+           [0.  , 0.  , 1.  ]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **{name: NMF._parameter_constraints[name] for name in _AS_IN_NMF},
+        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "n_restarts": [Interval(Integral, 1, None, closed="left")],
+        "density_threshold": [Interval(Real, 0, np.inf, closed="right")],
+        "local_neighborhood_size": [Interval(Real, 0, 1, closed="right")],
+        "max_memory": [Interval(Real, 0, np.inf, closed="right"), None],
+    }
+
+    def __init__(
+        self,
+        n_components: int = 8,
+        *,
+        n_restarts: int = 100,
+        density_threshold: float = 0.5,
+        local_neighborhood_size: float = 0.3,
+        solver: str = "cd",
+        beta_loss: float | str = "frobenius",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        random_state: int | RandomState | None = None,
+        verbose: int = 0,
+        max_memory: float | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_restarts = n_restarts
+        self.density_threshold = density_threshold
+        self.local_neighborhood_size = local_neighborhood_size
+        self.solver = solver
+        self.beta_loss = beta_loss
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+        self.max_memory = max_memory
+
+    def fit(self, X: Any, y: object = None, spectra: Any = None) -> Self:
+        """Find the programs of X.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
+            It must be finite and not negative.
+        y : ignored
+        spectra : array of shape (any, n_components, n_features), optional
+            Those of an earlier fit or survey of X. Then no restarts are run.
+
+        Returns
+        -------
+        self : GpuConsensusNMF
+            If fitting fails, the estimator is left as it was.
+
+        Raises
+        ------
+        ValueError
+            If `density_threshold` leaves too few spectra. Then the error has the attributes
+            `spectra` and `local_density`, with which to try again.
+        """
+        self._validate_params()
+        with self._all_or_nothing(), origin_of(X).running():
+            self._fit(X, spectra)
+        return self
+
+    def fit_transform(self, X: Any, y: object = None, spectra: Any = None) -> Any:
+        """Do as `fit` does, and return the usages that `transform` would."""
+        self._validate_params()
+        with self._all_or_nothing(), (origin := origin_of(X)).running():
+            usages = self._fit(X, spectra)
+            return origin.deliver(usages.unpadded(usages.W))
+
+    def as_sklearn(self) -> Any:
+        """Return scikit-learn's NMF with the programs as its components. It transforms alike.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If there are no programs yet, since scikit-learn's `fit` takes no consensus.
+        """
+        check_is_fitted(self)
+        theirs = solver_of(self, len(self.components_)).as_sklearn()
+        names = (*INPUT_ATTRIBUTES, *SETTINGS, "components_", "reconstruction_err_")
+        copy_attributes(self, theirs, names)
+        theirs.n_components_, theirs.n_iter_ = len(self.components_), int(self.n_iter_.max())
+        return theirs
+
+    def _fit_w(self, matrix: Matrix) -> Fit:
+        job = Job(self, matrix, self.components_)
+        job.reserve(len(self.components_), n_restarts=0)
+        return job.usages(self.components_)
+
+    @with_callbacks
+    def _fit(self, X: Any, spectra: Any) -> Fit:
+        matrix, rank = self._check_input(X, reset=True), int(self.n_components)
+        spectra = None if spectra is None else check_spectra(spectra, rank, matrix.n_features)
+        job = Job(self, matrix)
+        task = self._begin_fit(self.n_restarts if spectra is None else 0, X, None)
+        if spectra is None:
+            (restarts,) = job.restarts([rank], task)
+            self.spectra_, self.n_iter_ = restarts.components, restarts.n_iter
+        else:
+            job.reserve(rank, len(spectra))
+            self.spectra_, self.n_iter_ = spectra, np.zeros(len(spectra), np.int64)
+        programs = self._take_consensus(job).astype(matrix.result_dtype)
+        self.components_ = programs[_by_usage(job.usages(programs))]
+        # Coordinate descent visits the programs in order, so new usages differ within `tol`.
+        usages = job.usages(self.components_)
+        self.reconstruction_err_ = float(usages.errors()[0])
+        task.end(dict)
+        return usages
+
+    def _take_consensus(self, job: Job) -> NDArray[Any]:
+        spectra = Spectra(self.spectra_)
+        self.stability_, self.local_density_ = spectra.agreement(job.neighbors(self.spectra_))
+        programs = spectra.programs(self.local_density_ < self.density_threshold)
+        if programs is None:
+            raise too_few(self.spectra_, self.local_density_, self.density_threshold)
+        return programs
+
+
+def _by_usage(usages: Fit) -> NDArray[Any]:
+    """Order the programs by their total share of the samples, from the greatest."""
+    W = current_device().download(usages.unpadded(usages.W))
+    totals = W.sum(axis=1, keepdims=True)
+    shares = W / np.where(totals > 0, totals, 1)
+    return np.argsort(-shares.sum(axis=0, dtype=np.float64), kind="stable")

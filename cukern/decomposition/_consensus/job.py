@@ -1,0 +1,65 @@
+"""What a consensus fit and a survey of ranks share: X on the device, and fits of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+
+from ..._estimator import Task
+from ..._shards import Matrix
+from .._batches import Restarts, run_restarts
+from .._estimator import GpuNMF
+from .._fit import Fit
+from .._memory import Budget
+from .._progress import Progress
+from .._setup import beta_of, fit_w, load_for, stop_of
+from .._stopping import Stop
+from .spectra import spectra_bytes
+
+
+class Job:
+    """`options` is a GpuConsensusNMF, whose rank is ignored."""
+
+    def __init__(self, options: Any, matrix: Matrix, *given: NDArray[Any]) -> None:
+        self._options = options
+        self.data = load_for(options, matrix, *given)
+        self._budget = Budget(self.data, options.max_memory)
+        #: Whether to warn of a fit that reaches `max_iter`. One warning is enough.
+        self._warns = True
+
+    def reserve(self, rank: int, n_restarts: int) -> int:
+        """Refuse too little memory before any work is done, and return the size of a batch."""
+        later = spectra_bytes(n_restarts, rank, self.data.matrix.depth) if n_restarts else 0
+        return self._budget.batch_size(rank, beta_of(self._options), "random", later=later)
+
+    def restarts(self, ranks: Sequence[int], task: Task) -> list[Restarts]:
+        """Run the restarts of each rank. They have the same seeds, which are cNMF's."""
+        count = self._options.n_restarts
+        sizes = {rank: self.reserve(rank, count) for rank in sorted(ranks, reverse=True)}
+        seeds = check_random_state(self._options.random_state).randint(1, 2**31 - 1, count)
+        with Progress(count * len(ranks), stop_of(self._options), task) as progress:
+            results = [
+                run_restarts(
+                    solver_of(self._options, rank), self.data, seeds, sizes[rank], progress
+                )
+                for rank in ranks
+            ]
+        self._warns = not progress.unfinished
+        return results
+
+    def usages(self, programs: NDArray[Any]) -> Fit:
+        fit = fit_w(solver_of(self._options, len(programs)), self.data, programs)
+        stop = Stop(int(self._options.max_iter), float(self._options.tol))
+        fit.run(stop, Task(None, {}), warns=self._warns)
+        self._warns &= fit.n_iter < stop.max_iter
+        return fit
+
+    def neighbors(self, spectra: NDArray[np.floating]) -> int:
+        return max(1, int(self._options.local_neighborhood_size * len(spectra)))
+
+
+def solver_of(options: Any, rank: int) -> GpuNMF:
+    shared = {name: getattr(options, name) for name in ("solver", "beta_loss", "tol", "max_iter")}
+    return GpuNMF(rank, init="random", **shared)

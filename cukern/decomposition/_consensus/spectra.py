@@ -1,0 +1,132 @@
+"""Compares, clusters and merges the components of many restarts, all in float64."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._estimator import Task
+from ..._linalg import Dense, DenseRows, Weights, padded, to_factor, with_unit_length
+from ..._runtime import Array, Kernel, ceil_div, current_device
+from ..._runtime.interop import lend
+from ..._shards import check_matrix
+from ...cluster._distances import write_distances
+from ...cluster._fit import Fit, Options
+from ...cluster._rows import Centers, gather
+
+_NEAREST_SUMS = Kernel("nmf/nearest_sums.cu", "nearest_sums")
+_MEDIANS = Kernel("nmf/medians.cu", "medians")
+
+#: Distances are found this many at a time, in whole tiles of rows.
+_BLOCK_VALUES, _TILE_ROWS = 2**22, 64
+#: Of the spectra in float64: as they came, at unit length, filtered, and as k-means packs them.
+_COPIES = 4
+#: With cNMF's seed, the clusters depend on the spectra alone.
+_KMEANS_RUNS, _KMEANS_SEED = 10, 1
+
+
+class Agreement(NamedTuple):
+    #: The mean silhouette, or NaN if there are not several clusters.
+    stability: float
+    #: Each spectrum's mean distance to its nearest, or infinity if it is zero.
+    densities: NDArray[np.float64]
+
+
+def spectra_bytes(n_restarts: int, rank: int, n_features: int) -> int:
+    """Return at most how much device memory `Spectra` takes."""
+    count = n_restarts * rank
+    vectors = _COPIES * (count + 8 * rank + 256) * (n_features + 64)
+    return 8 * (vectors + (_block_rows(count) + 3 * padded(rank)) * count)
+
+
+class Spectra:
+    """Those of (restarts, rank, features) spectra that are not zero, scaled to unit length."""
+
+    def __init__(self, spectra: NDArray[Any]) -> None:
+        device, (_, self._rank, n_features) = current_device(), spectra.shape
+        #: Which of all they are.
+        self.present = np.asarray(spectra.any(axis=2))
+        rows = with_unit_length(DenseRows(device.upload(spectra.reshape(-1, n_features))))
+        self._units = _pick(rows, self.present.ravel())
+        self._labels = _cluster(self._units, self._rank)
+
+    def agreement(self, neighbors: int) -> Agreement:
+        device, count, labels = current_device(), len(self._units), self._labels
+        densities = np.full(self.present.shape, np.inf)
+        neighbors = min(neighbors, count - 1)
+        membership = to_factor(np.eye(self._rank)[labels], np.float64)
+        nearest, to_clusters = device.empty(count, np.float64), np.empty((count, self._rank))
+        everyone = Centers(DenseRows(self._units), 1.0, None)
+        room = device.empty((_block_rows(count), count), np.float64)
+        for first in range(0, count, max(len(room), 1)):
+            span = slice(first, first + len(room))
+            distances = room[: count - first]
+            write_distances(DenseRows(self._units[span]), everyone, distances)
+            # A spectrum is one of its own nearest, at a distance of zero.
+            sizes = len(distances), count, neighbors + 1
+            _NEAREST_SUMS(ceil_div(len(distances), 4), 128, distances, nearest[span], *sizes)
+            to_clusters[span] = device.download(Dense.of(distances) @ membership)[:, : self._rank]
+        densities[self.present] = device.download(nearest) / max(neighbors, 1)
+        return Agreement(_silhouette(to_clusters, labels), densities)
+
+    def programs(self, kept: NDArray[np.bool_]) -> NDArray[np.float64] | None:
+        """Cluster the kept spectra, and return the medians, each scaled to a sum of 1.
+
+        Return None if they make fewer than `rank` programs.
+        """
+        device, units, labels = current_device(), self._units, self._labels
+        if not kept[self.present].all():
+            units = _pick(DenseRows(units), kept[self.present])
+            labels = _cluster(units, self._rank)
+        sizes = np.bincount(labels, minlength=self._rank)
+        if not sizes.all():
+            return None
+        members = device.upload(np.argsort(labels, kind="stable"), np.int32)
+        starts = device.upload(np.append(0, np.cumsum(sizes)), np.int32)
+        medians = device.empty((self._rank, units.shape[1]), np.float64)
+        _MEDIANS(ceil_div(medians.size, 128), 128, units, members, starts, medians, *medians.shape)
+        programs = device.download(medians)
+        totals = programs.sum(axis=1, keepdims=True)
+        return programs / totals if totals.all() else None
+
+
+def _block_rows(count: int) -> int:
+    return min(count, max(_BLOCK_VALUES // max(count, 1) // _TILE_ROWS, 1) * _TILE_ROWS)
+
+
+def _pick(rows: DenseRows, picked: NDArray[np.bool_]) -> Array:
+    return gather(rows, current_device().upload(np.flatnonzero(picked), np.int32))
+
+
+def _cluster(units: Array, rank: int) -> NDArray[Any]:
+    """Return the labels of k-means, with scikit-learn's defaults."""
+    if len(units) < rank:
+        return np.arange(len(units))
+    options = Options(
+        rank,
+        ["k-means++"] * _KMEANS_RUNS,
+        max_iter=300,
+        tol=1e-4,
+        label_tol=0.0,
+        spherical=False,
+        packed_only=False,
+        verbose=False,
+    )
+    fit = Fit(check_matrix(lend(units), "spectra"), Weights(), options)
+    best = fit.best_run(np.random.RandomState(_KMEANS_SEED), Task(None, {}))
+    return current_device().download(best.labels)
+
+
+def _silhouette(to_clusters: NDArray[Any], labels: NDArray[Any]) -> float:
+    """Return the mean silhouette, given the sum of each point's distances to each cluster."""
+    sizes = np.bincount(labels, minlength=to_clusters.shape[1])
+    if not 1 < np.count_nonzero(sizes) < len(labels):
+        return np.nan
+    own = np.arange(len(labels)), labels
+    within = to_clusters[own] / np.maximum(sizes[labels] - 1, 1)
+    means = np.where(sizes > 0, to_clusters / np.maximum(sizes, 1), np.inf)
+    means[own] = np.inf
+    between = means.min(axis=1)
+    scales = np.maximum(within, between)
+    counts = (sizes[labels] > 1) & (scales > 0)  # The others' silhouette is zero.
+    return float(((between - within)[counts] / scales[counts]).sum() / len(labels))

@@ -1,0 +1,77 @@
+"""The public face of many NMF fits that differ only in their seeds."""
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from .._estimator import Task
+from .._runtime import origin_of
+from .._shards import check_matrix
+from ._batches import Restarts, run_restarts
+from ._checks import check_integers
+from ._estimator import GpuNMF
+from ._memory import Budget
+from ._progress import Progress
+from ._setup import beta_of, check_init, load_for, stop_of
+
+
+def nmf_restarts(
+    X: Any,
+    n_components: int,
+    *,
+    seeds: Iterable[int],
+    max_memory: float | None = None,
+    **nmf_options: Any,
+) -> Restarts:
+    """Fit `GpuNMF` once for each seed. The fits share each pass over X.
+
+    Each equals ``GpuNMF(n_components, init="random", random_state=seed).fit(X)`` to rounding, and
+    its bits depend neither on the other seeds nor on `max_memory`.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
+        It must be finite and not negative.
+    n_components : int
+        The rank.
+    seeds : iterable of int
+        The `random_state` of each fit.
+    max_memory : int, default=None
+        The bytes of device memory that the call may allocate, its copy of X included. The fits run
+        in batches that keep to that, and to half of the free memory.
+    **nmf_options
+        Other parameters of `GpuNMF`. Here `init` defaults to "random" and cannot be "custom", and
+        `verbose` shows the progress bar from the start.
+
+    Returns
+    -------
+    restarts : object
+        With the NumPy arrays `components`, of shape (n_seeds, n_components, n_features), and
+        `n_iter` and `reconstruction_err`, of shape (n_seeds,).
+
+    Examples
+    --------
+    >>> from cukern.decomposition import nmf_restarts
+    >>> restarts = nmf_restarts([[1, 0, 2], [2, 0, 4], [0, 3, 3]], 2, seeds=range(5), tol=1e-3)
+    >>> restarts.components.shape
+    (5, 2, 3)
+    """
+    check_scalar(n_components, "n_components", Integral, min_val=1)
+    if max_memory is not None and not check_scalar(max_memory, "max_memory", Real) > 0:
+        raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory}.")
+    if "random_state" in nmf_options:
+        raise TypeError("nmf_restarts takes no random_state. Each of its seeds is one.")
+    model = GpuNMF(n_components, **{"init": "random", **nmf_options})
+    model._validate_params()
+    if model.init == "custom":
+        raise ValueError("init='custom' would give every restart the same start. Use GpuNMF.")
+    check_init(model)
+    checked = np.array(check_integers(seeds, "seeds", least=0, most=2**32 - 1))
+    with origin_of(X).running():
+        data = load_for(model, check_matrix(X, "X"))
+        size = Budget(data, max_memory).batch_size(n_components, beta_of(model), model.init)
+        with Progress(len(checked), stop_of(model), Task(None, {})) as progress:
+            return run_restarts(model, data, checked, size, progress)
