@@ -10,7 +10,6 @@ from typing import Any
 
 import anndata
 import numpy as np
-import pandas
 import scipy.sparse
 from cnmf import cNMF, load_df_from_npz
 from scipy.optimize import linear_sum_assignment
@@ -22,7 +21,7 @@ SEED, GENES, THRESHOLD, LEAST_COSINE = 14, 2000, 0.1, 0.99
 
 
 def run_cnmf(counts: Any, rank: int, restarts: int) -> dict[str, Any]:
-    pandas.set_option("future.infer_string", False)  # anndata refuses to write pandas 3's strings.
+    anndata.settings.allow_write_nullable_strings = True  # As pandas 3's are.
     with tempfile.TemporaryDirectory() as folder:
         source = str(Path(folder) / "counts.h5ad")
         anndata.AnnData(scipy.sparse.csr_matrix(counts, dtype=np.float64)).write_h5ad(source)

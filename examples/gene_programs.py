@@ -55,7 +55,9 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", type=Path, nargs="?")
     parser.add_argument("--ranks", type=int, nargs="+", default=range(5, 14))
-    parser.add_argument("--rank", type=int, help="of those ranks; by default, the most stable")
+    parser.add_argument(
+        "--rank", type=int, help="of those ranks; by default, the largest of the most stable"
+    )
     parser.add_argument("--restarts", type=int, default=100)
     parser.add_argument("--genes", type=int, default=2000)
     parser.add_argument("--threshold", type=float, default=0.5)
@@ -69,7 +71,8 @@ def main(argv: list[str] | None = None) -> None:
     survey = survey_ranks(X, arguments.ranks, n_restarts=arguments.restarts, random_state=0)
     survey.plot().figure.savefig(arguments.output)
 
-    rank = arguments.rank or survey.ranks[np.nan_to_num(survey.stability, nan=-1).argmax()]
+    stability = np.nan_to_num(survey.stability, nan=-1)
+    rank = arguments.rank or survey.ranks[stability >= stability.max() - 0.01].max()
     model = GpuConsensusNMF(rank, density_threshold=arguments.threshold)
     usages = model.fit_transform(X, spectra=survey.spectra[rank])
     kept = np.mean(model.local_density_ < arguments.threshold)

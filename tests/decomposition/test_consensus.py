@@ -18,7 +18,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from cukern import GpuConsensusNMF, as_sklearn
-from cukern.decomposition import _memory
 from cukern.decomposition._consensus import job
 
 OPTIONS = {"n_restarts": 8, "random_state": 4, "tol": 1e-2}
@@ -142,8 +141,8 @@ def test_reaching_max_iter_warns_once(X):
 
 
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
-def test_a_fit_keeps_to_max_memory_with_the_same_bits(rng, monkeypatch, store):
-    monkeypatch.setattr(_memory, "_BYTES_A_MULTIPROCESSOR", 0)
+@pytest.mark.usefixtures("no_allowance")
+def test_a_fit_keeps_to_max_memory_with_the_same_bits(rng, store):
     X = store(programs_and_counts(rng, n_cells=30, n_genes=300)[1])
     options = {"n_restarts": 40, "tol": 0, "max_iter": 2, "density_threshold": 0.4}
     least = least_memory(lambda limit: model(max_memory=limit, **options).fit(X))

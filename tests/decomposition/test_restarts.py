@@ -19,7 +19,7 @@ from cukern import GpuNMF
 from cukern._linalg import Stack, dense
 from cukern._runtime import running_on
 from cukern._shards import check_matrix
-from cukern.decomposition import _memory, _progress, nmf_restarts
+from cukern.decomposition import _progress, nmf_restarts
 from cukern.decomposition._fit import Fit
 from cukern.decomposition._iterate import Shard, iterate
 from cukern.decomposition._setup import fit_seeds, load_for
@@ -43,12 +43,6 @@ METHODS = {
 @pytest.fixture(params=STORES)
 def X(request, rng):
     return STORES[request.param](planted(rng, 43, 22, density=0.7))
-
-
-@pytest.fixture
-def no_allowance(monkeypatch):
-    """Leave out the memory that is set aside whatever the size, which would hide a small fit's."""
-    monkeypatch.setattr(_memory, "_BYTES_A_MULTIPROCESSOR", 0)
 
 
 def assert_same_restarts(result, expected, picked=slice(None)):
