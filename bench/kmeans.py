@@ -16,11 +16,10 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from torch import Tensor
 
-from cukern._linalg import Weights
 from cukern._runtime import origin_of
 from cukern._shards import check_matrix
 from cukern.cluster import GpuKMeans, assign_clusters, kmeans_plusplus
-from cukern.cluster._fit import Fit, Options
+from cukern.cluster._fit import Options, fitting
 from cukern.cluster._lloyd import lloyd
 
 from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, wrong_share
@@ -97,8 +96,7 @@ def our_iterations(rows: Tensor, start: Tensor) -> Row:
         packed_only=False,
         verbose=False,
     )
-    with origin.running():
-        fit = Fit(check_matrix(rows, "X"), Weights(), options)
+    with origin.running(), fitting(check_matrix(rows, "X"), None, options) as fit:
         shard: Any = fit.shard
         latest, doubted = [], []
 
@@ -106,7 +104,7 @@ def our_iterations(rows: Tensor, start: Tensor) -> Row:
             centers = fit.survey.space.upload(values)
             shard.restart()
             shard.assign(centers)
-            return lloyd([shard], fit.new_sums(), centers, values.dtype)
+            return lloyd(shard, fit.new_sums(), centers, values.dtype)
 
         def iterate(iterations: Iterator[Any]) -> None:
             for centers, _ in islice(iterations, ITERATIONS):

@@ -3,25 +3,32 @@
 import copy
 import inspect
 import itertools
+import math
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
+from sklearn.utils import check_scalar
+from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
 from ._runtime import origin_of
 from ._runtime.interop import to_host
-from ._shards import Matrix, check_matrix
+from ._shards import Matrix, check_matrix, holding
 
 Attributes = Callable[[], dict[str, Any]]
 
 #: What every estimator keeps of its input, and of scikit-learn's settings.
 INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
 SETTINGS = ("_sklearn_output_config", "_metadata_request")
+
+#: The constraint on `max_memory`, which may be written as 4e9.
+MAX_MEMORY = [Interval(Real, 0, math.inf, closed="right"), None]
 
 _FORMAT_KEY = "_cukern_format"
 
@@ -52,7 +59,7 @@ class Task:
 
 class GpuEstimator(CallbackSupportMixin, BaseEstimator):
     #: Raise this, and migrate in `__setstate__`, whenever what a pickle holds changes.
-    _format: ClassVar[int] = 1
+    _format: ClassVar[int] = 2
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's equivalent of this estimator."""
@@ -73,6 +80,8 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
                 f"This {type(self).__name__} was pickled in format {found}, but this cukern reads"
                 f" formats up to {self._format}. Upgrade cukern."
             )
+        if found < 2:
+            state.setdefault("max_memory", None)
         super().__setstate__(state)
 
     def __copy__(self) -> "GpuEstimator":
@@ -101,11 +110,24 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
         )
 
     def _check_input(self, X: Any, *, reset: bool) -> Matrix:
-        """Check X, and record or compare its number and names of features."""
-        matrix = check_matrix(X, "X")
+        """Check X, and record or compare its number and names of features. Compute a Dask array."""
+        return self._check_features(X, check_matrix(X, "X"), reset=reset)
+
+    @contextmanager
+    def _holding(self, X: Any, *, reset: bool) -> Iterator[Matrix]:
+        """Do as `_check_input` does, but leave a Dask array with its workers."""
+        with holding(X, "X") as matrix:
+            yield self._check_features(X, matrix, reset=reset)
+
+    def _check_features(self, X: Any, matrix: Matrix, *, reset: bool) -> Matrix:
         described = X if origin_of(X).library == "numpy" else matrix.values
         validate_data(self, described, reset=reset, skip_check_array=True)
         return matrix
+
+
+def check_max_memory(max_memory: float | None) -> None:
+    if max_memory is not None and not check_scalar(max_memory, "max_memory", Real) > 0:
+        raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory}.")
 
 
 def copy_attributes(source: object, target: object, names: tuple[str, ...]) -> None:

@@ -8,7 +8,6 @@ from .rows import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights, with_unit
 from .sort import capacity_for, sort_order
 from .sparse import Sparse
 from .stack import Stack
-from .svd import randomized_svd
 
 __all__ = [
     "CSR_TYPES",
@@ -32,7 +31,6 @@ __all__ = [
     "ones",
     "padded",
     "power_of_two_scale",
-    "randomized_svd",
     "sort_order",
     "to_factor",
     "with_unit_length",

@@ -16,7 +16,7 @@ REALS = ("float", "double")
 TEAM_LANES, LANE_VALUES = (1, 2, 4, 8, 16, 32), 16
 
 _MAP_COLUMNS = Kernel("linalg/map_columns.cu", "map_columns", product(REALS, REALS))
-_ADD = Kernel("linalg/add.cu", "add", REALS)
+_ADD = Kernel("linalg/add.cu", "add", [*product(REALS, ["double"]), ("uint64_t", "uint64_t")])
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,21 @@ def map_columns(
     scales: NDArray[Any] | None = None,
     least: float = -math.inf,
     fill: float | None = None,
+    out: Array | None = None,
 ) -> Array:
     """Copy the first `count` columns, or those in `order`, into a factor or an array of `width`.
 
     A negative number in `order` gives zeros. `scales` has one number a column, or one row of them
     for positive values and one for the rest. A value that is then under `least` becomes `fill`, or
-    else `least`.
+    else `least`. With `out`, that is the result, and sets its width and dtype.
     """
     device = current_device()
     rows, source_width = source.shape
     if count is None:
         count = source_width if order is None else order.size
     width = padded(count) if width is None else width
-    target = device.empty((rows, width), source.dtype if dtype is None else dtype)
+    dtype = source.dtype if dtype is None else dtype
+    target = device.empty((rows, width), dtype) if out is None else out
     _MAP_COLUMNS[c_name(source.dtype), c_name(target.dtype)](
         device.limits.blocks(target.size, 256, per_multiprocessor=64),
         256,
@@ -67,7 +69,9 @@ def map_columns(
         None if order is None else device.upload(order, np.int32),
         None if scales is None else device.upload(np.broadcast_to(scales, (2, count)), np.float64),
         target,
-        _ColumnMap(rows, source_width, width, count, least, least if fill is None else fill),
+        _ColumnMap(
+            rows, source_width, target.shape[1], count, least, least if fill is None else fill
+        ),
     )
     return target
 
@@ -84,4 +88,4 @@ def in_float64(factor: Array) -> Array:
 
 def add_to(total: Array, part: Array) -> None:
     blocks = current_device().limits.blocks(total.size, 256)
-    _ADD[c_name(total.dtype)](blocks, 256, part, total, total.size)
+    _ADD[c_name(part.dtype), c_name(total.dtype)](blocks, 256, part, total, total.size)

@@ -1,6 +1,7 @@
 """The range of an array's values, which also tells whether they are finite."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +19,12 @@ class Magnitudes:
     tiniest: float = math.inf
     least_value: float = math.inf
 
-    def __or__(self, other: "Magnitudes") -> "Magnitudes":
+    @staticmethod
+    def of_all(parts: Sequence["Magnitudes"]) -> "Magnitudes":
         return Magnitudes(
-            max(self.greatest, other.greatest),
-            min(self.tiniest, other.tiniest),
-            min(self.least_value, other.least_value),
+            max((part.greatest for part in parts), default=0.0),
+            min((part.tiniest for part in parts), default=math.inf),
+            min((part.least_value for part in parts), default=math.inf),
         )
 
     @property

@@ -56,9 +56,6 @@ class Weights:
     #: How many powers of two the weights that are not zero span.
     binades: int = 0
 
-    def __getitem__(self, rows: slice) -> "Weights":
-        return self if self.values is None else replace(self, values=self.values[rows])
-
 
 _Rows = TypeVar("_Rows", bound=DenseRows | CsrRows)
 

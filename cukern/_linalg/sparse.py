@@ -12,7 +12,7 @@ from .pieces import TEAMS, CsrPieces, choose_team, cut, longest_piece, team_colu
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .rows import CsrRows
 from .stack import Stack
-from .transpose import table_size, transpose
+from .transpose import transpose
 
 #: A weight needs a whole row in one team. Without one, narrow panels keep more rows in the cache.
 _TEAMS = {weight: TEAMS[:3] if weight == UNWEIGHTED else TEAMS for weight in WEIGHTS}
@@ -47,13 +47,6 @@ class Sparse(Operator):
     @functools.cached_property
     def T(self) -> Self:
         return type(self)(*transpose(self.rows, self._starts))
-
-    @property
-    def most_bytes(self) -> int:
-        """What both copies take, with the table that transposes them and two cuts of each."""
-        entries, sides = len(self.values), self.n_rows + self.depth
-        copies = 2 * entries * (self.dtype.itemsize + 4) + 8 * sides
-        return copies + 4 * table_size(self.rows) + 2 * entries + 96 * sides
 
     def pieces(self, stack: Stack) -> CsrPieces:
         longest = longest_piece(len(self.values), stack, current_device().limits)

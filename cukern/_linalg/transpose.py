@@ -18,17 +18,17 @@ _SCATTER = Kernel("linalg/scatter_columns.cu", "scatter_columns", REALS)
 _SMALL_TABLE = 2**22
 
 
-def table_size(rows: CsrRows) -> int:
+def table_size(n_rows: int, n_columns: int, entries: int) -> int:
     """Return the length of the table of counts, which has a row for each band of the matrix."""
-    affordable = max(len(rows.values), _SMALL_TABLE) // rows.n_features
-    bands = min(affordable, rows.n_rows, 8 * current_device().limits.multiprocessors)
-    return max(bands, 1) * rows.n_features
+    affordable = max(entries, _SMALL_TABLE) // n_columns
+    bands = min(affordable, n_rows, 8 * current_device().limits.multiprocessors)
+    return max(bands, 1) * n_columns
 
 
 def transpose(rows: CsrRows, starts: NDArray[Any]) -> tuple[CsrRows, NDArray[Any]]:
     """Return the transpose and its `starts`. Both matrices' starts are also kept on the host."""
     device, entries, n_columns = current_device(), len(rows.values), rows.n_features
-    n_bands = table_size(rows) // n_columns
+    n_bands = table_size(rows.n_rows, n_columns, entries) // n_columns
     first_rows = np.searchsorted(starts, np.arange(n_bands) * entries // n_bands)
     bands = device.upload(np.append(first_rows, rows.n_rows), np.int32)
 

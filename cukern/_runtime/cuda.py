@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -136,6 +137,23 @@ class CudaDevice(Device):
             finally:
                 graph = side.end_capture()
         return result, functools.partial(graph.launch, self._stream)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        with self._cupy.cuda.Stream(non_blocking=True) as stream:
+            try:
+                yield
+            finally:
+                stream.synchronize()
+
+    @contextmanager
+    def pinning(self, values: NDArray[Any]) -> Iterator[None]:
+        runtime = self._cupy.cuda.runtime
+        with ExitStack() as stack:
+            with suppress(runtime.CUDARuntimeError):  # It is pinned already, or may not be.
+                runtime.hostRegister(values.ctypes.data, values.nbytes, 0)
+                stack.callback(runtime.hostUnregister, values.ctypes.data)
+            yield
 
     def compile(self, program: Program) -> Launch:
         module = self._cupy.RawModule(

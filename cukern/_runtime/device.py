@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -101,6 +102,14 @@ class Device(ABC):
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         """Call `work` without running its launches. Return its result, and what runs them."""
         raise NotImplementedError(f"{self.description} cannot record launches.")
+
+    def aside(self) -> AbstractContextManager[object]:
+        """Inside, this thread has a stream of its own, whose work is finished on leaving."""
+        return nullcontext()
+
+    def pinning(self, values: NDArray[Any]) -> AbstractContextManager[object]:
+        """Inside, a contiguous host array is copied from in place, if the system allows."""
+        return nullcontext()
 
     @abstractmethod
     def compile(self, program: Program) -> Launch: ...

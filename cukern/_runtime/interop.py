@@ -79,6 +79,7 @@ def torch_stream(gpu: int) -> int:
 
 def unwrap(values: Any, name: str) -> Any:
     """Return a dense GPU array as CuPy's, and anything else in a form that scikit-learn reads."""
+    values = values.compute() if is_dask(values) else values
     gpu = origin_of(values).gpu
     if gpu is not None and f"cuda:{gpu}" != current_device().name:
         raise ValueError(f"{name} is on cuda:{gpu}, but the call runs on {current_device().name}.")
@@ -114,8 +115,13 @@ def is_cupy(values: object) -> bool:
     return "cupy" in sys.modules and isinstance(values, sys.modules["cupy"].ndarray)
 
 
+def is_dask(values: object) -> bool:
+    return "dask.array" in sys.modules and isinstance(values, sys.modules["dask.array"].Array)
+
+
 def to_host(values: Any) -> Any:
-    """Copy a tensor or a GPU array to NumPy or SciPy. Anything else is returned as it is."""
+    """Copy a tensor, a GPU array or a Dask array to NumPy or SciPy. Leave anything else."""
+    values = values.compute() if is_dask(values) else values
     if is_tensor(values):
         torch, tensor = sys.modules["torch"], values.detach().cpu()
         if _is_sparse_tensor(tensor):

@@ -2,7 +2,8 @@
 
 The driver copies pageable memory at a fraction of the link's speed. A large array therefore goes
 through small pinned buffers, which several threads fill while the earlier ones are sent. Filling
-also converts strides, dtype and byte order, so no second copy of the array is ever made.
+also converts strides, dtype and byte order, so no second copy of the array is ever made. One
+that is pinned already, and needs no converting, is sent as it is.
 """
 
 import os
@@ -34,6 +35,11 @@ def copy_to_gpu(array: Array, values: NDArray[Any], gpu: int, stream: Any) -> No
         send(array, np.array(values, array.dtype, order="C"))
         return
 
+    if values.dtype == array.dtype and values.flags.c_contiguous and _is_pinned(values):
+        send(array, values)
+        stream.synchronize()
+        return
+
     pieces = list(_pieces(array, values))
     threads = min(_MAX_THREADS, os.cpu_count() or 1, len(pieces))
     buffers = [cuda.alloc_pinned_memory(_PIECE_BYTES) for _ in range(2 * threads)]
@@ -57,6 +63,13 @@ def copy_to_gpu(array: Array, values: NDArray[Any], gpu: int, stream: Any) -> No
             list(pool.map(work, range(threads)))
     finally:
         stream.synchronize()  # Only then may the buffers go back to CuPy's pool.
+
+
+def _is_pinned(values: NDArray[Any]) -> bool:
+    from cupy.cuda import runtime
+
+    ends = values.ctypes.data, values.ctypes.data + values.nbytes - 1
+    return all(runtime.pointerGetAttributes(end).type == runtime.memoryTypeHost for end in ends)
 
 
 def _pieces(array: Array, values: NDArray[Any]) -> Iterator[tuple[Array, NDArray[Any]]]:

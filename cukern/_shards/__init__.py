@@ -1,6 +1,33 @@
-"""Where a user's rows live, and how they reach the device."""
+"""Where a user's rows live: on the device, on the host, or with Dask's workers."""
 
-from .blocks import Block, Blocks
-from .matrix import Matrix, check_matrix, check_weights
+from .blocks import Blocks
+from .budget import Footprint
+from .lazy import describe, map_rows
+from .matrix import Matrix, check_matrix
+from .placement import for_one_pass
+from .remote import holding, placed
+from .spread import Changed, PerBlock, Shards, Spread, deliver, each, results, total
+from .weights import SpreadWeights, check_weights, spread_weights
 
-__all__ = ["Block", "Blocks", "Matrix", "check_matrix", "check_weights"]
+__all__ = [
+    "Blocks",
+    "Changed",
+    "Footprint",
+    "Matrix",
+    "PerBlock",
+    "Shards",
+    "Spread",
+    "SpreadWeights",
+    "check_matrix",
+    "check_weights",
+    "deliver",
+    "describe",
+    "each",
+    "for_one_pass",
+    "holding",
+    "map_rows",
+    "placed",
+    "results",
+    "spread_weights",
+    "total",
+]

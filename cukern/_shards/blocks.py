@@ -1,97 +1,137 @@
-"""Brings a matrix's rows to the device, all at once or a block at a time."""
+"""Rows in this process: on the device as one block, or streamed to it a block at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._linalg import CsrRows, DenseRows, with_unit_length
-from .._runtime import Array, Origin, current_device
-from .._runtime.interop import is_cupy, to_device
+from .._linalg import with_unit_length
+from .._runtime import Origin, current_device
+from .._runtime.interop import to_device, to_host
+from .loading import Loaded, Loading, prefetched
 from .matrix import Matrix
-
-BLOCK_BYTES = 128 << 20
-#: Rows that are on the device already need no room of their own, so their blocks are larger.
-_DEVICE_BLOCK_RATIO = 8
-
-#: Blocks start at multiples of this, so that they start on a tile of any kernel.
-ROW_ALIGNMENT = 256
+from .spread import ROWS, Changed, PerBlock, Shards, Spread, Step
 
 
-@dataclass(frozen=True)
-class Block:
-    span: slice
-    rows: DenseRows | CsrRows
+class Blocks(Shards):
+    """With no `size`, the rows and their pieces stay on the device.
 
-
-class Blocks:
-    """The rows of a matrix, to be walked any number of times. A single block is loaded only once.
-
-    Unless `whole`, a block takes about `BLOCK_BYTES`, counting `result_bytes` more a row. With
-    `unit_length`, the rows come with the factors that normalize them.
+    Otherwise they stay where they are, and pieces on the host, between visits of `size` rows.
     """
 
     def __init__(
-        self, matrix: Matrix, *, whole: bool, unit_length: bool, result_bytes: int = 0
+        self, matrix: Matrix, size: int | None = None, *, unit_length: bool = False
     ) -> None:
-        self.matrix = matrix
-        self.factors = current_device().empty(matrix.n_rows, np.float64) if unit_length else None
-        size = matrix.n_rows if whole else _block_rows(matrix, result_bytes)
-        starts = range(0, matrix.n_rows, max(size, 1))
-        self._spans = [slice(start, min(start + size, matrix.n_rows)) for start in starts]
-        self._only = self._load(self._spans[0]) if len(self._spans) == 1 else None
+        self.matrix, self.unit_length = matrix, unit_length
+        self.is_whole = size is None
+        step = max(size or matrix.n_rows, 1)
+        starts = range(0, matrix.n_rows, step)
+        self.spans = [slice(start, min(start + step, matrix.n_rows)) for start in starts]
+        #: The number of the first block, where these are some of a larger matrix's.
+        self.first = 0
+        #: For each key, the dtype on the device and each block's array.
+        self._stored: dict[int, tuple[np.dtype[Any], list[Any]]] = {}
+        self._resident: Loaded = {}
 
-    def __iter__(self) -> Iterator[Block]:
-        return iter([self._only]) if self._only else map(self._load, self._spans)
+    def visit(self, step: Step, arguments: tuple[Any, ...], into: int | None) -> Iterator[Any]:
+        device, keys = current_device(), _loaded_keys(arguments)
+        given = [each for each in arguments if isinstance(each, PerBlock)]
+        indices = [
+            i for i in range(len(self.spans)) if all(self.first + i in each for each in given)
+        ]
+        changed = [each.spread.key for each in arguments if isinstance(each, Changed)]
+        kept = []
+        for index, pieces in self._walk(indices, keys):
+            result = [step(*(self._piece(each, index, pieces) for each in arguments))]
+            if not self.is_whole:
+                for key in changed:
+                    self._stored[key][1][index] = device.download(pieces[key])
+                pieces.clear()
+            if into is None:
+                yield result.pop()
+            elif self.is_whole:
+                pieces[into] = result.pop()
+            else:
+                kept.append(device.download(result.pop()))
+        if into is not None and kept:
+            self._stored[into] = kept[0].dtype, kept
+
+    def store(self, key: int, values: Any, dtype: np.dtype[Any]) -> None:
+        if self.is_whole:
+            self._resident[key] = to_device(values, dtype)
+        else:
+            self._stored[key] = dtype, [values[span] for span in self.spans]
+
+    def forget(self, key: int) -> None:
+        self._stored.pop(key, None)
+        self._resident.pop(key, None)
+
+    def join(self, spread: Spread, origin: Origin) -> Any:
+        if self.is_whole:
+            return origin.deliver(self._resident[spread.key])
+        return origin.deliver(np.concatenate(list(map(to_host, self._stored[spread.key][1]))))
 
     def collect(
         self, origin: Origin, fill: Callable[..., object], *outputs: tuple[tuple[int, ...], Any]
     ) -> list[Any]:
-        """Return arrays of the given row shapes and dtypes, written by ``fill(block, *parts)``."""
+        """Return arrays of the given row shapes and dtypes, written by ``fill(rows, *parts)``."""
         device = current_device()
-        on_device = origin.gpu is not None or self._only is not None
+        on_device = origin.gpu is not None or self.is_whole
         allocate: Any = device.empty if on_device else np.empty
         results = [allocate((self.matrix.n_rows, *shape), dtype) for shape, dtype in outputs]
-        for block in self:
-            parts = [result[block.span] for result in results]
-            if on_device:
-                fill(block, *parts)
-                continue
-            staged = [device.empty(part.shape, part.dtype) for part in parts]
-            fill(block, *staged)
+
+        def step(rows: Any, span: slice) -> None:
+            parts = [result[span] for result in results]
+            staged = parts if on_device else [device.empty(x.shape, x.dtype) for x in parts]
+            fill(rows, *staged)
             for part, array in zip(parts, staged, strict=True):
-                part[...] = device.download(array)
+                if part is not array:
+                    part[...] = device.download(array)
+
+        self.map(step, self.rows, self.own_spans)
         return [origin.deliver(result) for result in results]
 
-    def _load(self, span: slice) -> Block:
-        matrix = self.matrix
-        rows: DenseRows | CsrRows
-        if matrix.is_sparse:
-            rows = _upload_csr(matrix, span)
-        else:
-            rows = DenseRows(to_device(matrix.values[span], matrix.dtype))
-        return Block(
-            span, rows if self.factors is None else with_unit_length(rows, self.factors[span])
-        )
+    def _walk(self, indices: list[int], keys: set[int]) -> Iterator[tuple[int, Loaded]]:
+        if not self.is_whole:
+            loadings = (self._loading(index, keys) for index in indices)
+            for index, pieces in zip(indices, prefetched(loadings), strict=True):
+                yield index, self._normalized(pieces)
+        elif indices:
+            if ROWS not in self._resident:
+                self._resident.update(self._normalized(self._loading(0, {ROWS}).run()))
+            yield 0, self._resident
+
+    def _loading(self, index: int, keys: set[int]) -> Loading:
+        loading = Loading()
+        if ROWS in keys:
+            loading.pieces[ROWS] = loading.rows(self.matrix, self.spans[index])
+        for key in keys - {ROWS}:
+            dtype, arrays = self._stored[key]
+            loading.pieces[key] = loading.array(arrays[index], dtype)
+        return loading
+
+    def _normalized(self, pieces: Loaded) -> Loaded:
+        if self.unit_length and ROWS in pieces:
+            pieces[ROWS] = with_unit_length(pieces[ROWS])
+        return pieces
+
+    def _piece(self, argument: Any, index: int, pieces: Loaded) -> Any:
+        if isinstance(argument, PerBlock):
+            return argument[self.first + index]
+        spread = argument.spread if isinstance(argument, Changed) else argument
+        if not isinstance(spread, Spread):
+            return argument
+        if spread.recipe and spread.key not in pieces:
+            make, arguments = spread.recipe
+            pieces[spread.key] = make(*(self._piece(each, index, pieces) for each in arguments))
+        return pieces[spread.key]
 
 
-def _block_rows(matrix: Matrix, result_bytes: int) -> int:
-    stored = matrix.values.nnz // max(matrix.n_rows, 1) if matrix.is_sparse else matrix.n_features
-    budget = BLOCK_BYTES * (_DEVICE_BLOCK_RATIO if is_cupy(matrix.values) else 1)
-    fitting = budget // max(stored * matrix.dtype.itemsize + result_bytes, 1)
-    wave = ROW_ALIGNMENT * current_device().limits.multiprocessors  # Leaves no multiprocessor idle.
-    unit = wave if fitting >= wave else ROW_ALIGNMENT
-    return int(max(fitting // unit, 1) * unit)
-
-
-def _upload_csr(matrix: Matrix, span: slice) -> CsrRows:
-    upload: Callable[..., Array] = current_device().upload
-    starts = matrix.values.indptr[span.start : span.stop + 1]
-    stored = slice(starts[0], starts[-1])
-    return CsrRows(
-        values=upload(matrix.values.data[stored], matrix.dtype),
-        features=upload(matrix.values.indices[stored], np.int32),
-        starts=upload(starts - starts[0], np.int64),
-        n_features=matrix.n_features,
-    )
+def _loaded_keys(arguments: tuple[Any, ...]) -> set[int]:
+    """Return the keys of the rows and stored arrays that these arguments need."""
+    keys = set()
+    for argument in arguments:
+        spread = argument.spread if isinstance(argument, Changed) else argument
+        if isinstance(spread, Spread):
+            keys |= _loaded_keys(spread.recipe[1]) if spread.recipe else {spread.key}
+    return keys

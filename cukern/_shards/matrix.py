@@ -1,16 +1,15 @@
-"""Checks the shapes and dtypes of users' matrices and weights. Values are checked on the device."""
+"""Checks the shapes and dtypes of users' matrices. Values are checked on the device."""
 
-import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from .._linalg import Weights, magnitudes, power_of_two_scale
 from .._runtime import FLOAT_DTYPES
-from .._runtime.interop import is_cupy, to_device, unwrap
+from .._runtime.interop import is_cupy, unwrap
 
 #: Kernels number rows and features with 32 bits, and round their counts up.
 MAX_SIDE = 2**31 - 2**16
@@ -44,11 +43,15 @@ class Matrix:
         """The dtype of the centers or distances that come from it."""
         return self.dtype if self.dtype == _FLOAT64 else np.dtype(np.float32)
 
+    def take(self, rows: NDArray[Any]) -> "Matrix":
+        """Return a copy of some rows."""
+        return replace(self, values=self.values[rows])
+
 
 def check_matrix(values: Any, name: str) -> Matrix:
     values = unwrap(values, name)
     if is_cupy(values):
-        _check_device_array(values, name, ndim=2)
+        check_device_array(values, name, ndim=2)
     elif not _is_plain_matrix(values):
         if scipy.sparse.issparse(values) and hasattr(values, "check_format"):
             _check_indices(values, name)
@@ -68,33 +71,11 @@ def check_matrix(values: Any, name: str) -> Matrix:
             f"{name} has shape {values.shape}, but needs at least 1 feature, and at most"
             f" {MAX_SIDE:,} rows or features."
         )
-    dtype = _native(values.dtype)
-    return Matrix(values, dtype if dtype in FLOAT_DTYPES else _FLOAT64, name)
+    return Matrix(values, device_dtype(values.dtype), name)
 
 
-def check_weights(weights: Any, n_rows: int) -> Weights:
-    """Put `sample_weight` on the device."""
-    name = "sample_weight"
-    if weights is None:
-        return Weights()
-    weights = (
-        np.full(n_rows, weights) if isinstance(weights, numbers.Number) else unwrap(weights, name)
-    )
-    if is_cupy(weights):
-        _check_device_array(weights, name, ndim=1)
-    else:
-        weights = check_array(
-            weights, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name
-        )
-    if weights.shape != (n_rows,):
-        raise ValueError(f"{name} has shape {weights.shape}, but X needs {(n_rows,)}.")
-    values = to_device(weights, _FLOAT64)
-    found = magnitudes(values, name)
-    if found.least_value < 0:
-        raise ValueError(f"{name} must not be negative, got {found.least_value}.")
-    if found.greatest == 0:
-        raise ValueError(f"{name} is all zero, but needs at least one positive weight.")
-    return Weights(values, power_of_two_scale(found.greatest), found.binades)
+def device_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return _native(dtype) if _native(dtype) in FLOAT_DTYPES else _FLOAT64
 
 
 def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -111,7 +92,7 @@ def _is_plain_matrix(values: Any) -> bool:
     return plain and values.ndim == 2 and values.shape[1] > 0 and _is_real(values.dtype)
 
 
-def _check_device_array(values: Any, name: str, *, ndim: int) -> None:
+def check_device_array(values: Any, name: str, *, ndim: int) -> None:
     if not _is_real(values.dtype):
         raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}.")
     if values.ndim != ndim:

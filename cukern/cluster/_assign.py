@@ -8,7 +8,7 @@ import numpy as np
 from .._linalg import CsrRows, DenseRows
 from .._runtime import Array, Kernel, current_device
 from .._runtime.signature import c_name
-from .._shards.blocks import ROW_ALIGNMENT
+from .._shards.budget import ROW_ALIGNMENT
 from ._panels import Frame, Panels
 from ._rows import SCREENED_TYPES, Centers, PackedRows, Rows
 from ._tiling import VARIANTS, choose_tiling

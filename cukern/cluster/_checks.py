@@ -16,6 +16,14 @@ def check_enough_rows(matrix: Matrix, n_clusters: int) -> None:
         raise ValueError(f"n_samples={matrix.n_rows} should be >= n_clusters={n_clusters}.")
 
 
+def check_same_features(shape: tuple[int, ...], name: str, matrix: Matrix) -> None:
+    if matrix.n_features != shape[1]:
+        raise ValueError(
+            f"{name} has shape {shape}, but needs the {matrix.n_features} features that"
+            f" {matrix.name} has."
+        )
+
+
 def check_centers(values: Any, name: str, dtype: DTypeLike, *, spherical: bool) -> NDArray[Any]:
     """Return given centers as a dense NumPy array of `dtype`."""
     matrix = check_matrix(values, name)

@@ -62,8 +62,8 @@ def scaled_inertia(rows: Rows, centers: Centers, labels: Array, weights: Weights
     return label_distances(rows, centers, labels, weights, undirected=2.0).total
 
 
-def unscale_inertia(inertia: float, space: Space, weights: Weights) -> float:
-    exponent = 2 * math.log2(space.scale) + math.log2(weights.scale) + space.spherical
+def unscale_inertia(inertia: float, space: Space, weight_scale: float) -> float:
+    exponent = 2 * math.log2(space.scale) + math.log2(weight_scale) + space.spherical
     with np.errstate(over="ignore", under="ignore"):
         return float(np.ldexp(inertia, -round(exponent)))
 

@@ -5,31 +5,28 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 from numpy.random import RandomState
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from numpy.typing import ArrayLike
 from sklearn.callback import with_callbacks
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
-from .._estimator import GpuEstimator, warn
-from .._runtime import origin_of
-from .._shards import Matrix, check_weights
+from .._estimator import MAX_MEMORY, warn
+from .._shards import Matrix
 from . import _sklearn
-from ._checks import METRICS, check_centers, check_enough_rows
-from ._fit import Fit, Options
+from ._base import BaseKMeans
+from ._checks import METRICS, check_enough_rows
+from ._fit import Options, fitting
 from ._labels import count_clusters
-from ._model import Model
 
 _RANDOM_RUNS = 10
 
 
-class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, GpuEstimator):
+class GpuKMeans(BaseKMeans):
     """K-means clustering on the GPU, with exact labels.
 
-    A drop-in for :class:`sklearn.cluster.KMeans` that also takes CuPy arrays and torch tensors.
+    A drop-in for :class:`sklearn.cluster.KMeans` that also takes CuPy, torch and Dask arrays.
     A row's label is always the center at the least float64 distance, with ties going to the lowest
     index, and two fits from the same seed give the same bits.
 
@@ -67,6 +64,9 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     label_tol : float or None, default=0.0
         Stop once at most this share of the labels changes in an iteration. ``None`` with ``tol=0``
         runs exactly `max_iter` iterations.
+    max_memory : int, default=None
+        The bytes of device memory that a call may allocate, on each Dask worker if there are any.
+        Rows that do not fit in that, or in the free memory, are streamed from the host.
 
     Attributes
     ----------
@@ -101,6 +101,7 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         "metric": [StrOptions(set(METRICS))],
         "storage_dtype": [StrOptions({"float16"}), None],
         "label_tol": [Interval(Real, 0, 1, closed="both"), None],
+        "max_memory": MAX_MEMORY,
     }
 
     def __init__(
@@ -118,6 +119,7 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         metric: str = "euclidean",
         storage_dtype: str | None = None,
         label_tol: float | None = 0.0,
+        max_memory: float | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -131,54 +133,7 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         self.metric = metric
         self.storage_dtype = storage_dtype
         self.label_tol = label_tol
-
-    def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
-            The rows. They must be finite.
-        y : ignored
-        sample_weight : array-like of shape (n_samples,), default=None
-            A weight for each row, none negative.
-
-        Returns
-        -------
-        self : GpuKMeans
-            If fitting fails, the estimator is left as it was.
-        """
-        self._validate_params()
-        with self._all_or_nothing(), origin_of(X).running():
-            self._fit(X, sample_weight)
-        return self
-
-    def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
-        """Cluster the rows of X, and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
-
-    def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
-        """Cluster the rows of X, and return their distances to every center."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
-
-    def predict(self, X: Any) -> Any:
-        """Return the index of each row's nearest center, as the same kind of array as X."""
-        check_is_fitted(self)
-        with (origin := origin_of(X)).running():
-            return self._model().labels(self._check_input(X, reset=False), origin)
-
-    def transform(self, X: Any) -> Any:
-        """Return each row's distances to every center, as the same kind of array as X."""
-        check_is_fitted(self)
-        with (origin := origin_of(X)).running():
-            return self._model().distances(self._check_input(X, reset=False), origin)
-
-    def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
-        """Return minus the inertia of X."""
-        check_is_fitted(self)
-        with origin_of(X).running():
-            matrix = self._check_input(X, reset=False)
-            return -self._model().score(matrix, check_weights(sample_weight, matrix.n_rows))[1]
+        self.max_memory = max_memory
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's equivalent, which needs neither cukern nor a GPU.
@@ -200,29 +155,15 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         """Return the equivalent of a KMeans, fitted or not. This needs no GPU."""
         return _sklearn.from_sklearn(cls, estimator)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
-
-    def _sklearn_transforms_alike(self) -> bool:
-        return self.metric != "cosine"
-
-    def _model(self) -> Model:
-        return Model(self.cluster_centers_, "cluster_centers_", spherical=self.metric == "cosine")
-
     @with_callbacks
     def _fit(self, X: Any, sample_weight: Any) -> None:
-        matrix = self._check_input(X, reset=True)
-        self._check_against(matrix)
-        weights = check_weights(sample_weight, matrix.n_rows)
+        with self._holding(X, reset=True) as matrix:
+            self._check_against(matrix)
+            self._fit_matrix(X, matrix, sample_weight)
+
+    def _fit_matrix(self, X: Any, matrix: Matrix, sample_weight: Any) -> None:
         random = check_random_state(self.random_state)
-        self._n_init = self._count_runs()
+        self._n_init = self._count_runs(_RANDOM_RUNS)
         options = Options(
             n_clusters=int(self.n_clusters),
             starts=[self._start(X, matrix, random) for _ in range(self._n_init)],
@@ -232,17 +173,19 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             spherical=self.metric == "cosine",
             packed_only=self.storage_dtype is not None,
             verbose=bool(self.verbose),
+            max_memory=self.max_memory,
         )
-        task = self._begin_fit(self._n_init, X, sample_weight)
-        run = Fit(matrix, weights, options).best_run(random, task)
-        if (distinct := count_clusters(run.labels, options.n_clusters)) < self.n_clusters:
-            warn(
-                f"Number of distinct clusters ({distinct}) found smaller than n_clusters"
-                f" ({self.n_clusters}). Possibly due to duplicate points in X.",
-                ConvergenceWarning,
-            )
-        self.cluster_centers_: NDArray[Any] = run.centers
-        self.labels_ = origin_of(X).deliver(run.labels)
+        with fitting(matrix, sample_weight, options) as fit:
+            task = self._begin_fit(self._n_init, X, sample_weight)
+            run = fit.best_run(random, task)
+            if (distinct := count_clusters(run.labels, options.n_clusters)) < self.n_clusters:
+                warn(
+                    f"Number of distinct clusters ({distinct}) found smaller than n_clusters"
+                    f" ({self.n_clusters}). Possibly due to duplicate points in X.",
+                    ConvergenceWarning,
+                )
+            self.cluster_centers_ = run.centers
+            self.labels_ = self._deliver_labels(X, matrix, run.labels)
         self.inertia_ = run.inertia
         self.n_iter_ = run.n_iter
         task.end(dict)
@@ -256,36 +199,3 @@ class GpuKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead.",
                 RuntimeWarning,
             )
-
-    def _count_runs(self) -> int:
-        is_named = isinstance(self.init, str)
-        if isinstance(self.n_init, str):
-            return (
-                _RANDOM_RUNS if callable(self.init) or (is_named and self.init == "random") else 1
-            )
-        if is_named or callable(self.init):
-            return int(self.n_init)
-        if self.n_init != 1:
-            warn(
-                "Explicit initial center position passed: performing only one init in"
-                f" {type(self).__name__} instead of n_init={self.n_init}.",
-                RuntimeWarning,
-            )
-        return 1
-
-    def _start(self, X: Any, matrix: Matrix, random: RandomState) -> str | NDArray[Any]:
-        start = self.init
-        if isinstance(start, str):
-            return str(start)
-        if callable(start):
-            rows = matrix.values if origin_of(X).library == "numpy" else X
-            start = start(rows, self.n_clusters, random_state=random)
-        centers = check_centers(
-            start, "init", matrix.result_dtype, spherical=self.metric == "cosine"
-        )
-        mismatch = f"The shape of the initial centers {centers.shape} does not match the number of"
-        if len(centers) != self.n_clusters:
-            raise ValueError(f"{mismatch} clusters {self.n_clusters}.")
-        if centers.shape[1] != matrix.n_features:
-            raise ValueError(f"{mismatch} features of the data {matrix.n_features}.")
-        return centers

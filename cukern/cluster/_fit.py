@@ -1,6 +1,7 @@
 """A whole fit: survey the data, make several runs of Lloyd's algorithm, and keep the best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,18 +11,30 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from .._estimator import Task
-from .._linalg import Weights
 from .._runtime import Array, current_device
-from .._shards import Blocks, Matrix
+from .._runtime.interop import is_dask
+from .._shards import (
+    Blocks,
+    Matrix,
+    Shards,
+    Spread,
+    SpreadWeights,
+    check_weights,
+    placed,
+    spread_weights,
+)
+from .._shards.budget import ROW_ALIGNMENT, block_rows, has_room
 from ._distances import unscale_inertia
+from ._footprint import FitFootprint
 from ._labels import same_clustering
 from ._lloyd import StoppingRule, lloyd
 from ._model import Model
 from ._rows import Centers, unit_vectors
 from ._seeding import seed
 from ._shard import Shard
+from ._spread_shard import AnyShard, shard_of
 from ._sums import FLOAT64_BITS, Change, Sums
-from ._survey import survey
+from ._survey import Survey, survey
 
 
 @dataclass(frozen=True)
@@ -35,29 +48,71 @@ class Options:
     spherical: bool
     packed_only: bool
     verbose: bool
+    max_memory: float | None = None
 
 
 @dataclass(frozen=True)
 class Run:
     centers: NDArray[Any]
-    labels: Array
+    labels: Array | Spread
     inertia: float
     n_iter: int
 
 
+@contextmanager
+def fitting(matrix: Matrix, sample_weight: Any, options: Options) -> Iterator["Fit"]:
+    """Put the rows where they fit, and survey them."""
+    given = [start for start in options.starts if not isinstance(start, str)]
+    is_parallel = any(isinstance(start, str) and start == "k-means||" for start in options.starts)
+    footprint = FitFootprint.of(matrix, options.n_clusters, parallel=is_parallel)
+    while True:
+        with ExitStack() as stack:
+            packing = _packing_blocks(matrix, footprint, options)
+            shards = packing or stack.enter_context(
+                placed(matrix, footprint, options.max_memory, unit_length=options.spherical)
+            )
+            weights = spread_weights(sample_weight, shards)
+            found = replace(survey(shards, given), weight_binades=weights.binades)
+            if options.packed_only:
+                found = replace(found, precision=replace(found.precision, mantissa=FLOAT64_BITS))
+            if found.weighted_precision.limbs <= footprint.limbs:
+                shard: AnyShard
+                if packing:
+                    whole = check_weights(sample_weight, matrix.n_rows)
+                    shard = Shard.packed(packing, whole, found.frame)
+                else:
+                    shard = shard_of(shards, weights, found.frame, packed_only=options.packed_only)
+                yield Fit(shards, weights, shard, found, options)
+                return
+        # Data of such a wide range needs longer sums than there was room for.
+        footprint = replace(footprint, limbs=found.weighted_precision.limbs)
+        del packing, shards, weights
+
+
+def _packing_blocks(matrix: Matrix, footprint: FitFootprint, options: Options) -> Blocks | None:
+    """Return blocks from which to make a float16 copy that stays, if that is wanted and fits."""
+    if not options.packed_only or is_dask(matrix.values):
+        return None
+    staying = footprint(matrix.n_rows, 0)
+    if not has_room(staying, options.max_memory):
+        return None
+    spare = options.max_memory and options.max_memory - staying
+    size = block_rows(matrix, footprint, spare, unit=ROW_ALIGNMENT)
+    return Blocks(matrix, size, unit_length=options.spherical) if size else None
+
+
 class Fit:
-    def __init__(self, matrix: Matrix, weights: Weights, options: Options) -> None:
-        self._matrix, self._options = matrix, options
-        blocks = Blocks(matrix, whole=not options.packed_only, unit_length=options.spherical)
-        self.survey = survey(
-            blocks, [start for start in options.starts if not isinstance(start, str)]
-        )
-        self._precision = self.survey.precision.weighted(weights)
-        if options.packed_only:
-            self.shard = Shard.packed(blocks, weights, self.survey.frame)
-            self._precision = replace(self._precision, mantissa=FLOAT64_BITS)
-        else:
-            self.shard = Shard.of(next(iter(blocks)).rows, weights, self.survey.frame)
+    def __init__(
+        self,
+        shards: Shards,
+        weights: SpreadWeights,
+        shard: AnyShard,
+        found: Survey,
+        options: Options,
+    ) -> None:
+        self._shards, self._weights, self._options = shards, weights, options
+        self.shard, self.survey = shard, found
+        self._matrix = matrix = shards.matrix
         endless = options.tol == 0 and options.label_tol is None
         self._stop = StoppingRule(
             options.max_iter,
@@ -80,16 +135,18 @@ class Fit:
             if subtask.end(partial(dict, cluster_centers_=run.centers)):
                 break
         assert best is not None
-        weights = self.shard.weights
+        weights = self._weights
         if options.packed_only:
             model = Model(best.centers, "cluster_centers_", spherical=options.spherical)
-            labels, inertia = model.score(self._matrix, weights)
+            labels, inertia = model.label_and_score(self._shards, weights)
             return replace(best, labels=labels, inertia=inertia)
-        return replace(best, inertia=unscale_inertia(best.inertia, self.survey.space, weights))
+        return replace(
+            best, inertia=unscale_inertia(best.inertia, self.survey.space, weights.scale)
+        )
 
     def new_sums(self) -> Sums:
         shape = self._options.n_clusters, self._matrix.n_features
-        return Sums(*shape, self.survey.space, self._precision)
+        return Sums(*shape, self.survey.space, self.survey.weighted_precision)
 
     def _starting_centers(self, start: str | NDArray[Any], random: RandomState) -> Centers:
         options = self._options
@@ -105,7 +162,7 @@ class Fit:
     def _run(self, centers: Centers, task: Task) -> Run:
         shard, stop, dtype = self.shard, self._stop, self._matrix.result_dtype
         shard.assign(centers)
-        iterations = lloyd([shard], self.new_sums(), centers, dtype)
+        iterations = lloyd(shard, self.new_sums(), centers, dtype)
         for iteration in range(stop.max_iter):
             subtask, before = task.begin("iteration"), centers
             centers, change = next(iterations)
@@ -115,7 +172,8 @@ class Fit:
             if interrupted or stop.labels_settled(change) or stop.centers_settled(change):
                 break
         shard.finish_assigning()
-        return Run(centers.download(dtype), shard.labels, shard.inertia(centers), iteration + 1)
+        inertia = shard.inertia(centers)
+        return Run(centers.download(dtype), shard.labels, inertia, iteration + 1)
 
     def _attributes(self, centers: Centers) -> dict[str, Any]:
         return {"cluster_centers_": centers.download(self._matrix.result_dtype)}
@@ -125,7 +183,7 @@ class Fit:
         space, stop = self.survey.space, self._stop
         scaled = self.shard.inertia(before, counted=True)
         print(
-            f"Iteration {iteration}, inertia {unscale_inertia(scaled, space, self.shard.weights)}."
+            f"Iteration {iteration}, inertia {unscale_inertia(scaled, space, self._weights.scale)}."
         )
         if stop.labels_settled(change):
             moved = change.moved_rows

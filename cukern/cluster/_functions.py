@@ -9,14 +9,15 @@ from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state, check_scalar
 
+from .._estimator import check_max_memory
 from .._runtime import origin_of
-from .._shards import Blocks, check_matrix, check_weights
+from .._shards import describe, holding, placed, spread_weights
 from ._checks import METRICS, check_enough_rows
+from ._codebook import Codebook
 from ._estimator import GpuKMeans
-from ._model import Model
-from ._rows import gather
+from ._footprint import FitFootprint
 from ._seeding import plusplus_rows
-from ._shard import Shard
+from ._spread_shard import shard_of
 from ._survey import survey
 
 
@@ -114,25 +115,28 @@ def kmeans_plusplus(
     if n_local_trials is not None:
         check_scalar(n_local_trials, "n_local_trials", Integral, min_val=1)
     random = check_random_state(random_state)
-    with (origin := origin_of(X)).running() as device:
-        matrix = check_matrix(X, "X")
+    with (origin := origin_of(X)).running() as device, holding(X, "X") as matrix:
         check_enough_rows(matrix, n_clusters)
         if x_squared_norms is not None and len(x_squared_norms) != matrix.n_rows:
             raise ValueError(
                 f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the"
                 f" length of n_samples {matrix.n_rows}."
             )
-        weights = check_weights(sample_weight, matrix.n_rows)
-        blocks = Blocks(matrix, whole=True, unit_length=False)
-        found = survey(blocks)
-        shard = Shard.of(next(iter(blocks)).rows, weights, found.frame)
-        seeds = plusplus_rows(shard, found, int(n_clusters), random, n_local_trials)
-        centers = device.download(gather(shard.rows, seeds)).astype(matrix.result_dtype)
+        with placed(matrix, FitFootprint.of(matrix, int(n_clusters)), None) as shards:
+            weights, found = spread_weights(sample_weight, shards), survey(shards)
+            shard = shard_of(shards, weights, found.frame, packed_only=False)
+            seeds = plusplus_rows(shard, found, int(n_clusters), random, n_local_trials)
+            centers = device.download(shard.gather(seeds)).astype(matrix.result_dtype)
         return origin.deliver(centers), origin.deliver(device.download(seeds).astype(np.intp))
 
 
 def assign_clusters(
-    X: Any, centers: Any, *, metric: str = "euclidean", return_distance: bool = False
+    X: Any,
+    centers: Any,
+    *,
+    metric: str = "euclidean",
+    return_distance: bool = False,
+    max_memory: float | None = None,
 ) -> Any:
     """Find each row's nearest center, exactly.
 
@@ -146,6 +150,8 @@ def assign_clusters(
         With ``"cosine"`` the distance is 1 - cosine.
     return_distance : bool, default=False
         Whether to return the distances too.
+    max_memory : int, default=None
+        The bytes of device memory that the call may allocate. Host rows go there in blocks.
 
     Returns
     -------
@@ -162,9 +168,8 @@ def assign_clusters(
     """
     if metric not in METRICS:
         raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")
-    with (origin := origin_of(X)).running():
-        matrix = check_matrix(X, "X")
-        model = Model(centers, "centers", spherical=metric == "cosine")
-        if return_distance:
-            return tuple(model.labels_and_distances(matrix, origin))
-        return model.labels(matrix, origin)
+    check_max_memory(max_memory)
+    codebook = Codebook(centers, "centers", metric == "cosine", max_memory)
+    with origin_of(X).running():
+        find = codebook.labels_and_distances if return_distance else codebook.labels
+        return find(X, describe(X, "X"))

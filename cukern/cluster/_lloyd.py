@@ -1,14 +1,13 @@
-"""Lloyd's algorithm, over any number of shards."""
+"""Lloyd's algorithm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .._runtime import current_device
 from ._rows import Centers
-from ._shard import Shard
+from ._spread_shard import AnyShard
 from ._sums import Change, Sums
 
 
@@ -29,64 +28,52 @@ class StoppingRule:
 
 
 def lloyd(
-    shards: Sequence[Shard], sums: Sums, centers: Centers, dtype: np.dtype[Any]
+    shard: AnyShard, sums: Sums, centers: Centers, dtype: np.dtype[Any]
 ) -> Iterator[tuple[Centers, Change]]:
-    """Yield each iteration's new centers, without end. The shards must be assigned to `centers`.
+    """Yield each iteration's new centers, without end. The shard must be assigned to `centers`.
 
     An iteration ends by starting the next assignment, and the next update is queued behind it, so
-    the device has work whenever the host waits. To stop, finish assigning: the shards' labels then
+    the device has work whenever the host waits. To stop, finish assigning: its labels then
     belong to the centers last yielded.
     """
 
     def update() -> Centers:
-        for shard in shards:
-            shard.add_to(sums)
+        shard.add_to(sums)
         return sums.move_centers(centers, dtype)
 
     while True:
         moved, moved_earlier = update(), 0
-        if sum(shard.finish_assigning() for shard in shards):  # The update missed some rows.
+        if shard.finish_assigning():  # The update missed some rows.
             moved_earlier = sums.change().moved_rows
             moved = update()
-        for shard in shards:
-            shard.start_assigning(moved)
+        shard.start_assigning(moved)
         change = sums.change()
         shift = change.shift
         if change.empty_clusters:
-            moved, shift = _relocate_empty_clusters(shards, sums, centers, dtype)
-            for shard in shards:
-                shard.assign(moved)
+            moved, shift = _relocate_empty_clusters(shard, sums, centers, dtype)
+            shard.assign(moved)
         centers = moved
         yield centers, Change(shift, change.empty_clusters, moved_earlier + change.moved_rows)
 
 
 def _relocate_empty_clusters(
-    shards: Sequence[Shard], sums: Sums, centers: Centers, dtype: np.dtype[Any]
+    shard: AnyShard, sums: Sums, centers: Centers, dtype: np.dtype[Any]
 ) -> tuple[Centers, float]:
     """Redo an update with each empty cluster given one of the rows furthest from their centers.
 
     Which row goes to which cluster is the order that `numpy.argpartition` leaves them in. That is
     scikit-learn's rule, and only the same call can follow it, so this rare choice is the host's.
     """
-    device = current_device()
     empty = np.flatnonzero(sums.masses() == 0)
-    distances = np.concatenate([shard.counted_distances(centers) for shard in shards])
-    labels = np.concatenate([device.download(shard.counted) for shard in shards])
-    relocated = labels.copy()
-    if distances.max() > 0:
-        relocated[np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]] = empty
-
-    def count_as(all_labels: Any) -> None:
-        ends = np.cumsum([shard.rows.n_rows for shard in shards])
-        for shard, own_labels in zip(shards, np.split(all_labels, ends[:-1]), strict=True):
-            shard.count_as(own_labels, sums)
-
-    count_as(relocated)
+    rows, distances = shard.furthest(centers, len(empty))
+    rows = rows[np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]]
+    labels = shard.recount(rows, empty, sums) if distances.max() > 0 else None
     moved = sums.move_centers(centers, dtype)
     change = sums.change()
     if change.empty_clusters:
         moved, change = _park_empty_clusters(sums, centers, moved, change)
-    count_as(labels)
+    if labels is not None:
+        shard.recount(rows, labels, sums)
     sums.forget_moves()
     return moved, change.shift
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from .._linalg import Weights
 from .._runtime import Array, Kernel, current_device
-from ._assign import ScreenedAssigner
+from ._assign import Assigner, ScreenedAssigner
 from ._distances import label_distances
 from ._rows import ROW_TYPES, Centers
-from ._shard import Shard
 from ._tiling import VARIANTS, choose_tiling
 
 _TRIALS_PER_FLAG = 16
@@ -25,15 +25,15 @@ _THREADS = 256
 
 
 class Masses:
-    """The struct of raw_kernels/kmeans/trials.cuh, for the rows of a shard."""
+    """The struct of raw_kernels/kmeans/trials.cuh, for an assigner's rows."""
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, assigner: Assigner, weights: Weights, closest: Array | None = None) -> None:
         device = current_device()
-        self._shard = shard
-        self.weights = shard.weights
-        self.factors = shard.rows.factors
-        self.n_rows = shard.rows.n_rows
-        self.closest: Array | None = None
+        self._assigner = assigner
+        self.weights = weights
+        self.factors = assigner.rows.factors
+        self.n_rows = assigner.rows.n_rows
+        self.closest = closest
         chunks = device.limits.blocks(self.n_rows, _THREADS, per_multiprocessor=4)
         self.chunk_rows = -(-self.n_rows // (chunks * _THREADS)) * _THREADS
         self._chunks = -(-self.n_rows // self.chunk_rows)
@@ -46,27 +46,33 @@ class Masses:
         _DRAW_ROWS(blocks, 32, self, uniforms, len(uniforms), drawn)
 
     def add_centers(self, centers: Centers) -> None:
-        shard, keep_least = self._shard, self.closest is not None
+        assigner, keep_least = self._assigner, self.closest is not None
         if self.closest is None:
             self.closest = current_device().empty(self.n_rows, np.float64)
         labels = None
         if len(centers) > 1:
             labels = current_device().empty(self.n_rows, np.int32)
-            shard.assigner.assign(centers, labels)
-        label_distances(shard.rows, centers, labels, out=self.closest, keep_least=keep_least)
+            assigner.assign(centers, labels)
+        label_distances(assigner.rows, centers, labels, out=self.closest, keep_least=keep_least)
         _SUM_CHUNKS(self._chunks, _THREADS, self)
 
     def add_best_trial(self, trials: Centers, trial_rows: Array, seed: Array) -> None:
         """Add the trial center that leaves the least mass, and write its row to `seed`."""
-        rows = self._shard.rows
+        rows, (flags, potentials) = self._assigner.rows, self.weigh(trials)
+        _KEEP_BEST_TRIAL[rows.c_type](
+            self._chunks, _THREADS, rows, trials, flags, self, potentials, trial_rows, seed
+        )
+
+    def weigh(self, trials: Centers) -> tuple[Array | None, Array]:
+        """Return the trials' flags, and the mass that each would leave in each chunk."""
+        rows, flags = self._assigner.rows, self._flag(trials)
         potentials = current_device().empty((len(trials), self._chunks), np.float64)
-        arguments = (rows, trials, self._flag(trials), self, potentials)
-        _WEIGH_TRIALS[rows.c_type](self._chunks, _THREADS, *arguments)
-        _KEEP_BEST_TRIAL[rows.c_type](self._chunks, _THREADS, *arguments, trial_rows, seed)
+        _WEIGH_TRIALS[rows.c_type](self._chunks, _THREADS, rows, trials, flags, self, potentials)
+        return flags, potentials
 
     def _flag(self, trials: Centers) -> Array | None:
         """Find the trials that may be nearer to each row than its closest center."""
-        device, assigner = current_device(), self._shard.assigner
+        device, assigner = current_device(), self._assigner
         if not isinstance(assigner, ScreenedAssigner):
             return None
         panels, frame = assigner.panels, assigner.frame

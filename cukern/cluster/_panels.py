@@ -7,7 +7,7 @@ import numpy as np
 
 from .._linalg import power_of_two_scale
 from .._runtime import Array, Kernel, current_device
-from .._shards.blocks import ROW_ALIGNMENT
+from .._shards.budget import ROW_ALIGNMENT
 from ._rows import SCREENED_TYPES, Centers, Rows
 
 _PACK = Kernel("kmeans/pack.cu", "pack", SCREENED_TYPES)

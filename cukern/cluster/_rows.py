@@ -42,6 +42,10 @@ class Centers:
     def __len__(self) -> int:
         return self.rows.n_rows
 
+    def __getitem__(self, span: slice) -> "Centers":
+        factors, squares = (x if x is None else x[span] for x in (self.rows.factors, self.squares))
+        return Centers(DenseRows(self.rows.values[span], factors), self.scale, squares)
+
     def download(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         return current_device().download(self.rows.values).astype(dtype, copy=False)
 

@@ -1,6 +1,7 @@
 """The update step: exact sums of each cluster's rows, and the centers that they give."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._linalg import CsrRows, Weights, power_of_two_scale
+from .._linalg import CsrRows, Weights, add_to, power_of_two_scale
 from .._runtime import Array, Kernel, current_device
 from .._runtime.signature import c_name
 from ._rows import SCREENED_TYPES, Centers, Rows, Space, threads_for
@@ -37,10 +38,21 @@ class Precision:
     binades: int
     mantissa: int
 
-    def weighted(self, weights: Weights) -> "Precision":
-        if weights.values is None:
+    def weighted(self, binades: int | None) -> "Precision":
+        """Allow for weights that span so many powers of two, if there are any."""
+        if binades is None:
             return self
-        return replace(self, binades=self.binades + weights.binades + 1, mantissa=FLOAT64_BITS)
+        return replace(self, binades=self.binades + binades + 1, mantissa=FLOAT64_BITS)
+
+    @property
+    def digit_bits(self) -> int:
+        return min(62 - self.n_rows.bit_length(), 50)
+
+    @property
+    def limbs(self) -> int:
+        # Not zero only where the power of two that scales the values ran out of range.
+        unused = -math.frexp(self.greatest * power_of_two_scale(self.greatest))[1]
+        return -(-min(unused + self.binades + self.mantissa, _FLOAT64_RANGE) // self.digit_bits)
 
 
 @dataclass(frozen=True)
@@ -54,20 +66,17 @@ class Change:
 
 
 class Sums:
-    """The struct of raw_kernels/kmeans/sums.cuh. Any number of shards may add to one."""
+    """The struct of raw_kernels/kmeans/sums.cuh."""
 
     def __init__(
         self, n_clusters: int, n_features: int, space: Space, precision: Precision
     ) -> None:
         device = current_device()
-        digit_bits = min(62 - precision.n_rows.bit_length(), 50)
-        self.base = 2.0**digit_bits
+        #: The arguments that make empty sums which can be added to these.
+        self.layout = n_clusters, n_features, space, precision
+        self.base = 2.0**precision.digit_bits
         self.unit = power_of_two_scale(precision.greatest)
-        unused = -math.frexp(precision.greatest * self.unit)[
-            1
-        ]  # Only where `unit` ran out of range.
-        bits = min(unused + precision.binades + precision.mantissa, _FLOAT64_RANGE)
-        self.limbs = -(-bits // digit_bits)
+        self.limbs = precision.limbs
         self.n_clusters = n_clusters
         self.n_features = n_features
         self.digits = device.zeros((self.limbs, n_clusters, n_features + 1), np.uint64)
@@ -93,6 +102,14 @@ class Sums:
             _MOVE_ROWS[rows.c_type, lanes](
                 blocks, _THREADS, rows, weights, labels, counted, self, block_rows
             )
+
+    @property
+    def parts(self) -> tuple[Array, Array]:
+        return self.digits, self.moved
+
+    def add(self, parts: Sequence[Array]) -> None:
+        for total, part in zip(self.parts, parts, strict=True):
+            add_to(total, part)
 
     def means(self, old: Array, dtype: np.dtype[Any], *, unit_length: bool = False) -> Array:
         """Return each cluster's mean, rounded to `dtype`, or its `old` center if it has none."""

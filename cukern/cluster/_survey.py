@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._linalg import DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
+from .._linalg import CsrRows, DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
 from .._runtime import Array, compile_together, current_device
-from .._shards import Blocks
+from .._shards import Shards
 from ._distances import label_distances
 from ._panels import Frame
 from ._rows import Space
@@ -30,6 +30,12 @@ class Survey:
     precision: Precision
     #: The mean of the features' variances, in scaled units.
     variance: float
+    #: How many powers of two the weights span, if there are any.
+    weight_binades: int | None = None
+
+    @property
+    def weighted_precision(self) -> Precision:
+        return self.precision.weighted(self.weight_binades)
 
 
 def space_for(greatest: float, *, spherical: bool, sparse: bool) -> Space:
@@ -42,15 +48,12 @@ def frame_for(space: Space, origin: Array, radius: float) -> Frame:
     return Frame.around(origin, space.scale, 2.0 if space.spherical else radius)
 
 
-def survey(blocks: Blocks, starts: Sequence[NDArray[Any]] = ()) -> Survey:
+def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     """Refuse data that is not finite, and fit a frame to it and to any given starting centers."""
-    device, matrix = current_device(), blocks.matrix
-    found = Magnitudes()
-    for block in blocks:
-        compile_together("kmeans", block.rows.c_type)
-        found |= magnitudes(block.rows.values, matrix.name)
+    device, matrix = current_device(), shards.matrix
+    found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name))
     greatest = max([found.greatest, *(float(np.abs(start).max()) for start in starts)])
-    space = space_for(greatest, spherical=blocks.factors is not None, sparse=matrix.is_sparse)
+    space = space_for(greatest, spherical=shards.unit_length, sparse=matrix.is_sparse)
     if space.spherical:
         precision = Precision(matrix.n_rows, 1.0, _UNIT_BINADES, FLOAT64_BITS)
     else:
@@ -58,12 +61,11 @@ def survey(blocks: Blocks, starts: Sequence[NDArray[Any]] = ()) -> Survey:
         precision = Precision(matrix.n_rows, found.greatest, found.binades, mantissa)
 
     sums = Sums(1, matrix.n_features, space, precision)
-    for block in blocks:
-        sums.move_rows(block.rows, Weights(), None, device.minus_ones(block.rows.n_rows))
+    sums.add(shards.sum(_add_up, shards.rows, sums.layout))
     origin = sums.means(device.zeros((1, matrix.n_features), np.float64), np.dtype(np.float64))
 
     mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
-    spreads = [label_distances(block.rows, mean) for block in blocks]
+    spreads = shards.map(label_distances, shards.rows, mean)
     variance = sum(spread.total for spread in spreads) / matrix.n_rows / matrix.n_features
     spreads += [
         label_distances(DenseRows(device.upload(start, np.float64)), mean) for start in starts
@@ -73,3 +75,14 @@ def survey(blocks: Blocks, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     radius = 3 * math.sqrt(max(spread.greatest for spread in spreads))
     radius += 2.0**-50 * greatest * space.scale * math.sqrt(matrix.n_features)
     return Survey(space, frame_for(space, origin, radius), precision, variance)
+
+
+def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
+    compile_together("kmeans", rows.c_type)
+    return magnitudes(rows.values, name)
+
+
+def _add_up(rows: DenseRows | CsrRows, layout: Any) -> tuple[Array, Array]:
+    sums = Sums(*layout)
+    sums.move_rows(rows, Weights(), None, current_device().minus_ones(rows.n_rows))
+    return sums.parts

@@ -1,19 +1,18 @@
-"""The public face of NMF as a scikit-learn estimator."""
+"""The public face of NMF as a scikit-learn estimator. Pickles of format 1 name this module."""
 
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 from numpy.random import RandomState
+from numpy.typing import NDArray
 from sklearn.callback import with_callbacks
 from sklearn.decomposition import NMF
 from sklearn.utils._param_validation import Interval
 
-from .._estimator import Task
-from .._runtime import origin_of
-from .._shards import Matrix
+from .._estimator import MAX_MEMORY
+from .._runtime import Origin, origin_of
 from . import _sklearn
-from ._fit import Fit
-from ._setup import fit_both, fit_w, load_for, stop_of
+from ._setup import fit_both, stop_of
 from ._transformer import NMFTransformer
 
 
@@ -52,6 +51,9 @@ class GpuNMF(NMFTransformer):
         The least value in W and H, so that their logarithms can be taken.
     normalize : bool, default=False
         Whether to end by giving the columns of W unit length, and scaling H to keep the product.
+    max_memory : int, default=None
+        The bytes of device memory that a call may allocate, on each Dask worker if there are any.
+        Rows that do not fit in that, or in the free memory, are streamed from the host.
 
     Attributes
     ----------
@@ -84,6 +86,7 @@ class GpuNMF(NMFTransformer):
         **NMF._parameter_constraints,
         "floor": [Interval(Real, 0, None, closed="left")],
         "normalize": ["boolean"],
+        "max_memory": MAX_MEMORY,
     }
 
     def __init__(
@@ -103,6 +106,7 @@ class GpuNMF(NMFTransformer):
         shuffle: bool = False,
         floor: float = 0.0,
         normalize: bool = False,
+        max_memory: float | None = None,
     ) -> None:
         self.n_components = n_components
         self.init = init
@@ -118,6 +122,7 @@ class GpuNMF(NMFTransformer):
         self.shuffle = shuffle
         self.floor = floor
         self.normalize = normalize
+        self.max_memory = max_memory
 
     def fit(self, X: Any, y: object = None, **params: Any) -> Self:
         """Factorize X. `params` may be the W and H of `fit_transform`.
@@ -129,7 +134,7 @@ class GpuNMF(NMFTransformer):
         """
         self._validate_params()
         with self._all_or_nothing(), origin_of(X).running():
-            self._fit(X, **params)
+            self._fit(X, None, **params)
         return self
 
     def fit_transform(self, X: Any, y: object = None, W: Any = None, H: Any = None) -> Any:
@@ -137,8 +142,8 @@ class GpuNMF(NMFTransformer):
 
         Parameters
         ----------
-        X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
-            It must be finite and not negative.
+        X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
+            Of shape (n_samples, n_features). It must be finite and not negative.
         y : ignored
         W : array of shape (n_samples, n_components), optional
         H : array of shape (n_components, n_features), optional
@@ -151,8 +156,7 @@ class GpuNMF(NMFTransformer):
         """
         self._validate_params()
         with self._all_or_nothing(), (origin := origin_of(X)).running():
-            fit = self._fit(X, W, H)
-            return origin.deliver(fit.unpadded(fit.W))
+            return self._fit(X, origin, W, H)
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's NMF with the same state, which needs neither cukern nor a GPU.
@@ -169,25 +173,20 @@ class GpuNMF(NMFTransformer):
         """Return the equivalent of an NMF, fitted or not. This needs no GPU."""
         return _sklearn.from_sklearn(cls, estimator)
 
-    def _fit_w(self, matrix: Matrix) -> Fit:
+    def _solver(self) -> tuple[Any, NDArray[Any] | None]:
         # Only a penalty makes the answer depend on the scale at which it is found.
-        lengths = getattr(self, "_lengths", None) if self.alpha_W else None
-        H = self.components_ if lengths is None else self.components_ / lengths[:, None]
-        fit = fit_w(self, load_for(self, matrix, H), H)
-        fit.run(stop_of(self), Task(None, {}))
-        if lengths is not None:
-            fit.rescale(lengths)
-        return fit
+        return self, getattr(self, "_lengths", None) if self.alpha_W else None
 
     @with_callbacks
-    def _fit(self, X: Any, W: Any = None, H: Any = None) -> Fit:
-        fit = fit_both(self, self._check_input(X, reset=True), W, H)
-        task = self._begin_fit(self.max_iter, X, None)
-        fit.run(stop_of(self), task)
-        self._lengths = fit.normalize()[0] if self.normalize else None
-        self.components_ = fit.components()[0]
-        self.n_components_ = self._n_components = fit.method.stack.rank
-        self.n_iter_ = fit.n_iter
-        self.reconstruction_err_ = float(fit.errors()[0])
-        task.end(dict)
-        return fit
+    def _fit(self, X: Any, origin: Origin | None, W: Any = None, H: Any = None) -> Any:
+        """Return W, if there is an origin to deliver it to."""
+        with self._holding(X, reset=True) as matrix, fit_both(self, matrix, W, H) as fit:
+            task = self._begin_fit(self.max_iter, X, None)
+            fit.run(stop_of(self), task)
+            self._lengths = fit.normalize()[0] if self.normalize else None
+            self.components_ = fit.components()[0]
+            self.n_components_ = self._n_components = fit.method.stack.rank
+            self.n_iter_ = fit.n_iter
+            self.reconstruction_err_ = float(fit.errors()[0])
+            task.end(dict)
+            return origin and fit.usages(origin)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,24 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from .._estimator import Task, warn
-from .._linalg import grams, in_float64, magnitudes, map_columns
-from .._runtime import Array, current_device
+from .._linalg import Magnitudes, Stack, grams, in_float64, magnitudes, map_columns
+from .._runtime import Array, Origin, current_device
+from .._shards import deliver, each, results, total
 from ._data import Data
 from ._divergence import divergences
 from ._iterate import Iterate, Method, Shard, iterate, one_ahead, replayed
+from ._spread import SpreadMatrix, SpreadShard, Tall
 from ._stopping import Level, Rule, Stationary, Stop
 
 
 class Fit:
     """Holds the stacks of W and of the transpose of H as they stand."""
 
-    def __init__(self, data: Data, W: Array, Ht: Array, method: Method) -> None:
+    def __init__(self, data: Data, W: Tall, Ht: Array, method: Method) -> None:
         self.data, self.method = data, method
         self.n_iter = 0
-        self.W = self._floored(W)
-        self.Ht = self._floored(Ht) if method.update_h else Ht
+        self.W: Any = self._floored(W)
+        self.Ht: Array = self._floored(Ht) if method.update_h else Ht
 
     def run(self, stop: Stop, task: Task, *, warns: bool = True) -> None:
         """Iterate until all members have converged."""
@@ -51,7 +54,7 @@ class Fit:
     def steps(self, rule: Rule, max_iter: int) -> Iterator[NDArray[np.bool_]]:
         """Go on up to `max_iter`, and say after each iteration which members have converged."""
         for current in self._iterates(max_iter - self.n_iter):
-            self.W, self.Ht = current.Ws[0].values, current.Ht.values
+            self.W, self.Ht = current.W.values, current.Ht.values
             self.n_iter += 1
             yield rule.converged(current, self.n_iter)
 
@@ -66,10 +69,10 @@ class Fit:
         method = self.method
         for name, factor in {"W": self.W, "H": self.Ht}.items():
             try:
-                greatest = magnitudes(factor, name).greatest
+                greatest = Magnitudes.of_all(results(magnitudes, factor, name)).greatest
             except ValueError:
                 raise ValueError(
-                    f"{name} overflowed {factor.dtype}. Use float64, or less extreme values of X,"
+                    f"{name} overflowed {self.Ht.dtype}. Use float64, or less extreme values of X,"
                     " beta_loss or the penalties."
                 ) from None
             penalized = any(method.on_w + method.on_h) and not self.data.is_zero
@@ -82,8 +85,8 @@ class Fit:
 
     def normalize(self) -> NDArray[Any]:
         """Give the columns of W unit length unless they have collapsed. Return the divisors."""
-        lengths = np.sqrt(grams(in_float64(self.W), self.method.stack).diagonal(0, 1, 2))
-        floor_length = self.method.floor * math.sqrt(len(self.W)) * (1 + 1e-9)
+        lengths = np.sqrt(total(_squared_lengths, self.W, self.method.stack))
+        floor_length = self.method.floor * math.sqrt(self.data.matrix.n_rows) * (1 + 1e-9)
         lengths = np.where(lengths > floor_length, lengths, 1.0)
         self.rescale(lengths)
         return lengths
@@ -93,20 +96,21 @@ class Fit:
         stack, floor = self.method.stack, self.method.floor
         scales = np.ones((stack.members, stack.pitch))
         scales[:, : stack.rank] = lengths
-        self.W = stack.select(self.W, scales=1 / scales.ravel(), least=floor)
+        self.W = each(partial(stack.select, scales=1 / scales.ravel(), least=floor), self.W)
         self.Ht = stack.select(self.Ht, scales=scales.ravel(), least=floor)
 
     def errors(self, beta: float | None = None) -> NDArray[Any]:
         """Return the roots of twice the divergences: for beta = 2, the Frobenius distances."""
         beta = self.method.beta if beta is None else beta
-        found = divergences(self.data.matrix, self.W, self.Ht, self.method.stack, beta)
+        found = total(divergences, self.data.pieces, self.W, self.Ht, self.method.stack, beta)
         errors: NDArray[Any] = np.sqrt(2 * np.maximum(found, 0))
         return errors
 
-    def unpadded(self, factor: Array) -> Array:
-        """Return the first member."""
+    def usages(self, origin: Origin) -> Any:
+        """Return the first member's W as one of the user's arrays."""
         rank = self.method.stack.rank
-        return map_columns(factor, rank, width=rank, dtype=self.data.result_dtype)
+        unpad = partial(map_columns, count=rank, width=rank, dtype=self.data.result_dtype)
+        return deliver(each(unpad, self.W), origin)
 
     def components(self) -> NDArray[Any]:
         """Return each member's H."""
@@ -117,14 +121,21 @@ class Fit:
         H = self.components()[0]
         return {"components_": H, "n_components_": len(H), "n_iter_": self.n_iter}
 
-    def _floored(self, factor: Array) -> Array:
+    def _floored(self, factor: Tall) -> Any:
         floor = self.method.floor
-        return self.method.stack.select(factor, least=floor) if floor else factor
+        return each(partial(self.method.stack.select, least=floor), factor) if floor else factor
 
     def _iterates(self, count: int) -> Iterator[Iterate]:
-        method = self.method
-        iterates = iterate([Shard(self.data.matrix, self.W, method)], self.Ht, method)
+        matrix, method = self.data.matrix, self.method
+        if isinstance(matrix, SpreadMatrix):
+            iterates = iterate(SpreadShard(matrix, self.W, method), self.Ht, method)
+            return map(Iterate.post, itertools.islice(iterates, count))
+        iterates = iterate(Shard(matrix, self.W, method), self.Ht, method)
         iterates = iterates if method.shufflers else replayed(iterates)
         iterates = map(Iterate.post, itertools.islice(iterates, count))
         # An iteration too many would change the factors in place, or draw a random order too many.
         return iterates if method.solver == "mu" or method.shufflers else one_ahead(iterates)
+
+
+def _squared_lengths(factor: Array, stack: Stack) -> NDArray[Any]:
+    return grams(in_float64(factor), stack).diagonal(0, 1, 2)

@@ -1,5 +1,6 @@
 """The public face of NMF as a function."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,9 @@ from numpy.random import RandomState
 
 from .._estimator import Task
 from .._runtime import origin_of
-from .._shards import check_matrix
+from .._shards import holding
 from ._estimator import GpuNMF
-from ._setup import check_fixed, fit_both, fit_w, load_for, stop_of
+from ._setup import check_fixed, fit_both, fit_w, placed_for, stop_of
 
 
 def non_negative_factorization(
@@ -77,12 +78,11 @@ def non_negative_factorization(
     model._validate_params()
     if not isinstance(update_H, bool | np.bool_):
         raise TypeError(f"update_H must be True or False, got {update_H!r}.")
-    with (origin := origin_of(X)).running():
-        matrix = check_matrix(X, "X")
+    with (origin := origin_of(X)).running(), holding(X, "X") as matrix, ExitStack() as stack:
         if update_H:
-            fit = fit_both(model, matrix, W, H)
+            fit = stack.enter_context(fit_both(model, matrix, W, H))
         else:
-            fixed = check_fixed(model, matrix, W, H)
-            fit = fit_w(model, load_for(model, matrix, fixed), fixed)
+            H = check_fixed(model, matrix, W, H)
+            fit = fit_w(model, stack.enter_context(placed_for(model, matrix, len(H), H)), H)
         fit.run(stop_of(model), Task(None, {}))
-        return origin.deliver(fit.unpadded(fit.W)), fit.components()[0], fit.n_iter
+        return fit.usages(origin), fit.components()[0], fit.n_iter

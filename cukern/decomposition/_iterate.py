@@ -1,19 +1,19 @@
-"""The iteration: a step over each shard of rows, and a combine that improves H."""
+"""The iteration: a step over the rows that improves W and takes sums, from which H is improved."""
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from .._linalg import Operator, Stack, add_to
+from .._linalg import Operator, Stack
 from .._runtime import Array, current_device
 from ._solvers import (
     Factor,
     Improve,
+    Shuffler,
     Sums,
     Update,
     coordinate_descent,
@@ -39,7 +39,7 @@ class Method(NamedTuple):
     floor: float = 0.0
     update_h: bool = True
     #: What orders the components of each member's sweeps, if anything does.
-    shufflers: tuple[RandomState, ...] = ()
+    shufflers: tuple[Shuffler, ...] = ()
 
     def of(self, members: NDArray[Any]) -> "Method":
         shufflers = self.shufflers and tuple(self.shufflers[member] for member in members)
@@ -55,8 +55,16 @@ class Method(NamedTuple):
         return shuffled(improve, self.stack, self.shufflers) if self.shufflers else improve
 
 
+class Rows(Protocol):
+    """The rows of X, with those of W."""
+
+    def improve_w(self, Ht: Array) -> Factor: ...
+
+    def sums_for_h(self, Ht: Array) -> Sums: ...
+
+
 class Shard:
-    """Some rows of X, with the same rows of W."""
+    """`Rows` that are on this device."""
 
     def __init__(self, matrix: Operator, W: Array, method: Method) -> None:
         self._matrix = matrix
@@ -82,31 +90,31 @@ class Shard:
 
 
 class Iterate(NamedTuple):
-    Ws: list[Factor]
+    W: Factor
     Ht: Factor
 
     def post(self) -> "Iterate":
         """Mark the point on the stream for which `violations` waits."""
-        for factor in (*self.Ws, self.Ht):
+        for factor in self:
             if factor.report:
                 factor.report.post()
         return self
 
     def violations(self) -> NDArray[Any]:
         """Wait for each member's sum of the projected gradient's magnitudes, as sweeps met them."""
-        reports = (factor.report for factor in (*self.Ws, self.Ht))
+        reports = (factor.report for factor in self)
         return np.asarray(sum(report.read().sum(axis=1) for report in reports if report))
 
 
-def iterate(shards: Sequence[Shard], start: Array, method: Method) -> Iterator[Iterate]:
+def iterate(rows: Rows, start: Array, method: Method) -> Iterator[Iterate]:
     """Yield each iteration's factors, without end and without waiting for the device."""
     Ht = Factor(start)
     improve_h = method.improver(start, is_w=False) if method.update_h else None
     while True:
-        Ws = [shard.improve_w(Ht.values) for shard in shards]
+        W = rows.improve_w(Ht.values)
         if improve_h:
-            Ht = improve_h(Ht.values, _combine([shard.sums_for_h(Ht.values) for shard in shards]))
-        yield Iterate(Ws, Ht)
+            Ht = improve_h(Ht.values, rows.sums_for_h(Ht.values))
+        yield Iterate(W, Ht)
 
 
 def replayed(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
@@ -126,10 +134,3 @@ def one_ahead(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
     for current, _ in itertools.pairwise(itertools.chain(iterates, [None])):
         assert current is not None
         yield current
-
-
-def _combine(parts: list[Sums]) -> Sums:
-    for part in parts[1:]:
-        for total, addend in zip(parts[0], part, strict=True):
-            add_to(total, addend)
-    return parts[0]

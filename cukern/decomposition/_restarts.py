@@ -1,13 +1,13 @@
 """The public face of many NMF fits that differ only in their seeds."""
 
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._estimator import Task
+from .._estimator import Task, check_max_memory
 from .._runtime import origin_of
 from .._shards import check_matrix
 from ._batches import Restarts, run_restarts
@@ -15,7 +15,7 @@ from ._checks import check_integers
 from ._estimator import GpuNMF
 from ._memory import Budget
 from ._progress import Progress
-from ._setup import beta_of, check_init, load_for, stop_of
+from ._setup import beta_of, check_init, load_whole, stop_of
 
 
 def nmf_restarts(
@@ -60,8 +60,7 @@ def nmf_restarts(
     (5, 2, 3)
     """
     check_scalar(n_components, "n_components", Integral, min_val=1)
-    if max_memory is not None and not check_scalar(max_memory, "max_memory", Real) > 0:
-        raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory}.")
+    check_max_memory(max_memory)
     if "random_state" in nmf_options:
         raise TypeError("nmf_restarts takes no random_state. Each of its seeds is one.")
     model = GpuNMF(n_components, **{"init": "random", **nmf_options})
@@ -71,7 +70,7 @@ def nmf_restarts(
     check_init(model)
     checked = np.array(check_integers(seeds, "seeds", least=0, most=2**32 - 1))
     with origin_of(X).running():
-        data = load_for(model, check_matrix(X, "X"))
-        size = Budget(data, max_memory).batch_size(n_components, beta_of(model), model.init)
+        data = load_whole(model, matrix := check_matrix(X, "X"))
+        size = Budget(matrix, data, max_memory).batch_size(n_components, beta_of(model), model.init)
         with Progress(len(checked), stop_of(model), Task(None, {})) as progress:
             return run_restarts(model, data, checked, size, progress)

@@ -1,7 +1,8 @@
 """Turns an estimator's parameters and a call's arguments into a fit that is ready to run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from sklearn.utils import check_random_state
 
 from .._estimator import warn
 from .._linalg import Stack, map_columns, to_factor
-from .._runtime import current_device
-from .._shards import Matrix
+from .._runtime import Array, DType, current_device
+from .._shards import Matrix, Shards, each, placed
 from ._checks import BETAS, check_factor, check_same_dtype
-from ._data import Data, load
+from ._data import Data, Place, loaded, whole
 from ._fit import Fit
 from ._iterate import Method, Penalty
+from ._memory import LoneFootprint
+from ._spread import SpreadMatrix, Tall, upload_for
 from ._start import start
 from ._stopping import Stop
 
@@ -32,23 +35,27 @@ def check_init(model: Any) -> None:
         )
 
 
-def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Fit:
+@contextmanager
+def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Iterator[Fit]:
     rank = _rank(model, matrix)
     check_init(model)
     if model.init == "custom":
         H = check_factor(H, "H", (rank, matrix.n_features))
         W = check_factor(W, "W", (matrix.n_rows, len(H)))
         check_same_dtype(matrix.result_dtype, H=H, W=W)
-        data = load_for(model, matrix, W, H)
-        factors = to_factor(W, data.matrix.dtype), to_factor(H.T, data.matrix.dtype)
-        return Fit(data, *factors, _method(model, data, Stack(len(H)), [model.random_state]))
+        with placed_for(model, matrix, len(H), W, H) as data:
+            method = _method(model, data, Stack(len(H)), [model.random_state])
+            Ht = to_factor(H.T, data.matrix.dtype)
+            yield Fit(data, each(map_columns, upload_for(data.matrix, W)), Ht, method)
+        return
     if W is not None or H is not None:
         warn(
             "When init!='custom', provided W or H are ignored. Set init='custom' to use them.",
             RuntimeWarning,
         )
     stack = Stack(rank or matrix.n_features)
-    return fit_seeds(model, load_for(model, matrix), stack, [model.random_state])
+    with placed_for(model, matrix, stack.rank) as data:
+        yield fit_seeds(model, data, stack, [model.random_state])
 
 
 def fit_seeds(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Fit:
@@ -68,8 +75,17 @@ def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
 def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
     method = _method(model, data, Stack(len(H)), [model.random_state])._replace(update_h=False)
     level = math.sqrt(data.mean / len(H)) if model.solver == "mu" else 0.0
-    zeros = current_device().zeros((data.matrix.n_rows, len(H)), data.matrix.dtype)
-    return Fit(data, map_columns(zeros, least=level), to_factor(H.T, data.matrix.dtype), method)
+    matrix, arguments = data.matrix, (len(H), level, data.matrix.dtype)
+    W: Tall
+    if isinstance(matrix, SpreadMatrix):
+        W = matrix.pieces.shards.keep(_level, matrix.pieces.shards.own_spans, *arguments)
+    else:
+        W = _level(slice(0, matrix.n_rows), *arguments)
+    return Fit(data, W, to_factor(H.T, matrix.dtype), method)
+
+
+def _level(span: slice, rank: int, level: float, dtype: DType) -> Array:
+    return map_columns(current_device().zeros((span.stop - span.start, rank), dtype), least=level)
 
 
 def _rank(model: Any, matrix: Matrix) -> int | None:
@@ -91,17 +107,35 @@ def beta_of(model: Any) -> float:
     return beta
 
 
-def load_for(model: Any, matrix: Matrix, *given: NDArray[Any]) -> Data:
+def load_whole(model: Any, matrix: Matrix) -> Data:
+    with _loaded(model, matrix, whole) as data:
+        return data
+
+
+def placed_for(
+    model: Any, matrix: Matrix, rank: int, *given: NDArray[Any]
+) -> AbstractContextManager[Data]:
+    """Put X where a lone fit has room for it. Unless factors are `given`, it makes a start."""
+
+    def place(matrix: Matrix) -> AbstractContextManager[Shards]:
+        footprint = LoneFootprint.of(matrix, rank, has_svd=not given and model.init != "random")
+        return placed(matrix, footprint, model.max_memory)
+
+    return _loaded(model, matrix, place, *given)
+
+
+@contextmanager
+def _loaded(model: Any, matrix: Matrix, place: Place, *given: NDArray[Any]) -> Iterator[Data]:
     beta = beta_of(model)
     if matrix.n_rows == 0:
-        raise ValueError(f"X has shape {matrix.values.shape}, but needs at least 1 sample.")
-    data = load(matrix, *given)
-    if beta <= 0 and data.has_zeros:
-        raise ValueError(
-            "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small value to"
-            " X, or use a positive beta_loss."
-        )
-    return data
+        raise ValueError(f"X has shape {0, matrix.n_features}, but needs at least 1 sample.")
+    with loaded(matrix, place, *given) as data:
+        if beta <= 0 and data.has_zeros:
+            raise ValueError(
+                "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small"
+                " value to X, or use a positive beta_loss."
+            )
+        yield data
 
 
 def _method(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Method:

@@ -7,10 +7,9 @@ then makes the new factor from them.
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from .._linalg import Dense, Operator, Stack, map_columns, ones
@@ -30,8 +29,13 @@ _RESCALE = Kernel("nmf/rescale.cu", "rescale", REALS)
 Sums = tuple[Array, Array]
 
 
+class Shuffler(Protocol):
+    def permutation(self, rank: int, /) -> NDArray[Any]: ...
+
+
 class Factor(NamedTuple):
-    values: Array
+    #: An array, or for W a `Spread`.
+    values: Any
     #: A sweep's violations, as (members, blocks).
     report: Mailbox | None = None
 
@@ -88,7 +92,7 @@ def coordinate_descent(update: Update) -> Improve:
     return improve
 
 
-def shuffled(improve: Improve, stack: Stack, randoms: Sequence[RandomState]) -> Improve:
+def shuffled(improve: Improve, stack: Stack, randoms: Sequence[Shuffler]) -> Improve:
     """Visit the components in a new order each time, by moving them into that order and back."""
     firsts, padding = stack.columns()[:, :1], np.arange(stack.rank, stack.pitch)
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,18 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from .._linalg import Stack, inner, map_columns, randomized_svd, to_factor
+from .._linalg import Stack, inner, map_columns, to_factor
 from .._runtime import Array, current_device
+from .._shards import each, results, total
 from ._data import Data
+from ._spread import Tall, upload_for
+from ._svd import randomized_svd
 
 #: NNDSVD treats what is under this as zero.
 _NEGLIGIBLE = 1e-6
 
 
-def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> tuple[Array, Array]:
+def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> tuple[Tall, Array]:
     """Return the stacks of W and of the transpose of H, with a member for each seed.
 
     An integer seed starts afresh for each kind of draw.
@@ -38,24 +42,29 @@ def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> t
     W, Ht = (current_device().empty((side, stack.width), data.matrix.dtype) for side in sides)
     for member, seed in enumerate(seeds):
         for lone, stacked in zip(_from_svd(data, rank, init, seed), (W, Ht), strict=True):
+            assert isinstance(lone, Array)
             stack.copy(lone, stacked, [0], [member])
     return W, Ht
 
 
-def _from_svd(data: Data, rank: int, init: str | None, seed: Any) -> tuple[Array, Array]:
+def _from_svd(data: Data, rank: int, init: str | None, seed: Any) -> tuple[Tall, Array]:
     fill = data.mean if init in (None, "nndsvda") else 0.0
     W, Ht = _nndsvd(data, rank, fill, check_random_state(seed))
     if init != "nndsvdar":
         return W, Ht
     random, scale = check_random_state(seed), data.mean / 100
-    on_host = current_device().download(W)[:, :rank], current_device().download(Ht)[:, :rank]
+    on_host = [np.vstack(results(_download, factor))[:, :rank] for factor in (W, Ht)]
     for factor in on_host[0], on_host[1].T:
         zeros = factor == 0
         factor[zeros] = scale * np.abs(random.standard_normal(np.count_nonzero(zeros)))
-    return to_factor(on_host[0], W.dtype), to_factor(on_host[1], W.dtype)
+    return each(map_columns, upload_for(data.matrix, on_host[0])), to_factor(on_host[1], Ht.dtype)
 
 
-def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Array, Array]:
+def _download(factor: Array) -> NDArray[Any]:
+    return current_device().download(factor)
+
+
+def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array]:
     matrix, rank = data.matrix, stack.rank
     W, Ht = (np.zeros((side, stack.width), matrix.dtype) for side in (matrix.n_rows, matrix.depth))
 
@@ -64,37 +73,39 @@ def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Array, Arra
         stack.split(Ht)[member] = random.standard_normal((rank, matrix.depth)).T
         stack.split(W)[member] = random.standard_normal((matrix.n_rows, rank))
 
-    def folded(draws: NDArray[Any]) -> Array:
-        scales = math.sqrt(data.mean / rank) * np.array([[1], [-1]])
-        return stack.select(current_device().upload(draws), scales=scales)
-
     if len(seeds) == 1:
         draw(0)
     else:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(draw, range(len(seeds))))
-    return folded(W), folded(Ht)
+    fold = partial(stack.select, scales=math.sqrt(data.mean / rank) * np.array([[1], [-1]]))
+    return each(fold, upload_for(matrix, W)), fold(current_device().upload(Ht))
 
 
-def _nndsvd(data: Data, rank: int, fill: float, random: RandomState) -> tuple[Array, Array]:
+def _nndsvd(data: Data, rank: int, fill: float, random: RandomState) -> tuple[Tall, Array]:
     """Boutsidis and Gallopoulos's start: each singular pair's heavier sign, or all of the first."""
     u, values, v = randomized_svd(data.matrix, rank, random)
-    lengths = np.array([_signed_lengths(factor, rank) for factor in (u, v)])
+    lengths = np.sqrt([total(_signed_squares, factor, rank) for factor in (u, v)])
     lengths[:, :, 0] = 1
     masses = lengths[0] * lengths[1]
     kept = np.array([masses[0] > masses[1], masses[0] <= masses[1]])
     kept[:, 0] = True
     weights = np.sqrt(values * masses) * kept * [[1], [-1]]
 
-    def part(factor: Array, length: NDArray[Any]) -> Array:
+    def part(factor: Tall, length: NDArray[Any]) -> Any:
         scales = weights / np.where(length > 0, length, 1)
-        dtype = data.matrix.dtype
-        return map_columns(factor, rank, dtype=dtype, scales=scales, least=_NEGLIGIBLE, fill=fill)
+        changes: dict[str, Any] = {
+            "dtype": data.matrix.dtype,
+            "scales": scales,
+            "least": _NEGLIGIBLE,
+            "fill": fill,
+        }
+        return each(partial(map_columns, **changes), factor, rank)
 
     return part(u, lengths[0]), part(v, lengths[1])
 
 
-def _signed_lengths(factor: Array, rank: int) -> NDArray[Any]:
-    """Return the lengths of each column's positive part, and of its negative part."""
+def _signed_squares(factor: Array, rank: int) -> NDArray[Any]:
+    """Return the squared lengths of each column's positive part, and of its negative part."""
     parts = (map_columns(factor, scales=np.array(sign), least=0) for sign in (1, -1))
-    return np.sqrt([inner(part, part).diagonal()[:rank] for part in parts])
+    return np.array([inner(part, part).diagonal()[:rank] for part in parts])

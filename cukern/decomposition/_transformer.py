@@ -1,5 +1,7 @@
 """What a fitted factorization does with its components, however they were found."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,27 +10,36 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimator import GpuEstimator
+from .._estimator import GpuEstimator, Task
 from .._linalg import map_columns, to_factor
-from .._runtime import origin_of
-from .._shards import Matrix, check_matrix
-from ._data import to_operator
-from ._fit import Fit
+from .._runtime import Array, origin_of
+from .._runtime.interop import is_dask
+from .._shards import check_matrix, describe, for_one_pass, map_rows
+from ._data import operator_of
+from ._setup import fit_w, placed_for, stop_of
 
 
 class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):
     components_: NDArray[Any]
+    max_memory: float | None
 
     def transform(self, X: Any) -> Any:
         """Return the W that best fits X to `components_`, as the same kind of array as X."""
         check_is_fitted(self)
         self._validate_params()
-        with (origin := origin_of(X)).running():
-            matrix = self._check_input(X, reset=False)
+        with (origin := origin_of(X)).running(), self._holding(X, reset=False) as matrix:
+            model, lengths = self._solver()
+            H = self.components_ if lengths is None else self.components_ / lengths[:, None]
             if matrix.n_rows == 0:
-                return origin.deliver(np.empty((0, len(self.components_)), matrix.result_dtype))
-            fit = self._fit_w(matrix)
-            return origin.deliver(fit.unpadded(fit.W))
+                if is_dask(X):
+                    return map_rows(self.transform, matrix, (len(H),), matrix.result_dtype)
+                return origin.deliver(np.empty((0, len(H)), matrix.result_dtype))
+            with placed_for(model, matrix, len(H), H) as data:
+                fit = fit_w(model, data, H)
+                fit.run(stop_of(model), Task(None, {}))
+                if lengths is not None:
+                    fit.rescale(lengths)
+                return fit.usages(origin)
 
     def inverse_transform(self, X: Any) -> Any:
         """Return ``X @ components_``, where X is a W, as the same kind of array."""
@@ -36,17 +47,13 @@ class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstim
         rank, n_features = self.components_.shape
         if np.ndim(X) == 1:
             return self.inverse_transform(X.reshape(1, -1) if hasattr(X, "reshape") else [X])[0]
-        with (origin := origin_of(X)).running():
-            matrix = check_matrix(X, "X")
-            if matrix.n_features != rank:
-                raise ValueError(f"X has {matrix.n_features} columns, but needs {rank}: the rank.")
-            dtype = np.result_type(matrix.result_dtype, self.components_.dtype)
-            if matrix.n_rows == 0:
-                return origin.deliver(np.empty((0, n_features), dtype))
-            product = to_operator(matrix, dtype) @ to_factor(self.components_, dtype)
-            if product.shape[1] != n_features:
-                product = map_columns(product, n_features, width=n_features)
-            return origin.deliver(product)
+        with origin_of(X).running():
+            matrix = describe(X, "X")
+        if matrix.n_features != rank:
+            raise ValueError(f"X has {matrix.n_features} columns, but needs {rank}: the rank.")
+        dtype = np.result_type(matrix.result_dtype, self.components_.dtype)
+        multiply = partial(_multiply, self.components_.astype(dtype), self.max_memory)
+        return map_rows(multiply, matrix, (n_features,), dtype) if is_dask(X) else multiply(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -59,6 +66,23 @@ class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstim
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _fit_w(self, matrix: Matrix) -> Fit:
-        """Return the finished fit of W to `components_`."""
+    def _solver(self) -> tuple[Any, NDArray[Any] | None]:
+        """Return the GpuNMF whose options find W, and what to divide the components by first."""
         raise NotImplementedError
+
+
+def _multiply(H: NDArray[Any], max_memory: float | None, W: Any) -> Any:
+    rank, n_features = H.shape
+    with (origin := origin_of(W)).running():
+        matrix, factor = replace(check_matrix(W, "X"), dtype=H.dtype), to_factor(H, H.dtype)
+
+        def fill(rows: Any, product: Array) -> None:
+            map_columns(operator_of(rows) @ factor, n_features, out=product)
+
+        def footprint(n_rows: int, entries: int) -> int:
+            # The product, its copy, a partial sum for every 16 terms, and a sparse W's pieces.
+            return int(n_rows * (3 + rank // 16) + 3 * rank + 128) * (H.shape[1] + 16) * 8
+
+        row_bytes = 2 * n_features * H.itemsize
+        blocks = for_one_pass(matrix, footprint, max_memory, result_bytes=row_bytes)
+        return blocks.collect(origin, fill, ((n_features,), H.dtype))[0]

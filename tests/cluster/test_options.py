@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from cukern import GpuKMeans
-from cukern._shards import blocks
+from cukern._shards import budget
 from cukern.cluster import assign_clusters
 
 
@@ -65,7 +65,7 @@ def test_parallel_seeding_is_as_good_as_scikit_learns_plusplus(rng, sparse):
 
 
 def test_float16_storage_labels_the_original_rows(rng, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(budget, "BLOCK_BYTES", 1)
     rows, weights = (1000 + blobs(rng, 700, 21, 6)).astype(np.float32), rng.random(700)
     model = GpuKMeans(6, storage_dtype="float16", random_state=0).fit(rows, sample_weight=weights)
     exact = distances(rows, model.cluster_centers_, "sqeuclidean")
@@ -82,7 +82,7 @@ def test_results_do_not_depend_on_the_size_of_the_blocks(rng, monkeypatch, spars
     rows = thinned(rng, blobs(rng, 600, 9, 4), 0.9)
     rows = rows if sparse else rows.toarray()
     model = GpuKMeans(4, metric=metric, random_state=0).fit(rows)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(budget, "BLOCK_BYTES", 1)
     exact = distances(rows, model.cluster_centers_, metric)
     labels, own = assign_clusters(rows, model.cluster_centers_, metric=metric, return_distance=True)
     assert_array_equal(labels, model.labels_)

@@ -1,7 +1,5 @@
 """Fits follow scikit-learn's, from the same seed."""
 
-import itertools
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,10 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import NMF
 from sklearn.decomposition import non_negative_factorization as their_function
 
-from cukern._linalg import Dense, Stack, to_factor
-from cukern._runtime import running_on
 from cukern.decomposition import GpuNMF, non_negative_factorization
-from cukern.decomposition._iterate import Method, Shard, iterate
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 storages = pytest.mark.parametrize(
@@ -148,19 +143,3 @@ def test_two_fits_give_the_same_bits(rng, store, solver, beta):
     X = store(planted(rng, 300, 90, density=0.5).astype(np.float32))
     model = GpuNMF(7, solver=solver, beta_loss=beta, max_iter=10, random_state=0)
     assert_same_bits(model.fit_transform(X), model.fit_transform(X))
-
-
-@pytest.mark.parametrize(("solver", "beta"), [("cd", 2), ("mu", 2), ("mu", 1), ("mu", 1.5)])
-def test_shards_of_rows_give_the_whole_matrixs_iterates(rng, solver, beta):
-    X, W, H = planted(rng, 50, 20), rng.random((50, 4)), rng.random((4, 20))
-    method = Method(Stack(4), solver, beta)
-    with running_on() as device:
-        spans = slice(0, 7), slice(7, 8), slice(8, 50)
-        shards = [
-            Shard(Dense.of(device.upload(X[span])), to_factor(W[span], float), method)
-            for span in spans
-        ]
-        *_, last = itertools.islice(iterate(shards, to_factor(H.T, float), method), 5)
-        result = device.download(last.Ht.values)[:, :4].T
-    options = {"init": "custom", "solver": solver, "beta_loss": beta, "max_iter": 5, "tol": 0}
-    assert relative_error(result, their_function(X, W, H, **options)[1]) < 1e-12

@@ -22,7 +22,7 @@ from cukern._shards import check_matrix
 from cukern.decomposition import _progress, nmf_restarts
 from cukern.decomposition._fit import Fit
 from cukern.decomposition._iterate import Shard, iterate
-from cukern.decomposition._setup import fit_seeds, load_for
+from cukern.decomposition._setup import fit_seeds, load_whole
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -126,9 +126,9 @@ def test_batches_keep_to_max_memory_and_change_no_bits(rng, store, rank, dtype, 
 def test_later_iterations_allocate_nothing_so_that_they_can_be_replayed(X, method):
     model = GpuNMF(init="random", **METHODS[method])
     with running_on():
-        data = load_for(model, check_matrix(X, "X"))
+        data = load_whole(model, check_matrix(X, "X"))
         fit = fit_seeds(model, data, Stack(5, 3, batched=True), [1, 2, 3])
-        iterates = iterate([Shard(data.matrix, fit.W, fit.method)], fit.Ht, fit.method)
+        iterates = iterate(Shard(data.matrix, fit.W, fit.method), fit.Ht, fit.method)
         next(iterates)
         with watching_memory() as memory:
             results = [next(iterates) for _ in range(3)]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from reference import planted
 from scipy.stats import zscore
 
-from cukern._shards import blocks
+from cukern._shards import budget
 from cukern.decomposition import feature_scores
 
 storages = pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csc_array, pd.DataFrame])
@@ -27,7 +27,7 @@ def expected_for(X, usages):
 @storages
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int16"])
 def test_blocks_of_rows_give_the_whole_matrixs_scores(rng, monkeypatch, usages, store, dtype):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(budget, "BLOCK_BYTES", 1)
     X = (20 * planted(rng, 700, 19, density=0.4) * np.c_[np.linspace(-1, 3, 700)]).astype(dtype)
     scores = feature_scores(store(X), usages)
     assert scores.dtype == ("f4" if dtype == "float32" else "f8")

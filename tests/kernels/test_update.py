@@ -1,17 +1,13 @@
 """Cluster sums are exact, so means do not depend on how or in what order rows were added."""
 
 from fractions import Fraction
-from itertools import islice
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dense, thinned
 
-from cukern._linalg import DenseRows, Weights
 from cukern._shards import Blocks, check_matrix, check_weights
-from cukern.cluster._lloyd import lloyd
-from cukern.cluster._shard import Shard
 from cukern.cluster._sums import Sums
 from cukern.cluster._survey import survey
 
@@ -20,13 +16,15 @@ FLOAT64 = np.dtype(np.float64)
 
 def means_after(device, rows, labelings, n_clusters, weights=None):
     """Return the means, and how many rows moved last, after taking on each labeling in turn."""
-    blocks = Blocks(check_matrix(rows, "X"), whole=True, unit_length=False)
+    blocks = Blocks(check_matrix(rows, "X"))
     found, weights = survey(blocks), check_weights(weights, rows.shape[0])
-    sums = Sums(n_clusters, rows.shape[1], found.space, found.precision.weighted(weights))
-    counted = device.minus_ones(rows.shape[0])
+    precision = found.precision.weighted(None if weights.values is None else weights.binades)
+    rows = blocks.only(blocks.rows)
+    sums = Sums(n_clusters, rows.n_features, found.space, precision)
+    counted = device.minus_ones(rows.n_rows)
     for labels in labelings:
-        sums.move_rows(next(iter(blocks)).rows, weights, device.upload(labels, np.int32), counted)
-        means = sums.means(device.zeros((n_clusters, rows.shape[1]), FLOAT64), FLOAT64)
+        sums.move_rows(rows, weights, device.upload(labels, np.int32), counted)
+        means = sums.means(device.zeros((n_clusters, rows.n_features), FLOAT64), FLOAT64)
     return device.download(means), sums.change().moved_rows
 
 
@@ -57,23 +55,3 @@ def test_a_huge_row_passes_through_a_cluster_without_a_trace(device, rng, dtype,
     means, _ = means_after(device, rows, [np.ones(60), apart], 2)
     exact = [float(sum(map(Fraction, column.tolist())) / 59) for column in rows[1:].T]
     assert_array_equal(means[1], exact)
-
-
-def test_iterating_over_several_shards_gives_the_same_bits(device, rng):
-    rows = blobs(rng, 700, 9, 5)
-    start = np.vstack([rows[:5], rows.max(axis=0) + 1])  # The last cluster starts empty.
-    found = survey(Blocks(check_matrix(rows, "X"), whole=True, unit_length=False), [start])
-
-    def centers_from(parts):
-        shards = [
-            Shard.of(DenseRows(device.upload(part)), Weights(), found.frame) for part in parts
-        ]
-        centers = found.space.upload(start)
-        for shard in shards:
-            shard.assign(centers)
-        sums = Sums(6, 9, found.space, found.precision)
-        steps = list(islice(lloyd(shards, sums, centers, FLOAT64), 3))
-        assert steps[0][1].empty_clusters == 1
-        return steps[-1][0].download(FLOAT64)
-
-    assert_array_equal(centers_from(np.split(rows, [1, 333])), centers_from([rows]))

@@ -2,6 +2,6 @@
 
 from .estimator import GpuConsensusNMF
 from .scores import feature_scores
-from .survey import survey_ranks
+from .survey import RankSurvey, survey_ranks
 
-__all__ = ["GpuConsensusNMF", "feature_scores", "survey_ranks"]
+__all__ = ["GpuConsensusNMF", "RankSurvey", "feature_scores", "survey_ranks"]

@@ -11,9 +11,8 @@ from sklearn.decomposition import NMF
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from ..._estimator import INPUT_ATTRIBUTES, SETTINGS, copy_attributes
-from ..._runtime import current_device, origin_of
-from ..._shards import Matrix
+from ..._estimator import INPUT_ATTRIBUTES, MAX_MEMORY, SETTINGS, copy_attributes
+from ..._runtime import Origin, origin_of
 from .._fit import Fit
 from .._transformer import NMFTransformer
 from .checks import check_spectra, too_few
@@ -47,7 +46,7 @@ class GpuConsensusNMF(NMFTransformer):
         a terminal or a notebook.
     max_memory : int, default=None
         The bytes of device memory that a call may allocate, its copy of X included. The restarts
-        run in batches that keep to that, and to half of the free memory. No result depends on it.
+        run in batches that keep to that, and to half of the free memory. No fit depends on it.
 
     Attributes
     ----------
@@ -85,7 +84,7 @@ class GpuConsensusNMF(NMFTransformer):
         "n_restarts": [Interval(Integral, 1, None, closed="left")],
         "density_threshold": [Interval(Real, 0, np.inf, closed="right")],
         "local_neighborhood_size": [Interval(Real, 0, 1, closed="right")],
-        "max_memory": [Interval(Real, 0, np.inf, closed="right"), None],
+        "max_memory": MAX_MEMORY,
     }
 
     def __init__(
@@ -146,8 +145,7 @@ class GpuConsensusNMF(NMFTransformer):
         """Do as `fit` does, and return the usages that `transform` would."""
         self._validate_params()
         with self._all_or_nothing(), (origin := origin_of(X)).running():
-            usages = self._fit(X, spectra)
-            return origin.deliver(usages.unpadded(usages.W))
+            return self._fit(X, spectra).usages(origin)
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's NMF with the programs as its components. It transforms alike.
@@ -164,10 +162,8 @@ class GpuConsensusNMF(NMFTransformer):
         theirs.n_components_, theirs.n_iter_ = len(self.components_), int(self.n_iter_.max())
         return theirs
 
-    def _fit_w(self, matrix: Matrix) -> Fit:
-        job = Job(self, matrix, self.components_)
-        job.reserve(len(self.components_), n_restarts=0)
-        return job.usages(self.components_)
+    def _solver(self) -> tuple[Any, None]:
+        return solver_of(self, len(self.components_)), None
 
     @with_callbacks
     def _fit(self, X: Any, spectra: Any) -> Fit:
@@ -198,9 +194,9 @@ class GpuConsensusNMF(NMFTransformer):
         return programs
 
 
-def _by_usage(usages: Fit) -> NDArray[Any]:
+def _by_usage(fit: Fit) -> NDArray[Any]:
     """Order the programs by their total share of the samples, from the greatest."""
-    W = current_device().download(usages.unpadded(usages.W))
+    W = fit.usages(Origin("numpy"))
     totals = W.sum(axis=1, keepdims=True)
     shares = W / np.where(totals > 0, totals, 1)
     return np.argsort(-shares.sum(axis=0, dtype=np.float64), kind="stable")

@@ -14,7 +14,7 @@ from .._estimator import GpuNMF
 from .._fit import Fit
 from .._memory import Budget
 from .._progress import Progress
-from .._setup import beta_of, fit_w, load_for, stop_of
+from .._setup import beta_of, fit_w, load_whole, stop_of
 from .._stopping import Stop
 from .spectra import spectra_bytes
 
@@ -22,16 +22,16 @@ from .spectra import spectra_bytes
 class Job:
     """`options` is a GpuConsensusNMF, whose rank is ignored."""
 
-    def __init__(self, options: Any, matrix: Matrix, *given: NDArray[Any]) -> None:
+    def __init__(self, options: Any, matrix: Matrix) -> None:
         self._options = options
-        self.data = load_for(options, matrix, *given)
-        self._budget = Budget(self.data, options.max_memory)
+        self.data = load_whole(options, matrix)
+        self._budget = Budget(matrix, self.data, options.max_memory)
         #: Whether to warn of a fit that reaches `max_iter`. One warning is enough.
         self._warns = True
 
     def reserve(self, rank: int, n_restarts: int) -> int:
         """Refuse too little memory before any work is done, and return the size of a batch."""
-        later = spectra_bytes(n_restarts, rank, self.data.matrix.depth) if n_restarts else 0
+        later = spectra_bytes(n_restarts, rank, self.data.matrix.depth)
         return self._budget.batch_size(rank, beta_of(self._options), "random", later=later)
 
     def restarts(self, ranks: Sequence[int], task: Task) -> list[Restarts]:
@@ -61,5 +61,5 @@ class Job:
 
 
 def solver_of(options: Any, rank: int) -> GpuNMF:
-    shared = {name: getattr(options, name) for name in ("solver", "beta_loss", "tol", "max_iter")}
-    return GpuNMF(rank, init="random", **shared)
+    shared = "solver", "beta_loss", "tol", "max_iter", "max_memory"
+    return GpuNMF(rank, init="random", **{name: getattr(options, name) for name in shared})

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._linalg import CsrRows, Dense, Sparse, magnitudes, to_factor
-from ..._runtime import Kernel, ceil_div, current_device, origin_of
-from ..._shards import Blocks, Matrix, check_matrix
+from ..._linalg import CsrRows, Dense, DenseRows, Sparse, magnitudes, map_columns
+from ..._runtime import Array, Kernel, ceil_div, current_device, origin_of
+from ..._shards import Matrix, check_matrix, for_one_pass
 from .._checks import finite_on_host
+from .._data import operator_of
 
 _DENSE_DEVIATIONS = Kernel("nmf/deviations.cu", "dense_deviations")
 _CSR_DEVIATIONS = Kernel("nmf/deviations.cu", "csr_deviations")
@@ -64,25 +65,23 @@ def feature_scores(X: Any, usages: Any) -> Any:
 
 def _times_z_scores(usages: NDArray[Any], matrix: Matrix) -> NDArray[Any]:
     """Return ``usages.T @ Z``. Centering the usages does for centering X."""
-    device, (n_rows, rank) = current_device(), usages.shape
+    n_rows, rank = usages.shape
     weights = np.column_stack([usages - usages.mean(axis=0), np.ones(n_rows)])
+    blocks = for_one_pass(
+        replace(matrix, dtype=_FLOAT64), lambda *_: 0, None, result_bytes=16 * rank
+    )
+    arguments = blocks.rows, blocks.split(weights, _FLOAT64), blocks.own_spans
     products = np.zeros((matrix.n_features, rank))
     means, squares, greatest = np.zeros(matrix.n_features), np.zeros(matrix.n_features), 0.0
-    blocks = Blocks(
-        replace(matrix, dtype=_FLOAT64), whole=False, unit_length=False, result_bytes=16 * rank
-    )
-    for block in blocks:
-        rows, before, after = block.rows, block.span.start, block.span.stop
-        greatest = max(greatest, magnitudes(rows.values, "X").greatest)
-        if greatest > _GREATEST:
+    for span, magnitude, sums, deviations in blocks.visit(_moments, arguments, None):
+        if (greatest := max(greatest, magnitude)) > _GREATEST:
             break
-        features = (Sparse(rows) if isinstance(rows, CsrRows) else Dense.of(rows.values)).T
-        sums = device.download(features @ to_factor(weights[block.span], _FLOAT64))
         products += sums[:, :rank]
         # Chan, Golub and LeVeque's rule merges the block's moments with those before.
-        own = sums[:, rank] / rows.n_rows
-        squares += _deviations(features, own) + (own - means) ** 2 * (before * rows.n_rows / after)
-        means += (own - means) * (rows.n_rows / after)
+        count = span.stop - span.start
+        step = sums[:, rank] / count - means
+        squares += deviations + step**2 * (span.start * count / span.stop)
+        means += step * (count / span.stop)
     if greatest and not 1 / _GREATEST <= greatest <= _GREATEST:
         raise ValueError(
             f"The greatest magnitude in X is {greatest:g}, but it must be between"
@@ -93,6 +92,13 @@ def _times_z_scores(usages: NDArray[Any], matrix: Matrix) -> NDArray[Any]:
     varies = deviations > n_rows * np.finfo(_FLOAT64).eps * np.abs(means)
     centered = products.T - np.outer(weights[:, :rank].sum(axis=0), means)
     return np.asarray(np.divide(centered, deviations, out=np.zeros_like(centered), where=varies))
+
+
+def _moments(rows: DenseRows | CsrRows, weights: Array, span: slice) -> tuple[Any, ...]:
+    """Return a block's weighted sums, of which the last are plain, and its squared deviations."""
+    greatest, features = magnitudes(rows.values, "X").greatest, operator_of(rows).T
+    sums = current_device().download(features @ map_columns(weights))[:, : weights.shape[1]]
+    return span, greatest, sums, _deviations(features, sums[:, -1] / rows.n_rows)
 
 
 def _deviations(features: Dense | Sparse, means: NDArray[Any]) -> NDArray[Any]:

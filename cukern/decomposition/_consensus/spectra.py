@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._estimator import Task
-from ..._linalg import Dense, DenseRows, Weights, padded, to_factor, with_unit_length
-from ..._runtime import Array, Kernel, ceil_div, current_device
+from ..._linalg import Dense, DenseRows, padded, to_factor, with_unit_length
+from ..._runtime import Array, Kernel, Origin, ceil_div, current_device
 from ..._runtime.interop import lend
-from ..._shards import check_matrix
+from ..._shards import check_matrix, deliver
 from ...cluster._distances import write_distances
-from ...cluster._fit import Fit, Options
+from ...cluster._fit import Options, fitting
 from ...cluster._rows import Centers, gather
 
 _NEAREST_SUMS = Kernel("nmf/nearest_sums.cu", "nearest_sums")
@@ -112,9 +112,9 @@ def _cluster(units: Array, rank: int) -> NDArray[Any]:
         packed_only=False,
         verbose=False,
     )
-    fit = Fit(check_matrix(lend(units), "spectra"), Weights(), options)
-    best = fit.best_run(np.random.RandomState(_KMEANS_SEED), Task(None, {}))
-    return current_device().download(best.labels)
+    with fitting(check_matrix(lend(units), "spectra"), None, options) as fit:
+        best = fit.best_run(np.random.RandomState(_KMEANS_SEED), Task(None, {}))
+        return np.asarray(deliver(best.labels, Origin("numpy")))
 
 
 def _silhouette(to_clusters: NDArray[Any], labels: NDArray[Any]) -> float:

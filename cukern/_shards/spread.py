@@ -1,0 +1,170 @@
+"""Values of which each block of rows has its own piece, and work that is done block by block.
+
+An algorithm hands `Shards` a function and its arguments. It is called once for each block, wherever
+that is, with the block's piece in place of each `Spread`. So that it can travel, the function must
+be importable.
+"""
+
+import itertools
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._linalg import add_to
+from .._runtime import Array, Origin, current_device
+from .matrix import Matrix
+
+Step = Callable[..., Any]
+
+#: The key of the rows themselves.
+ROWS = 0
+_keys = itertools.count(ROWS + 1)
+
+
+class Spread:
+    """Its pieces are stored arrays, or else come from a recipe when their block is loaded."""
+
+    def __init__(
+        self,
+        shards: "Shards",
+        recipe: tuple[Step, tuple[Any, ...]] | None = None,
+        *,
+        is_rows: bool = False,
+    ) -> None:
+        self.shards, self.recipe = shards, recipe
+        self.key = ROWS if is_rows else next(_keys)
+        if not is_rows:
+            weakref.finalize(self, shards.forget, self.key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"key": self.key, "recipe": self.recipe}
+
+
+class Changed(NamedTuple):
+    """Marks an argument that the step writes to."""
+
+    spread: Spread
+
+
+class PerBlock(dict[int, Any]):
+    """An argument with a value for each of some blocks, by number. The others are skipped."""
+
+
+class Shards(ABC):
+    """All of a matrix's rows, in blocks."""
+
+    matrix: Matrix
+    spans: list[slice]
+    #: Whether the rows come with the factors that normalize them.
+    unit_length: bool
+    #: Whether there is one block, which stays on this device with all its pieces.
+    is_whole = False
+
+    @abstractmethod
+    def visit(self, step: Step, arguments: tuple[Any, ...], into: int | None) -> Iterator[Any]:
+        """Yield each block's result in order, or store them as the pieces of the key `into`."""
+
+    @abstractmethod
+    def store(self, key: int, values: Any, dtype: np.dtype[Any]) -> None: ...
+
+    @abstractmethod
+    def forget(self, key: int) -> None: ...
+
+    @abstractmethod
+    def join(self, spread: Spread, origin: Origin) -> Any:
+        """Return stored pieces as one of the user's arrays."""
+
+    @property
+    def rows(self) -> Spread:
+        """A `DenseRows` or a `CsrRows` for each block."""
+        return Spread(self, is_rows=True)
+
+    @property
+    def own_spans(self) -> PerBlock:
+        return PerBlock(enumerate(self.spans))
+
+    def derived(self, make: Step, *arguments: Any) -> Spread:
+        """Return what is made on first use, and kept for as long as its block stays loaded."""
+        return Spread(self, (make, arguments))
+
+    def split(self, values: Any, dtype: np.dtype[Any]) -> Spread:
+        """Deal out a NumPy or CuPy array that has a row for each of the matrix's."""
+        spread = Spread(self)
+        self.store(spread.key, values, dtype)
+        return spread
+
+    def map(self, step: Step, *arguments: Any) -> list[Any]:
+        """Return each block's result, which should be small."""
+        return list(self.visit(step, arguments, None))
+
+    def only(self, spread: Spread) -> Any:
+        """Return the one piece of rows that are whole."""
+        (piece,) = self.map(lambda piece: piece, spread)
+        return piece
+
+    def keep(self, step: Step, *arguments: Any) -> Spread:
+        """Store the array that each block returns."""
+        spread = Spread(self)
+        list(self.visit(step, arguments, spread.key))
+        return spread
+
+    def sum(self, step: Step, *arguments: Any) -> list[Array]:
+        """Add up the tuples of arrays that the blocks return, in order and with floats widened."""
+        return add_up(self.visit(step, arguments, None))
+
+    def locate(self, rows: NDArray[Any]) -> tuple[PerBlock, NDArray[Any]]:
+        return locate(np.array([span.start for span in self.spans]), rows)
+
+
+def locate(firsts: NDArray[Any], rows: NDArray[Any]) -> tuple[PerBlock, NDArray[Any]]:
+    """Deal rows' numbers to blocks that start at `firsts`, which number them from 0.
+
+    Also return the order that takes the blocks' results, joined, back to that of `rows`.
+    """
+    owners = np.searchsorted(firsts, rows, side="right") - 1
+    own = {int(each): rows[owners == each] - firsts[each] for each in np.unique(owners)}
+    return PerBlock(own), np.argsort(np.argsort(owners, kind="stable"))
+
+
+def add_up(results: Iterable[Sequence[Array]]) -> list[Array]:
+    device, totals = current_device(), list[Array]()
+    for parts in results:
+        for index in range(len(parts)):
+            if index == len(totals):
+                shape, dtype = parts[index].shape, parts[index].dtype
+                totals.append(device.zeros(shape, np.float64 if dtype.kind == "f" else dtype))
+            add_to(totals[index], parts[index])
+        del parts  # The next block needs their room.
+    return totals
+
+
+def each(step: Step, *arguments: Any) -> Any:
+    """Call a step that gives a row for each row. If an argument is spread, so is the result."""
+    shards = _shards_of(arguments)
+    return shards.keep(step, *arguments) if shards else step(*arguments)
+
+
+def results(step: Step, *arguments: Any) -> list[Any]:
+    """Return a step's result for each block, or its only one if no argument is spread."""
+    shards = _shards_of(arguments)
+    return shards.map(step, *arguments) if shards else [step(*arguments)]
+
+
+def total(step: Step, *arguments: Any) -> Any:
+    """Add up a step's results, which are on the host."""
+    first, *others = results(step, *arguments)
+    return sum(others, first)
+
+
+def deliver(values: Array | Spread, origin: Origin) -> Any:
+    return (
+        values.shards.join(values, origin) if isinstance(values, Spread) else origin.deliver(values)
+    )
+
+
+def _shards_of(arguments: tuple[Any, ...]) -> Shards | None:
+    return next((each.shards for each in arguments if isinstance(each, Spread)), None)

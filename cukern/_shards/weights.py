@@ -1,0 +1,66 @@
+"""Checks users' sample weights, and puts them beside their rows."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_array
+
+from .._linalg import Magnitudes, Weights, magnitudes, power_of_two_scale
+from .._runtime.interop import is_cupy, to_device, unwrap
+from .matrix import check_device_array
+from .spread import Shards, Spread
+
+_NAME = "sample_weight"
+_FLOAT64 = np.dtype(np.float64)
+
+
+class SpreadWeights(NamedTuple):
+    #: The `Weights` of each block.
+    pieces: Spread | Weights
+    scale: float = 1.0
+    #: How many powers of two the weights that are not zero span, or None if there are no weights.
+    binades: int | None = None
+
+
+def read_weights(weights: Any, n_rows: int) -> Any:
+    """Return None, or a NumPy or CuPy array of the right shape."""
+    if weights is None:
+        return None
+    is_scalar = isinstance(weights, numbers.Number)
+    weights = np.full(n_rows, weights) if is_scalar else unwrap(weights, _NAME)
+    if is_cupy(weights):
+        check_device_array(weights, _NAME, ndim=1)
+    else:
+        weights = check_array(
+            weights, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=_NAME
+        )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"{_NAME} has shape {weights.shape}, but X needs {(n_rows,)}.")
+    return weights
+
+
+def check_weights(weights: Any, n_rows: int) -> Weights:
+    """Put `sample_weight` on the device as a whole."""
+    if (given := read_weights(weights, n_rows)) is None:
+        return Weights()
+    values = to_device(given, _FLOAT64)
+    return Weights(values, *weight_range([magnitudes(values, _NAME)]))
+
+
+def spread_weights(weights: Any, shards: Shards) -> SpreadWeights:
+    if (given := read_weights(weights, shards.matrix.n_rows)) is None:
+        return SpreadWeights(Weights())
+    values = shards.split(given, _FLOAT64)
+    found = weight_range(shards.map(magnitudes, values, _NAME))
+    return SpreadWeights(shards.derived(Weights, values, *found), *found)
+
+
+def weight_range(parts: list[Magnitudes]) -> tuple[float, int]:
+    """Refuse negative weights, or all zeros. Return their scale and binades."""
+    found = Magnitudes.of_all(parts)
+    if found.least_value < 0:
+        raise ValueError(f"{_NAME} must not be negative, got {found.least_value}.")
+    if found.greatest == 0:
+        raise ValueError(f"{_NAME} is all zero, but needs at least one positive weight.")
+    return power_of_two_scale(found.greatest), found.binades

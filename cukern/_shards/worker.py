@@ -1,0 +1,162 @@
+"""What a Dask worker does with its chunks during a fit. They stay in this module's registry.
+
+Dask recomputes a lost task's result, which would silently restart a chunk's part of the fit. So the
+fit's state is no task's result, and calls on it go around the scheduler's task graph.
+"""
+
+import asyncio
+import pickle
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._runtime import Origin, origin_of
+from .._runtime.interop import to_host
+from .blocks import Blocks
+from .budget import Footprint
+from .matrix import Matrix, check_matrix
+from .placement import for_many_passes
+from .spread import PerBlock, Spread, Step
+from .transport import pack
+
+
+class LostWorkerError(RuntimeError):
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "A Dask worker was lost, and with it the state of its rows. Fit again, and Dask will"
+            " recompute them."
+        )
+
+
+class Chunk(NamedTuple):
+    """What the client knows of one."""
+
+    address: str | None
+    n_rows: int
+    n_features: int
+    dtype: np.dtype[Any]
+    is_sparse: bool
+
+
+@dataclass
+class Holding:
+    """A process's chunks of one matrix, by their numbers."""
+
+    origins: dict[int, Origin] = field(default_factory=dict)
+    matrices: dict[int, Matrix] = field(default_factory=dict)
+    blocks: dict[int, Blocks] = field(default_factory=dict)
+    placements: ExitStack = field(default_factory=ExitStack)
+
+    def place(
+        self,
+        chunks: list[int],
+        dtype: Any,
+        footprint: Footprint,
+        limit: float | None,
+        unit_length: bool,
+    ) -> list[Any]:
+        self.blocks.clear()
+        self.placements.close()
+        matrices = [replace(self.matrices[chunk], dtype=dtype) for chunk in chunks]
+        placing = for_many_passes(matrices, footprint, limit, unit_length=unit_length)
+        placed = self.placements.enter_context(placing)
+        self.blocks.update(zip(chunks, placed, strict=True))
+        return [blocks.spans for blocks in placed]
+
+    def number(self, chunks: list[int], firsts: dict[int, int]) -> list[Any]:
+        for chunk in chunks:
+            self.blocks[chunk].first = firsts[chunk]
+        return [None] * len(chunks)
+
+    def visit(self, chunks: list[int], step: Step, arguments: Any, into: int | None) -> list[Any]:
+        return [pack(list(self.blocks[chunk].visit(step, arguments, into))) for chunk in chunks]
+
+    def sum(self, chunks: list[int], step: Step, arguments: Any) -> list[Any]:
+        return [pack(self.blocks[chunk].sum(step, *arguments)) for chunk in chunks]
+
+    def store(self, chunks: list[int], key: int, values: Any, dtype: Any) -> list[Any]:
+        (chunk,) = chunks
+        self.blocks[chunk].store(key, values, dtype)
+        return [None]
+
+    def join(self, chunks: list[int], spread: Spread) -> list[Any]:
+        return [self.blocks[chunk].join(spread, self.origins[chunk]) for chunk in chunks]
+
+    def take(self, chunks: list[int], rows: PerBlock) -> list[Any]:
+        return [to_host(self.matrices[chunk].take(rows[chunk]).values) for chunk in chunks]
+
+
+#: By each matrix's token, and the address of its worker, since workers may share a process.
+_holdings: dict[tuple[str, str | None], Holding] = {}
+
+
+def hold(values: Any, token: str, chunk: int, name: str, *, remote: bool) -> Chunk:
+    address = None
+    if remote:
+        from distributed import get_worker
+
+        address = get_worker().address
+    with (origin := origin_of(values)).running():
+        matrix = check_matrix(values, name)
+    holding = _holdings.setdefault((token, address), Holding())
+    holding.origins[chunk], holding.matrices[chunk] = origin, matrix
+    return Chunk(address, matrix.n_rows, matrix.n_features, matrix.dtype, matrix.is_sparse)
+
+
+def serve(token: str, address: str | None, chunks: list[int], call: bytes) -> list[Any]:
+    """Run a method of `Holding`, which gives a result for each of the chunks."""
+    if (holding := _holdings.get((token, address))) is None:
+        raise LostWorkerError
+    with holding.origins[chunks[0]].running():
+        forgotten, method, arguments = pickle.loads(call)
+        for blocks in holding.blocks.values():
+            for key in forgotten:
+                blocks.forget(key)
+        served: Callable[..., list[Any]] = getattr(holding, method)
+        return served(chunks, *arguments)
+
+
+async def _serve_remotely(
+    token: str, chunks: dict[str, list[int]], call: bytes, dask_worker: Any
+) -> tuple[list[Any], Exception | None]:
+    """Return an error of the call's own, so that it is not taken for a failure of the worker."""
+    address = dask_worker.address
+    try:
+        return await asyncio.to_thread(serve, token, address, chunks[address], call), None
+    except Exception as error:
+        return [], error
+
+
+def ask(client: Any, token: str, shares: dict[str, list[int]], call: bytes) -> dict[int, Any]:
+    """Have each of these workers serve its chunks, all at once. Return the results by chunk."""
+    replies = client.run(
+        _serve_remotely, token, shares, call, workers=list(shares), on_error="return"
+    )
+    for address in shares:
+        if not isinstance(reply := replies.get(address), tuple):
+            raise LostWorkerError from reply
+    if errors := [replies[address][1] for address in shares if replies[address][1]]:
+        raise max(errors, key=lambda error: getattr(error, "least", 0))  # Of the memory needed.
+    return {
+        chunk: result
+        for address, chunks in shares.items()
+        for chunk, result in zip(chunks, replies[address][0], strict=True)
+    }
+
+
+def fetch(token: str, address: str, chunk: int, call: bytes) -> Any:
+    """Serve one chunk as a task, whichever worker the scheduler has given that to."""
+    from distributed import get_client, get_worker
+
+    if get_worker().address == address:
+        return serve(token, address, [chunk], call)[0]
+    return ask(get_client(), token, {address: [chunk]}, call)[chunk]
+
+
+def release(token: str) -> None:
+    for key in [key for key in list(_holdings) if key[0] == token]:
+        if holding := _holdings.pop(key, None):
+            holding.placements.close()

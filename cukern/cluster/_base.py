@@ -1,0 +1,132 @@
+"""What the k-means estimators share: their starts, and all that fitted centers can do."""
+
+from typing import Any, Self
+
+from numpy.random import RandomState
+from numpy.typing import NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._estimator import GpuEstimator, warn
+from .._runtime import Array, origin_of
+from .._runtime.interop import is_dask
+from .._shards import Matrix, Spread, deliver, describe
+from ._checks import check_centers
+from ._codebook import Codebook
+
+
+class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, GpuEstimator):
+    n_clusters: int
+    init: Any
+    n_init: str | int
+    metric: str
+    max_memory: float | None
+    cluster_centers_: NDArray[Any]
+    labels_: Any
+
+    def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
+            The rows, of shape (n_samples, n_features). They must be finite.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight for each row, none negative.
+
+        Returns
+        -------
+        self : object
+            If fitting fails, the estimator is left as it was.
+        """
+        self._validate_params()
+        with self._all_or_nothing(), origin_of(X).running():
+            self._fit(X, sample_weight)
+        return self
+
+    def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
+        """Cluster the rows of X, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
+        """Cluster the rows of X, and return their distances to every center."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Any) -> Any:
+        """Return the index of each row's nearest center, as the same kind of array as X."""
+        codebook = self._codebook()
+        with origin_of(X).running():
+            return codebook.labels(X, self._describe(X))
+
+    def transform(self, X: Any) -> Any:
+        """Return each row's distances to every center, as the same kind of array as X."""
+        codebook = self._codebook()
+        with origin_of(X).running():
+            return codebook.distances(X, self._describe(X))
+
+    def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
+        """Return minus the inertia of X."""
+        codebook = self._codebook()
+        with origin_of(X).running(), self._holding(X, reset=False) as matrix:
+            return -codebook.model().score(matrix, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _sklearn_transforms_alike(self) -> bool:
+        return self.metric != "cosine"
+
+    def _fit(self, X: Any, sample_weight: Any) -> None:
+        raise NotImplementedError
+
+    def _codebook(self) -> Codebook:
+        check_is_fitted(self)
+        spherical = self.metric == "cosine"
+        return Codebook(self.cluster_centers_, "cluster_centers_", spherical, self.max_memory)
+
+    def _deliver_labels(self, X: Any, matrix: Matrix, labels: Array | Spread) -> Any:
+        # Lazy labels outlive the workers that fitted them.
+        return self._codebook().labels(X, matrix) if is_dask(X) else deliver(labels, origin_of(X))
+
+    def _describe(self, X: Any) -> Matrix:
+        return self._check_features(X, describe(X, "X"), reset=False)
+
+    def _count_runs(self, random_runs: int) -> int:
+        is_named = isinstance(self.init, str)
+        if isinstance(self.n_init, str):
+            return random_runs if callable(self.init) or (is_named and self.init == "random") else 1
+        if is_named or callable(self.init):
+            return int(self.n_init)
+        if self.n_init != 1:
+            warn(
+                "Explicit initial center position passed: performing only one init in"
+                f" {type(self).__name__} instead of n_init={self.n_init}.",
+                RuntimeWarning,
+            )
+        return 1
+
+    def _start(self, X: Any, matrix: Matrix, random: RandomState) -> str | NDArray[Any]:
+        start = self.init
+        if isinstance(start, str):
+            return str(start)
+        if callable(start):
+            rows = matrix.values if origin_of(X).library == "numpy" else X
+            start = start(rows, self.n_clusters, random_state=random)
+        centers = check_centers(
+            start, "init", matrix.result_dtype, spherical=self.metric == "cosine"
+        )
+        mismatch = f"The shape of the initial centers {centers.shape} does not match the number of"
+        if len(centers) != self.n_clusters:
+            raise ValueError(f"{mismatch} clusters {self.n_clusters}.")
+        if centers.shape[1] != matrix.n_features:
+            raise ValueError(f"{mismatch} features of the data {matrix.n_features}.")
+        return centers

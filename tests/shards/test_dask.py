@@ -1,0 +1,271 @@
+"""Fits of Dask arrays, on two worker processes and on Dask's local scheduler."""
+
+import itertools
+import os
+import pickle
+import signal
+
+import numpy as np
+import pytest
+import scipy.sparse
+from dense_reference import assert_same_bits, relative_error
+from memory import least_memory
+from numpy.testing import assert_allclose
+from reference import blobs, planted, thinned
+from sklearn.decomposition import NMF
+
+from cukern import GpuKMeans, GpuNMF
+from cukern._shards import worker
+from cukern.cluster import assign_clusters, kmeans_plusplus
+from cukern.decomposition import non_negative_factorization
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+CHUNKS = (0, 150, 1, 0, 290, 59)
+NMF_OPTIONS = {"n_components": 4, "random_state": 3, "tol": 5e-2}
+
+
+def start_cluster():
+    return distributed.Client(
+        n_workers=2,
+        threads_per_worker=2,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        set_as_default=False,
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with start_cluster() as client:
+        yield client
+
+
+@pytest.fixture
+def client(cluster):
+    with cluster.as_current():
+        yield cluster
+    assert not any(cluster.run(lambda: len(worker._holdings)).values())
+
+
+@pytest.fixture(params=["workers", "local"])
+def scheduler(request):
+    yield request.getfixturevalue("client") if request.param == "workers" else None
+    assert not worker._holdings
+
+
+def chunked(X, client=None, convert=lambda chunk: chunk):
+    """With a client, the chunks lie on its workers in turn."""
+    ends, addresses = np.cumsum((0, *CHUNKS)), client and sorted(client.nthreads())
+    parts = [convert(X[start:stop]) for start, stop in itertools.pairwise(ends)]
+    name, meta = f"rows-{os.urandom(8).hex()}", parts[0]
+    if client:
+        parts = [
+            client.scatter([part], workers=[addresses[number % 2]], hash=False)[0]
+            for number, part in enumerate(parts)
+        ]
+    graph = {(name, number, 0): part for number, part in enumerate(parts)}
+    return da.Array(graph, name, (CHUNKS, X.shape[1:]), meta=meta)
+
+
+def computed(result):
+    assert isinstance(result, da.Array)
+    values = result.compute()
+    assert (values.shape, values.dtype, result.chunks[0]) == (result.shape, result.dtype, CHUNKS)
+    return values
+
+
+def kmeans(**options):
+    return GpuKMeans(**{"n_clusters": 4, "random_state": 1, "max_iter": 6, **options})
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("float64", {}),
+        ("float32", {"init": "k-means||", "metric": "cosine"}),
+        ("float32", {"storage_dtype": "float16"}),
+        ("sparse", {"init": "random", "n_init": 2}),
+    ],
+)
+def test_k_means_gives_the_bits_of_the_whole_fit(rng, scheduler, kind, options):
+    X, weights = blobs(rng, 500, 7, 4), rng.random(500)
+    X = thinned(rng, X, 0.6) if kind == "sparse" else X.astype(kind)
+    rows, whole = chunked(X, scheduler), kmeans(**options).fit(X, sample_weight=weights)
+    fitted = kmeans(**options).fit(rows, sample_weight=da.from_array(weights, 77))
+    assert_same_bits(fitted.cluster_centers_, whole.cluster_centers_)
+    assert fitted.n_iter_ == whole.n_iter_
+    assert fitted.inertia_ == pytest.approx(whole.inertia_, rel=1e-12)
+    assert fitted.score(rows, None, weights) == pytest.approx(-whole.inertia_, rel=1e-12)
+    assert_same_bits(computed(fitted.labels_), whole.labels_)
+    assert_same_bits(computed(fitted.predict(rows)), whole.labels_)
+    assert_allclose(computed(fitted.transform(rows)), whole.transform(X), rtol=1e-6)
+    assert_same_bits(pickle.loads(pickle.dumps(fitted)).labels_, whole.labels_)
+
+
+def test_the_functions_take_dask_arrays(rng, scheduler):
+    X = blobs(rng, 500, 7, 4)
+    rows, (centers, indices) = chunked(X, scheduler), kmeans_plusplus(X, 4, random_state=0)
+    assert_same_bits(kmeans_plusplus(rows, 4, random_state=0)[1], indices)
+    found, expected = (assign_clusters(each, centers, return_distance=True) for each in (rows, X))
+    assert_allclose(list(map(computed, found)), expected, rtol=1e-14)
+    options = {"H": np.abs(centers), "update_H": False, "tol": 1e-2}
+    W = non_negative_factorization(abs(rows), **options)[0]
+    assert relative_error(computed(W), non_negative_factorization(abs(X), **options)[0]) < 1e-12
+
+
+def test_empty_clusters_are_filled_as_in_the_whole_fit(rng, client):
+    X = blobs(rng, 500, 7, 4)
+    init = np.vstack([X[:2], X[:2] + 1000])
+    fits = (kmeans(init=init).fit(rows) for rows in (chunked(X, client), X))
+    assert_same_bits(*(fit.cluster_centers_ for fit in fits))
+
+
+@pytest.mark.parametrize(
+    ("store", "options"),
+    [
+        (np.asarray, {"shuffle": True}),
+        (scipy.sparse.csr_array, {"init": "random", "solver": "mu", "beta_loss": 1}),
+    ],
+)
+def test_nmf_follows_scikit_learn(rng, scheduler, store, options):
+    X = store(planted(rng, 500, 17, density=0.8))
+    rows, (ours, theirs) = (
+        chunked(X, scheduler),
+        (kind(**NMF_OPTIONS, **options) for kind in (GpuNMF, NMF)),
+    )
+    W = ours.fit_transform(rows)
+    assert relative_error(computed(W), theirs.fit_transform(X)) < 1e-9
+    assert ours.n_iter_ == theirs.n_iter_
+    assert ours.reconstruction_err_ == pytest.approx(theirs.reconstruction_err_, rel=1e-9)
+    assert relative_error(computed(ours.transform(rows)), theirs.transform(X)) < 1e-9
+    product = computed(ours.inverse_transform(W))
+    assert relative_error(product, computed(W) @ ours.components_) < 1e-14
+
+
+def test_bits_do_not_depend_on_where_the_chunks_are(rng, cluster):
+    X = planted(rng, 500, 17).astype(np.float32)
+    local = GpuNMF(init="random", **NMF_OPTIONS).fit(chunked(X))
+    with cluster.as_current():
+        remote = GpuNMF(init="random", **NMF_OPTIONS).fit(chunked(X, cluster))
+    assert_same_bits(remote.components_, local.components_)
+
+
+def test_workers_stream_chunks_that_exceed_max_memory(rng, client):
+    X = planted(rng, 500, 17)
+    rows = chunked(X, client)
+    for model, name in (kmeans(), "cluster_centers_"), (GpuNMF(**NMF_OPTIONS), "components_"):
+        expected = getattr(model.fit(X), name)
+        least = least_memory(
+            lambda limit, model=model: model.set_params(max_memory=limit).fit(rows)
+        )
+        assert (
+            relative_error(getattr(model.set_params(max_memory=least).fit(rows), name), expected)
+            < 1e-9
+        )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        kmeans(tol=0, label_tol=None, init=np.eye(4, 3)),
+        GpuNMF(2, init="random", tol=0, random_state=0),
+    ],
+    ids=["kmeans", "nmf"],
+)
+def test_an_iterations_traffic_does_not_grow_with_the_rows(rng, client, monkeypatch, model):
+    sizes, ask = [], worker.ask
+
+    def measured(client, token, shares, call):
+        results = ask(client, token, shares, call)
+        sizes.append(len(call) + len(pickle.dumps(results)))
+        return results
+
+    def traffic(n_rows, max_iter):
+        sizes.clear()
+        model.set_params(max_iter=max_iter).fit(da.from_array(rng.random((n_rows, 3)), n_rows // 2))
+        return np.array([len(sizes), sum(sizes)])
+
+    monkeypatch.setattr(worker, "ask", measured)
+    few, many = (traffic(n_rows, 4) - traffic(n_rows, 2) for n_rows in (200, 4000))
+    assert few[0] == many[0] == 2
+    assert many[1] < 1.3 * few[1]
+
+
+def test_chunks_of_columns_and_of_unknown_length_are_taken(rng, scheduler):
+    X = blobs(rng, 500, 7, 4)
+    rows = da.from_array(X, (170, 3))
+    rows, X = rows[rows[:, 0] > 0], X[X[:, 0] > 0]
+    fitted, whole = kmeans().fit(rows), kmeans().fit(X)
+    assert_same_bits(fitted.labels_.compute(), whole.labels_)
+    assert GpuNMF(**NMF_OPTIONS).fit_transform(abs(rows)).shape == (len(X), 4)
+
+
+def test_bad_input_is_refused_as_it_is_elsewhere(rng, scheduler):
+    X = blobs(rng, 500, 7, 4)
+    fitted = kmeans().fit(X)
+    X[-1, -1] = np.inf
+    mixed = chunked(
+        X, scheduler, lambda part: scipy.sparse.csr_array(part) if len(part) == 1 else part
+    )
+    for call, message in [
+        (lambda: fitted.fit(chunked(X, scheduler)), "X contains infinity"),
+        (lambda: fitted.predict(chunked(X, scheduler)).compute(), "X contains infinity"),
+        (lambda: fitted.predict(da.ones((9, 6))), "X has 6 features"),
+        (lambda: fitted.fit(da.ones((0, 7))), "n_samples=0 should be >= n_clusters"),
+        (lambda: fitted.fit(da.ones(9)), "must be a 2D array"),
+        (lambda: fitted.fit(mixed), "all dense or all sparse"),
+        (lambda: GpuNMF().fit(-da.ones((9, 6), chunks=4)), "Negative values"),
+        (lambda: assign_clusters(da.ones((9, 6)), np.eye(2)), "needs the 6 features"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+@pytest.mark.parametrize("kind", [GpuKMeans, GpuNMF])
+def test_killing_a_worker_gives_a_clear_error_and_the_next_fit_works(rng, kind):
+    class Kill:
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+        def on_fit_task_begin(self, estimator, context): ...
+
+        def on_fit_task_end(self, estimator, context):
+            while victims:
+                os.kill(victims.pop(), signal.SIGKILL)
+
+    X = planted(rng, 500, 17)
+    model, connecting = (
+        kind(4, random_state=0, max_iter=3),
+        {"distributed.comm.timeouts.connect": 5},
+    )
+    with dask.config.set(connecting), start_cluster() as client, client.as_current():
+        victims = [min(client.run(os.getpid).values())]
+        with pytest.raises(RuntimeError, match="A Dask worker was lost"):
+            model.set_callbacks(Kill()).fit(chunked(X, client))
+        assert not hasattr(model, "n_iter_")
+        result = model.fit_transform(da.from_array(X, 200)).compute()
+    assert relative_error(result, model.fit_transform(X)) < 1e-9
+
+
+def test_a_result_can_be_fetched_through_another_worker(rng, client, monkeypatch):
+    X, submit, addresses = planted(rng, 500, 17), client.submit, set(client.nthreads())
+
+    def misplaced(*arguments, workers, **options):
+        return submit(*arguments, workers=list(addresses - set(workers)), pure=False)
+
+    monkeypatch.setattr(client, "submit", misplaced)
+    W = GpuNMF(init="random", **NMF_OPTIONS).fit_transform(chunked(X, client))
+    assert relative_error(computed(W), NMF(init="random", **NMF_OPTIONS).fit_transform(X)) < 1e-9
+
+
+@pytest.mark.gpu
+def test_cupy_chunks_give_cupy_chunks(cupy, rng, scheduler):
+    X = planted(rng, 500, 17)
+    rows = chunked(X, scheduler, cupy.asarray)
+    assert_same_bits(computed(kmeans().fit(rows).labels_).get(), kmeans().fit(X).labels_)
+    W = computed(GpuNMF(**NMF_OPTIONS).fit_transform(rows))
+    assert relative_error(W.get(), NMF(**NMF_OPTIONS).fit_transform(X)) < 1e-9
