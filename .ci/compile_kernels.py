@@ -43,6 +43,7 @@ HOT = {
     "decoder_conv",
     "find_neighbors",
     "arrange_bands",
+    "assign_problems",
 }
 #: ptxas says that it serialized wgmma, injected a wait, or ignored setmaxnreg.
 SLOWED = re.compile(r"C75\d\d")

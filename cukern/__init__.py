@@ -4,12 +4,13 @@ from . import functional, sparse, vae
 from ._about import show_versions
 from ._convert import as_sklearn
 from ._version import __version__
-from .cluster import GpuKMeans
+from .cluster import GpuKMeans, GpuMiniBatchKMeans
 from .decomposition import GpuConsensusNMF, GpuNMF
 
 __all__ = [
     "GpuConsensusNMF",
     "GpuKMeans",
+    "GpuMiniBatchKMeans",
     "GpuNMF",
     "__version__",
     "as_sklearn",

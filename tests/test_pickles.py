@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 from sklearn.base import clone
 
-from cukern import GpuConsensusNMF, GpuKMeans, GpuNMF
+from cukern import GpuConsensusNMF, GpuKMeans, GpuMiniBatchKMeans, GpuNMF
+from cukern.cluster import k_means_batched
 from cukern.decomposition import nmf_restarts, survey_ranks
 
 
@@ -25,6 +26,13 @@ def test_format_1_opens_whole_and_gains_max_memory(name):
 def test_a_pickle_names_no_private_module():
     X = np.eye(3)
     results = nmf_restarts(X, 1, seeds=[0], tol=0), survey_ranks(X, [1], n_restarts=1, tol=0)
-    for stored in GpuKMeans(), GpuNMF(), GpuConsensusNMF(), *results:
+    for stored in (
+        GpuKMeans(),
+        GpuMiniBatchKMeans(),
+        k_means_batched([X], 1),
+        GpuNMF(),
+        GpuConsensusNMF(),
+        *results,
+    ):
         assert "._" not in type(stored).__module__
         assert type(pickle.loads(pickle.dumps(stored))) is type(stored)

@@ -43,6 +43,13 @@ class Matrix:
         """The dtype of the centers or distances that come from it."""
         return self.dtype if self.dtype == _FLOAT64 else np.dtype(np.float32)
 
+    @property
+    def longest_row(self) -> int:
+        """The most values that a row stores."""
+        return (
+            int(np.diff(self.values.indptr).max(initial=0)) if self.is_sparse else self.n_features
+        )
+
     def take(self, rows: NDArray[Any]) -> "Matrix":
         """Return a copy of some rows."""
         return replace(self, values=self.values[rows])

@@ -40,6 +40,10 @@ class DaskMatrix(Matrix):
         return any(chunk.is_sparse for chunk in self.chunks.values())
 
     @property
+    def longest_row(self) -> int:
+        return max(chunk.longest_row for chunk in self.chunks.values())
+
+    @property
     def firsts(self) -> NDArray[Any]:
         """The number of each chunk's first row."""
         return np.cumsum([0, *(chunk.n_rows for chunk in self.chunks.values())])[:-1]

@@ -4,10 +4,11 @@ import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_array
+from numpy.typing import NDArray
+from sklearn.utils import assert_all_finite, check_array
 
 from .._linalg import Magnitudes, Weights, magnitudes, power_of_two_scale
-from .._runtime.interop import is_cupy, to_device, unwrap
+from .._runtime.interop import is_cupy, to_device, to_host, unwrap
 from .matrix import check_device_array
 from .spread import Shards, Spread
 
@@ -38,6 +39,16 @@ def read_weights(weights: Any, n_rows: int) -> Any:
     if weights.shape != (n_rows,):
         raise ValueError(f"{_NAME} has shape {weights.shape}, but X needs {(n_rows,)}.")
     return weights
+
+
+def host_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:
+    """Return checked weights, for the host to draw rows by."""
+    if (given := read_weights(weights, n_rows)) is None:
+        return None
+    values = np.asarray(to_host(given), np.float64)
+    assert_all_finite(values, input_name=_NAME)
+    weight_range([Magnitudes(values.max(), least_value=values.min())])
+    return values
 
 
 def check_weights(weights: Any, n_rows: int) -> Weights:

@@ -39,6 +39,7 @@ class Chunk(NamedTuple):
     n_features: int
     dtype: np.dtype[Any]
     is_sparse: bool
+    longest_row: int
 
 
 @dataclass
@@ -103,7 +104,14 @@ def hold(values: Any, token: str, chunk: int, name: str, *, remote: bool) -> Chu
         matrix = check_matrix(values, name)
     holding = _holdings.setdefault((token, address), Holding())
     holding.origins[chunk], holding.matrices[chunk] = origin, matrix
-    return Chunk(address, matrix.n_rows, matrix.n_features, matrix.dtype, matrix.is_sparse)
+    return Chunk(
+        address,
+        matrix.n_rows,
+        matrix.n_features,
+        matrix.dtype,
+        matrix.is_sparse,
+        matrix.longest_row,
+    )
 
 
 def serve(token: str, address: str | None, chunks: list[int], call: bytes) -> list[Any]:

@@ -42,12 +42,12 @@ class Options:
     n_clusters: int
     #: For each run, the name of a seeding method or the starting centers.
     starts: Sequence[str | NDArray[Any]]
-    max_iter: int
-    tol: float
-    label_tol: float | None
-    spherical: bool
-    packed_only: bool
-    verbose: bool
+    max_iter: int = 300
+    tol: float = 1e-4
+    label_tol: float | None = 0.0
+    spherical: bool = False
+    packed_only: bool = False
+    verbose: bool = False
     max_memory: float | None = None
 
 
@@ -60,11 +60,15 @@ class Run:
 
 
 @contextmanager
-def fitting(matrix: Matrix, sample_weight: Any, options: Options) -> Iterator["Fit"]:
-    """Put the rows where they fit, and survey them."""
+def fitting(
+    matrix: Matrix, sample_weight: Any, options: Options, *, batch_rows: int = 0
+) -> Iterator["Fit"]:
+    """Put the rows where they fit, with room for a batch of them besides, and survey them."""
     given = [start for start in options.starts if not isinstance(start, str)]
     is_parallel = any(isinstance(start, str) and start == "k-means||" for start in options.starts)
-    footprint = FitFootprint.of(matrix, options.n_clusters, parallel=is_parallel)
+    footprint = FitFootprint.of(
+        matrix, options.n_clusters, parallel=is_parallel, batch_rows=batch_rows
+    )
     while True:
         with ExitStack() as stack:
             packing = _packing_blocks(matrix, footprint, options)
@@ -125,7 +129,7 @@ class Fit:
         for start in options.starts:
             subtask = task.begin("run", options.max_iter)
             self.shard.restart(keep_labels=best is not None and best.labels is self.shard.labels)
-            run = self._run(self._starting_centers(start, random), subtask)
+            run = self._run(self.starting_centers(start, random), subtask)
             # Rounding alone can give the same clustering, renumbered, a lower inertia.
             if best is None or (
                 run.inertia < best.inertia
@@ -144,11 +148,21 @@ class Fit:
             best, inertia=unscale_inertia(best.inertia, self.survey.space, weights.scale)
         )
 
+    @property
+    def weight_scale(self) -> float:
+        return self._weights.scale
+
+    def label(self, centers: Centers) -> tuple[Array | Spread, float]:
+        """Return the labels and the inertia."""
+        self.shard.assign(centers)
+        inertia = unscale_inertia(self.shard.inertia(centers), self.survey.space, self.weight_scale)
+        return self.shard.labels, inertia
+
     def new_sums(self) -> Sums:
         shape = self._options.n_clusters, self._matrix.n_features
         return Sums(*shape, self.survey.space, self.survey.weighted_precision)
 
-    def _starting_centers(self, start: str | NDArray[Any], random: RandomState) -> Centers:
+    def starting_centers(self, start: str | NDArray[Any], random: RandomState) -> Centers:
         options = self._options
         if isinstance(start, str):
             seeds = seed(start, self.shard, self.survey, options.n_clusters, random)

@@ -52,11 +52,19 @@ class ModelFootprint:
 class FitFootprint:
     model: ModelFootprint
     parallel: bool
+    #: For a mini-batch.
+    reserved: int
     limbs: int = _USUAL_LIMBS
 
     @classmethod
-    def of(cls, matrix: Matrix, n_clusters: int, *, parallel: bool = False) -> Self:
-        return cls(ModelFootprint.of(matrix, n_clusters), parallel)
+    def of(
+        cls, matrix: Matrix, n_clusters: int, *, parallel: bool = False, batch_rows: int = 0
+    ) -> Self:
+        model, reserved = ModelFootprint.of(matrix, n_clusters), 0
+        if batch_rows:
+            entries = batch_rows * matrix.longest_row
+            reserved = entries * (matrix.dtype.itemsize + 4) + model(batch_rows, entries)
+        return cls(model, parallel, reserved)
 
     def __call__(self, n_rows: int, entries: int) -> int:
         model = self.model
@@ -67,4 +75,4 @@ class FitFootprint:
         if self.parallel:
             count = _CANDIDATES * model.n_clusters
             needed += ModelFootprint(model.n_features, False, count)(count, 0)
-        return needed
+        return needed + self.reserved

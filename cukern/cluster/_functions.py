@@ -12,9 +12,11 @@ from sklearn.utils import check_random_state, check_scalar
 from .._estimator import check_max_memory
 from .._runtime import origin_of
 from .._shards import describe, holding, placed, spread_weights
+from ._batched import Batch, BatchedKMeans
 from ._checks import METRICS, check_enough_rows
 from ._codebook import Codebook
 from ._estimator import GpuKMeans
+from ._fit import Options
 from ._footprint import FitFootprint
 from ._seeding import plusplus_rows
 from ._spread_shard import shard_of
@@ -70,6 +72,64 @@ def k_means(
     with (origin := origin_of(X)).running():
         result = origin.deliver(model.cluster_centers_), model.labels_, model.inertia_
     return (*result, model.n_iter_) if return_n_iter else result
+
+
+def k_means_batched(
+    X: Any,
+    n_clusters: int,
+    *,
+    init: str | ArrayLike = "k-means++",
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    metric: str = "euclidean",
+    random_state: int | RandomState | None = None,
+) -> BatchedKMeans:
+    """Solve many independent k-means problems of one shape, which share their launches.
+
+    Each gets what a :class:`GpuKMeans` with ``n_init=1`` would give it, if those fits took their
+    draws in turn from one `random_state`.
+
+    Parameters
+    ----------
+    X : dense array, CuPy array or torch tensor of shape (n_problems, n_samples, n_features)
+        Of any strides. It must be finite.
+    n_clusters : int
+    init : {"k-means++", "random"} or array, default="k-means++"
+        An array has shape (n_problems, n_clusters, n_features), or lacks the first axis.
+    max_iter, tol, metric, random_state
+        As in :class:`GpuKMeans`. Each problem stops for itself.
+
+    Returns
+    -------
+    result : object
+        With `cluster_centers` of shape (n_problems, n_clusters, n_features), `labels` of shape
+        (n_problems, n_samples), and `inertia` and `n_iter` of shape (n_problems,). All are the same
+        kind of array as X.
+
+    Examples
+    --------
+    >>> from cukern.cluster import k_means_batched
+    >>> X = [[[0.0], [1.0], [8.0]], [[0.0], [7.0], [8.0]]]
+    >>> k_means_batched(X, 2, init=[[0.0], [9.0]]).labels
+    array([[0, 0, 1],
+           [0, 1, 1]], dtype=int32)
+    """
+    if callable(init) or (isinstance(init, str) and init not in ("k-means++", "random")):
+        raise ValueError(f"init must be 'k-means++', 'random' or an array, got {init!r}.")
+    shared: dict[str, Any] = {"max_iter": max_iter, "tol": tol}
+    GpuKMeans(n_clusters, metric=metric, random_state=random_state, **shared)._validate_params()
+    options = Options(int(n_clusters), [], spherical=metric == "cosine", **shared)
+    with (origin := origin_of(X)).running():
+        batch = Batch(X, origin)
+        check_enough_rows(batch.each, n_clusters)
+        if isinstance(init, str):
+            return batch.fit(init, options, check_random_state(random_state))
+        starts = batch.check_centers(
+            init, "init", batch.each.result_dtype, spherical=options.spherical
+        )
+        if starts.shape[1] != n_clusters:
+            raise ValueError(f"init has {starts.shape[1]} centers, but n_clusters is {n_clusters}.")
+        return batch.fit(starts, options, check_random_state(random_state))
 
 
 def kmeans_plusplus(
@@ -142,10 +202,12 @@ def assign_clusters(
 
     Parameters
     ----------
-    X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
-        The rows.
+    X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
+        The rows, of shape (n_samples, n_features). A dense X may be a batch of problems, of shape
+        (n_problems, n_samples, n_features); then the results have that first axis too.
     centers : array of shape (n_clusters, n_features)
-        They are used at their own precision, whatever that of X.
+        They are used at their own precision, whatever that of X. For a batch they may have the
+        shape (n_problems, n_clusters, n_features).
     metric : {"euclidean", "cosine"}, default="euclidean"
         With ``"cosine"`` the distance is 1 - cosine.
     return_distance : bool, default=False
@@ -170,6 +232,15 @@ def assign_clusters(
         raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")
     check_max_memory(max_memory)
     codebook = Codebook(centers, "centers", metric == "cosine", max_memory)
-    with origin_of(X).running():
+    with (origin := origin_of(X)).running():
+        if _axes(X) == 3:
+            return Batch(X, origin).assign(codebook, return_distance=return_distance)
         find = codebook.labels_and_distances if return_distance else codebook.labels
         return find(X, describe(X, "X"))
+
+
+def _axes(values: Any) -> int:
+    """Count them without converting a list, which may be ragged."""
+    if isinstance(values, list | tuple):
+        return 1 + (_axes(values[0]) if values else 0)
+    return len(getattr(values, "shape", ()))

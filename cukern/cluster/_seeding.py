@@ -29,7 +29,8 @@ def seed(method: str, shard: AnyShard, found: Survey, count: int, random: Random
         return _parallel_centers(shard, found, count, random)
     if method == "k-means++":
         return shard.gather(plusplus_rows(shard, found, count, random))
-    return shard.gather(random_rows(shard.shares(), count, random, spherical=found.space.spherical))
+    rows = random_rows(shard.shares(), count, random, spherical=found.space.spherical)
+    return shard.gather(current_device().upload(rows, np.int32))
 
 
 def plusplus_rows(
@@ -50,15 +51,16 @@ def plusplus_rows(
     return seeds
 
 
-def random_rows(shares: NDArray[Any], count: int, random: RandomState, *, spherical: bool) -> Array:
+def random_rows(
+    shares: NDArray[Any], count: int, random: RandomState, *, spherical: bool
+) -> NDArray[Any]:
     if (usable := np.count_nonzero(shares)) < count:
         rows = "non-zero rows" if spherical else "rows"
         raise ValueError(
             f"init='random' needs n_clusters={count} {rows} of positive sample_weight,"
             f" got {usable}."
         )
-    drawn = random.choice(len(shares), size=count, replace=False, p=shares / shares.sum())
-    return current_device().upload(drawn, np.int32)
+    return random.choice(len(shares), size=count, replace=False, p=shares / shares.sum())
 
 
 def _parallel_centers(shard: AnyShard, found: Survey, count: int, random: RandomState) -> Array:

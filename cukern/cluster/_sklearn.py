@@ -1,4 +1,4 @@
-"""Converts between GpuKMeans and scikit-learn's KMeans, on the host alone."""
+"""Converts between our k-means estimators and scikit-learn's, on the host alone."""
 
 import copy
 from typing import Any, TypeVar
@@ -16,20 +16,26 @@ from .._runtime.interop import to_host
 
 _Estimator = TypeVar("_Estimator", bound=BaseEstimator)
 
-_FITTED = ("cluster_centers_", "labels_", "inertia_", "n_iter_", "_n_init")
+#: With what `partial_fit` goes on from.
+_FITTED = (
+    *("cluster_centers_", "labels_", "inertia_", "n_iter_", "_n_init", "n_steps_"),
+    *("_counts", "_batch_size", "_init_size", "_n_since_last_reassign", "_random_state"),
+)
 _PROBES = 256
 
 
-def to_sklearn(ours: Any) -> Any:
-    parameters = {name: to_host(getattr(ours, name)) for name in KMeans().get_params()}
+def to_sklearn(ours: Any, their_kind: Any = KMeans) -> Any:
+    parameters = {name: to_host(getattr(ours, name)) for name in their_kind().get_params()}
     if isinstance(parameters["init"], str) and parameters["init"] == "k-means||":
         parameters["init"] = "k-means++"
-    theirs = KMeans(**copy.deepcopy(parameters))
+    theirs = their_kind(**copy.deepcopy(parameters))
     copy_attributes(ours, theirs, _FITTED + SETTINGS)
     if hasattr(ours, "cluster_centers_"):
         theirs._n_features_out, theirs.n_features_in_ = ours.cluster_centers_.shape
         theirs._n_threads = _openmp_effective_n_threads()
         _check_centers_are_told_apart(theirs)
+    if hasattr(ours, "_counts"):
+        theirs._counts = ours._counts.astype(ours.cluster_centers_.dtype)
     if ours.metric != "cosine":
         copy_attributes(ours, theirs, INPUT_ATTRIBUTES)
         return theirs
@@ -40,9 +46,11 @@ def to_sklearn(ours: Any) -> Any:
     return make_pipeline(normalizer.set_output(transform="default"), theirs)
 
 
-def from_sklearn(kind: type[_Estimator], theirs: Any) -> _Estimator:
-    if type(theirs) is not KMeans:
-        raise TypeError(f"estimator must be scikit-learn's KMeans, got {type(theirs).__name__}.")
+def from_sklearn(kind: type[_Estimator], theirs: Any, their_kind: Any = KMeans) -> _Estimator:
+    if type(theirs) is not their_kind:
+        raise TypeError(
+            f"estimator must be scikit-learn's {their_kind.__name__}, got {type(theirs).__name__}."
+        )
     ours: _Estimator = kind(**copy.deepcopy(theirs.get_params()))
     copy_attributes(theirs, ours, INPUT_ATTRIBUTES + _FITTED + SETTINGS)
     return ours

@@ -26,6 +26,7 @@ _MOST_CANDIDATES = 2**22
 class SpreadShard:
     def __init__(self, shards: Shards, pieces: Spread) -> None:
         self._shards, self._pieces = shards, pieces
+        self.n_rows = shards.matrix.n_rows
         self._centers: Centers | None = None
         self.labels = self._counted = shards.keep(unlabeled, shards.own_spans)
 

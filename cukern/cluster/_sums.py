@@ -82,7 +82,8 @@ class Sums:
         self.digits = device.zeros((self.limbs, n_clusters, n_features + 1), np.uint64)
         self.moved = device.zeros(1, np.uint64)
         self.space = space
-        self._masses = device.empty(n_clusters, np.float64)
+        #: Each cluster's scaled weight, as of the latest means.
+        self.weights = device.empty(n_clusters, np.float64)
         self._report = device.mailbox((device.limits.blocks(n_clusters, 1), 3), np.float64)
 
     def move_rows(self, rows: Rows, weights: Weights, labels: Array | None, counted: Array) -> None:
@@ -118,7 +119,7 @@ class Sums:
             len(self._report.array),
             threads_for(max(self.n_features, 1)),
             *(self, old, new, dtype == np.float32, unit_length, self.space.scale),
-            *(self._masses, self._report.array),
+            *(self.weights, self._report.array),
         )
         self._report.post()
         return new
@@ -133,8 +134,7 @@ class Sums:
         return Change(shift, int(empty), int(moved))
 
     def masses(self) -> NDArray[np.float64]:
-        """Return each cluster's scaled weight, as of the latest means."""
-        return current_device().download(self._masses)
+        return current_device().download(self.weights)
 
     def forget_moves(self) -> None:
         current_device().fill_bytes(self.moved, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import CsrRows, DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
-from .._runtime import Array, compile_together, current_device
+from .._runtime import Array, DType, compile_together, current_device
 from .._shards import Shards
 from ._distances import label_distances
 from ._panels import Frame
@@ -17,7 +17,7 @@ from ._rows import Space
 from ._sums import FLOAT64_BITS, Precision, Sums
 
 #: Scaled values stay under 2 to this power, so that 2^60 of their squares can be added up.
-_SCALED_EXPONENT = 480
+SCALED_EXPONENT = 480
 #: Unit vectors are summed to float64 accuracy for elements down to 2 to the minus this.
 _UNIT_BINADES = 16
 _FLOAT32_BITS = 24
@@ -39,8 +39,15 @@ class Survey:
 
 
 def space_for(greatest: float, *, spherical: bool, sparse: bool) -> Space:
-    scale = 1.0 if spherical else power_of_two_scale(greatest, _SCALED_EXPONENT)
+    scale = 1.0 if spherical else power_of_two_scale(greatest, SCALED_EXPONENT)
     return Space(scale, spherical, sparse)
+
+
+def precision_for(n_rows: int, found: Magnitudes, dtype: DType, *, spherical: bool) -> Precision:
+    if spherical:
+        return Precision(n_rows, 1.0, _UNIT_BINADES, FLOAT64_BITS)
+    mantissa = FLOAT64_BITS if dtype == np.float64 else _FLOAT32_BITS
+    return Precision(n_rows, found.greatest, found.binades, mantissa)
 
 
 def frame_for(space: Space, origin: Array, radius: float) -> Frame:
@@ -54,11 +61,7 @@ def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name))
     greatest = max([found.greatest, *(float(np.abs(start).max()) for start in starts)])
     space = space_for(greatest, spherical=shards.unit_length, sparse=matrix.is_sparse)
-    if space.spherical:
-        precision = Precision(matrix.n_rows, 1.0, _UNIT_BINADES, FLOAT64_BITS)
-    else:
-        mantissa = FLOAT64_BITS if matrix.dtype == np.float64 else _FLOAT32_BITS
-        precision = Precision(matrix.n_rows, found.greatest, found.binades, mantissa)
+    precision = precision_for(matrix.n_rows, found, matrix.dtype, spherical=space.spherical)
 
     sums = Sums(1, matrix.n_features, space, precision)
     sums.add(shards.sum(_add_up, shards.rows, sums.layout))

@@ -81,7 +81,7 @@ def _multiply(H: NDArray[Any], max_memory: float | None, W: Any) -> Any:
 
         def footprint(n_rows: int, entries: int) -> int:
             # The product, its copy, a partial sum for every 16 terms, and a sparse W's pieces.
-            return int(n_rows * (3 + rank // 16) + 3 * rank + 128) * (H.shape[1] + 16) * 8
+            return int((n_rows * (3 + rank // 16) + 3 * rank + 128) * (n_features + 16) * 8)
 
         row_bytes = 2 * n_features * H.itemsize
         blocks = for_one_pass(matrix, footprint, max_memory, result_bytes=row_bytes)

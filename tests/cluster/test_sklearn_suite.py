@@ -8,9 +8,10 @@ from sklearn_tests import their_tests
 
 from cukern import cluster
 
-#: These test scikit-learn's private functions, or only its MiniBatchKMeans.
+#: These test scikit-learn's private functions.
 NOT_ABOUT_KMEANS = (
-    "test_minibatch",
+    "test_minibatch_update_consistency",
+    "test_minibatch_reassign",
     "test_relocate_empty_clusters",
     "test_k_means_1_iteration",
     "test_euclidean_distance",
@@ -23,6 +24,7 @@ NOT_ABOUT_KMEANS = (
 
 OURS = {
     "KMeans": cluster.GpuKMeans,
+    "MiniBatchKMeans": cluster.GpuMiniBatchKMeans,
     "k_means": cluster.k_means,
     "kmeans_plusplus": cluster.kmeans_plusplus,
 }
@@ -50,6 +52,7 @@ def expected_failures(estimator):
     [
         cluster.GpuKMeans(n_init=2, max_iter=5),
         cluster.GpuKMeans(init="k-means||", max_iter=5, metric="cosine"),
+        cluster.GpuMiniBatchKMeans(n_init=2, max_iter=5, batch_size=10),
     ],
     expected_failed_checks=expected_failures,
 )

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from reference import blobs, planted, thinned
 from sklearn.decomposition import NMF
 
-from cukern import GpuKMeans, GpuNMF
+from cukern import GpuKMeans, GpuMiniBatchKMeans, GpuNMF
 from cukern._shards import worker
 from cukern.cluster import assign_clusters, kmeans_plusplus
 from cukern.decomposition import non_negative_factorization
@@ -105,6 +105,17 @@ def test_k_means_gives_the_bits_of_the_whole_fit(rng, scheduler, kind, options):
     assert_same_bits(computed(fitted.predict(rows)), whole.labels_)
     assert_allclose(computed(fitted.transform(rows)), whole.transform(X), rtol=1e-6)
     assert_same_bits(pickle.loads(pickle.dumps(fitted)).labels_, whole.labels_)
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+def test_mini_batches_are_drawn_from_the_chunks(rng, scheduler, store):
+    X, options = store(blobs(rng, 500, 7, 4)), {"batch_size": 90, "max_iter": 1, "random_state": 0}
+    fitted, whole = (
+        GpuMiniBatchKMeans(4, **options).fit(rows).partial_fit(rows)
+        for rows in (chunked(X, scheduler), X)
+    )
+    assert_same_bits(fitted.cluster_centers_, whole.cluster_centers_)
+    assert_same_bits(computed(fitted.labels_), whole.labels_)
 
 
 def test_the_functions_take_dask_arrays(rng, scheduler):

@@ -15,7 +15,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from cukern._runtime import running_on
 from cukern._shards import Blocks, budget
-from cukern.cluster import GpuKMeans, _spread_shard, assign_clusters, kmeans_plusplus
+from cukern.cluster import (
+    GpuKMeans,
+    GpuMiniBatchKMeans,
+    _spread_shard,
+    assign_clusters,
+    kmeans_plusplus,
+)
 
 
 def model(**options):
@@ -173,6 +179,21 @@ def test_fixed_centers_keep_to_max_memory(rng, store):
         assert memory.peak <= least
         with pytest.raises(ValueError, match="to take up to 128 rows of X at a time"):
             call(fitted.set_params(max_memory=least - 1))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+def test_mini_batches_keep_to_max_memory(rng, store, method):
+    X, limit = store(blobs(rng, 3000, 9, 5)), 600_000
+    whole, streamed = (
+        GpuMiniBatchKMeans(5, batch_size=400, max_iter=1, random_state=0, max_memory=each)
+        for each in (None, limit)
+    )
+    with watching_memory() as memory:
+        getattr(streamed, method)(X)
+    assert memory.peak <= limit
+    assert_same_bits(streamed.cluster_centers_, getattr(whole, method)(X).cluster_centers_)
+    assert_same_bits(streamed.labels_, whole.labels_)
 
 
 def test_a_mapped_file_is_never_read_whole(rng, tmp_path):

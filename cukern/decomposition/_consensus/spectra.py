@@ -102,16 +102,7 @@ def _cluster(units: Array, rank: int) -> NDArray[Any]:
     """Return the labels of k-means, with scikit-learn's defaults."""
     if len(units) < rank:
         return np.arange(len(units))
-    options = Options(
-        rank,
-        ["k-means++"] * _KMEANS_RUNS,
-        max_iter=300,
-        tol=1e-4,
-        label_tol=0.0,
-        spherical=False,
-        packed_only=False,
-        verbose=False,
-    )
+    options = Options(rank, ["k-means++"] * _KMEANS_RUNS)
     with fitting(check_matrix(lend(units), "spectra"), None, options) as fit:
         best = fit.best_run(np.random.RandomState(_KMEANS_SEED), Task(None, {}))
         return np.asarray(deliver(best.labels, Origin("numpy")))

@@ -138,3 +138,10 @@ constexpr int kFullVector = 16 / sizeof(Real);
 // Eight 16-bit values: a row of a tensor-core matrix.
 template <class Element>
 using Octet = Vector<Element, 8>;
+
+// The nearest float32.
+__device__ inline double as_single(double value) {
+  float rounded;
+  narrow(value, rounded);
+  return widen(rounded);
+}

@@ -1,15 +1,6 @@
 // Distances as users see them: Euclidean, or 1 - cosine for rows that have factors.
 #include "kmeans/distance.cuh"
 
-template <class Rows, class Real>
-__device__ inline void store_distance(const Rows& rows, int64_t row, double square, double scale,
-                                      Real& result) {
-  narrow(!rows.factors                ? sqrt(square) / scale
-         : lacks_direction(rows, row) ? 1
-                                      : square / 2,
-         result);
-}
-
 // From each row to every center, or with `labels` to its own. A team owns a distance.
 template <class Rows, class Real>
 __global__ void pair_distances(Rows rows, Centers centers, const int* labels, Real* distances) {

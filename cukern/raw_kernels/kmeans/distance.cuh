@@ -107,3 +107,12 @@ struct Nearest {
     __syncthreads();
   }
 };
+
+template <class Rows, class Real>
+__device__ inline void store_distance(const Rows& rows, int64_t row, double square, double scale,
+                                      Real& result) {
+  narrow(!rows.factors                ? sqrt(square) / scale
+         : lacks_direction(rows, row) ? 1
+                                      : square / 2,
+         result);
+}

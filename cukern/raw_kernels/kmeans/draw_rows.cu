@@ -11,31 +11,6 @@ __global__ void sum_chunks(Masses masses) {
   if (threadIdx.x == 0) masses.chunk_sums[blockIdx.x] = sum;
 }
 
-// The first index at which the running sum of `mass` passes `target`, which is left less the mass
-// before that index. A warp narrows the range 32-fold a round. Whatever the rounding, it never
-// picks an index with no mass unless none has any.
-template <class Mass>
-__device__ inline int64_t find(const Mass& mass, int64_t begin, int64_t end, double& target) {
-  while (end - begin > 1) {
-    const int64_t piece = ceil_div<int64_t>(end - begin, kWarpSize),
-                  own = begin + lane_index() * piece;
-    double own_sum = 0, running = 0, before = 0;
-#pragma unroll 8
-    for (int64_t i = own; i < min(own + piece, end); ++i) own_sum += mass[i];
-    int found = 0;
-#pragma unroll
-    for (int lane = 0; lane < kWarpSize; ++lane) {
-      const double sum = __shfl_sync(kWholeWarp, own_sum, lane);
-      if (sum > 0 && running <= target) found = lane, before = running;
-      running += sum;
-    }
-    target -= before;
-    begin += found * piece;
-    end = min(begin + piece, end);
-  }
-  return begin;
-}
-
 // A warp turns each uniform number in [0, 1) into a row.
 __global__ void draw_rows(Masses masses, const double* uniforms, int count, int* drawn) {
   const int chunks = ceil_div<int64_t>(masses.n_rows, masses.chunk_rows);

@@ -55,11 +55,7 @@ __global__ void move_centers(Sums sums, const double* old_centers, double* new_c
     const double* old_center = old_centers + cluster * sums.n_features;
     for (int feature = threadIdx.x; feature < sums.n_features; feature += blockDim.x) {
       double value = length > 0 ? mean(feature) / length : old_center[feature];
-      if (single) {
-        float rounded;
-        narrow(value, rounded);
-        value = widen(rounded);
-      }
+      if (single) value = as_single(value);
       new_centers[cluster * sums.n_features + feature] = value;
       const double step = value * scale - old_center[feature] * scale;
       shift += step * step;

@@ -23,3 +23,28 @@ struct Masses {
     return min(chunk_begin(chunk + 1), int64_t(n_rows));
   }
 };
+
+// The first index at which the running sum of `mass` passes `target`, which is left less the mass
+// before that index. A warp narrows the range 32-fold a round. Whatever the rounding, it never
+// picks an index with no mass unless none has any.
+template <class Mass>
+__device__ inline int64_t find(const Mass& mass, int64_t begin, int64_t end, double& target) {
+  while (end - begin > 1) {
+    const int64_t piece = ceil_div<int64_t>(end - begin, kWarpSize),
+                  own = begin + lane_index() * piece;
+    double own_sum = 0, running = 0, before = 0;
+#pragma unroll 8
+    for (int64_t i = own; i < min(own + piece, end); ++i) own_sum += mass[i];
+    int found = 0;
+#pragma unroll
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const double sum = __shfl_sync(kWholeWarp, own_sum, lane);
+      if (sum > 0 && running <= target) found = lane, before = running;
+      running += sum;
+    }
+    target -= before;
+    begin += found * piece;
+    end = min(begin + piece, end);
+  }
+  return begin;
+}

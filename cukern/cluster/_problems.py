@@ -1,0 +1,119 @@
+"""Launchers for many k-means problems of one shape, as raw_kernels/problems/problems.cuh says."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._linalg import DenseRows, with_unit_length
+from .._runtime import FLOAT_DTYPES, Array, Kernel, ceil_div, current_device
+from .._runtime.signature import c_name
+from ._rows import Centers, gather
+from ._survey import SCALED_EXPONENT
+
+#: The numbers of features that the screen is compiled for, with the rows that a thread then takes.
+DEPTHS = {4: 4, 8: 4, 16: 4, 32: 2, 64: 1}
+_UNSCREENED = 0, 1
+_THREADS = 128
+_ELEMENTS = tuple(map(c_name, FLOAT_DTYPES))
+
+_MAGNITUDES = Kernel("problems/survey_problems.cu", "problem_magnitudes", _ELEMENTS)
+_VARIANCES = Kernel("problems/survey_problems.cu", "problem_variances", _ELEMENTS)
+_SEED = Kernel("problems/seed_problems.cu", "seed_problems", _ELEMENTS)
+_ASSIGN = Kernel(
+    "problems/assign_problems.cu",
+    "assign_problems",
+    [(element, *shape) for element in _ELEMENTS for shape in (*DEPTHS.items(), _UNSCREENED)],
+)
+_SHIFTS = Kernel("problems/measure_problems.cu", "problem_shifts")
+_DISTANCES = Kernel(
+    "problems/measure_problems.cu",
+    "problem_distances",
+    [(element, "double" if element == "double" else "float") for element in _ELEMENTS],
+)
+
+
+class Problems:
+    """`values` is (problems, rows, features), and finite. Any `centers` count in the scales."""
+
+    def __init__(
+        self, values: Array, n_clusters: int, centers: NDArray[Any] | None, *, spherical: bool
+    ) -> None:
+        device = current_device()
+        self.count, self.n_rows, self.n_features = values.shape
+        self.n_clusters, self._element = n_clusters, c_name(values.dtype)
+        #: For a block that owns a problem.
+        self._threads = min(ceil_div(self.n_rows, 4 * 32) * 32, 1024)
+        self.rows = DenseRows(values.reshape(self.count * self.n_rows, self.n_features))
+        self.exponents = np.zeros(self.count, int)
+        if spherical:
+            self.rows = with_unit_length(self.rows)
+        else:
+            found = device.empty(self.count, np.float64)
+            _MAGNITUDES[self._element](
+                self.count, self._threads, values, values.size // self.count, found
+            )
+            greatest = device.download(found)
+            if centers is not None:
+                greatest = np.maximum(greatest, np.abs(centers).max(axis=(1, 2)))
+            self.exponents = np.minimum(SCALED_EXPONENT - np.frexp(greatest)[1], 1000)
+        self.scales = device.upload(np.ldexp(1.0, self.exponents))
+
+    def variances(self) -> NDArray[Any]:
+        """Return the mean of each problem's features' variances, in its scaled units."""
+        variances = current_device().empty(self.count, np.float64)
+        _VARIANCES[self._element](self.count, 256, self.rows, self, variances)
+        return current_device().download(variances)
+
+    def plusplus_rows(self, random: np.random.RandomState) -> Array:
+        device, n_trials = current_device(), 2 + int(math.log(self.n_clusters))
+        draws = random.uniform(size=(self.count, 1 + (self.n_clusters - 1) * n_trials))
+        closest = device.empty(self.rows.n_rows, np.float64)
+        seeds = device.empty(self.count * self.n_clusters, np.int32)
+        _SEED[self._element](
+            self.count,
+            self._threads,
+            self.rows,
+            self,
+            device.upload(draws),
+            n_trials,
+            closest,
+            seeds,
+        )
+        return seeds
+
+    def gather(self, picked: Array) -> NDArray[Any]:
+        return current_device().download(gather(self.rows, picked))
+
+    def assign(
+        self, centers: Centers, labels: Array, active: Array | None = None, *, joint: bool = False
+    ) -> None:
+        shape = next((each for each in DEPTHS.items() if each[0] >= self.n_features), _UNSCREENED)
+        count = self.count if active is None else len(active)
+        blocks = count * ceil_div(self.n_rows, _THREADS * shape[1])
+        _ASSIGN[self._element, *shape](
+            blocks, _THREADS, self.rows, centers.rows, self, active, joint, labels
+        )
+
+    def changes(self, old: Centers, new: Centers, masses: Array) -> NDArray[Any]:
+        """Return each problem's shift, in its scaled units, and its number of empty clusters."""
+        report = current_device().empty((self.count, 2), np.float64)
+        arrays, sizes = (old.rows.values, new.rows.values, masses), (self.count, self.n_features)
+        _SHIFTS(ceil_div(self.count, 4), 128, *arrays, self, *sizes, report)
+        return current_device().download(report).T
+
+    def inertias(
+        self, centers: Centers, labels: Array, distances: Array | None = None
+    ) -> NDArray[Any]:
+        """Also write each row's distance, if there is an array for that."""
+        parts = min(ceil_div(self.n_rows, 256), 256)
+        sums = current_device().empty((self.count, parts), np.float64)
+        variant = self._element, "double" if self._element == "double" else "float"
+        _DISTANCES[variant](
+            sums.size, 128, self.rows, centers.rows, self, labels, parts, distances, sums
+        )
+        # Between unit vectors the squared distance is 2 (1 - cosine).
+        exponents = -2 * self.exponents - (self.rows.factors is not None)
+        with np.errstate(over="ignore", under="ignore"):
+            return np.asarray(np.ldexp(current_device().download(sums).sum(axis=1), exponents))
