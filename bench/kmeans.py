@@ -22,7 +22,7 @@ from cukern.cluster import GpuKMeans, assign_clusters, kmeans_plusplus
 from cukern.cluster._fit import Options, fitting
 from cukern.cluster._lloyd import lloyd
 
-from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, wrong_share
+from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, require, wrong_share
 from .tables import Row
 from .timing import median_ms
 
@@ -58,11 +58,6 @@ def run() -> Iterator[Row]:
     rows, start = blobs(*next(iter(SHAPES)))
     yield seeding(rows, len(start))
     yield fit_from_numpy(rows, start)
-
-
-def require(condition: object, what: str) -> None:
-    if not condition:
-        raise SystemExit(f"Wrong result, so no time is reported: {what}.")
 
 
 def describe(rows: Tensor, n_clusters: int) -> str:

@@ -7,6 +7,11 @@ _SCORES_AT_ONCE = 2**27
 CHECKED_ROWS = 100_000
 
 
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise SystemExit(f"Wrong result, so no time is reported: {what}.")
+
+
 def nearest(rows: Tensor, centers: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     origin = centers.double().mean(0).round()  # Removes any offset, and rounds nothing.
     centers = (centers - origin).to(dtype)

@@ -75,6 +75,7 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
         },
     ),
     "calls": (lambda row: "fit_ms" not in row, _CALLS),
+    "scale": (lambda row: True, {**_CALLS, "our GiB": _optional("gib", _ms)}),
     "others": (lambda row: "error" not in row, _CALLS),
     "layers": (
         lambda row: "error" in row,

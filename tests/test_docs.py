@@ -23,6 +23,8 @@ SNIPPETS = {
 
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_a_snippet_runs_to_its_end(name):
+    if "import dask" in SNIPPETS[name]:
+        pytest.importorskip("dask.array")
     exec(SNIPPETS[name], {})
 
 

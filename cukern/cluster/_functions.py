@@ -145,8 +145,8 @@ def kmeans_plusplus(
 
     Parameters
     ----------
-    X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
-        The rows to choose from.
+    X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
+        The rows to choose from, of shape (n_samples, n_features).
     n_clusters : int
         How many to choose.
     sample_weight : array-like of shape (n_samples,), default=None

@@ -36,8 +36,8 @@ def non_negative_factorization(
 
     Parameters
     ----------
-    X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
-        It must be finite and not negative.
+    X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
+        Of shape (n_samples, n_features). It must be finite and not negative.
     W : array of shape (n_samples, n_components), optional
     H : array of shape (n_components, n_features), optional
         The start, for ``init="custom"``. They are left as they are.
