@@ -175,8 +175,17 @@ class CudaDevice(Device):
         return memory.ptr, memory
 
     def free_bytes(self) -> int:
-        pooled = self._cupy.get_default_memory_pool().free_bytes()
-        return int(self._cupy.cuda.runtime.memGetInfo()[0] + pooled)
+        pool = self._cupy.get_default_memory_pool()
+        free, limit = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
+        return int(min(free, limit - pool.used_bytes()) if limit else free)
+
+    def has_room(self, nbytes: int) -> bool:
+        if not super().has_room(nbytes):
+            try:  # Another allocator, such as RMM's, may have a pool that the driver counts as used.
+                self.allocate(nbytes)
+            except MemoryError:
+                return False
+        return True
 
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
         stream = self._stream.ptr if stream is None else stream

@@ -103,6 +103,9 @@ class Device(ABC):
         """Call `work` without running its launches. Return its result, and what runs them."""
         raise NotImplementedError(f"{self.description} cannot record launches.")
 
+    def has_room(self, nbytes: int) -> bool:
+        return nbytes <= self.free_bytes()
+
     def aside(self) -> AbstractContextManager[object]:
         """Inside, this thread has a stream of its own, whose work is finished on leaving."""
         return nullcontext()

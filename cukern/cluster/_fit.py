@@ -80,13 +80,12 @@ def fitting(
             if options.packed_only:
                 found = replace(found, precision=replace(found.precision, mantissa=FLOAT64_BITS))
             if found.weighted_precision.limbs <= footprint.limbs:
-                shard: AnyShard
-                if packing:
-                    whole = check_weights(sample_weight, matrix.n_rows)
-                    shard = Shard.packed(packing, whole, found.frame)
-                else:
-                    shard = shard_of(shards, weights, found.frame, packed_only=options.packed_only)
-                yield Fit(shards, weights, shard, found, options)
+                yield Fit(
+                    Shard.packed(packing, check_weights(sample_weight, matrix.n_rows), found.frame)
+                    if packing
+                    else shard_of(shards, weights, found.frame, packed_only=options.packed_only),
+                    *(shards, weights, found, options),
+                )
                 return
         # Data of such a wide range needs longer sums than there was room for.
         footprint = replace(footprint, limbs=found.weighted_precision.limbs)
@@ -108,9 +107,9 @@ def _packing_blocks(matrix: Matrix, footprint: FitFootprint, options: Options) -
 class Fit:
     def __init__(
         self,
+        shard: AnyShard,
         shards: Shards,
         weights: SpreadWeights,
-        shard: AnyShard,
         found: Survey,
         options: Options,
     ) -> None:
@@ -141,6 +140,7 @@ class Fit:
         assert best is not None
         weights = self._weights
         if options.packed_only:
+            del self.shard  # The original rows need its room.
             model = Model(best.centers, "cluster_centers_", spherical=options.spherical)
             labels, inertia = model.label_and_score(self._shards, weights)
             return replace(best, labels=labels, inertia=inertia)

@@ -149,7 +149,7 @@ def test_rows_that_exceed_the_free_memory_are_streamed(rng, visited, monkeypatch
     expected, seeds = model().fit(X), their_plusplus(X, 5, random_state=0)
     visited.clear()
     with running_on() as device:
-        monkeypatch.setattr(type(device), "free_bytes", lambda self: 1000)
+        monkeypatch.setattr(type(device), "has_room", lambda self, nbytes: False)
     monkeypatch.setattr(budget, "BLOCK_BYTES", 1)
     assert_same_bits(model().fit(X).cluster_centers_, expected.cluster_centers_)
     assert_array_equal(kmeans_plusplus(X, 5, random_state=0)[1], seeds[1])
@@ -228,6 +228,19 @@ def test_a_bad_max_memory_is_named(limit):
         model(max_memory=limit).fit(np.eye(5))
     with pytest.raises((ValueError, TypeError), match="max_memory"):
         assign_clusters(np.eye(5), np.eye(5), max_memory=limit)
+
+
+@pytest.mark.gpu
+def test_rows_beyond_the_limit_of_cupys_pool_are_streamed(cupy, rng):
+    X, pool = rng.standard_normal((3_000_000, 128), np.float32), cupy.get_default_memory_pool()
+    options = {"init": X[:5], "max_iter": 2}
+    expected = model(**options).fit(X)
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.used_bytes() + X.nbytes // 2)
+    try:
+        assert_same_bits(model(**options).fit(X).labels_, expected.labels_)
+    finally:
+        pool.set_limit(size=0)
 
 
 @pytest.mark.gpu
