@@ -19,7 +19,8 @@ from torch import Tensor
 from cukern._runtime import origin_of
 from cukern._shards import check_matrix
 from cukern.cluster import GpuKMeans, assign_clusters, kmeans_plusplus
-from cukern.cluster._fit import Options, fitting
+from cukern.cluster._fit import Options
+from cukern.cluster._fitting import fitting
 from cukern.cluster._lloyd import lloyd
 
 from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, require, wrong_share

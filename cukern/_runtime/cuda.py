@@ -181,7 +181,7 @@ class CudaDevice(Device):
 
     def has_room(self, nbytes: int) -> bool:
         if not super().has_room(nbytes):
-            try:  # Another allocator, such as RMM's, may have a pool that the driver counts as used.
+            try:  # An allocator such as RMM's may have a pool that the driver counts as used.
                 self.allocate(nbytes)
             except MemoryError:
                 return False

@@ -17,7 +17,8 @@ from .._shards import Matrix
 from . import _sklearn
 from ._base import BaseKMeans
 from ._checks import METRICS, check_enough_rows
-from ._fit import Options, fitting
+from ._fit import Options
+from ._fitting import fitting
 from ._labels import count_clusters
 
 _RANDOM_RUNS = 10

@@ -12,7 +12,8 @@ from sklearn.utils import check_random_state, check_scalar
 from .._estimator import check_max_memory
 from .._runtime import origin_of
 from .._shards import describe, holding, placed, spread_weights
-from ._batched import Batch, BatchedKMeans
+from ._batch import Batch
+from ._batched import BatchedKMeans, BatchFit, assign_batch
 from ._checks import METRICS, check_enough_rows
 from ._codebook import Codebook
 from ._estimator import GpuKMeans
@@ -120,16 +121,14 @@ def k_means_batched(
     GpuKMeans(n_clusters, metric=metric, random_state=random_state, **shared)._validate_params()
     options = Options(int(n_clusters), [], spherical=metric == "cosine", **shared)
     with (origin := origin_of(X)).running():
-        batch = Batch(X, origin)
+        batch, start = Batch(X), init
         check_enough_rows(batch.each, n_clusters)
-        if isinstance(init, str):
-            return batch.fit(init, options, check_random_state(random_state))
-        starts = batch.check_centers(
-            init, "init", batch.each.result_dtype, spherical=options.spherical
-        )
-        if starts.shape[1] != n_clusters:
-            raise ValueError(f"init has {starts.shape[1]} centers, but n_clusters is {n_clusters}.")
-        return batch.fit(starts, options, check_random_state(random_state))
+        if not isinstance(start, str):
+            dtype = batch.each.result_dtype
+            start = batch.check_centers(start, "init", dtype, spherical=options.spherical)
+            if (count := start.shape[1]) != n_clusters:
+                raise ValueError(f"init has {count} centers, but n_clusters is {n_clusters}.")
+        return BatchFit(batch, options, check_random_state(random_state)).run(start, origin)
 
 
 def kmeans_plusplus(
@@ -234,7 +233,7 @@ def assign_clusters(
     codebook = Codebook(centers, "centers", metric == "cosine", max_memory)
     with (origin := origin_of(X)).running():
         if _axes(X) == 3:
-            return Batch(X, origin).assign(codebook, return_distance=return_distance)
+            return assign_batch(Batch(X), codebook, origin, return_distance=return_distance)
         find = codebook.labels_and_distances if return_distance else codebook.labels
         return find(X, describe(X, "X"))
 

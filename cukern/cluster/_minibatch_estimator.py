@@ -22,7 +22,8 @@ from ._checks import check_enough_rows
 from ._codebook import Codebook
 from ._distances import unscale_inertia
 from ._estimator import GpuKMeans
-from ._fit import Fit, Options, fitting
+from ._fit import Fit, Options
+from ._fitting import fitting
 from ._minibatch import Learner, Patience, Sampler
 from ._shard import Shard
 

@@ -11,7 +11,7 @@ from reference import blobs, distances
 from sklearn.exceptions import ConvergenceWarning
 
 from cukern._runtime.interop import to_host
-from cukern.cluster import GpuKMeans, _batched, assign_clusters, k_means_batched
+from cukern.cluster import GpuKMeans, _batch, _batched, assign_clusters, k_means_batched
 
 
 @pytest.fixture
@@ -78,7 +78,8 @@ def test_each_problem_has_its_own_scale(X, exponent):
 
 @pytest.mark.parametrize("limit", ["_GROUP_BYTES", "_MOST_SCREENED", "_MOST_SEEDED"])
 def test_groups_and_large_problems_change_nothing(X, monkeypatch, lone_fits, limit):
-    monkeypatch.setattr(_batched, limit, 30_000 if limit == "_GROUP_BYTES" else 0)
+    module = _batched if limit == "_MOST_SEEDED" else _batch
+    monkeypatch.setattr(module, limit, 30_000 if limit == "_GROUP_BYTES" else 0)
     result = assert_as_alone(X)
     assert len(lone_fits) == (0 if limit == "_GROUP_BYTES" else 5)
     assert_same_bits(assign_clusters(X, result.cluster_centers), result.labels)

@@ -11,7 +11,8 @@ from ..._runtime import Array, Kernel, Origin, ceil_div, current_device
 from ..._runtime.interop import lend
 from ..._shards import check_matrix, deliver
 from ...cluster._distances import write_distances
-from ...cluster._fit import Options, fitting
+from ...cluster._fit import Options
+from ...cluster._fitting import fitting
 from ...cluster._rows import Centers, gather
 
 _NEAREST_SUMS = Kernel("nmf/nearest_sums.cu", "nearest_sums")
