@@ -1,7 +1,7 @@
 """Restarts that share their passes over X, against lone fits, scikit-learn and one another."""
 
-import _thread
 import re
+import signal
 import sys
 import warnings
 
@@ -174,6 +174,15 @@ def test_otherwise_only_a_long_run_on_a_terminal_does(
     assert ("restart" in capsys.readouterr().err) == (is_terminal and not patience)
 
 
+@pytest.fixture
+def interruptible():
+    """A process that was started in the background ignores Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("solver", ["cd", "mu"])
 def test_ctrl_c_stops_within_an_iteration_and_frees_the_memory(X, monkeypatch, solver):
     reported = []
@@ -181,11 +190,11 @@ def test_ctrl_c_stops_within_an_iteration_and_frees_the_memory(X, monkeypatch, s
     def report(self, rank, n_iter, ended):
         reported.append(n_iter)
         if n_iter == 12:
-            _thread.interrupt_main()
+            signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(_progress.Progress, "report", report)
     with watching_memory() as memory, pytest.raises(KeyboardInterrupt):
-        nmf_restarts(X, 5, seeds=SEEDS, solver=solver, tol=0, max_iter=10**9)
+        nmf_restarts(X, 5, seeds=SEEDS, solver=solver, tol=0, max_iter=100)
     assert reported[-1] == 12
     assert memory.held() == 0
 
