@@ -25,7 +25,7 @@ from ._together import Together
 Init = str | NDArray[Any]
 
 #: A problem is seeded by one block, which is slow if it has this many values for each problem.
-_MOST_SEEDED = 2**17
+_MOST_SEEDED = 2**16
 #: Problems share their sums' fixed point, which has room for values that span this many binades.
 _MOST_BINADES = 900
 

@@ -1,6 +1,7 @@
 """Launchers for many k-means problems of one shape, as raw_kernels/problems/problems.cuh says."""
 
 import math
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,16 @@ from .._runtime.signature import c_name
 from ._rows import Centers, gather
 from ._survey import SCALED_EXPONENT
 
-#: The numbers of features that the screen is compiled for, with the rows that a thread then takes.
-DEPTHS = {4: 4, 8: 4, 16: 4, 32: 2, 64: 1}
-_UNSCREENED = 0, 1
-_THREADS = 128
+#: The screen is compiled for rows of up to these many octets of features.
+OCTETS = (1, 2, 4, 8)
+#: A problem with no more distances than this takes less time without it.
+_MOST_UNSCREENED = 128
+#: The screen takes a slab of rows and a tile of centers at a time.
+_TILE = 64
+#: The most shared memory for a block's centers. More are taken in turns.
+_STAGE_BYTES = 36 << 10
+_BLOCK_SLABS, _RANKING_BYTES = 16, 12
+_TRIALS_AT_ONCE = 8
 _ELEMENTS = tuple(map(c_name, FLOAT_DTYPES))
 
 _MAGNITUDES = Kernel("problems/survey_problems.cu", "problem_magnitudes", _ELEMENTS)
@@ -24,7 +31,7 @@ _SEED = Kernel("problems/seed_problems.cu", "seed_problems", _ELEMENTS)
 _ASSIGN = Kernel(
     "problems/assign_problems.cu",
     "assign_problems",
-    [(element, *shape) for element in _ELEMENTS for shape in (*DEPTHS.items(), _UNSCREENED)],
+    product(_ELEMENTS, (0, *OCTETS)),
 )
 _SHIFTS = Kernel("problems/measure_problems.cu", "problem_shifts")
 _DISTANCES = Kernel(
@@ -71,15 +78,11 @@ class Problems:
         draws = random.uniform(size=(self.count, 1 + (self.n_clusters - 1) * n_trials))
         closest = device.empty(self.rows.n_rows, np.float64)
         seeds = device.empty(self.count * self.n_clusters, np.int32)
+        trials = ceil_div(n_trials, _TRIALS_AT_ONCE) * _TRIALS_AT_ONCE
+        room = device.zeros((self.count, trials, self.n_features), np.float64)
         _SEED[self._element](
-            self.count,
-            self._threads,
-            self.rows,
-            self,
-            device.upload(draws),
-            n_trials,
-            closest,
-            seeds,
+            *(self.count, self._threads),
+            *(self.rows, self, device.upload(draws), n_trials, closest, room, seeds),
         )
         return seeds
 
@@ -89,11 +92,20 @@ class Problems:
     def assign(
         self, centers: Centers, labels: Array, active: Array | None = None, *, joint: bool = False
     ) -> None:
-        shape = next((each for each in DEPTHS.items() if each[0] >= self.n_features), _UNSCREENED)
+        octets = next((each for each in OCTETS if 8 * each >= self.n_features), 0)
+        octets = octets if self.n_rows * self.n_clusters > _MOST_UNSCREENED else 0
         count = self.count if active is None else len(active)
-        blocks = count * ceil_div(self.n_rows, _THREADS * shape[1])
-        _ASSIGN[self._element, *shape](
-            blocks, _THREADS, self.rows, centers.rows, self, active, joint, labels
+        tile_bytes = _TILE * 16 * (2 * octets + 1)
+        tiles = min(ceil_div(self.n_clusters, _TILE), _STAGE_BYTES // tile_bytes)
+        # Long blocks share their centers among more rows, but there must be enough of them.
+        slabs = ceil_div(self.n_rows, _TILE)
+        fair = ceil_div(count * slabs, 8 * current_device().limits.multiprocessors)
+        block_rows = _TILE * min(max(fair, 2), _BLOCK_SLABS if octets else 2, slabs)
+        _ASSIGN[self._element, octets](
+            count * ceil_div(self.n_rows, block_rows),
+            128 if octets else min(ceil_div(self.n_rows, 32) * 32, 128),
+            *(self.rows, centers.rows, self, active, joint, block_rows, tiles * _TILE, labels),
+            shared=tiles * tile_bytes + _RANKING_BYTES * block_rows if octets else 0,
         )
 
     def changes(self, old: Centers, new: Centers, masses: Array) -> NDArray[Any]:

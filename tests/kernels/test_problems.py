@@ -10,7 +10,7 @@ from cukern.cluster import assign_clusters, k_means_batched
 
 
 @pytest.mark.parametrize(
-    ("n_features", "n_clusters"), [(1, 3), (4, 1), (7, 530), (16, 9), (19, 260), (64, 131), (70, 5)]
+    ("n_features", "n_clusters"), [(1, 3), (4, 1), (7, 830), (16, 9), (19, 260), (64, 131), (70, 5)]
 )
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_labels_of_near_ties_are_scipys(rng, n_features, n_clusters, offset):
@@ -21,6 +21,18 @@ def test_labels_of_near_ties_are_scipys(rng, n_features, n_clusters, offset):
     exact = np.array([distances(*pair) for pair in zip(X, centers, strict=True)])
     assert_array_equal(labels, exact.argmin(axis=2))
     assert_allclose(found, exact.min(axis=2), rtol=1e-13)
+
+
+@pytest.mark.parametrize("n_features", [2, 8, 13, 32, 64])
+@pytest.mark.parametrize("reach", [0, 1, 100])
+def test_gaps_on_both_sides_of_the_screens_margin_are_told_apart(rng, n_features, reach):
+    centers = rng.normal(size=(2, 2, n_features))
+    normal = np.diff(centers, axis=1)
+    aside = reach * rng.normal(size=(2, 700, n_features))
+    aside -= normal * (aside * normal).sum(2, keepdims=True) / (normal**2).sum(2, keepdims=True)
+    gaps = rng.choice([-1, 1], (2, 700, 1)) * 10 ** rng.uniform(-9, -2, (2, 700, 1))
+    X = centers.mean(axis=1, keepdims=True) + aside + gaps * normal
+    assert_array_equal(assign_clusters(X, centers), gaps[:, :, 0] > 0)
 
 
 @pytest.mark.parametrize("far", [1e3, 1e9, 1e60, 1e200])

@@ -115,6 +115,16 @@ __device__ inline float value_in(const uint32_t* words, int k) {
     return to_float(Real{uint16_t(words[k / 2] >> k % 2 * 16)});
 }
 
+// a b + c, clamped between 0 and 1, in one instruction. NaN becomes 0.
+__device__ inline float saturated_fma(float a, float b, float c) {
+#if CUKERN_LEVEL
+  asm("fma.rn.ftz.sat.f32 %0, %0, %1, %2;" : "+f"(a) : "f"(b), "f"(c));
+  return a;
+#else
+  return fminf(fmaxf(fmaf(a, b, c), 0), 1);
+#endif
+}
+
 // Within 2^-11 of the hyperbolic tangent.
 __device__ inline float rough_tanh(float value) {
 #if CUKERN_LEVEL
