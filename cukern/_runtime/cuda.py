@@ -187,6 +187,10 @@ class CudaDevice(Device):
                 return False
         return True
 
+    def reserve(self, nbytes: int) -> None:
+        with suppress(MemoryError):
+            self.allocate(nbytes)
+
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
         stream = self._stream.ptr if stream is None else stream
         self._cupy.cuda.runtime.memsetAsync(array.pointer, byte, array.nbytes, stream)

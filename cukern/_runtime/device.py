@@ -106,6 +106,10 @@ class Device(ABC):
     def has_room(self, nbytes: int) -> bool:
         return nbytes <= self.free_bytes()
 
+    def reserve(self, nbytes: int) -> None:
+        """Leave a free block of this size in the pool, if there is one and memory allows."""
+        return
+
     def aside(self) -> AbstractContextManager[object]:
         """Inside, this thread has a stream of its own, whose work is finished on leaving."""
         return nullcontext()

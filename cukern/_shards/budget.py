@@ -61,6 +61,15 @@ def block_rows(
     return (1 + bisect.bisect(range(2, most + 1), False, key=is_too_many)) * unit
 
 
+def reserve(matrix: Matrix, size: int, footprint: Footprint, max_memory: float | None) -> None:
+    """Have the pool take the room for blocks of `size` rows in one piece, if there is a limit.
+
+    Otherwise it would keep pieces that the next block cannot use, and outgrow the limit.
+    """
+    if max_memory is not None:
+        current_device().reserve(_needed(matrix, size, footprint, copies=2))
+
+
 def too_little(
     matrices: Sequence[Matrix], footprint: Footprint, max_memory: float | None
 ) -> TooLittleMemoryError:

@@ -1,5 +1,7 @@
 """Copies a block to the device while the one before it is being worked on."""
 
+import itertools
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -50,23 +52,21 @@ class Loading:
 def prefetched(loadings: Iterator[Loading]) -> Iterator[Loaded]:
     """Yield each block once it has arrived. The caller must drop it before asking for the next."""
     device = current_device()
-    mark = device.mailbox((1,), np.uint8)
 
-    def start() -> Future[Loaded] | None:
-        if (loading := next(loadings, None)) is None:
-            return None
+    def start(loading: Loading) -> Future[Loaded]:
         if not loading.copies:
             (ready := Future[Loaded]()).set_result(loading.pieces)
             return ready
+        mark = device.mailbox((1,), np.uint8)
         mark.post()
         return loader.submit(_run_aside, loading, device, mark)
 
-    with ThreadPoolExecutor(1) as loader:
-        coming = start()
+    # Each block is asked for before the last has arrived, so that the link never rests.
+    with ThreadPoolExecutor(2) as loader:
+        coming = deque(map(start, itertools.islice(loadings, 1)))
         while coming:
-            pieces = coming.result()
-            coming = start()
-            yield pieces
+            coming.extend(map(start, itertools.islice(loadings, 1)))
+            yield coming.popleft().result()
 
 
 def _run_aside(loading: Loading, device: Device, mark: Mailbox) -> Loaded:

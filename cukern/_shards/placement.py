@@ -10,7 +10,7 @@ import numpy as np
 
 from .._runtime import current_device
 from .blocks import Blocks
-from .budget import BLOCK_BYTES, Footprint, block_rows, fit_whole, too_little
+from .budget import BLOCK_BYTES, Footprint, block_rows, fit_whole, reserve, too_little
 from .matrix import Matrix
 
 
@@ -26,8 +26,10 @@ def for_one_pass(
     size = block_rows(matrix, footprint, max_memory, result_bytes=result_bytes)
     if size is None and not fit_whole([matrix], footprint, max_memory):
         raise too_little([matrix], footprint, max_memory)
-    is_whole = size is None or size >= matrix.n_rows
-    return Blocks(matrix, None if is_whole else size, unit_length=unit_length)
+    if size is None or size >= matrix.n_rows:
+        return Blocks(matrix, unit_length=unit_length)
+    reserve(matrix, size, footprint, max_memory)
+    return Blocks(matrix, size, unit_length=unit_length)
 
 
 @contextmanager
@@ -43,6 +45,7 @@ def for_many_passes(
         for matrix in matrices:
             if (size := block_rows(matrix, footprint, max_memory)) is None:
                 raise too_little(matrices, footprint, max_memory)
+            reserve(matrix, size, footprint, max_memory)
             streamed.append(Blocks(matrix, size, unit_length=unit_length))
             if _is_worth_pinning(matrix):
                 stack.enter_context(current_device().pinning(matrix.values))
