@@ -10,18 +10,16 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from .._estimator import Task
+from .._linalg import DenseRows, Weights, with_unit_length
 from .._runtime import Array, current_device
-from .._shards import (
-    Shards,
-    Spread,
-    SpreadWeights,
-)
+from .._shards import Blocks, Shards, Spread, SpreadWeights
 from ._distances import unscale_inertia
 from ._labels import same_clustering
 from ._lloyd import StoppingRule, lloyd
 from ._model import Model
-from ._rows import Centers, unit_vectors
+from ._rows import Centers, gather, unit_vectors
 from ._seeding import seed
+from ._shard import Shard
 from ._spread_shard import AnyShard
 from ._sums import Change, Sums
 from ._survey import Survey
@@ -102,6 +100,19 @@ class Fit:
         self.shard.assign(centers)
         inertia = unscale_inertia(self.shard.inertia(centers), self.survey.space, self.weight_scale)
         return self.shard.labels, inertia
+
+    def sample(self, rows: NDArray[Any]) -> Shard:
+        """Return a copy of some rows, without weights, made on the device if they are there."""
+        spherical = self._options.spherical
+        if isinstance(self.shard, Shard) and isinstance(whole := self.shard.rows, DenseRows):
+            copy = DenseRows(
+                gather(DenseRows(whole.values), current_device().upload(rows, np.int32))
+            )
+            copy = with_unit_length(copy) if spherical else copy
+        else:
+            blocks = Blocks(self._matrix.take(rows), unit_length=spherical)
+            copy = blocks.only(blocks.rows)
+        return Shard.of(copy, Weights(), self.survey.frame)
 
     def new_sums(self) -> Sums:
         shape = self._options.n_clusters, self._matrix.n_features

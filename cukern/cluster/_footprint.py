@@ -63,7 +63,7 @@ class FitFootprint:
         model, reserved = ModelFootprint.of(matrix, n_clusters), 0
         if batch_rows:
             entries = batch_rows * matrix.longest_row
-            reserved = entries * (matrix.dtype.itemsize + 4) + model(batch_rows, entries)
+            reserved = entries * (max(matrix.dtype.itemsize, 4) + 4) + model(batch_rows, entries)
         return cls(model, parallel, reserved)
 
     def __call__(self, n_rows: int, entries: int) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._linalg import Weights
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device
 from ._assign import Assigner, ScreenedAssigner
 from ._distances import label_distances
 from ._rows import ROW_TYPES, Centers
@@ -22,6 +22,8 @@ _WEIGH_TRIALS = Kernel("kmeans/try_trials.cu", "weigh_trials", ROW_TYPES)
 _KEEP_BEST_TRIAL = Kernel("kmeans/try_trials.cu", "keep_best_trial", ROW_TYPES)
 
 _THREADS = 256
+#: A warp measures only four rows at a time, so a few long rows are spread over many blocks.
+_LEAST_CHUNK_VALUES = 8192
 
 
 class Masses:
@@ -34,9 +36,12 @@ class Masses:
         self.factors = assigner.rows.factors
         self.n_rows = assigner.rows.n_rows
         self.closest = closest
-        chunks = device.limits.blocks(self.n_rows, _THREADS, per_multiprocessor=4)
-        self.chunk_rows = -(-self.n_rows // (chunks * _THREADS)) * _THREADS
-        self._chunks = -(-self.n_rows // self.chunk_rows)
+        least = min(max(_LEAST_CHUNK_VALUES // assigner.rows.n_features, 4), _THREADS)
+        fair = ceil_div(self.n_rows, 4 * device.limits.multiprocessors)
+        self.chunk_rows = (
+            ceil_div(fair, _THREADS) * _THREADS if fair > _THREADS else max(fair, least)
+        )
+        self._chunks = ceil_div(self.n_rows, self.chunk_rows)
         self.chunk_sums = device.empty(self._chunks, np.float64)
         _SUM_CHUNKS(self._chunks, _THREADS, self)
 

@@ -12,9 +12,8 @@ from sklearn.cluster import MiniBatchKMeans
 from sklearn.utils import check_random_state
 
 from .._estimator import MAX_MEMORY, Task, warn
-from .._linalg import Weights
 from .._runtime import ceil_div, origin_of
-from .._shards import Blocks, Matrix
+from .._shards import Matrix
 from .._shards.weights import host_weights
 from . import _sklearn
 from ._base import BaseKMeans
@@ -25,7 +24,6 @@ from ._estimator import GpuKMeans
 from ._fit import Fit, Options
 from ._fitting import fitting
 from ._minibatch import Learner, Patience, Sampler
-from ._shard import Shard
 
 _RANDOM_RUNS = 3
 
@@ -274,12 +272,11 @@ class GpuMiniBatchKMeans(BaseKMeans):
 
         for self.n_steps_ in range(1, n_steps + 1):
             subtask = task.begin("step")
-            blocks = Blocks(matrix.take(sampler.draw(size)), unit_length=found.space.spherical)
-            batch = Shard.of(blocks.only(blocks.rows), Weights(), found.frame)
+            batch = fit.sample(sampler.draw(size))
             batch.assign(learner.centers)
             inertia = unscale_inertia(batch.inertia(learner.centers), found.space, 1.0) / size
             shifts = learner.step(batch, fit.new_sums())
-            del blocks, batch
+            del batch
             if subtask.end(attributes) | patience.is_over(self.n_steps_, inertia, shifts):
                 break
         return inertia if patience.mean is None else patience.mean
