@@ -70,7 +70,7 @@ def plan_gram(rows: int, stack: Stack, dtype: DType) -> Callable[[Array], Array]
     device, pitch = current_device(), stack.pitch
     # Many ranges for many threads, with sums that take less room than the factor. But rounding
     # grows with their length.
-    length = min(max(64, 4 * pitch, ceil_div(rows, 1024)), max(8192, pitch))
+    length = min(max(32, 2 * pitch, ceil_div(rows, 1024)), max(8192, pitch))
     ranges = ceil_div(rows, length)
     total = device.empty((pitch, stack.width), dtype)
     parts = total if ranges == 1 else device.empty((ranges, *total.shape), dtype)

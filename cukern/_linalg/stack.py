@@ -55,11 +55,11 @@ class Stack:
         order = self.columns(members)
         return map_columns(factor, width=order.size, order=order, **changes)
 
-    def copy(self, source: Array, target: Array, sources: ArrayLike, targets: ArrayLike) -> None:
-        """Copy some members of one stack of this pitch over some of another."""
-        device, moves = current_device(), np.column_stack([sources, targets])
-        blocks = device.limits.blocks(len(source) * len(moves) * self.pitch, 256)
-        sizes = len(moves), len(source), self.pitch, source.shape[1], target.shape[1]
-        _COPY_MEMBERS[c_name(source.dtype)](
-            blocks, 256, source, target, device.upload(moves, np.int32), *sizes
-        )
+    def copy(self, sources: ArrayLike, targets: ArrayLike, *pairs: tuple[Array, Array]) -> None:
+        """Copy some members of each pair's first stack over some of its second."""
+        device = current_device()
+        moves = device.upload(np.column_stack([sources, targets]), np.int32)
+        for source, target in pairs:
+            blocks = device.limits.blocks(len(source) * len(moves) * self.pitch, 256)
+            sizes = len(moves), len(source), self.pitch, source.shape[1], target.shape[1]
+            _COPY_MEMBERS[c_name(source.dtype)](blocks, 256, source, target, moves, *sizes)

@@ -30,6 +30,7 @@ _ELEMENTS = {
         "int64_t": np.int64,
         "uint8_t": np.uint8,
         "uint16_t": np.uint16,
+        "uint32_t": np.uint32,
         "uint64_t": np.uint64,
     }.items()
 }

@@ -70,8 +70,7 @@ def _converge(fit: Fit, stop: Stop, progress: Progress) -> NDArray[np.int64]:
         for converged in fit.steps(rule, stop.max_iter):
             ended = np.flatnonzero(running & (converged | (fit.n_iter == stop.max_iter)))
             if len(ended):
-                stack.copy(fit.W, finished[0], ended, places[ended])
-                stack.copy(fit.Ht, finished[1], ended, places[ended])
+                stack.copy(ended, places[ended], (fit.W, finished[0]), (fit.Ht, finished[1]))
                 n_iter[places[ended]], running[ended] = fit.n_iter, False
             pace.read()
             pace.post()

@@ -99,7 +99,7 @@ def _improve(W: Array, product: Array, gram: Array, method: Method) -> tuple[Arr
 def _write_back(improved: Factor, W: Array, method: Method) -> Array:
     """Return the sweep's violation, in the shape of a report."""
     if improved.values is not W:
-        method.stack.copy(improved.values, W, [0], [0])
+        method.stack.copy([0], [0], (improved.values, W))
     violation = 0.0
     if improved.report:
         improved.report.post()

@@ -1,9 +1,7 @@
 """The factors from which a fit starts. Random numbers are drawn as scikit-learn draws them."""
 
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -13,11 +11,15 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from .._linalg import Stack, inner, map_columns, to_factor
-from .._runtime import Array, current_device
+from .._linalg.factors import REALS
+from .._runtime import Array, Kernel, current_device
+from .._runtime.signature import c_name
 from .._shards import each, results, total
 from ._data import Data
 from ._spread import Tall, upload_for
 from ._svd import randomized_svd
+
+_DRAW_NORMALS = Kernel("nmf/draw_normals.cu", "draw_normals", REALS)
 
 #: NNDSVD treats what is under this as zero.
 _NEGLIGIBLE = 1e-6
@@ -26,7 +28,7 @@ _NEGLIGIBLE = 1e-6
 def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> tuple[Tall, Array]:
     """Return the stacks of W and of the transpose of H, with a member for each seed.
 
-    An integer seed starts afresh for each kind of draw.
+    An integer seed starts afresh for each kind of draw. A batch's seeds are integers.
     """
     rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.depth)
     fits = rank <= min(sides)
@@ -43,7 +45,7 @@ def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> t
     for member, seed in enumerate(seeds):
         for lone, stacked in zip(_from_svd(data, rank, init, seed), (W, Ht), strict=True):
             assert isinstance(lone, Array)
-            stack.copy(lone, stacked, [0], [member])
+            stack.copy([0], [member], (lone, stacked))
     return W, Ht
 
 
@@ -66,20 +68,20 @@ def _download(factor: Array) -> NDArray[Any]:
 
 def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array]:
     matrix, rank = data.matrix, stack.rank
-    W, Ht = (np.zeros((side, stack.width), matrix.dtype) for side in (matrix.n_rows, matrix.depth))
-
-    def draw(member: int) -> None:
-        random = check_random_state(seeds[member])
-        stack.split(Ht)[member] = random.standard_normal((rank, matrix.depth)).T
-        stack.split(W)[member] = random.standard_normal((matrix.n_rows, rank))
-
-    if len(seeds) == 1:
-        draw(0)
+    device, sides = current_device(), (matrix.n_rows, matrix.depth)
+    W: Tall
+    if stack.batched:  # The host would take longer over its draws than the device over its fits.
+        W, Ht = (device.zeros((side, stack.width), matrix.dtype) for side in sides)
+        on_device = device.upload(np.array(seeds), np.uint32)
+        _DRAW_NORMALS[c_name(matrix.dtype)](
+            len(seeds), 256, on_device, W, Ht, *sides, rank, stack.pitch
+        )
     else:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(draw, range(len(seeds))))
+        random = check_random_state(seeds[0])
+        Ht = device.upload(random.standard_normal((rank, matrix.depth)).T, matrix.dtype)
+        W = upload_for(matrix, random.standard_normal((matrix.n_rows, rank)))
     fold = partial(stack.select, scales=math.sqrt(data.mean / rank) * np.array([[1], [-1]]))
-    return each(fold, upload_for(matrix, W)), fold(current_device().upload(Ht))
+    return each(fold, W), fold(Ht)
 
 
 def _nndsvd(data: Data, rank: int, fill: float, random: RandomState) -> tuple[Tall, Array]:

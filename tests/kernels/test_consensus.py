@@ -11,10 +11,29 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 from sklearn.preprocessing import normalize
 
+from cukern._linalg import Stack
 from cukern._runtime import running_on
-from cukern.decomposition import feature_scores
+from cukern._shards import check_matrix
+from cukern.decomposition import GpuNMF, feature_scores
 from cukern.decomposition._consensus import spectra as module
 from cukern.decomposition._consensus.spectra import Spectra
+from cukern.decomposition._setup import load_whole
+from cukern.decomposition._start import start
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 2e-7), (np.float64, 2e-15)])
+@pytest.mark.parametrize(("n_rows", "n_features", "rank"), [(1, 2, 1), (301, 70, 5), (9, 1100, 8)])
+def test_restarts_start_from_numpys_draws(rng, dtype, rtol, n_rows, n_features, rank):
+    X, seeds = 1 + rng.random((n_rows, n_features)).astype(dtype), [0, 12345, 2**32 - 1]
+    stack = Stack(rank, len(seeds), batched=True)
+    with running_on() as device:
+        data = load_whole(GpuNMF(), check_matrix(X, "X"))
+        W, Ht = (stack.split(device.download(each)) for each in start(data, stack, "random", seeds))
+    for member, seed in enumerate(seeds):
+        random = np.random.RandomState(seed)
+        for found in Ht[member].T, W[member]:
+            expected = np.sqrt(data.mean / rank) * np.abs(random.standard_normal(found.shape))
+            assert_allclose(found, expected, rtol=rtol)
 
 
 def noisy_spectra(rng, n_restarts, rank, n_features):

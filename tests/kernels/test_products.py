@@ -128,7 +128,7 @@ def test_each_member_has_its_own_gram_matrix_and_is_multiplied_by_it(device, rng
 def test_members_move_between_stacks(device, rng):
     first, second = rng.random((5, 33, 6)), rng.random((3, 33, 6))
     (source, stack), (target, smaller) = stacked(device, first), stacked(device, second)
-    stack.copy(source, target, [4, 1], [0, 2])
+    stack.copy([4, 1], [0, 2], (source, target))
     assert_array_equal(smaller.split(device.download(target)), [first[4], second[1], first[1]])
     picked = device.download(stack.select(source, [3, 0, 2], least=0.5))
     assert_array_equal(picked, device.download(stacked(device, first[[3, 0, 2]].clip(0.5))[0]))
