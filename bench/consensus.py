@@ -67,7 +67,7 @@ def survey(X: Any) -> Row:
     stored = {"csr": X, "dense": X.toarray()}
     ours = partial(survey_ranks, ranks=RANKS, n_restarts=RESTARTS, random_state=0)
     times = {name: median_ms(partial(ours, each)) for name, each in stored.items()}
-    seeds = np.random.RandomState(0).randint(1, 2**31 - 1, RESTARTS)[: joblib.cpu_count()]
+    seeds = np.random.RandomState(0).randint(1, 2**31 - 1, RESTARTS)[: joblib.cpu_count() // 2 + 1]
     theirs = {name: sklearn_restarts(each, RANKS, seeds) for name, each in stored.items()}
     peer_times = {name: ms * RESTARTS for name, (ms, _) in theirs.items()}
 
