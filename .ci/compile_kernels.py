@@ -24,6 +24,7 @@ from cukern._runtime.source import KERNEL_ROOT
 from cukern.cluster._tiling import choose_tiling
 from cukern.functional._attend import choose_slots, choose_width
 from cukern.functional._tiling import Tile
+from cukern.sparse._parameter_gradients import Tile as GradientTile
 from cukern.sparse._tiling import Tile as SparseTile
 from cukern.vae._convolve import tile_for
 
@@ -40,6 +41,7 @@ HOT = {
     "tiled_product",
     "hals_sweep",
     "gather_conv",
+    "weight_gradient",
     "decoder_conv",
     "find_neighbors",
     "arrange_bands",
@@ -66,6 +68,12 @@ def attention_bytes(variant: Variant, limits: Limits) -> list[int]:
     return [choose_slots(depth, width, np.dtype("f4"), limits).nbytes for depth in range(800)]
 
 
+def gradient_bytes(variant: Variant, limits: Limits) -> list[int]:
+    tile = GradientTile(*variant[1:])
+    is_used = tile == GradientTile.choose(tile.width, limits)
+    return [tile.shared_bytes(4 if variant[0] == "float" else 2, limits)] if is_used else []
+
+
 def product_bytes(variant: Variant, limits: Limits) -> list[int]:
     width = math.prod(variant)
     return [tile_bytes(width)] if tile_block(width, limits).columns == width else []
@@ -80,6 +88,7 @@ LAUNCHES = {
     "decoder_conv": partial(conv_bytes, kind=tile_for),
     "attention": attention_bytes,
     "tiled_product": product_bytes,
+    "weight_gradient": gradient_bytes,
 }
 
 

@@ -75,3 +75,42 @@ def gathered_conv(x, rows, weight, bias=None, groups=1):
     parts = zip(np.split(patches, groups, -1), np.split(weight, groups), strict=True)
     products = [part.reshape(len(rows), -1) @ own.reshape(len(own), -1).T for part, own in parts]
     return np.concatenate(products, axis=1) + (0 if bias is None else bias)
+
+
+def strided_table(coords, kernel, stride, padding=0, dilation=1, spatial_shape=None):
+    """Return a strided map's outputs and rows, by trying every tap of every voxel."""
+    cells, taps = with_batch(coords), np.array(list(np.ndindex(*np.broadcast_to(kernel, 3))))
+    offsets = np.pad(taps * dilation - padding, ((0, 0), (1, 0)))
+    steps = np.append(1, np.broadcast_to(stride, 3))
+    starts = (cells[:, None] - offsets).reshape(-1, 4)
+    outputs = np.unique(starts[(starts % steps == 0).all(axis=1)] // steps, axis=0)
+    if spatial_shape is not None:
+        last_read = outputs[:, 1:] * stride + offsets[-1, 1:]
+        fits = (outputs[:, 1:] >= 0) & (last_read < np.add(spatial_shape, padding))
+        outputs = outputs[fits.all(axis=1)]
+    distance, rows = spatial.KDTree(cells).query(
+        (outputs * steps)[:, None] + offsets, distance_upper_bound=0.5
+    )
+    return outputs[:, -np.shape(coords)[1] :], np.where(distance == 0, rows, -1)
+
+
+def reversed_table(rows, n_inputs):
+    turned, (outputs, taps) = np.full((n_inputs, rows.shape[1]), -1), np.nonzero(rows >= 0)
+    turned[rows[outputs, taps], taps] = outputs
+    return turned
+
+
+def gathered_gradients(dy, x, rows, weight, groups=1):
+    """Return those of the features, the weight and the bias of `gathered_conv`."""
+    dy, x, weight = wide(dy, x, weight)
+    grouped = dy.reshape(len(dy), groups, -1)
+    filters = weight.reshape(groups, grouped.shape[2], rows.shape[1], -1)
+    patches = np.vstack([x, np.zeros_like(x[:1])])[rows].reshape(*rows.shape, groups, -1)
+    dx = np.zeros((len(x) + 1, x.shape[1]))
+    np.add.at(
+        dx,
+        rows,
+        np.einsum("ngf,gftc->ntgc", grouped, filters, optimize=True).reshape(*rows.shape, -1),
+    )
+    dw = np.einsum("ngf,ntgc->gftc", grouped, patches, optimize=True)
+    return dx[:-1], dw.reshape(weight.shape), dy.sum(axis=0)

@@ -1,16 +1,22 @@
-"""3-D convolution over the occupied voxels of a grid, and voxels from point clouds."""
+"""3-D convolution and pooling over the occupied voxels of a grid, and voxels from point clouds."""
 
 from ._cache import cache_info, clear_cache
-from ._conv import pack_conv3d_weight, submanifold_conv3d
-from ._map import NeighborMap, neighbor_map
+from ._conv import conv3d, inverse_conv3d, pack_conv3d_weight, submanifold_conv3d
+from ._map import NeighborMap, neighbor_map, strided_neighbor_map
+from ._pool import avg_pool3d, max_pool3d
 from ._voxelize import voxelize
 
 __all__ = [
     "NeighborMap",
+    "avg_pool3d",
     "cache_info",
     "clear_cache",
+    "conv3d",
+    "inverse_conv3d",
+    "max_pool3d",
     "neighbor_map",
     "pack_conv3d_weight",
+    "strided_neighbor_map",
     "submanifold_conv3d",
     "voxelize",
 ]

@@ -17,6 +17,7 @@ from ._tables import INTEGERS, fault_flag, read_row
 _ARRANGE = Kernel("sparse/arrange_bands.cu", "arrange_bands")[()]
 _ADOPT = Kernel("sparse/adopt_rows.cu", "adopt_rows", INTEGERS)
 _RESTORE = Kernel("sparse/restore_rows.cu", "restore_rows")
+_REVERSE = Kernel("sparse/reverse_rows.cu", "reverse_rows")
 
 BAND_ROWS = 256
 _BAND_SLABS, _WORD_TAPS = 4, 32
@@ -51,12 +52,15 @@ class Bands:
     def nbytes(self) -> int:
         return self.rows.nbytes + self.masks.nbytes + self.turns.nbytes
 
+    @property
+    def tables(self) -> tuple[Array, Array, Array]:
+        return self.rows, self.masks, self.turns
+
     def note_use(self, stream: int) -> None:
         """Freed memory is lent again on its own stream, which would not wait for another."""
         if stream != self._only_stream and self._only_stream is not None:
             self._only_stream = None
-            held = self.rows, self.masks, self.turns
-            weakref.finalize(self, _free_when_idle, self.device, held).atexit = False
+            weakref.finalize(self, _free_when_idle, self.device, self.tables).atexit = False
 
 
 def _free_when_idle(device: Device, held: object) -> None:
@@ -92,20 +96,42 @@ def _plan_arrange(device: Device, capacity: int, taps: int) -> tuple[Bound, int]
     return launch, stretch_bits and stretch_bits + _COST_BITS
 
 
+def arrange_table(
+    call: Call, table: Array, window: Window, inputs: int, fault: Array | None
+) -> Bands:
+    """Arrange a table that has no keys yet. `fault` may be None if no entry can be wrong."""
+    device, count = call.device, len(table)
+    rows, keys = call.integers(table.shape, (count,))
+    blocks = pattern_blocks(capacity_for(count), device.limits)
+    launch = _ADOPT[c_name(table.dtype)].bind(device, blocks, THREADS, count, inputs, window)
+    launch(call.stream, table, rows, keys, fault)
+    return arrange(call, rows, keys)
+
+
 def adopt(call: Call, given: Array, window: Window, inputs: int) -> Bands:
     """Check and arrange a caller's table. It is complete on return, and so good on any stream."""
-    device, count, fault = call.device, len(given), fault_flag(call)
-    rows, keys = call.integers(given.shape, (count,))
-    blocks = pattern_blocks(capacity_for(count), device.limits)
-    launch = _ADOPT[c_name(given.dtype)].bind(device, blocks, THREADS, count, inputs, window)
-    launch(call.stream, given, rows, keys, fault)
-    bands = arrange(call, rows, keys)
+    fault = fault_flag(call)
+    bands = arrange_table(call, given, window, inputs, fault)
     if (row := int(call.download(fault)[0])) >= 0:
         wrong = next(entry for entry in read_row(call, given, row) if not -1 <= entry < inputs)
         raise ValueError(
             f"rows must be -1 or less than n_inputs={inputs}, but row {row} has {wrong}."
         )
     return bands
+
+
+def reverse(call: Call, bands: Bands, window: Window, inputs: int) -> Bands:
+    """Return the bands that lead from each input to the outputs that read it, complete."""
+    with call.scope() as device:
+        table, turned = restore(bands), device.minus_ones((inputs, bands.taps))
+        shared, blocks = fault_flag(call), device.limits.blocks(table.size, THREADS)
+        _REVERSE(blocks, THREADS, table, turned, shared, *table.shape)
+        if (row := int(call.download(shared)[0])) >= 0:
+            raise ValueError(
+                f"neighbors cannot be run backwards: several of its outputs read input {row}"
+                " through the same tap."
+            )
+        return adopt(call, turned, window, bands.outputs)
 
 
 def restore(bands: Bands) -> Array:

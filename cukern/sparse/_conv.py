@@ -1,6 +1,7 @@
-"""submanifold_conv3d."""
+"""The public face of sparse convolutions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from .._layers.checks import check_choice, check_integer
@@ -9,9 +10,9 @@ from .._runtime import Call, begin_call
 from ._bands import Bands
 from ._cache import CACHE
 from ._cells import take_coords
-from ._convolve import plan_conv
+from ._convolve import convolve
 from ._geometry import Geometry, Triple, Window, check_three
-from ._map import NeighborMap
+from ._map import NeighborMap, bands_of
 from ._weights import LAYOUTS, plan_packing
 
 
@@ -65,31 +66,95 @@ def submanifold_conv3d(
            [3.],
            [4.]])
     """
-    groups = check_integer(groups, "groups")
-    check_choice(weight_layout, "weight_layout", LAYOUTS)
     split_k = None if split_k is None else check_integer(split_k, "split_k")
     spacing = None if dilation is None else check_three(dilation, "dilation", check_integer)
-    with begin_call(features) as call:
-        x = call.take(features, "features")
-        filters, packed = take_weight(call, weight, x.dtype, groups, weight_layout, plan_packing)
-        if x.shape[1:] != (filters.groups * filters.channels,):
-            raise ValueError(
-                f"features must have shape (n, {filters.groups * filters.channels}), as weight has"
-                f" {filters.channels} channels for each of groups={filters.groups}, got {x.shape}."
-            )
-        bias = take_bias(call, bias, filters)
-        find = _check_map if isinstance(neighbors, NeighborMap) else _look_up_map
-        bands = find(call, neighbors, len(x), filters, spacing)
-        bands.note_use(call.stream)
-        y = call.empty((bands.outputs, filters.groups * filters.filters), x.dtype)
-        plan_conv(call.device, len(bands.turns), filters, split_k)(call, bands, x, packed, bias, y)
-        return call.deliver(y)
+    find = partial(_check_map if isinstance(neighbors, NeighborMap) else _look_up_map, spacing)
+    return _convolve(features, neighbors, weight, bias, groups, weight_layout, find, split_k)
+
+
+def conv3d(
+    features: Any,
+    neighbors: NeighborMap,
+    weight: Any,
+    bias: Any = None,
+    *,
+    groups: int = 1,
+    weight_layout: str = "ODHWI",
+) -> Any:
+    """Correlate a sparse grid with filters, at the outputs of a map.
+
+    With a map from `strided_neighbor_map`, the result is that of a dense convolution in which empty
+    cells hold zeros, read at its `out_coords`.
+
+    Parameters
+    ----------
+    features : array of shape (n_inputs, C)
+    neighbors : NeighborMap
+    weight, bias, groups, weight_layout
+        As for `submanifold_conv3d`.
+
+    Returns
+    -------
+    array of shape (n_outputs, O)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.sparse import conv3d, strided_neighbor_map
+    >>> halving = strided_neighbor_map([[0, 0, 0], [0, 1, 1], [7, 7, 7]], 2, 2)
+    >>> conv3d([[1.0], [2.0], [4.0]], halving, np.ones((1, 2, 2, 2, 1)))
+    array([[3.],
+           [4.]])
+    """
+    find = partial(_check_map, None)
+    return _convolve(features, neighbors, weight, bias, groups, weight_layout, find)
+
+
+def inverse_conv3d(
+    features: Any,
+    neighbors: NeighborMap,
+    weight: Any,
+    bias: Any = None,
+    *,
+    groups: int = 1,
+    weight_layout: str = "ODHWI",
+) -> Any:
+    """Run a map backwards: take features at its outputs to its inputs, as a U-Net's decoder does.
+
+    Each input gets the sum, over the outputs that read it, of their features times the weight of
+    the tap that does. That is a transposed convolution, read at the map's inputs.
+
+    Parameters
+    ----------
+    features : array of shape (n_outputs, C)
+    neighbors : NeighborMap
+        A map that is not strided waits for the GPU the first time, and must not have two outputs
+        that read one input through the same tap.
+    weight, bias, groups, weight_layout
+        As for `submanifold_conv3d`. The weight's first axis is that of the result's channels.
+
+    Returns
+    -------
+    array of shape (n_inputs, O)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.sparse import inverse_conv3d, strided_neighbor_map
+    >>> halving = strided_neighbor_map([[0, 0, 0], [0, 1, 1], [7, 7, 7]], 2, 2)
+    >>> inverse_conv3d([[3.0], [4.0]], halving, np.ones((1, 2, 2, 2, 1)))
+    array([[3.],
+           [3.],
+           [4.]])
+    """
+    find = partial(_check_map, None, backwards=True)
+    return _convolve(features, neighbors, weight, bias, groups, weight_layout, find)
 
 
 def pack_conv3d_weight(
     weight: Any, *, groups: int = 1, weight_layout: str = "ODHWI"
 ) -> PackedWeight:
-    """Prepare a weight once, for many calls of `submanifold_conv3d`, which otherwise does so.
+    """Prepare a weight once, for many convolutions, each of which otherwise does so.
 
     Parameters
     ----------
@@ -116,18 +181,41 @@ def pack_conv3d_weight(
     return pack_to_keep(weight, groups, weight_layout, plan_packing)
 
 
+def _convolve(
+    features: Any,
+    neighbors: Any,
+    weight: Any,
+    bias: Any,
+    groups: int,
+    layout: str,
+    find: Callable[[Call, Any, int, Filters], Bands],
+    split_k: int | None = None,
+) -> Any:
+    groups = check_integer(groups, "groups")
+    check_choice(layout, "weight_layout", LAYOUTS)
+    with begin_call(features) as call:
+        x = call.take(features, "features")
+        filters, packed = take_weight(call, weight, x.dtype, groups, layout, plan_packing)
+        if x.shape[1:] != (filters.groups * filters.channels,):
+            raise ValueError(
+                f"features must have shape (n, {filters.groups * filters.channels}), as weight has"
+                f" {filters.channels} channels for each of groups={filters.groups}, got {x.shape}."
+            )
+        bias = take_bias(call, bias, filters)
+        bands = find(call, neighbors, len(x), filters)
+        return call.deliver(convolve(call, bands, x, filters, packed, bias, split_k))
+
+
 def _check_map(
-    call: Call, neighbors: Any, inputs: int, weight: Filters, dilation: Triple | None
+    dilation: Triple | None,
+    call: Call,
+    neighbors: Any,
+    rows: int,
+    weight: Filters,
+    *,
+    backwards: bool = False,
 ) -> Bands:
-    bands: Bands = neighbors._bands
-    if bands.device.name != call.device.name:
-        raise ValueError(
-            f"neighbors is on {bands.device.name}, but the call runs on {call.device.name}."
-        )
-    if neighbors.n_inputs != inputs:
-        raise ValueError(
-            f"features has {inputs} rows, but neighbors is a map of {neighbors.n_inputs} voxels."
-        )
+    bands = bands_of(call, neighbors, rows, backwards=backwards)
     if neighbors.kernel_size != weight.taps:
         raise ValueError(
             f"weight has a kernel of size {weight.taps}, but neighbors is a map for kernel_size"
@@ -141,7 +229,7 @@ def _check_map(
 
 
 def _look_up_map(
-    call: Call, neighbors: Any, inputs: int, weight: Filters, dilation: Triple | None
+    dilation: Triple | None, call: Call, neighbors: Any, inputs: int, weight: Filters
 ) -> Bands:
     coords = take_coords(call, neighbors, "neighbors")
     if len(coords) != inputs:
@@ -149,4 +237,6 @@ def _look_up_map(
             f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
         )
     geometry = Geometry(Window(*weight.taps), dilation or (1, 1, 1))
-    return CACHE.bands_for(call, coords, geometry, "neighbors")
+    bands = CACHE.bands_for(call, coords, geometry, "neighbors")
+    bands.note_use(call.stream)
+    return bands

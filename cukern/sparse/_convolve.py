@@ -41,6 +41,20 @@ class _Layer(NamedTuple):
     filters: int
 
 
+def convolve(
+    call: Call,
+    bands: Bands,
+    x: Array,
+    weight: Filters,
+    packed: Array,
+    bias: Array | None,
+    split_k: int | None = None,
+) -> Array:
+    y = call.empty((bands.outputs, weight.groups * weight.filters), x.dtype)
+    plan_conv(call.device, len(bands.turns), weight, split_k)(call, bands, x, packed, bias, y)
+    return y
+
+
 @functools.lru_cache(maxsize=1024)
 def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) -> Convolve:
     layer = _Layer(bands * BAND_ROWS, weight.groups, weight.channels, weight.filters)
@@ -59,11 +73,11 @@ def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) 
             device, limits.blocks(size // length, THREADS), THREADS, size, width, work.parts
         )
 
-    def convolve(
+    def run(
         call: Call, bands: Bands, x: Array, packed: Array, bias: Array | None, y: Array
     ) -> None:
         taken = call.zeros((1,), INT32) if work.tasks > blocks else None
-        tables = bands.rows, bands.masks, bands.turns, taken
+        tables = *bands.tables, taken
         if work.parts == 1:
             multiply(call.stream, x, packed, bias, *tables, y, None)
         else:
@@ -71,7 +85,7 @@ def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) 
             multiply(call.stream, x, packed, None, *tables, None, partials)
             add(call.stream, partials, bias, y, bands.outputs)
 
-    return convolve
+    return run
 
 
 def _plan_direct(device: Device, layer: _Layer, weight: Filters) -> Convolve:
@@ -85,5 +99,5 @@ def _plan_direct(device: Device, layer: _Layer, weight: Filters) -> Convolve:
     blocks = device.limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=2**12)
     launch = kernel.bind(device, blocks, _DIRECT_THREADS, layer, BandLayout(math.prod(weight.taps)))
     return lambda call, bands, x, packed, bias, y: launch(
-        call.stream, x, packed, bias, bands.rows, bands.masks, bands.turns, y
+        call.stream, x, packed, bias, *bands.tables, y
     )

@@ -33,6 +33,48 @@ class Geometry(NamedTuple):
     axis_sign: Triple = ONES
 
 
+class Striding(NamedTuple):
+    """Where a strided kernel's windows lie."""
+
+    window: Window
+    stride: Triple
+    padding: Triple
+    dilation: Triple
+    spatial_shape: Triple | None
+
+    @property
+    def out_spatial_shape(self) -> Triple | None:
+        if self.spatial_shape is None:
+            return None
+        x, y, z = (
+            (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+            for taps, stride, padding, dilation, size in zip(
+                *self[:4], self.spatial_shape, strict=True
+            )
+        )
+        return x, y, z
+
+
+def check_striding(
+    kernel_size: Any, stride: Any, padding: Any, dilation: Any, spatial_shape: Any
+) -> Striding:
+    striding = Striding(
+        check_window(kernel_size),
+        check_three(stride, "stride", check_integer),
+        check_three(padding, "padding", functools.partial(check_integer, least=0)),
+        check_three(dilation, "dilation", check_integer),
+        None
+        if spatial_shape is None
+        else check_three(spatial_shape, "spatial_shape", check_integer),
+    )
+    if min(striding.out_spatial_shape or ONES) < 1:
+        raise ValueError(
+            f"spatial_shape {striding.spatial_shape} with padding {striding.padding} is smaller"
+            f" than a kernel of size {tuple(striding.window)} with dilation {striding.dilation}."
+        )
+    return striding
+
+
 def check_geometry(kernel_size: Any, dilation: Any, axis_order: Any, axis_sign: Any) -> Geometry:
     if type(kernel_size) is type(dilation) is int and axis_order is XYZ and axis_sign is ONES:
         return _cube(kernel_size, dilation)

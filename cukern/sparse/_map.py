@@ -1,25 +1,26 @@
 """Neighbor maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from .._layers.bound import DeviceBound
 from .._layers.checks import check_choice, check_integer
-from .._runtime import Origin, begin_call, origin_of
-from ._bands import Bands, adopt, restore
+from .._runtime import Call, Origin, begin_call, origin_of
+from ._bands import Bands, adopt, restore, reverse
 from ._cells import find_neighbors, take_coords
-from ._geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_window
+from ._geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_striding, check_window
 from ._tables import take_table
+from ._windows import link_windows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NeighborMap(DeviceBound):
     """For each output voxel and each tap of a kernel, the input voxel that the tap reads.
 
-    `neighbor_map` and `NeighborMap.from_rows` make one. It serves every layer on its grid, whatever
-    the channels and dtype, and does not follow later changes to the array that it came from. It is
-    good only on its device and in its process.
+    `neighbor_map`, `strided_neighbor_map` and `NeighborMap.from_rows` make one. It serves every
+    layer on its grid, whatever the channels and dtype, and does not follow later changes to the
+    array that it came from. It is good only on its device and in its process.
 
     Attributes
     ----------
@@ -29,12 +30,22 @@ class NeighborMap(DeviceBound):
     n_inputs, n_outputs : int
     kernel_size, dilation, axis_order, axis_sign : (int, int, int)
         A map from `from_rows` has the defaults for the last three.
+    out_coords : int32 array of shape (n_outputs, 4) or (n_outputs, 3), or None
+        The outputs of a strided map, in sorted order. Other maps have None.
+    out_spatial_shape : (int, int, int) or None
+        The size of their grid, if the map was given a `spatial_shape`.
     """
 
     _bands: Bands
     _geometry: Geometry
     _inputs: int
     _origin: Origin
+    out_coords: Any = None
+    out_spatial_shape: Triple | None = None
+    #: The bands from outputs to inputs, once they are known.
+    _reversed: list[Bands] = field(default_factory=list)
+    #: Whether those are its own bands, with the taps from last to first.
+    _is_symmetric: bool = False
     _remedy = "Store the coordinates, and build it again."
 
     @classmethod
@@ -106,6 +117,32 @@ class NeighborMap(DeviceBound):
         )
 
 
+def bands_of(call: Call, neighbors: Any, rows: int, *, backwards: bool = False) -> Bands:
+    """Return what leads from features of so many rows through a map, or back through it."""
+    if not isinstance(neighbors, NeighborMap):
+        raise TypeError(f"neighbors must be a NeighborMap, got {type(neighbors).__name__}.")
+    bands = neighbors._bands
+    if bands.device.name != call.device.name:
+        raise ValueError(
+            f"neighbors is on {bands.device.name}, but the call runs on {call.device.name}."
+        )
+    if rows != (bands.outputs if backwards else neighbors._inputs):
+        wanted = f"with {bands.outputs} outputs" if backwards else f"of {neighbors._inputs} voxels"
+        raise ValueError(f"features has {rows} rows, but neighbors is a map {wanted}.")
+    if backwards:
+        if not neighbors._reversed:
+            if call.is_capturing():
+                raise ValueError(
+                    "neighbors cannot be reversed while a CUDA graph is being captured. Run it"
+                    " backwards once before."
+                )
+            window = neighbors._geometry.window
+            neighbors._reversed.append(reverse(call, bands, window, neighbors._inputs))
+        bands = neighbors._reversed[0]
+    bands.note_use(call.stream)
+    return bands
+
+
 def neighbor_map(
     coords: Any,
     kernel_size: int | Sequence[int] = 3,
@@ -153,4 +190,59 @@ def neighbor_map(
     with begin_call(coords) as call:
         coords = take_coords(call, coords, "coords")
         bands = find_neighbors(call, coords, geometry, "coords", unique=unique)
-    return NeighborMap(bands, geometry, bands.outputs, origin)
+    is_symmetric = unique and geometry.window.taps % 2 == 1
+    return NeighborMap(bands, geometry, bands.outputs, origin, _is_symmetric=is_symmetric)
+
+
+def strided_neighbor_map(
+    coords: Any,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int],
+    padding: int | Sequence[int] = 0,
+    *,
+    dilation: int | Sequence[int] = 1,
+    spatial_shape: Sequence[int] | None = None,
+    duplicates: str = "raise",
+) -> NeighborMap:
+    """Find the outputs of a strided convolution or pooling, and the voxels that each reads.
+
+    A cell is an output if its window holds a voxel. On each axis, a tap reads the voxel at::
+
+        output * stride - padding + tap * dilation
+
+    Parameters
+    ----------
+    coords : array of shape (n, 4) or (n, 3)
+        As for `neighbor_map`, but they and the outputs must fit int32.
+    kernel_size, stride : int or (int, int, int)
+    padding, dilation : int or (int, int, int), default=0 and 1
+    spatial_shape : (int, int, int), optional
+        The size of a grid from 0 that holds all the voxels. The outputs are then limited to those
+        of a dense convolution of that grid. By default there is no edge.
+    duplicates : {"raise", "first"}, default="raise"
+        With "first", the lowest row stands for its cell, and the others are not read.
+
+    Returns
+    -------
+    NeighborMap
+        With `out_coords` and `out_spatial_shape`.
+
+    Examples
+    --------
+    >>> from cukern.sparse import strided_neighbor_map
+    >>> halving = strided_neighbor_map([[5, 0, 0], [0, 0, 0], [1, 0, 0]], (2, 1, 1), 2)
+    >>> halving.out_coords
+    array([[0, 0, 0],
+           [2, 0, 0]], dtype=int32)
+    >>> halving.rows
+    array([[ 1,  2],
+           [-1,  0]], dtype=int32)
+    """
+    striding = check_striding(kernel_size, stride, padding, dilation, spatial_shape)
+    unique = check_choice(duplicates, "duplicates", ("raise", "first")) == "raise"
+    origin, geometry = origin_of(coords), Geometry(striding.window, striding.dilation)
+    with begin_call(coords) as call, call.scope():
+        coords = take_coords(call, coords, "coords")
+        outputs, forward, backward = link_windows(call, coords, striding, unique=unique)
+        grid = call.deliver(outputs), striding.out_spatial_shape
+    return NeighborMap(forward, geometry, len(coords), origin, *grid, [backward])

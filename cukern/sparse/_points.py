@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._layers.units import REALS, THREADS
 from .._linalg import sort_order
@@ -65,12 +66,18 @@ def quantize(
     cells = device.empty((count, 4), np.int32)
     bounds, blocks = device.zeros(9, np.int32), device.limits.blocks(count, THREADS)
     _QUANTIZE[c_name(points.dtype)](blocks, THREADS, points, batch, cells, bounds, count, *rulers)
-    found = device.download(bounds)
-    if found[8]:
-        raise _no_cell(call, points, batch, ~int(found[8]))
-    below, above = found[:8].view(np.uint32).reshape(4, 2).T
+    box, refused = read_bounds(device.download(bounds))
+    if refused is not None:
+        raise _no_cell(call, points, batch, refused)
+    return cells, box
+
+
+def read_bounds(words: NDArray[np.int32]) -> tuple[Box, int | None]:
+    """Return the box and the refused row that raw_kernels/sparse/bounds.cuh has found."""
+    below, above = words[:8].view(np.uint32).reshape(4, 2).T
     spans = (above - ~below).tolist()
-    return cells, Box([int(rank) - 2**31 for rank in ~below], [span.bit_length() for span in spans])
+    box = Box([int(rank) - 2**31 for rank in ~below], [span.bit_length() for span in spans])
+    return box, ~int(words[8]) if words[8] else None
 
 
 def sort_cells(call: Call, cells: Array, box: Box) -> Array:

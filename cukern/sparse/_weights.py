@@ -2,6 +2,7 @@
 
 import functools
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 from .._layers.units import PACKED, REALS, THREADS, TILE_REALS
@@ -20,6 +21,8 @@ _MAX_CHANNELS = 2**28
 
 
 class _WeightLayout(NamedTuple):
+    origin: int
+    group_step: int
     filter_step: int
     channel_step: int
     depth_step: int
@@ -34,8 +37,20 @@ class _WeightLayout(NamedTuple):
     panel_filters: int
 
 
+class Use(Enum):
+    """A convolution's weight as it is, or as that of the one that gives its input's gradient."""
+
+    PLAIN = auto()
+    #: With filters and channels exchanged, for the reversed map.
+    TRANSPOSED = auto()
+    #: With the taps from last to first too, for a map that is then its own reverse.
+    MIRRORED = auto()
+
+
 @functools.lru_cache(maxsize=1024)
-def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout: str) -> Packer:
+def plan_packing(
+    device: Device, shape: Shape, dtype: DType, groups: int, layout: str, use: Use = Use.PLAIN
+) -> Packer:
     if len(shape) != 5:
         raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")
     sizes = dict(zip(layout, shape, strict=True))
@@ -49,11 +64,17 @@ def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout
         raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
 
     count = outputs // groups
+    steps = [math.prod(shape[layout.index(axis) + 1 :]) for axis in "OIDHW"]
+    origin, group_step = 0, count * steps[0]
+    if use is not Use.PLAIN:
+        count, channels, steps[0], steps[1] = channels, count, steps[1], steps[0]
+    if use is Use.MIRRORED:
+        origin = sum((size - 1) * step for size, step in zip(window, steps[2:], strict=True))
+        steps[2:] = [-step for step in steps[2:]]
     direct = is_direct(channels, count, dtype)
     width = choose_width(count, direct, device.limits)
-    steps = (math.prod(shape[layout.index(axis) + 1 :]) for axis in "OIDHW")
     described = _WeightLayout._make(
-        (*steps, groups, count, channels, window.taps, *window[1:], width)
+        (origin, group_step, *steps, groups, count, channels, window.taps, *window[1:], width)
     )
     depth = channels if direct else ceil_div(channels, STEP_CHANNELS)
     items = groups * ceil_div(count, width) * width * window.taps * depth

@@ -10,6 +10,13 @@ __device__ inline void load_matrices(uint32_t (&fragments)[4], const void* row) 
                : "memory");
 }
 
+__device__ inline void load_transposed(uint32_t (&fragments)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
 #define CUKERN_MMA(Element, type)                                                          \
   __device__ inline void mma(Element, float* sums, const uint32_t* a, const uint32_t* b) { \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                             \

@@ -50,6 +50,14 @@ __device__ inline int swizzle(int octet) {
   return octet ^ ((start + octet) >> 3 & 7);
 }
 
+// A matrix of depth 16 that is stored transposed: a swizzled line holds 64 of its rows at one
+// depth. The depths' lines follow one another from octet number `first`, and those of the next 64
+// rows start `gap` octets later.
+struct Lines {
+  int first;
+  int gap;
+};
+
 // A thread's share of a 64 x 16 matrix, laid out as a tile's sums are, so that one product can feed
 // the next: pairs[2 * h + i] holds the thread's columns 2 * h and 2 * h + 1 of its row i.
 struct Fragment {
@@ -112,6 +120,15 @@ class Tile {
       wgmma(Element{}, sums_[slab], fragment_of(a, slab).pairs, describe(b), keep);
   }
 
+  // Adds the product of two transposed operands.
+  __device__ void add(Lines a, Lines b) {
+    static_assert(kSlabs == 1);
+    const auto of = [](Lines lines) {
+      return describe({lines.first, lines.gap, 8 * kLineOctets, 0, true});
+    };
+    wgmma<1>(Element{}, sums_[0], of(a), of(b), true);
+  }
+
  private:
   // Counted in octets: the start, the step along the depth, and the step to the next 8 rows.
   __device__ static uint64_t describe(Operand matrix) {
@@ -132,7 +149,17 @@ class Tile {
 
   __device__ void multiply(Operand a, Operand b, bool keep) { multiply<Operand>(a, b, keep); }
 
+  __device__ void add(Lines a, Lines b) {
+    static_assert(kSlabs == 1);
+    add_transposed(a, b);
+  }
+
  private:
+  __device__ static const Element* element(Lines matrix, int row, int depth) {
+    const int octet = matrix.first + row / 64 * matrix.gap + depth * kLineOctets + row % 64 / 8;
+    return ((const Octet<Element>*)dynamic_shared())[swizzle(octet)].values + row % 8;
+  }
+
   __device__ static const Octet<Element>* octet(Operand matrix, int row, int half) {
     const int eight = matrix.first + half * matrix.gap + row / kSlabRows * matrix.slab_pitch +
                       row % kSlabRows / 8 * matrix.pitch;
@@ -169,7 +196,33 @@ class Tile {
       }
     }
   }
+
+  __device__ void add_transposed(Lines a, Lines b) {
+    const int lane = lane_index(), minor = lane / 8 % 2 * 8, major = lane / 16 * 8;
+    uint32_t left[4], right[4];
+    load_transposed(left, element(a, row(0) - lane / 4 + minor, major + lane % 8));
+#pragma unroll
+    for (int first = 0; first < kWidth; first += 16) {
+      load_transposed(right, element(b, first + major, minor + lane % 8));
+      mma(Element{}, sums_[0] + first / 2, left, right);
+      mma(Element{}, sums_[0] + first / 2 + 4, left, right + 2);
+    }
+  }
 #else
+  __device__ __noinline__ void add_transposed(Lines a, Lines b) {
+#pragma unroll 1
+    for (int depth = 0; depth < kStepDepth; ++depth) {
+      const float upper = to_float(*element(a, row(0), depth)),
+                  lower = to_float(*element(a, row(1), depth));
+#pragma unroll
+      for (int j = 0; j < kColumns; ++j) {
+        const float right = to_float(*element(b, column(j), depth));
+        (*this)(0, j) = fmaf(upper, right, (*this)(0, j));
+        (*this)(1, j) = fmaf(lower, right, (*this)(1, j));
+      }
+    }
+  }
+
   __device__ static Octet<Element> fetch(Operand a, int i, int half) {
     return *octet(a, row(i), half);
   }

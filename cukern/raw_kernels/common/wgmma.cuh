@@ -30,12 +30,14 @@
 // A comes from shared memory, by its descriptor, or from four registers. n0 to n5 are the numbers
 // of the operands that follow the accumulators.
 #define CUKERN_WGMMA(Element, type, width, n0, n1, n2, n3, n4, n5)                              \
+  template <int kTransposed = 0>                                                                \
   __device__ inline void wgmma(Element, float (&sums)[width / 2], uint64_t a, uint64_t b,       \
                                bool keep) {                                                     \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #n2 ", 0;"                            \
                  "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type            \
-                 " {" CUKERN_NAMES_##width "}, %" #n0 ", %" #n1 ", keep, 1, 1, 0, 0; }"         \
-                 : CUKERN_SUMS_##width(0) : "l"(a), "l"(b), "r"(int(keep)));                    \
+                 " {" CUKERN_NAMES_##width "}, %" #n0 ", %" #n1 ", keep, 1, 1,"                 \
+                 " %" #n3 ", %" #n3 "; }"                                                       \
+                 : CUKERN_SUMS_##width(0) : "l"(a), "l"(b), "r"(int(keep)), "n"(kTransposed));  \
   }                                                                                             \
   __device__ inline void wgmma(Element, float (&sums)[width / 2], const uint32_t (&a)[4],       \
                                uint64_t b, bool keep) {                                         \

@@ -1,9 +1,8 @@
 // A neighbor map as convolutions read it: the outputs sorted by pattern, and cut into bands.
 //
 //   rows   [band][taps + 1][kBandRows]  The input that each output reads through a tap, or
-//   kNowhere,
-//                                       and lastly the outputs themselves. A tap that the whole
-//                                       band lacks is left unwritten.
+//                                       kNowhere, and lastly the outputs themselves. A tap that the
+//                                       whole band lacks is left unwritten.
 //   masks  [band][word][slab]           A bit for each tap that some row of a slab has.
 #pragma once
 #include "common/numbers.cuh"

@@ -1,8 +1,6 @@
-// Finds each point's cell, as four integers with the batch first. `bounds` starts as zeros. It
-// gets, in the order of unsigned integers, the greatest ~place and place on each axis, and then the
-// greatest ~row of the points that have no cell in range.
+// Finds each point's cell, as four integers with the batch first, and their Bounds.
 #include "common/numbers.cuh"
-#include "common/reduce.cuh"
+#include "sparse/bounds.cuh"
 
 struct Ruler {
   double origin;
@@ -14,7 +12,7 @@ struct Ruler {
 template <class Real>
 __global__ void quantize(const Real* points, const double* batch, int* cells, int* bounds,
                          int count, Ruler x, Ruler y, Ruler z) {
-  uint32_t extremes[9] = {};
+  Bounds own;
   for (const int64_t row : grid_stride(count)) {
     const Real* point = points + 3 * row;
     const double places[4] = {batch ? batch[row] : 0, x.place(widen(point[0])),
@@ -23,17 +21,11 @@ __global__ void quantize(const Real* points, const double* batch, int* cells, in
 #pragma unroll
     for (int axis = 0; axis < 4; ++axis) {
       const bool fits = places[axis] >= -0x1p31 && places[axis] < 0x1p31;
-      if (!fits) extremes[8] = max(extremes[8], ~uint32_t(row));
+      if (!fits) own.refuse(row);
       cell.values[axis] = fits ? int(places[axis]) : 0;
-      const uint32_t rank = cell.values[axis] ^ 1u << 31;
-      extremes[2 * axis] = max(extremes[2 * axis], ~rank);
-      extremes[2 * axis + 1] = max(extremes[2 * axis + 1], rank);
+      own.include(axis, cell.values[axis]);
     }
     ((Vector<int, 4>*)cells)[row] = cell;
   }
-#pragma unroll
-  for (int i = 0; i < 9; ++i) {
-    const uint32_t extreme = reduce_block(extremes[i], Greatest{});
-    if (threadIdx.x == 0) atomicMax((uint32_t*)bounds + i, extreme);
-  }
+  own.merge_into(bounds);
 }

@@ -4,6 +4,8 @@
 
 // The counts are those of one group, and the steps are between neighbors in the caller's array.
 struct WeightLayout {
+  int64_t origin;
+  int64_t group_step;
   int64_t filter_step;
   int64_t channel_step;
   int64_t depth_step;
@@ -22,7 +24,7 @@ struct WeightLayout {
   template <class Real>
   __device__ Real read(const Real* weight, int group, int filter, int tap, int channel) const {
     if (filter >= filters || channel >= channels) return {};
-    return weight[(group * filters + filter) * filter_step + channel * channel_step +
+    return weight[origin + group * group_step + filter * filter_step + channel * channel_step +
                   tap / width / height * depth_step + tap / width % height * height_step +
                   tap % width * width_step];
   }
