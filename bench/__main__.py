@@ -8,7 +8,7 @@ from importlib import metadata
 
 from .tables import RESULTS, rewrite_docs
 
-FAMILIES = ("kmeans", "nmf", "consensus", "scale", "functional", "sparse", "vae")
+FAMILIES = ("kmeans", "nmf", "consensus", "scale", "functional", "sparse", "training", "vae")
 
 
 def current_commit() -> str:

@@ -29,6 +29,7 @@ LAYERS = [
     ("sphere1024", 64, FLOAT32),
 ]
 MAPS = ("sphere512", "sphere1024", "lidar")
+VOXELIZED = ("lidar", "mug")
 #: On these grids the host's time matters, so it is counted.
 WHOLE_CALLS = ("lidar",)
 
@@ -42,7 +43,7 @@ def run() -> Iterator[Row]:
     for name, channels, dtype in layers:
         yield convolution(name, grids[name], channels, dtype)
     yield from (neighbor_map(name, grids[name]) for name in MAPS if name in grids)
-    yield from (voxelize(name, cloud) for name in CLOUDS if (cloud := points(name)) is not None)
+    yield from (voxelize(name, cloud) for name in VOXELIZED if (cloud := points(name)) is not None)
 
 
 def convolution(name: str, coords: Tensor, channels: int, dtype: torch.dtype) -> Row:

@@ -8,7 +8,11 @@ import torch
 from torch import Tensor
 
 #: The voxel size for each point cloud that the folder CUKERN_POINT_CLOUDS may hold.
-CLOUDS = {"lidar": ("lidar_sweep.npz", 0.05), "mug": ("table_mug.npz", 0.002)}
+CLOUDS = {
+    "lidar": ("lidar_sweep.npz", 0.05),
+    "mug": ("table_mug.npz", 0.002),
+    "room": ("room_scan.npz", 0.05),
+}
 
 
 def points(name: str) -> Tensor | None:

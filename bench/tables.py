@@ -88,6 +88,10 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
             "our error": _error("error"),
         },
     ),
+    "steps": (
+        lambda row: "gib" in row,
+        {**_CALLS, "our GiB": _ms("gib"), "its GiB": _ms("peer_gib")},
+    ),
     "decodes": (
         lambda row: "gib" in row,
         {

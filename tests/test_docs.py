@@ -25,6 +25,8 @@ SNIPPETS = {
 def test_a_snippet_runs_to_its_end(name):
     if "import dask" in SNIPPETS[name]:
         pytest.importorskip("dask.array")
+    if "import torch" in SNIPPETS[name]:
+        pytest.importorskip("torch")
     exec(SNIPPETS[name], {})
 
 
@@ -69,6 +71,15 @@ def test_the_normals_example_gives_a_tilted_plane_the_color_of_its_normal(tmp_pa
     main([str(tmp_path / "plane.npy"), "--output", str(tmp_path / "normals.png")])
     middle = np.asarray(Image.open(tmp_path / "normals.png"))[400:500, 400:500]
     assert (middle.mean(axis=(0, 1)) - 30) / 210 == pytest.approx([0.6, 0, 0.8], abs=0.05)
+
+
+def test_the_room_example_learns_each_class(capsys):
+    pytest.importorskip("torch")
+    main = runpy.run_path(str(ROOT / "examples/segment_room.py"))["main"]
+    main(["--voxel-size", "0.3", "--steps", "40", "--width", "4"])
+    scores = dict(re.findall(r"(\w+): ([\d.]+)%", capsys.readouterr().out))
+    assert list(scores) == ["floor", "wall", "rest"]
+    assert min(map(float, scores.values())) > 70
 
 
 def test_the_latents_example_saves_the_decoded_images_side_by_side(tmp_path, rng):

@@ -1,0 +1,366 @@
+"""The sparse layers of cukern.torch, against PyTorch's dense ones in float64."""
+
+import copy
+import pickle
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+from dense_reference import DTYPES, assert_close
+from sparse_reference import scattered
+
+from cukern._runtime.interop import to_host
+from cukern._runtime.scope import choice
+
+torch = pytest.importorskip("torch")
+spconv = pytest.importorskip("cukern.torch")
+
+from cukern.sparse import neighbor_map, strided_neighbor_map  # noqa: E402
+from cukern.torch import _ops  # noqa: E402
+
+F = torch.nn.functional
+PLACE = "cuda" if choice()[0] == "cuda" and torch.cuda.is_available() else "cpu"
+SHAPE = 9, 11, 13
+
+
+def sparse(rng, count, channels, dtype="float32"):
+    indices = torch.tensor(scattered(rng, count, scenes=2) + np.array([0, 4, 7, 2])).int()
+    features = torch.tensor(rng.normal(size=(count, channels))).to(PLACE, getattr(torch, dtype))
+    return spconv.SparseConvTensor(features.requires_grad_(), indices.to(PLACE), SHAPE, 2)
+
+
+def filled(features, like, empty=0.0):
+    grid = features.new_full((2, *like.spatial_shape, features.shape[1]), empty)
+    return grid.index_put(like.indices.cpu().long().unbind(1), features).movedim(4, 1)
+
+
+def compare(layer, x, dense):
+    """`dense` takes the features and parameters in float64, and returns the whole grid."""
+    layer.to(x.features)
+    y, leaves = layer(x), [x.features, *layer.parameters()]
+    wide = [leaf.detach().cpu().double().requires_grad_() for leaf in leaves]
+    grid = dense(*wide)
+    assert y.spatial_shape == list(grid.shape[2:])
+    expected, dy = (
+        grid.movedim(1, 4)[y.indices.cpu().long().unbind(1)],
+        torch.randn_like(y.features),
+    )
+    found = y.features, *torch.autograd.grad(y.features, leaves, dy)
+    exact = expected, *torch.autograd.grad(expected, wide, dy.cpu().double())
+    for result, wanted in zip(found, exact, strict=True):
+        assert_close(to_host(result), to_host(wanted), str(x.features.dtype).removeprefix("torch."))
+    return y
+
+
+def draw(seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    kernel = rng.integers([2, 1, 1], 5)
+    sizes = kernel, rng.integers(1, 4, 3), rng.integers(0, kernel // 2 + 1), rng.integers(1, 3, 3)
+    groups = int(rng.choice([1, 1, 1, 2, 8]))
+    channels = (groups * rng.choice([1, 3, 8, 19, 40, 72][: 6 - groups // 2], 2)).tolist()
+    return rng, [each.tolist() for each in sizes], groups, channels, DTYPES[seed % 4]
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_a_submanifold_layer_and_its_gradients_are_the_dense_ones(seed):
+    rng, (kernel, _, _, dilation), groups, channels, dtype = draw(seed)
+    kernel = [size | (seed % 3 > 0) for size in kernel]
+    x = sparse(rng, 300, channels[0], dtype)
+    sides = np.stack([np.array(kernel) // 2, (np.array(kernel) - 1) // 2], 1) * np.c_[dilation]
+
+    def dense(features, weight, bias):
+        grid = F.pad(filled(features, x), sides[::-1].ravel().tolist())
+        return F.conv3d(grid, weight.movedim(4, 1), bias, 1, 0, dilation, groups)
+
+    assert (
+        compare(
+            spconv.SubMConv3d(*channels, kernel, dilation=dilation, groups=groups), x, dense
+        ).indices
+        is x.indices
+    )
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_a_strided_layer_and_its_gradients_are_the_dense_ones(seed):
+    rng, window, groups, channels, dtype = draw(seed)
+    x = sparse(rng, 200, channels[0], dtype)
+
+    def dense(features, weight, bias):
+        return F.conv3d(filled(features, x), weight.movedim(4, 1), bias, *window[1:], groups)
+
+    y = compare(spconv.SparseConv3d(*channels, *window, groups), x, dense)
+    reached = F.conv3d(
+        filled(torch.ones(200, 1), x), torch.ones(1, 1, *window[0]), None, *window[1:]
+    )
+    assert torch.equal(y.indices.cpu().long(), (reached[:, 0] > 0.5).nonzero())
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_an_inverse_layer_and_its_gradients_are_the_dense_transposed_ones(seed):
+    rng, (kernel, stride, padding, dilation), _, channels, dtype = draw(seed)
+    x = sparse(rng, 200, channels[0], dtype)
+    coarse = spconv.SparseAvgPool3d(kernel, stride, padding, dilation, "down")(x)
+    coarse = coarse.replace_feature(torch.randn_like(coarse.features, requires_grad=True))
+
+    def dense(features, weight, bias):
+        grid = F.conv_transpose3d(
+            filled(features, coarse), weight.movedim(4, 0), None, stride, dilation=dilation
+        )
+        crop = [slice(before, before + size) for before, size in zip(padding, SHAPE, strict=True)]
+        return F.pad(grid, (0, 9) * 3)[:, :, *crop] + bias[:, None, None, None]
+
+    assert (
+        compare(spconv.SparseInverseConv3d(*channels, kernel, "down"), coarse, dense).indices
+        is x.indices
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pooling_layers_and_their_gradients_are_the_dense_ones(seed):
+    rng, (kernel, stride, padding, dilation), _, (channels, _), dtype = draw(seed)
+    x, ones = sparse(rng, 200, channels, dtype), torch.ones(channels, 1, *kernel).double()
+    distinct = torch.tensor(rng.permuted(np.tile(np.c_[:200] - 99.5, channels), axis=0))
+    x = x.replace_feature(distinct.to(x.features).requires_grad_())
+
+    def greatest(features):
+        return F.max_pool3d(
+            filled(features, x, -torch.inf), kernel, stride, padding, dilation
+        ).relu()
+
+    def mean(features):
+        sums, counts = (
+            F.conv3d(filled(each, x), ones, None, stride, padding, dilation, channels)
+            for each in (features, torch.ones_like(features))
+        )
+        return sums / counts.clamp(min=1)
+
+    compare(spconv.SparseMaxPool3d(kernel, stride, padding, dilation), x, greatest)
+    compare(spconv.SparseAvgPool3d(kernel, stride, padding, dilation), x, mean)
+
+
+@pytest.mark.parametrize("kind", ["SubMConv3d", "SparseConv3d", "SparseInverseConv3d"])
+def test_a_pointwise_layer_reads_its_weight_as_spconv_does(rng, kind):
+    x, layer = sparse(rng, 100, 5), getattr(spconv, kind)(5, 9, 1, indice_key="none")
+    compare(layer, x, lambda features, weight, bias: filled(features @ weight.view(5, 9) + bias, x))
+
+
+def small_network(channels=2):
+    torch.manual_seed(0)
+    return spconv.SparseSequential(
+        spconv.SubMConv3d(channels, channels, 3, indice_key="fine"),
+        spconv.SparseConv3d(channels, channels, 3, 2, 1, indice_key="down"),
+        spconv.SparseMaxPool3d(2, indice_key="pool"),
+        spconv.SparseInverseConv3d(channels, channels, 2, "pool", bias=False),
+        torch.nn.Tanh(),
+        spconv.SparseInverseConv3d(channels, channels, 3, "down"),
+        spconv.SubMConv3d(channels, channels, 3, indice_key="fine"),
+        spconv.SparseAvgPool3d(3, 2),
+    ).to(PLACE)
+
+
+def gradients(network, x):
+    y = network(x).features
+    return y, *torch.autograd.grad(y.float().square().sum(), [x.features, *network.parameters()])
+
+
+def test_a_network_passes_gradcheck(rng):
+    x, network = sparse(rng, 40, 2, "float64"), small_network().double()
+    names = dict(network.named_parameters())
+
+    def run(features, *values):
+        parameters = dict(zip(names, values, strict=True))
+        return torch.func.functional_call(network, parameters, x.replace_feature(features)).features
+
+    assert torch.autograd.gradcheck(run, (x.features, *names.values()), fast_mode=True)
+
+
+@pytest.mark.parametrize("strided", [False, True])
+def test_the_operators_pass_opcheck(rng, strided):
+    x = sparse(rng, 30, 8)
+    neighbors = strided_neighbor_map(x.indices, 3, 2) if strided else neighbor_map(x.indices)
+    number, layer = _ops.register(neighbors), spconv.SubMConv3d(8, 8, 3).to(PLACE)
+    y = x.features.new_ones(neighbors.n_outputs, 8).requires_grad_()
+    for operator, *arguments in (
+        (_ops.sparse_conv, x.features, layer.weight, layer.bias, number, 1, False),
+        (_ops.sparse_conv, y, layer.weight.detach(), None, number, 1, True),
+        (_ops.sparse_pool, x.features, number, 0),
+        (_ops.sparse_pool, x.features, number, 2),
+    ):
+        assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(2500, marks=pytest.mark.gpu)])
+def test_gradients_have_the_same_bits_every_time(rng, count):
+    x, network = sparse(rng, count, 16), small_network(16)
+    assert all(map(torch.equal, gradients(network, x), gradients(network, x)))
+
+
+def test_a_grid_with_no_voxels_gives_gradients_of_zero(rng):
+    y, dx, *others = gradients(small_network(8), sparse(rng, 0, 8))
+    assert y.shape == dx.shape == (0, 8)
+    assert not any(each.any() for each in others)
+
+
+def test_only_the_gradients_that_are_needed_are_made(rng):
+    x, layer = sparse(rng, 50, 8), spconv.SubMConv3d(8, 8, 3).to(PLACE)
+    expected = gradients(layer, x)[3]
+    layer.weight.requires_grad_(False)
+    layer(x.replace_feature(x.features.detach())).features.square().sum().backward()
+    assert layer.weight.grad is None
+    assert torch.equal(layer.bias.grad, expected)
+
+
+def test_results_may_be_changed_in_place(rng):
+    x = sparse(rng, 50, 8)
+    layers = spconv.SubMConv3d(8, 8, 3).to(PLACE), spconv.SparseMaxPool3d(2)
+    found, expected = (
+        gradients(spconv.SparseSequential(layers[0], relu, layers[1], relu), x)
+        for relu in (torch.nn.ReLU(inplace=True), torch.nn.ReLU())
+    )
+    assert all(map(torch.equal, found, expected))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_convolves_in_its_dtype_and_leaves_gradients_in_float32(rng, dtype):
+    x, network = sparse(rng, 100, 8), small_network(8)
+    expected = gradients(copy.deepcopy(network).to(dtype), x.replace_feature(x.features.to(dtype)))
+    with torch.autocast(PLACE, dtype):
+        y, *found = gradients(network, x)
+    assert y.dtype == dtype
+    assert all(each.dtype == torch.float32 for each in found)
+    assert all(map(torch.equal, [y, *(each.to(dtype) for each in found)], expected))
+
+
+def test_a_model_can_be_compiled_checkpointed_and_pickled(rng):
+    x, network = sparse(rng, 60, 2), small_network()
+    expected = gradients(network, x)
+    recomputed = torch.utils.checkpoint.checkpoint(network, x, use_reentrant=False).features
+    assert torch.equal(torch.autograd.grad(recomputed.square().sum(), x.features)[0], expected[1])
+    for other in torch.compile(network, backend="aot_eager"), pickle.loads(pickle.dumps(network)):
+        torch.testing.assert_close(gradients(other, x), expected)
+
+
+def test_layers_with_one_key_share_a_map_and_leave_their_input_alone(rng):
+    x, layer = sparse(rng, 50, 2), spconv.SubMConv3d(2, 2, 3, indice_key="a").to(PLACE)
+    once = layer(x)
+    assert layer(once).indice_dict["a"] is once.indice_dict["a"]
+    assert not x.indice_dict
+
+
+def test_a_state_dict_has_spconvs_names_and_shapes(rng):
+    network = spconv.SparseSequential(
+        OrderedDict(first=spconv.SubMConv3d(2, 4, (3, 1, 5), algo="any", bias=False)),
+        last=spconv.SparseConv3d(4, 6, 2, 2, record_voxel_count=True),
+    ).to(PLACE)
+    count, state = len(network(sparse(rng, 50, 2)).indices), network.state_dict()
+    assert state.pop("last.max_num_voxels_during_training").tolist() == [count]
+    shapes = {"first.weight": (4, 3, 1, 5, 2), "last.weight": (6, 2, 2, 2, 4), "last.bias": (6,)}
+    assert {name: value.shape for name, value in state.items()} == shapes
+    assert not network.load_state_dict(state).missing_keys
+    assert network[-1] is network.last
+    assert "SparseConv3d(4, 6, kernel_size=(2, 2, 2), stride=(2, 2, 2))" in repr(network)
+
+
+def test_a_tensor_adds_and_becomes_dense_and_back(rng):
+    x = sparse(rng, 50, 3)
+    expected = filled(x.features.cpu(), x)
+    again = spconv.SparseConvTensor.from_dense(x.dense(channels_first=False))
+    assert torch.equal(again.dense().cpu(), expected)
+    total = x.features + x
+    total += spconv.SparseConvTensor(x.features, x.indices.clone(), SHAPE, 2)
+    assert torch.equal(total.dense().cpu(), 3 * expected)
+    assert (torch.autograd.grad(total.dense().sum(), x.features)[0] == 3).all()
+
+
+def run(x, *layers):
+    return spconv.SparseSequential(*layers).to(PLACE)(x)
+
+
+def same(kernel=3, **options):
+    return spconv.SubMConv3d(2, 2, kernel, indice_key="a", **options)
+
+
+def down(key="a"):
+    return spconv.SparseConv3d(2, 2, 2, 2, indice_key=key)
+
+
+def moved(x, indices):
+    return spconv.SparseConvTensor(x.features, indices, SHAPE, 2, indice_dict=x.indice_dict)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: run(x, same(), same(5)), "kernel_size"),
+        (lambda x: run(x, same(), same(dilation=2)), "dilation"),
+        (lambda x: run(x, same(), down("b"), same()), "spatial_shape"),
+        (lambda x: run(moved(run(x, same()), x.indices.flip(0)), same()), "other indices"),
+        (lambda x: run(x, down(), same()), "belongs to a strided layer"),
+        (lambda x: run(x, down(), down()), "is taken"),
+        (lambda x: run(x, down("b"), spconv.SparseInverseConv3d(2, 2, 2, "a")), r"one of \['b'\]"),
+        (lambda x: run(x, down(), spconv.SparseInverseConv3d(2, 2, 3, "a")), "kernel_size"),
+        (lambda x: run(x.features, same()), "must be a SparseConvTensor, got Tensor"),
+        (lambda x: run(x.replace_feature(x.features[1:]), same()), r"shape \(20, C\)"),
+        (lambda x: run(x.replace_feature(x.features.double()), same()), "must be float64"),
+        (lambda x: run(x, spconv.SubMConv3d(3, 2, 3)), r"shape \(n, 3\)"),
+        (lambda x: run(moved(x, x.indices * 0), same()), "duplicate"),
+        (lambda x: run(moved(x, x.indices + 9), down()), "spatial_shape"),
+        (lambda x: moved(x, x.indices - 9).dense(), "must lie in"),
+        (lambda x: moved(x, x.indices.float()), "integers"),
+        (lambda x: moved(x, x.indices[:, 1:]), r"shape \(n, 4\)"),
+        (lambda x: x + moved(x, x.indices.flip(0)), "same indices"),
+        (lambda x: spconv.SubMConv3d(3, 4, 3, groups=2), "must divide"),
+        (lambda x: spconv.SparseSequential(same(), **{"0": same()}), "already"),
+    ],
+)
+def test_bad_input_is_refused(rng, call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(sparse(rng, 20, 2))
+
+
+@pytest.mark.gpu
+def test_training_runs_on_torchs_stream_and_in_its_memory(rng, cupy):
+    x, network = sparse(rng, 2000, 16), small_network(16)
+    expected, late = gradients(network, x), torch.zeros_like(x.features, requires_grad=True)
+    torch.cuda.synchronize()
+    before = cupy.get_default_memory_pool().used_bytes()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        mapped = network[0](x).replace_feature(late)
+        torch.cuda._sleep(100_000_000)
+        late.detach().copy_(x.features)
+        y = network(mapped).features
+        assert cupy.get_default_memory_pool().used_bytes() <= before
+        torch.cuda._sleep(100_000_000)
+        found = torch.autograd.grad(y.square().sum(), [late, *network.parameters()])
+        assert all(map(torch.equal, (y, *found), expected))
+
+
+@pytest.mark.gpu
+def test_a_u_net_gives_spconv_tritons_results_from_its_state_dict(rng):
+    peer, triton = map(pytest.importorskip, ("spconv_triton.pytorch", "triton"))
+    from spconv_triton.pytorch._impl import gemm, pair_kernels, pool
+
+    from examples.segment_room import UNet
+
+    for kernel in (each for module in (gemm, pair_kernels, pool) for each in vars(module).values()):
+        if isinstance(kernel, triton.runtime.Autotuner):
+            del kernel.configs[1:]
+    x = sparse(rng, 900, 16)
+    ours, theirs = (UNet(16, [16, 16], layers).cuda() for layers in (spconv, peer))
+    ours.load_state_dict(theirs.state_dict())
+    given = x, peer.SparseConvTensor(x.features, x.indices, SHAPE, 2)
+
+    def results(layers, network, x):
+        pooled = [kind(3, 2, 1)(x) for kind in (layers.SparseMaxPool3d, layers.SparseAvgPool3d)]
+        outputs = [network(x), *(each.features for each in pooled)]
+        loss = sum(each.square().sum() for each in outputs)
+        return (
+            pooled[0].indices,
+            *outputs,
+            *torch.autograd.grad(loss, [x.features, *network.parameters()]),
+        )
+
+    for found, expected in zip(*map(results, (spconv, peer), (ours, theirs), given), strict=True):
+        assert found.shape == expected.shape
+        assert (found - expected).double().norm() <= 1e-3 * expected.double().norm()
