@@ -49,7 +49,7 @@ def poison_gpu_memory():
     def poisoning(empty):
         def poisoned(self, shape, dtype):
             array = empty(self, shape, dtype)
-            getattr(self, "device", self).fill_bytes(array, 0xFF)
+            getattr(self, "device", self).fill_bytes(array, 0xFF, getattr(self, "stream", None))
             return array
 
         return poisoned

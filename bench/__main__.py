@@ -25,16 +25,16 @@ def record(family: str, commit: str) -> None:
     if choice()[0] != "cuda":
         raise SystemExit(f"Benchmarks need the cuda device. {choice()[1]}")
     module = importlib.import_module(f"bench.{family}")
-    rows = []
+    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
+    versions, rows = {name: metadata.version(name) for name in module.PEERS}, []
+    result = {"device": card, "commit": commit, "versions": versions, "rows": rows}
+    RESULTS.mkdir(exist_ok=True)
     for row in module.run():
         ratio = f"{row['peer_ms'] / row['ms']:.2f}x {row['peer']}" if "peer" in row else ""
         print(f"{row['case']:62}{row['ms']:10.3f} ms  {ratio}", flush=True)
         rows.append(row)
-    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
-    versions = {name: metadata.version(name) for name in module.PEERS}
-    result = {"device": card, "commit": commit, "versions": versions, "rows": rows}
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{family}.json").write_text(json.dumps(result, indent=1) + "\n")
+        # After each row, so that a run which is cut short leaves what it has measured.
+        (RESULTS / f"{family}.json").write_text(json.dumps(result, indent=1) + "\n")
 
 
 def main() -> None:

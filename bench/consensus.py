@@ -64,27 +64,30 @@ def iteration(X: Tensor) -> Row:
 
 
 def survey(X: Any) -> Row:
-    stored = {"csr": X, "dense": X.toarray()}
-    ours = partial(survey_ranks, ranks=RANKS, n_restarts=RESTARTS, random_state=0)
-    times = {name: median_ms(partial(ours, each)) for name, each in stored.items()}
+    stored, middle = {"csr": X, "dense": X.toarray()}, [RANKS[len(RANKS) // 2]]
+    ours = partial(survey_ranks, n_restarts=RESTARTS, random_state=0)
     seeds = np.random.RandomState(0).randint(1, 2**31 - 1, RESTARTS)[: joblib.cpu_count() // 2 + 1]
-    theirs = {name: sklearn_restarts(each, RANKS, seeds) for name, each in stored.items()}
-    peer_times = {name: ms * RESTARTS for name, (ms, _) in theirs.items()}
+    storage = min(
+        stored, key=lambda name: median_ms(partial(ours, stored[name], middle), seconds=0)
+    )
+    peer_storage = min(stored, key=lambda name: sklearn_restarts(stored[name], middle, seeds)[0])
 
-    spectra = ours(stored[min(times, key=times.__getitem__)]).spectra
+    spectra = {}
+    ms = median_ms(lambda: spectra.update(ours(stored[storage], RANKS).spectra))
+    peer_ms, theirs = sklearn_restarts(stored[peer_storage], RANKS, seeds)
     sample = (H for rank in RANKS for H in spectra[rank][: len(seeds)])
     # Rounding can send a few restarts to another minimum.
-    error = float(np.quantile(list(map(difference, sample, theirs["csr"][1])), 0.9))
+    error = float(np.quantile(list(map(difference, sample, theirs)), 0.9))
     if not error < 1e-2:
         raise AssertionError(f"A tenth of the restarts are over {error:.1e} from scikit-learn's.")
     return {
-        "ms": min(times.values()),
+        "ms": ms,
         "peer": "scikit-learn on every core",
-        "peer_ms": min(peer_times.values()),
+        "peer_ms": peer_ms * RESTARTS,
         "error": error,
         "cores": joblib.cpu_count(),
-        "ms_by_storage": times,
-        "peer_ms_by_storage": peer_times,
+        "storage": storage,
+        "peer_storage": peer_storage,
     }
 
 

@@ -36,7 +36,7 @@ _MOST_OWN_SLOTS, _MOST_SHARED_SLOTS = 9, 6
 #: Barriers, alignment, and room after the last operand, as a convolution's tile leaves.
 _BARRIER_BYTES, _SPARE_BYTES = 1024, 3072
 #: Taps differ in their work, so a multiprocessor should get several blocks, if none is too short.
-_WAVES, _LEAST_PART_BANDS = 4, 4
+_WAVES, _LEAST_PART_BANDS = 8, 4
 _BIAS_PART_ROWS = 512
 
 
@@ -116,7 +116,7 @@ def weight_gradient(
 
 def bias_gradient(call: Call, dy: Array) -> Array:
     rows, filters = dy.shape
-    count = call.device.limits.blocks(rows, _BIAS_PART_ROWS, per_multiprocessor=_WAVES)
+    count = call.device.limits.blocks(rows, _BIAS_PART_ROWS, per_multiprocessor=4)
     launch = _plan_bias(call.device, count, filters, dy.dtype)
     return _sum_parts(
         call,

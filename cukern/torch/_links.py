@@ -1,6 +1,6 @@
 """Finds the map for a layer: under its `indice_key`, or by building it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -55,7 +55,8 @@ def pointwise_link(x: SparseConvTensor) -> tuple[Link, SparseConvTensor]:
     key = ("rows", count := len(x.indices))
     if (link := x.indice_dict.get(key)) is None:
         rows = torch.arange(count, dtype=torch.int32, device=x.features.device)[:, None]
-        link = Link(NeighborMap.from_rows(rows, count, 1), x.indices, x.spatial_shape)
+        neighbors = replace(NeighborMap.from_rows(rows, count, 1), _is_symmetric=True)
+        link = Link(neighbors, x.indices, x.spatial_shape)
     return link, _with_link(x, key, link)
 
 

@@ -136,23 +136,31 @@ struct WeightGradient {
 
     Barrier& barrier = ring.claim();
     const auto store = [&](auto whole) {
-      constexpr int kBatch = whole.kValue ? 2 : 1;  // As many as registers allow.
+      constexpr int kBatch = whole.kValue ? 4 : 1;  // As many as registers allow.
 #pragma unroll 1
       for (int item = 0; item < 16 * kCount; item += kBatch) {
         const int line = item / 16, i = item / 4 % 4;
+        Unit<Real> units[kBatch];
 #pragma unroll
-        for (int k = item % 4; k < item % 4 + kBatch; ++k) {
-          const int row = picked ? picked[first_row + 16 * i + k] : kNowhere;
-          const int count = row == kNowhere ? 0 : width - column - 64 * line;
+        for (int k = 0; k < kBatch; ++k) {
+          const int row = picked ? picked[first_row + 16 * i + item % 4 + k] : kNowhere;
+          const int count = row == kNowhere ? 0 : min(width - column - 64 * line, 8);
+          units[k] = Unit<Real>::template read<whole.kValue>(from(row, line), 1, count);
+        }
+#pragma unroll
+        for (int k = 0; k < kBatch; ++k) {
+          Shared* first = to(i, item % 4 + k, line);
           if constexpr (kIsSplit<Real>)
-            Unit<Real>::template read<whole.kValue>(from(row, line), 1, count)
-                .store(to(i, k, line), to(i, k, line) + kBlockOctets);
+            units[k].store(first, first + kBlockOctets);
           else
-            *to(i, k, line) = read_run<8, false>(from(row, line), 1, count);
+            *first = units[k].halves[0];
         }
       }
     };
-    kIsSplit<Real>&& width % 4 == 0 ? store(Constant<true>{}) : store(Constant<false>{});
+    if constexpr (kIsSplit<Real>)
+      width % 4 ? store(Constant<false>{}) : store(Constant<true>{});
+    else
+      store(Constant<false>{});
     barrier.arrive_after_stores();
   }
 
@@ -197,16 +205,25 @@ struct WeightGradient {
   }
 
   __device__ void store(Sums& sums, int line, float* parts, bool adds) const {
-    const int64_t columns = int64_t(shape.taps) * shape.pitch;
+    const int64_t columns = int64_t(afresh(shape.taps)) * shape.pitch;
     const int64_t column = int64_t(first_octet(line)) * 8 + afresh(Sums::row(0));
     const int filter = first_filter + afresh(Sums::column(0));
     float* to = parts + shape.first_value(part, group, filter) + column;
+    // A batch's loads come first, or each would wait for the store before it.
+    constexpr int kBatch = 4;
 #pragma unroll
-    for (int j = 0; j < Sums::kColumns; to += (j++ % 2 ? 7 : 1) * columns)
+    for (int first = 0; first < Sums::kColumns; first += kBatch, to += 4 * kBatch * columns)
 #pragma unroll
-      for (int i = 0; i < 2; ++i)
-        if (column + 8 * i < columns && filter + Sums::column(j, 0) < shape.filters)
-          to[8 * i] = sums(i, j) + (adds ? to[8 * i] : 0);
+      for (int item = 0; item < 4 * kBatch; ++item) {
+        const int i = item % 2, j = item / 2 % kBatch;
+        if (column + 8 * i >= columns || filter + Sums::column(first + j, 0) >= shape.filters)
+          continue;
+        float& stored = to[Sums::column(j, 0) * columns + 8 * i];
+        if (item >= 2 * kBatch)
+          stored = sums(i, first + j);
+        else if (adds)
+          sums(i, first + j) += stored;
+      }
   }
 };
 
