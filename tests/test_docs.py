@@ -73,13 +73,23 @@ def test_the_normals_example_gives_a_tilted_plane_the_color_of_its_normal(tmp_pa
     assert (middle.mean(axis=(0, 1)) - 30) / 210 == pytest.approx([0.6, 0, 0.8], abs=0.05)
 
 
-def test_the_room_example_learns_each_class(capsys):
+def room_scores(capsys, *options):
+    """Return the percentage of each class that the example gets right, and the classes' sizes."""
     pytest.importorskip("torch")
-    main = runpy.run_path(str(ROOT / "examples/segment_room.py"))["main"]
-    main(["--voxel-size", "0.3", "--steps", "40", "--width", "4"])
-    scores = dict(re.findall(r"(\w+): ([\d.]+)%", capsys.readouterr().out))
-    assert list(scores) == ["floor", "wall", "rest"]
-    assert min(map(float, scores.values())) > 70
+    runpy.run_path(str(ROOT / "examples/segment_room.py"))["main"](list(options))
+    lines = re.findall(r"(\w+): ([\d.]+)% of (\d+)", capsys.readouterr().out.replace(",", ""))
+    assert [name for name, *_ in lines] == ["floor", "wall", "rest"]
+    return np.array([figures for _, *figures in lines], float).T
+
+
+def test_the_room_example_halves_the_errors_of_a_guess_on_a_coarse_grid(capsys):
+    scores, sizes = room_scores(capsys, "--voxel-size", "0.3", "--steps", "25", "--width", "4")
+    assert np.dot(1 - scores / 100, sizes) < (sizes.sum() - sizes.max()) / 2
+
+
+@pytest.mark.gpu
+def test_the_room_example_learns_each_class(capsys):
+    assert room_scores(capsys)[0].min() > 90
 
 
 def test_the_latents_example_saves_the_decoded_images_side_by_side(tmp_path, rng):

@@ -18,3 +18,7 @@ __all__ = [
     "accelerate_vae",
     "restore_vae",
 ]
+
+# Pickles name a class by its module, and only the public one is there to stay.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -6,6 +6,7 @@ long as something holds the map. An operator's backward pass holds it.
 
 import itertools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,7 +26,16 @@ def register(neighbors: NeighborMap) -> int:
     return number
 
 
-@custom_op("cukern::sparse_conv", mutates_args=())
+def _operator(name: str, schema: str) -> Callable[[Callable[..., Any]], Any]:
+    """The schema is spelled out, because an inferred one would let a map's number be symbolic."""
+    return custom_op(f"cukern::{name}", mutates_args=(), schema=schema)
+
+
+@_operator(
+    "sparse_conv",
+    "(Tensor features, Tensor weight, Tensor? bias, int neighbors, int groups, bool inverse)"
+    " -> Tensor",
+)
 def sparse_conv(
     features: Tensor,
     weight: Tensor,
@@ -39,7 +49,11 @@ def sparse_conv(
     return result
 
 
-@custom_op("cukern::sparse_conv_backward", mutates_args=())
+@_operator(
+    "sparse_conv_backward",
+    "(Tensor gradient, Tensor features, Tensor weight, int neighbors, bool inverse, bool[] wanted)"
+    " -> Tensor[]",
+)
 def sparse_conv_backward(
     gradient: Tensor,
     features: Tensor,
@@ -52,13 +66,16 @@ def sparse_conv_backward(
     return conv_gradients(gradient, features, _maps[neighbors], weight, wanted, inverse=inverse)
 
 
-@custom_op("cukern::sparse_pool", mutates_args=())
+@_operator("sparse_pool", "(Tensor features, int neighbors, int pooling) -> Tensor")
 def sparse_pool(features: Tensor, neighbors: int, pooling: int) -> Tensor:
     result: Tensor = pool(features, _maps[neighbors], Pooling(pooling))
     return result
 
 
-@custom_op("cukern::sparse_pool_backward", mutates_args=())
+@_operator(
+    "sparse_pool_backward",
+    "(Tensor gradient, Tensor features, int neighbors, int pooling) -> Tensor",
+)
 def sparse_pool_backward(
     gradient: Tensor, features: Tensor, neighbors: int, pooling: int
 ) -> Tensor:
@@ -70,7 +87,7 @@ def sparse_pool_backward(
 def _(
     features: Tensor, weight: Tensor, bias: Any, neighbors: int, groups: int, inverse: bool
 ) -> Tensor:
-    found = _maps[int(neighbors)]
+    found = _maps[neighbors]
     return features.new_empty(found.n_inputs if inverse else found.n_outputs, weight.shape[0])
 
 
@@ -89,7 +106,7 @@ def _(
 
 @sparse_pool.register_fake
 def _(features: Tensor, neighbors: int, pooling: int) -> Tensor:
-    return features.new_empty(_maps[int(neighbors)].n_outputs, features.shape[1])
+    return features.new_empty(_maps[neighbors].n_outputs, features.shape[1])
 
 
 @sparse_pool_backward.register_fake
@@ -100,7 +117,7 @@ def _(gradient: Tensor, features: Tensor, neighbors: int, pooling: int) -> Tenso
 def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     features, weight, bias, neighbors, _, inverse = inputs
     ctx.save_for_backward(features, weight)
-    ctx.held, ctx.options = _maps[int(neighbors)], (neighbors, inverse)
+    ctx.held, ctx.options = _maps[neighbors], (neighbors, inverse)
     ctx.wanted = [each is not None and each.requires_grad for each in (features, weight, bias)]
 
 
@@ -111,7 +128,7 @@ def _differentiate_conv(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]
 
 def _save_pool(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(inputs[0])
-    ctx.held, ctx.options = _maps[int(inputs[1])], inputs[1:]
+    ctx.held, ctx.options = _maps[inputs[1]], inputs[1:]
 
 
 def _differentiate_pool(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -4,6 +4,7 @@ import pytest
 from dense_reference import TOLERANCES
 
 from cukern import sparse
+from cukern.sparse._gradients import conv_gradients
 
 pytestmark = pytest.mark.gpu
 
@@ -93,3 +94,20 @@ def test_millions_of_points_give_torchs_voxels(torch):
     assert torch.equal(voxels.inverse, inverse)
     sums = torch.zeros_like(voxels.features).index_add_(0, inverse, points.double())
     torch.testing.assert_close(voxels.features, sums, rtol=0, atol=1e-12)
+
+
+def test_gradients_and_pooling_reach_past_two_to_the_31_elements(torch, room_for_huge):
+    count, tail = 2**25 + 300, slice(-300, None)
+    rows = torch.arange(count, dtype=torch.int32, device="cuda")[:, None]
+    neighbors = sparse.NeighborMap.from_rows(rows, count, 1)
+    x, dy = torch.zeros(2, count, 64, dtype=torch.float16, device="cuda")
+    x[tail], dy[tail] = torch.randn(2, 300, 64)
+    weight = torch.randn(64, 1, 1, 1, 64).to(x)
+    dx, dw, db = conv_gradients(dy, x, neighbors, weight, [True] * 3, inverse=False)
+    wide_x, wide_dy = x[tail].double(), dy[tail].double()
+    exact = wide_dy @ weight.double().squeeze(), wide_dy.T @ wide_x, wide_dy.sum(0)
+    for found, wanted in zip((dx[tail], dw.squeeze(), db), exact, strict=True):
+        assert (found - wanted).norm() <= TOLERANCES["float16"] * wanted.norm()
+    assert torch.equal(sparse.max_pool3d(x, neighbors)[tail], x[tail])
+    del x, dy, dx
+    torch.cuda.empty_cache()

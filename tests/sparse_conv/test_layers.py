@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from collections import OrderedDict
 
 import numpy as np
@@ -346,21 +348,34 @@ def test_a_u_net_gives_spconv_tritons_results_from_its_state_dict(rng):
     for kernel in (each for module in (gemm, pair_kernels, pool) for each in vars(module).values()):
         if isinstance(kernel, triton.runtime.Autotuner):
             del kernel.configs[1:]
+    torch.manual_seed(0)
     x = sparse(rng, 900, 16)
-    ours, theirs = (UNet(16, [16, 16], layers).cuda() for layers in (spconv, peer))
+    ours, theirs = (UNet(16, [16, 16], layers).to(PLACE) for layers in (spconv, peer))
     ours.load_state_dict(theirs.state_dict())
     given = x, peer.SparseConvTensor(x.features, x.indices, SHAPE, 2)
 
     def results(layers, network, x):
-        pooled = [kind(3, 2, 1)(x) for kind in (layers.SparseMaxPool3d, layers.SparseAvgPool3d)]
-        outputs = [network(x), *(each.features for each in pooled)]
-        loss = sum(each.square().sum() for each in outputs)
-        return (
-            pooled[0].indices,
-            *outputs,
-            *torch.autograd.grad(loss, [x.features, *network.parameters()]),
+        greatest, mean = (
+            kind(3, 2, 1)(x) for kind in (layers.SparseMaxPool3d, layers.SparseAvgPool3d)
         )
+        outputs = mean.indices, mean.features, greatest.features, network(x)
+        # Rounding can put a value on either side of a ReLU's kink, which changes its gradient.
+        for block in network.modules():
+            if isinstance(getattr(block, "2", None), torch.nn.ReLU):
+                block.add_module("2", torch.nn.Tanh())
+        # The mean is left out: spconv multiplies its gradient by the count, where it should divide.
+        loss = network(x).square().sum() + greatest.features.square().sum()
+        return *outputs, *torch.autograd.grad(loss, [x.features, *network.parameters()])
 
     for found, expected in zip(*map(results, (spconv, peer), (ours, theirs), given), strict=True):
         assert found.shape == expected.shape
         assert (found - expected).double().norm() <= 1e-3 * expected.double().norm()
+
+
+def test_a_pickled_layer_names_only_the_public_package():
+    assert b"cukern.torch._" not in pickle.dumps(small_network().cpu())
+
+
+def test_importing_cukern_leaves_torch_alone():
+    code = "import sys, cukern, cukern.sparse; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

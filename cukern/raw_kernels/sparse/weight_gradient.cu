@@ -11,7 +11,7 @@
 #include "common/units.cuh"
 #include "sparse/gradient.cuh"
 
-constexpr int kReaders = 2, kGivers = 2, kMostSlots = 12;
+constexpr int kReaders = 2, kGivers = 2, kMostSlots = 9;
 constexpr int kWarpsOfRing = 3, kWarpsOfSharedRing = 4 * kGivers - kReaders * kWarpsOfRing;
 constexpr int kBlockOctets = kSlabRows * kLineOctets;  // One line for each row of a slab.
 
