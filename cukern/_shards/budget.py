@@ -67,7 +67,8 @@ def reserve(matrix: Matrix, size: int, footprint: Footprint, max_memory: float |
     Otherwise it would keep pieces that the next block cannot use, and outgrow the limit.
     """
     if max_memory is not None:
-        current_device().reserve(_needed(matrix, size, footprint, copies=2))
+        # What does not grow with the rows may have been allocated already.
+        current_device().reserve(_needed(matrix, size, footprint, copies=2) - footprint(0, 0))
 
 
 def too_little(

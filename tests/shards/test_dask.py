@@ -36,6 +36,7 @@ def start_cluster():
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         set_as_default=False,
+        env={"PYTHONFAULTHANDLER": "1"},  # A worker that crashes says where.
     )
 
 
