@@ -17,7 +17,7 @@ from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
-from ._runtime import origin_of
+from ._runtime import Origin, origin_of
 from ._runtime.interop import to_host
 from ._shards import Matrix, check_matrix, holding
 
@@ -91,14 +91,19 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
         return twin
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """Put the attributes back as they were if the block fails."""
-        before = copy.copy(self.__dict__)
+    def _attempting_fit(self, X: Any) -> Iterator[Origin]:
+        """Run where X is, and put the attributes back as they were if the block fails."""
+        self._validate_params()
+        before, random = copy.copy(self.__dict__), getattr(self, "_random_state", None)
+        draws = random and random.get_state()
         try:
-            yield
+            with (origin := origin_of(X)).running():
+                yield origin
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
+            if random:
+                random.set_state(draws)
             raise
 
     def _begin_fit(self, max_subtasks: int, X: Any, sample_weight: Any) -> Task:

@@ -76,21 +76,26 @@ def pack_to_keep(weight: Any, groups: int, layout: str, plan: PlanPacking) -> Pa
         return PackedWeight(packer.filters, packed)
 
 
-def pack_for_call(
+def plan_for_call(
     call: Call, weight: Array, groups: int, layout: str, plan: PlanPacking
-) -> tuple[Filters, Array]:
+) -> tuple[Filters, Callable[[], Array]]:
+    """Also return what packs the weight, for when the call has passed all its checks."""
     packer = plan(call.device, weight.shape, weight.dtype, groups, layout)
-    packed = call.scratch(packer.shape, packer.dtype)
-    packer.launch(call.stream, weight, packed)
-    return packer.filters, packed
+
+    def pack() -> Array:
+        packed = call.scratch(packer.shape, packer.dtype)
+        packer.launch(call.stream, weight, packed)
+        return packed
+
+    return packer.filters, pack
 
 
 def take_weight(
     call: Call, weight: Any, dtype: DType, groups: int, layout: str, plan: PlanPacking
-) -> tuple[Filters, Array]:
-    """Return a weight that is packed already, or pack it."""
+) -> tuple[Filters, Callable[[], Array]]:
+    """Do as `plan_for_call` does, for a user's weight, which may be packed already."""
     if not isinstance(weight, PackedWeight):
-        return pack_for_call(call, call.take(weight, "weight", dtype), groups, layout, plan)
+        return plan_for_call(call, call.take(weight, "weight", dtype), groups, layout, plan)
     filters, packed = weight._filters, weight._values
     if len(filters.taps) != len(layout) - 2:
         raise TypeError(
@@ -102,7 +107,7 @@ def take_weight(
         raise ValueError(f"weight is on {packed.device}, but the call runs on {call.device.name}.")
     if groups not in (1, filters.groups):
         raise ValueError(f"weight was packed for groups={filters.groups}, got groups={groups}.")
-    return filters, packed
+    return filters, lambda: packed
 
 
 def take_bias(call: Call, bias: Any, filters: Filters) -> Array | None:

@@ -111,6 +111,13 @@ def as_dense(values: Any, name: str, *, convert: bool = True) -> Any:
         raise ValueError(f"{name} must be a rectangular array. {error}") from None
 
 
+def count_axes(values: Any) -> int:
+    """Count them without converting a list, which may be ragged."""
+    if isinstance(values, list | tuple):
+        return 1 + (count_axes(values[0]) if values else 0)
+    return len(getattr(values, "shape", ()))
+
+
 def is_cupy(values: object) -> bool:
     return "cupy" in sys.modules and isinstance(values, sys.modules["cupy"].ndarray)
 

@@ -3,7 +3,7 @@
 from .blocks import Blocks
 from .budget import Footprint
 from .lazy import describe, map_rows
-from .matrix import Matrix, check_matrix
+from .matrix import Matrix, check_matrix, finite_on_host
 from .placement import for_one_pass
 from .remote import holding, placed
 from .spread import Changed, PerBlock, Shards, Spread, deliver, each, results, total
@@ -23,6 +23,7 @@ __all__ = [
     "deliver",
     "describe",
     "each",
+    "finite_on_host",
     "for_one_pass",
     "holding",
     "map_rows",

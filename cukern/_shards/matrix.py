@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from sklearn.utils import check_array
 
 from .._runtime import FLOAT_DTYPES
-from .._runtime.interop import is_cupy, unwrap
+from .._runtime.interop import is_cupy, to_host, unwrap
 
 #: Kernels number rows and features with 32 bits, and round their counts up.
 MAX_SIDE = 2**31 - 2**16
@@ -62,14 +62,7 @@ def check_matrix(values: Any, name: str) -> Matrix:
     elif not _is_plain_matrix(values):
         if scipy.sparse.issparse(values) and hasattr(values, "check_format"):
             _check_indices(values, name)
-        values = check_array(
-            values,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-            ensure_min_samples=0,
-            input_name=name,
-        )
+        values = convert_array(values, name, accept_sparse="csr", dtype=[np.float64, np.float32])
     if scipy.sparse.issparse(values) and not values.has_canonical_format:
         values = values.copy()
         values.sum_duplicates()
@@ -79,6 +72,31 @@ def check_matrix(values: Any, name: str) -> Matrix:
             f" {MAX_SIDE:,} rows or features."
         )
     return Matrix(values, device_dtype(values.dtype), name)
+
+
+def finite_on_host(values: Any, name: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Return any matrix as a NumPy array of `dtype`, or else of float32 or float64."""
+    matrix = check_matrix(values, name)
+    given = matrix.values.toarray() if matrix.is_sparse else to_host(matrix.values)
+    with np.errstate(over="ignore"):
+        array: NDArray[Any] = np.asarray(given, matrix.result_dtype if dtype is None else dtype)
+    if not np.isfinite(array).all():
+        found = "NaN" if np.isnan(array).any() else "infinity"
+        found = f"a value too large for {array.dtype}" if np.isfinite(given).all() else found
+        raise ValueError(f"Input {name} contains {found}, but all its values must be finite.")
+    return array
+
+
+def convert_array(values: Any, name: str, **options: Any) -> Any:
+    """Convert as scikit-learn does, but name the argument, which most of its errors do not."""
+    try:
+        return check_array(
+            values, ensure_all_finite=False, ensure_min_samples=0, input_name=name, **options
+        )
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        axes = 2 if options.get("ensure_2d", True) else 1
+        raise kind(f"{name} must be a {axes}D array of real numbers. {error}") from None
 
 
 def device_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import assert_all_finite
 
 from .._linalg import Magnitudes, Weights, magnitudes, power_of_two_scale
 from .._runtime.interop import is_cupy, to_device, to_host, unwrap
-from .matrix import check_device_array
+from .matrix import check_device_array, convert_array
 from .spread import Shards, Spread
 
 _NAME = "sample_weight"
@@ -33,12 +33,10 @@ def read_weights(weights: Any, n_rows: int) -> Any:
     if is_cupy(weights):
         check_device_array(weights, _NAME, ndim=1)
     else:
-        weights = check_array(
-            weights, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=_NAME
-        )
+        weights = convert_array(weights, _NAME, ensure_2d=False, dtype=np.float64)
     if weights.shape != (n_rows,):
         raise ValueError(f"{_NAME} has shape {weights.shape}, but X needs {(n_rows,)}.")
-    return weights
+    return weights if n_rows else None
 
 
 def host_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:

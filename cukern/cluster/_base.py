@@ -41,8 +41,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self : object
             If fitting fails, the estimator is left as it was.
         """
-        self._validate_params()
-        with self._all_or_nothing(), origin_of(X).running():
+        with self._attempting_fit(X):
             self._fit(X, sample_weight)
         return self
 
@@ -52,7 +51,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
         """Cluster the rows of X, and return their distances to every center."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
+        with self._attempting_fit(X):
+            return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: Any) -> Any:
         """Return the index of each row's nearest center, as the same kind of array as X."""

@@ -1,6 +1,6 @@
 """The public face of k-means as plain functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state, check_scalar
 
 from .._estimator import check_max_memory
 from .._runtime import origin_of
+from .._runtime.interop import count_axes
 from .._shards import describe, holding, placed, spread_weights
 from ._batch import Batch
 from ._batched import BatchedKMeans, BatchFit, assign_batch
@@ -173,6 +174,9 @@ def kmeans_plusplus(
     check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
     if n_local_trials is not None:
         check_scalar(n_local_trials, "n_local_trials", Integral, min_val=1)
+    if not isinstance(x_squared_norms, Sized | None):
+        raise TypeError(f"x_squared_norms must be an array, got {type(x_squared_norms).__name__}.")
+    GpuKMeans(random_state=random_state)._validate_params()
     random = check_random_state(random_state)
     with (origin := origin_of(X)).running() as device, holding(X, "X") as matrix:
         check_enough_rows(matrix, n_clusters)
@@ -232,14 +236,7 @@ def assign_clusters(
     check_max_memory(max_memory)
     codebook = Codebook(centers, "centers", metric == "cosine", max_memory)
     with (origin := origin_of(X)).running():
-        if _axes(X) == 3:
+        if count_axes(X) == 3:
             return assign_batch(Batch(X), codebook, origin, return_distance=return_distance)
         find = codebook.labels_and_distances if return_distance else codebook.labels
         return find(X, describe(X, "X"))
-
-
-def _axes(values: Any) -> int:
-    """Count them without converting a list, which may be ragged."""
-    if isinstance(values, list | tuple):
-        return 1 + (_axes(values[0]) if values else 0)
-    return len(getattr(values, "shape", ()))

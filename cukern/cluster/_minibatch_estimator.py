@@ -12,7 +12,7 @@ from sklearn.cluster import MiniBatchKMeans
 from sklearn.utils import check_random_state
 
 from .._estimator import MAX_MEMORY, Task, warn
-from .._runtime import ceil_div, origin_of
+from .._runtime import ceil_div
 from .._shards import Matrix
 from .._shards.weights import host_weights
 from . import _sklearn
@@ -138,13 +138,8 @@ class GpuMiniBatchKMeans(BaseKMeans):
 
         The arguments are those of `fit`. If this fails, the estimator is left as it was.
         """
-        self._validate_params()
         is_first = not hasattr(self, "cluster_centers_")
-        with (
-            self._all_or_nothing(),
-            origin_of(X).running(),
-            self._holding(X, reset=is_first) as matrix,
-        ):
+        with self._attempting_fit(X), self._holding(X, reset=is_first) as matrix:
             weights = host_weights(sample_weight, matrix.n_rows)
             if not hasattr(self, "_random_state"):
                 self._random_state = check_random_state(self.random_state)

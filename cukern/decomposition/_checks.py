@@ -8,20 +8,9 @@ from numpy.typing import NDArray
 from sklearn.utils import check_scalar
 
 from .._runtime.interop import to_host
-from .._shards import check_matrix
+from .._shards import finite_on_host
 
 BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
-
-
-def finite_on_host(values: Any, name: str) -> NDArray[Any]:
-    """Return any matrix as a NumPy array of float32 or float64."""
-    matrix = check_matrix(values, name)
-    array: NDArray[Any] = matrix.values.toarray() if matrix.is_sparse else to_host(matrix.values)
-    array = array.astype(matrix.result_dtype, copy=False)
-    if not np.isfinite(array).all():
-        bad = "NaN" if np.isnan(array).any() else "infinity"
-        raise ValueError(f"Input {name} contains {bad}, but all its values must be finite.")
-    return array
 
 
 def check_factor(values: Any, name: str, shape: tuple[int | None, int | None]) -> NDArray[Any]:

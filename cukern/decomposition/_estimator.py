@@ -10,7 +10,7 @@ from sklearn.decomposition import NMF
 from sklearn.utils._param_validation import Interval
 
 from .._estimator import MAX_MEMORY
-from .._runtime import Origin, origin_of
+from .._runtime import Origin
 from . import _sklearn
 from ._setup import fit_both, stop_of
 from ._transformer import NMFTransformer
@@ -132,8 +132,7 @@ class GpuNMF(NMFTransformer):
         self : GpuNMF
             If fitting fails, the estimator is left as it was.
         """
-        self._validate_params()
-        with self._all_or_nothing(), origin_of(X).running():
+        with self._attempting_fit(X):
             self._fit(X, None, **params)
         return self
 
@@ -154,8 +153,7 @@ class GpuNMF(NMFTransformer):
         W : array of shape (n_samples, n_components)
             Of the same kind as X, but dense.
         """
-        self._validate_params()
-        with self._all_or_nothing(), (origin := origin_of(X)).running():
+        with self._attempting_fit(X) as origin:
             return self._fit(X, origin, W, H)
 
     def as_sklearn(self) -> Any:

@@ -37,7 +37,7 @@ def check_init(model: Any) -> None:
 
 @contextmanager
 def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Iterator[Fit]:
-    rank = _rank(model, matrix)
+    rank = _rank(model, _with_rows(matrix))
     check_init(model)
     if model.init == "custom":
         H = check_factor(H, "H", (rank, matrix.n_features))
@@ -127,15 +127,19 @@ def placed_for(
 @contextmanager
 def _loaded(model: Any, matrix: Matrix, place: Place, *given: NDArray[Any]) -> Iterator[Data]:
     beta = beta_of(model)
-    if matrix.n_rows == 0:
-        raise ValueError(f"X has shape {0, matrix.n_features}, but needs at least 1 sample.")
-    with loaded(matrix, place, *given) as data:
+    with loaded(_with_rows(matrix), place, *given) as data:
         if beta <= 0 and data.has_zeros:
             raise ValueError(
                 "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small"
                 " value to X, or use a positive beta_loss."
             )
         yield data
+
+
+def _with_rows(matrix: Matrix) -> Matrix:
+    if matrix.n_rows == 0:
+        raise ValueError(f"X has shape {0, matrix.n_features}, but needs at least 1 sample.")
+    return matrix
 
 
 def _method(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Method:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._layers.checks import check_choice, check_integer
-from .._layers.weights import PackedWeight, pack_for_call, pack_to_keep, take_bias, take_weight
+from .._layers.weights import PackedWeight, pack_to_keep, plan_for_call, take_bias, take_weight
 from .._runtime import begin_call
 from ._checks import check_layout
 from ._convolve import plan_conv2d, plan_linear
@@ -71,11 +71,11 @@ def conv2d(
     check_choice(weight_layout, "weight_layout", _WEIGHT_LAYOUTS)
     with begin_call(x) as call:
         x = call.take(x, "x")
-        filters, packed = take_weight(call, weight, x.dtype, groups, weight_layout, plan_packing)
+        filters, pack = take_weight(call, weight, x.dtype, groups, weight_layout, plan_packing)
         bias = take_bias(call, bias, filters)
         shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, window)
         y = call.output(shape, x.dtype, out, x, bias)
-        convolve(call.stream, x, packed, bias, y)
+        convolve(call.stream, x, pack(), bias, y)
         return call.deliver(y, out)
 
 
@@ -140,8 +140,8 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
                 f" {x.shape} and {weight.shape}."
             )
         weight = weight.reshape(*weight.shape, 1, 1)
-        filters, packed = pack_for_call(call, weight, 1, "OIHW", plan_packing)
+        filters, pack = plan_for_call(call, weight, 1, "OIHW", plan_packing)
         bias = take_bias(call, bias, filters)
         y = call.empty((*x.shape[:-1], filters.filters), x.dtype)
-        plan_linear(call.device, math.prod(x.shape[:-1]), filters)(call.stream, x, packed, bias, y)
+        plan_linear(call.device, math.prod(x.shape[:-1]), filters)(call.stream, x, pack(), bias, y)
         return call.deliver(y)

@@ -1,10 +1,10 @@
 """3-D convolution and pooling over the occupied voxels of a grid, and voxels from point clouds."""
 
-from ._cache import cache_info, clear_cache
+from ._cache import CacheInfo, cache_info, clear_cache
 from ._conv import conv3d, inverse_conv3d, pack_conv3d_weight, submanifold_conv3d
 from ._map import NeighborMap, neighbor_map, strided_neighbor_map
 from ._pool import avg_pool3d, max_pool3d
-from ._voxelize import voxelize
+from ._voxelize import Voxelized, voxelize
 
 __all__ = [
     "NeighborMap",
@@ -20,3 +20,7 @@ __all__ = [
     "submanifold_conv3d",
     "voxelize",
 ]
+
+# Pickles name a class by its module, and only the public one is there to stay.
+for _stored in CacheInfo, Voxelized:
+    _stored.__module__ = __name__

@@ -195,7 +195,7 @@ def _convolve(
     check_choice(layout, "weight_layout", LAYOUTS)
     with begin_call(features) as call:
         x = call.take(features, "features")
-        filters, packed = take_weight(call, weight, x.dtype, groups, layout, plan_packing)
+        filters, pack = take_weight(call, weight, x.dtype, groups, layout, plan_packing)
         if x.shape[1:] != (filters.groups * filters.channels,):
             raise ValueError(
                 f"features must have shape (n, {filters.groups * filters.channels}), as weight has"
@@ -203,7 +203,7 @@ def _convolve(
             )
         bias = take_bias(call, bias, filters)
         bands = find(call, neighbors, len(x), filters)
-        return call.deliver(convolve(call, bands, x, filters, packed, bias, split_k))
+        return call.deliver(convolve(call, bands, x, filters, pack(), bias, split_k))
 
 
 def _check_map(

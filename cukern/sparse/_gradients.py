@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from .._layers.weights import pack_for_call
+from .._layers.weights import plan_for_call
 from .._runtime import begin_call
 from ._convolve import convolve
 from ._map import NeighborMap, bands_of
@@ -44,6 +44,6 @@ def conv_gradients(
             mirrors = neighbors._is_symmetric and not inverse
             back = bands if mirrors else bands_of(call, neighbors, len(dy), backwards=not inverse)
             plan = partial(plan_packing, use=Use.MIRRORED if mirrors else Use.TRANSPOSED)
-            filters, packed = pack_for_call(call, weight, groups, "ODHWI", plan)
-            results[0] = convolve(call, back, dy, filters, packed, None)
+            filters, pack = plan_for_call(call, weight, groups, "ODHWI", plan)
+            results[0] = convolve(call, back, dy, filters, pack(), None)
         return [call.deliver(each) for each in results if each is not None]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 import torch
+from torch import Tensor
 from torch.nn import Parameter
 
 from .._layers.checks import check_integer
@@ -60,11 +61,11 @@ class _Convolution(SparseModule):
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         check_sparse(x)
         features, weight, bias = autocast(x.features, self.weight, self.bias)
+        self._check_features(features, weight)
         if self._is_pointwise():
             link, result = pointwise_link(x)
-            if (
-                self.groups == 1
-            ):  # spconv reads this weight's memory as (in_channels, out_channels).
+            # spconv reads this weight's memory as (in_channels, out_channels).
+            if self.groups == 1:
                 weight = weight.reshape(self.in_channels, self.out_channels).T[:, None, None, None]
         else:
             link, result = self._link(x)
@@ -87,6 +88,16 @@ class _Convolution(SparseModule):
         ]
         first = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
         return ", ".join([first, *shown, *["bias=False"] * (self.bias is None)])
+
+    def _check_features(self, features: Tensor, weight: Tensor) -> None:
+        """Refuse them before a map is built."""
+        if features.shape[1] != self.in_channels:
+            raise ValueError(
+                f"features must have shape (n, {self.in_channels}), got {tuple(features.shape)}."
+            )
+        if features.dtype != weight.dtype:
+            wanted, found = (str(each.dtype).removeprefix("torch.") for each in (features, weight))
+            raise TypeError(f"weight must be {wanted}, as features is, got {found}.")
 
     def _is_pointwise(self) -> bool:
         return self.kernel_size == ONES

@@ -126,7 +126,8 @@ class SparseConvTensor:
 def check_sparse(x: Any) -> None:
     if not isinstance(x, SparseConvTensor):
         raise TypeError(f"The input must be a SparseConvTensor, got {type(x).__name__}.")
-    _check_features(x.features, x.indices)
+    if not _check_features(x.features, x.indices).is_floating_point():
+        raise TypeError(f"features must be floats, got {x.features.dtype}.")
 
 
 def _check_features(features: Any, indices: Tensor) -> Tensor:

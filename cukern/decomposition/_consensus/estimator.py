@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from ..._estimator import INPUT_ATTRIBUTES, MAX_MEMORY, SETTINGS, copy_attributes
-from ..._runtime import Origin, origin_of
+from ..._runtime import Origin
 from .._fit import Fit
 from .._transformer import NMFTransformer
 from .checks import check_spectra, too_few
@@ -136,15 +136,13 @@ class GpuConsensusNMF(NMFTransformer):
             If `density_threshold` leaves too few spectra. Then the error has the attributes
             `spectra` and `local_density`, with which to try again.
         """
-        self._validate_params()
-        with self._all_or_nothing(), origin_of(X).running():
+        with self._attempting_fit(X):
             self._fit(X, spectra)
         return self
 
     def fit_transform(self, X: Any, y: object = None, spectra: Any = None) -> Any:
         """Do as `fit` does, and return the usages that `transform` would."""
-        self._validate_params()
-        with self._all_or_nothing(), (origin := origin_of(X)).running():
+        with self._attempting_fit(X) as origin:
             return self._fit(X, spectra).usages(origin)
 
     def as_sklearn(self) -> Any:
