@@ -33,12 +33,14 @@ def consensus(X, rank, n_restarts, random_state, density_threshold=0.5, **option
     def usages(H):
         return non_negative_factorization(X, H=H, update_H=False, **options)[0]
 
-    H = H[np.argsort(-normalize(usages(H), "l1").sum(axis=0))]
+    unordered = usages(H)
+    error, H = np.linalg.norm(X - unordered @ H), H[np.argsort(-normalize(unordered, "l1").sum(0))]
     return SimpleNamespace(
         spectra=spectra,
         n_iter=[fit.n_iter_ for fit in fits],
         densities=densities.reshape(n_restarts, rank),
         stability=silhouette_score(units, kmeans.fit_predict(units)),
+        error=error,
         H=H,
         W=usages(H),
     )

@@ -1,0 +1,34 @@
+"""Runs each op that needs no torch, and prints a digest of its results and what has been loaded.
+
+Usage: python -m contract.digests
+"""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+
+def digest(results):
+    from contract.op import on_host
+
+    return hashlib.sha256(
+        b"".join(each.tobytes() for each in on_host(results).values())
+    ).hexdigest()
+
+
+def main():
+    import public_api
+
+    public_api.HAS_TORCH = False
+    from contract.ops import OPS
+
+    digests = {repr(kind): digest(kind().results()) for kind in reversed(OPS)}
+    mapped = {
+        Path(line.split()[-1]).name for line in Path("/proc/self/maps").read_text().splitlines()
+    }
+    print(json.dumps({"digests": digests, "modules": list(sys.modules), "mapped": list(mapped)}))
+
+
+if __name__ == "__main__":
+    main()
