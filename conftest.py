@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cukern._runtime.call import Call, _CupyCall, _TorchCall
-from cukern._runtime.cuda import CudaDevice, cuda_problem
+from cukern._runtime.call import Call
+from cukern._runtime.cuda import CudaDevice
+from cukern._runtime.cuda_setup import cuda_problem
 from cukern._runtime.device import Setting
+from cukern._runtime.libraries import CupyCall, TorchCall
 from cukern._runtime.scope import choice, imitating, running_on
 
 collect_ignore = [] if importlib.util.find_spec("torch") else ["cukern/torch"]
@@ -54,7 +56,7 @@ def poison_gpu_memory():
 
         return poisoned
 
-    for allocator in (CudaDevice, _CupyCall, _TorchCall):
+    for allocator in (CudaDevice, CupyCall, TorchCall):
         allocator.empty = poisoning(allocator.empty)
 
     def integers(self, *shapes, unpoisoned=Call.integers):

@@ -89,7 +89,7 @@ def iteration(X: Tensor, operator: Operator, method: Method) -> Row:
     def fit(count: int) -> Fit:
         data = Data(operator, has_zeros=True, is_zero=False, result_dtype=operator.dtype)
         fit = Fit(data, *(map_columns(as_array(factor)) for factor in start), method)
-        fit.run(Stop(count, TOL), Task(None, {}))
+        fit.run(Stop(count, TOL), Task())
         assert fit.n_iter == count
         return fit
 

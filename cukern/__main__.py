@@ -4,8 +4,7 @@ import argparse
 import importlib.util
 from pathlib import Path
 
-from ._about import show_versions
-from ._runtime.scope import choice
+from ._about import device_report, show_versions
 
 
 def main() -> None:
@@ -24,10 +23,8 @@ def main() -> None:
         parser.error("the demo needs Pillow: pip install pillow")
     if arguments.output.suffix.lower() != ".png" or not arguments.output.parent.is_dir():
         parser.error(f"--output must be a .png file in an existing folder, got {arguments.output}")
-    try:
-        choice()
-    except (RuntimeError, ValueError) as error:
-        parser.error(str(error))
+    if (report := device_report())["device"] == "none":
+        parser.error(report["because"])
     from ._demo import run_demo
 
     run_demo(arguments.output)

@@ -1,20 +1,25 @@
 """Says what is installed and which device is in use."""
 
 import platform
-from importlib import metadata
 
+from ._runtime.cuda_setup import CUPY_WHEELS, installed_versions
+from ._runtime.host_compiler import find_compiler
 from ._runtime.scope import choice, select_device
 from ._version import __version__
 
 _PACKAGES = ("numpy", "scipy", "scikit-learn", "ml_dtypes")
-_OPTIONAL = ("cupy-cuda12x", "cupy-cuda13x", "cupy", "torch")
 
 
 def device_report() -> dict[str, str]:
+    """The device is "none" if no kernel can run."""
+    reasons = []
     try:
         kind, reason = choice()
+        reasons.append(reason)
+        if kind == "cpu":
+            find_compiler()
     except (RuntimeError, ValueError) as error:
-        return {"device": "none", "because": str(error)}
+        return {"device": "none", "because": " ".join([*reasons, str(error)])}
     name = kind if kind == "cpu" else f"{(gpu := select_device()).name}, {gpu.description}"
     return {"device": name, "because": reason}
 
@@ -29,10 +34,6 @@ def show_versions() -> None:
     device...
     """
     rows = {**device_report(), "cukern": __version__, "python": platform.python_version()}
-    for package in _PACKAGES + _OPTIONAL:
-        try:
-            rows[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
+    rows |= installed_versions(*_PACKAGES, *CUPY_WHEELS, "torch")
     for name, value in rows.items():
         print(f"{name:14}{value}")

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
@@ -22,6 +22,7 @@ from ._runtime.interop import to_host
 from ._shards import Matrix, check_matrix, holding
 
 Attributes = Callable[[], dict[str, Any]]
+Ours = TypeVar("Ours", bound="GpuEstimator")
 
 #: What every estimator keeps of its input, and of scikit-learn's settings.
 INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
@@ -36,7 +37,7 @@ _FORMAT_KEY = "_cukern_format"
 class Task:
     """A fit, or a part of one, as scikit-learn's callbacks see it. Free when there are none."""
 
-    def __init__(self, context: Any, arguments: dict[str, Any]) -> None:
+    def __init__(self, context: Any = None, **arguments: Any) -> None:
         self._context = context
         self._arguments = arguments
         if context is not None:
@@ -46,7 +47,7 @@ class Task:
         if self._context is None:
             return self
         context = self._context.subcontext(task_name=name, max_subtasks=max_subtasks)
-        return Task(context, self._arguments)
+        return Task(context, **self._arguments)
 
     def end(self, attributes: Attributes) -> bool:
         """Return whether a callback asks to stop. `attributes` is called only if one needs them."""
@@ -110,9 +111,7 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
         context = self._init_callback_context(max_subtasks=max_subtasks)
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}
         listening = bool(getattr(self, "_skl_callbacks", None))
-        return Task(
-            context if listening else None, {"estimator": self, "X": X, "metadata": metadata}
-        )
+        return Task(context if listening else None, estimator=self, X=X, metadata=metadata)
 
     def _check_input(self, X: Any, *, reset: bool) -> Matrix:
         """Check X, and record or compare its number and names of features. Compute a Dask array."""
@@ -141,6 +140,17 @@ def copy_attributes(source: object, target: object, names: tuple[str, ...]) -> N
             value = to_host(getattr(source, name))
             # The memo makes a metadata request that names its owner name the new one.
             setattr(target, name, copy.deepcopy(value, {id(source): target}))
+
+
+def adopt(kind: type[Ours], theirs: Any, their_kind: type, fitted: tuple[str, ...]) -> Ours:
+    """Return ours with the parameters, settings and `fitted` attributes of scikit-learn's."""
+    if type(theirs) is not their_kind:
+        raise TypeError(
+            f"estimator must be scikit-learn's {their_kind.__name__}, got {type(theirs).__name__}."
+        )
+    ours = kind(**copy.deepcopy(BaseEstimator.get_params(theirs)))
+    copy_attributes(theirs, ours, INPUT_ATTRIBUTES + fitted + SETTINGS)
+    return ours
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

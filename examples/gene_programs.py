@@ -1,7 +1,7 @@
 """Goes from a count matrix to a plot for choosing the rank, and to each program's top genes.
 
 The counts are cells by genes, in an .h5ad file (which needs anndata) or in an .npz file from
-scipy.sparse.save_npz. With no file they are simulated. The plot needs cukern[plot].
+scipy.sparse.save_npz. With no file they are simulated. The plot needs Matplotlib.
 """
 
 import argparse

@@ -5,7 +5,7 @@ from .factors import add_to, in_float64, map_columns, padded, to_factor
 from .magnitudes import Magnitudes, magnitudes, power_of_two_scale
 from .products import Operator, grams
 from .rows import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights, with_unit_length
-from .sort import capacity_for, sort_order
+from .sort import sort_order
 from .sparse import Sparse
 from .stack import Stack
 
@@ -21,7 +21,6 @@ __all__ = [
     "Stack",
     "Weights",
     "add_to",
-    "capacity_for",
     "column_sums",
     "grams",
     "in_float64",

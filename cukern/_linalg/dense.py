@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._runtime import Array, DType, Kernel, ceil_div, current_device
+from .._runtime import Array, DType, Kernel, ceil_div, current_device, round_up
 from .._runtime.signature import c_name
 from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
@@ -142,7 +142,7 @@ class Dense(Operator):
         device, packing = current_device(), Packing.of(stack)
         block = tile_block(packing.columns, device.limits)
         shape = self.cut(block, stack.merged, ceil_div(packing.columns, block.columns), gram_rows)
-        depth = ceil_div(self.depth, STAGE_DEPTH) * STAGE_DEPTH
+        depth = round_up(self.depth, STAGE_DEPTH)
         packed = device.empty((shape.panels, depth, 2 * block.columns), np.uint16)
         blocks = device.limits.blocks(packed.size // 16, 256, per_multiprocessor=64)
         sizes = self.depth, stack.width, depth // 16, block.columns

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._runtime import Array, Kernel, ceil_div, current_device
+from .._runtime import Array, Kernel, current_device, round_up
 from .._runtime.signature import c_name
 
 REALS = ("float", "double")
@@ -30,7 +30,7 @@ class _ColumnMap:
 
 
 def padded(rank: int) -> int:
-    return ceil_div(rank, 8) * 8
+    return round_up(rank, 8)
 
 
 def team_lanes(width: int) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 
-from .._runtime import Array, Bound, Call, Device, Kernel, ceil_div
+from .._runtime import Array, Bound, Call, Device, Kernel, ceil_div, power_of_two_above
 
 _RANK = Kernel("linalg/rank_keys.cu", "rank_keys")
 _COUNT = Kernel("linalg/count_digits.cu", "count_digits")
@@ -15,11 +15,6 @@ _DIGIT_BITS = 9
 _DIGITS = 2**_DIGIT_BITS
 
 
-def capacity_for(count: int) -> int:
-    """Round up to a power of two, so that launches bound for one list serve many."""
-    return 1 << max(count - 1, 0).bit_length()
-
-
 def sort_order(
     call: Call, keys: Array, bits: int, values: Array | None = None, *, room: Array | None = None
 ) -> Array:
@@ -30,7 +25,7 @@ def sort_order(
     count, stream = len(keys), call.stream
     if count <= _SHORT:
         result = call.integers((count,))[0] if room is None else room[:count]
-        _plan_ranking(call.device, capacity_for(count))(stream, keys, values, result, count)
+        _plan_ranking(call.device, power_of_two_above(count))(stream, keys, values, result, count)
         return result
     blocks, passes = _plan_passes(call.device, bits)
     counts, new_keys, result, spare = call.integers((blocks, _DIGITS), *[(count,)] * 3)

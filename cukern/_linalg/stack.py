@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._runtime import Array, Kernel, ceil_div, current_device
+from .._runtime import Array, Kernel, current_device, round_up
 from .._runtime.signature import c_name
 from .factors import REALS, map_columns, padded
 
@@ -26,7 +26,7 @@ class Stack:
     @property
     def pitch(self) -> int:
         """The columns that each member takes, with its padding."""
-        return ceil_div(self.rank, 4) * 4 if self.batched else padded(self.rank)
+        return round_up(self.rank, 4) if self.batched else padded(self.rank)
 
     @property
     def width(self) -> int:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from .._runtime import DType, Limits, ceil_div
+from .._runtime import DType, Limits, ceil_div, round_up
 from .factors import LANE_VALUES, team_lanes
 from .stack import Stack
 
@@ -58,7 +58,7 @@ class Packing(NamedTuple):
     @classmethod
     def of(cls, stack: Stack) -> Self:
         """Leave out a batch's padding, which would cost the tensor cores time."""
-        used = ceil_div(stack.rank, 2) * 2 if stack.batched else stack.pitch
+        used = round_up(stack.rank, 2) if stack.batched else stack.pitch
         return cls(stack.pitch, used, used * stack.members)
 
 

@@ -1,13 +1,16 @@
 """Arrays in and out, and compiling and launching kernels on the cuda and cpu devices."""
 
-from .array import FLOAT_DTYPES, INT32, Array, DType, Shape
-from .call import Call, begin_call
-from .device import Device, Limits, Mailbox, ceil_div
+from .array import FLOAT32, FLOAT64, FLOAT_DTYPES, INT32, Array, DType, Shape
+from .call import Call
+from .device import Device, Limits, Mailbox, ceil_div, power_of_two_above, round_up
 from .interop import Origin, origin_of
 from .kernel import Bound, Kernel, compile_together, in_parallel
+from .libraries import begin_call
 from .scope import current_device, running_on
 
 __all__ = [
+    "FLOAT32",
+    "FLOAT64",
     "FLOAT_DTYPES",
     "INT32",
     "Array",
@@ -26,5 +29,7 @@ __all__ = [
     "current_device",
     "in_parallel",
     "origin_of",
+    "power_of_two_above",
+    "round_up",
     "running_on",
 ]

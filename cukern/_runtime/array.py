@@ -9,8 +9,12 @@ import numpy as np
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
-INT32 = np.dtype(np.int32)
+INT32, FLOAT32, FLOAT64 = np.dtype(np.int32), np.dtype(np.float32), np.dtype(np.float64)
 FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 class Array:

@@ -27,10 +27,8 @@ _launching = threading.Lock()  # The scheduler's state is global.
 def _scheduler() -> ctypes.CDLL:
     path = build_library(inlined(KERNEL_ROOT / "host/scheduler.cpp"))
     library = ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
-    library.cukern_allocate.argtypes, library.cukern_allocate.restype = (
-        [ctypes.c_size_t],
-        ctypes.c_void_p,
-    )
+    library.cukern_allocate.argtypes = [ctypes.c_size_t]
+    library.cukern_allocate.restype = ctypes.c_void_p
     library.cukern_release.argtypes = [ctypes.c_void_p]
     library.cukern_launch.argtypes = [
         *[ctypes.c_void_p] * 2,

@@ -15,32 +15,6 @@ from .device import TILE_BODIES, Device, Launch, Limits, Mailbox, Result, Settin
 from .source import Program
 from .staging import copy_to_gpu
 
-_INSTALL = "Install cukern with the extra cu12 or cu13, whichever CUDA version nvidia-smi shows."
-
-
-@functools.cache
-def cuda_problem() -> str | None:
-    """Say why CUDA cannot be used and what to do about it, or return None if it can."""
-    try:
-        import cupy
-    except ImportError as error:
-        found = "is not installed" if error.name == "cupy" else f"failed to load ({error})"
-        return f"CuPy {found}. {_INSTALL}"
-    if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 2):
-        return f"CuPy {cupy.__version__} is older than 14.2. {_INSTALL}"
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-        capability = int(cupy.cuda.Device().compute_capability)
-    except RuntimeError as error:
-        return f"CUDA found no usable GPU ({error}). Check that nvidia-smi lists one. {_INSTALL}"
-    if capability < 75:
-        return f"The GPU has compute capability {capability / 10}. Use one of 7.5 or later."
-    try:
-        cupy.cuda.nvrtc.getVersion()
-    except (RuntimeError, OSError, ImportError) as error:
-        return f"NVRTC failed to load ({error}). {_INSTALL}"
-    return None
-
 
 def current_gpu() -> int:
     import cupy

@@ -30,6 +30,15 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def round_up(count: int, unit: int) -> int:
+    return ceil_div(count, unit) * unit
+
+
+def power_of_two_above(count: int) -> int:
+    """Return the least that is no less. Launches bound for it serve lists of many lengths."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
 @dataclass(frozen=True)
 class Limits:
     """All that the choice of tiles and grids may depend on, besides the shapes."""

@@ -1,6 +1,5 @@
 """Builds shared libraries with the system's C++ compiler, and caches them on disk."""
 
-import atexit
 import functools
 import hashlib
 import os
@@ -11,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from .folders import is_writable, temporary_folder
 
 _FLAGS = (
     "-std=c++17",
@@ -29,7 +30,7 @@ _FLAGS = (
 
 def build_library(source: str) -> Path:
     """Return the path of a library built from `source`."""
-    command, fingerprint = _compiler()
+    command, fingerprint = find_compiler()
     library = _cache_folder() / f"{hashlib.sha256((fingerprint + source).encode()).hexdigest()}.so"
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
@@ -40,7 +41,7 @@ def build_library(source: str) -> Path:
 
 
 @functools.cache
-def _compiler() -> tuple[list[str], str]:
+def find_compiler() -> tuple[list[str], str]:
     """Return the command, and a text that changes with the compiler, flags and processor."""
     named = shlex.split(os.environ.get("CXX", ""))
     found = next(filter(shutil.which, named[:1] or ("g++", "c++", "clang++")), None)
@@ -59,13 +60,7 @@ def _cache_folder() -> Path:
     """Return the user's cache, or a temporary folder if that cannot be written."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("CUKERN_CACHE_DIR") or Path(home, "cukern"))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        folder = Path(tempfile.mkdtemp(prefix="cukern-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+    return folder if is_writable(folder) else temporary_folder()
 
 
 def _run(command: list[str], source: str) -> str:

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from .cpu import CpuDevice
-from .cuda import CudaDevice, cuda_problem, current_gpu
+from .cuda import CudaDevice, current_gpu
+from .cuda_setup import cuda_problem
 from .device import Device, Setting
 
 _setting: ContextVar[Setting | None] = ContextVar("setting", default=None)

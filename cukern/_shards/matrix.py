@@ -8,13 +8,12 @@ import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 from sklearn.utils import check_array
 
-from .._runtime import FLOAT_DTYPES
+from .._runtime import FLOAT32, FLOAT64, FLOAT_DTYPES
+from .._runtime.array import native
 from .._runtime.interop import is_cupy, to_host, unwrap
 
 #: Kernels number rows and features with 32 bits, and round their counts up.
 MAX_SIDE = 2**31 - 2**16
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Matrix:
     @property
     def result_dtype(self) -> np.dtype[Any]:
         """The dtype of the centers or distances that come from it."""
-        return self.dtype if self.dtype == _FLOAT64 else np.dtype(np.float32)
+        return self.dtype if self.dtype == FLOAT64 else FLOAT32
 
     @property
     def longest_row(self) -> int:
@@ -100,15 +99,11 @@ def convert_array(values: Any, name: str, **options: Any) -> Any:
 
 
 def device_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return _native(dtype) if _native(dtype) in FLOAT_DTYPES else _FLOAT64
-
-
-def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    return native(dtype) if native(dtype) in FLOAT_DTYPES else FLOAT64
 
 
 def _is_real(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biu" or _native(dtype) in FLOAT_DTYPES
+    return dtype.kind in "biu" or native(dtype) in FLOAT_DTYPES
 
 
 def _is_plain_matrix(values: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from .._runtime import Array, Origin
+from .._runtime import FLOAT64, Array, Origin
 from .._runtime.interop import is_dask, to_host
 from . import worker
 from .budget import Footprint
@@ -195,7 +195,7 @@ def _current_client() -> Any:
 
 def _common_dtype(chunks: dict[int, worker.Chunk]) -> np.dtype[Any]:
     dtypes = {chunk.dtype for chunk in chunks.values()}
-    return dtypes.pop() if len(dtypes) == 1 else np.dtype(np.float64)
+    return dtypes.pop() if len(dtypes) == 1 else FLOAT64
 
 
 def _checked(matrix: DaskMatrix) -> DaskMatrix:

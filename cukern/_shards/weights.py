@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from sklearn.utils import assert_all_finite
 
 from .._linalg import Magnitudes, Weights, magnitudes, power_of_two_scale
+from .._runtime import FLOAT64
 from .._runtime.interop import is_cupy, to_device, to_host, unwrap
 from .matrix import check_device_array, convert_array
 from .spread import Shards, Spread
 
 _NAME = "sample_weight"
-_FLOAT64 = np.dtype(np.float64)
 
 
 class SpreadWeights(NamedTuple):
@@ -53,14 +53,14 @@ def check_weights(weights: Any, n_rows: int) -> Weights:
     """Put `sample_weight` on the device as a whole."""
     if (given := read_weights(weights, n_rows)) is None:
         return Weights()
-    values = to_device(given, _FLOAT64)
+    values = to_device(given, FLOAT64)
     return Weights(values, *weight_range([magnitudes(values, _NAME)]))
 
 
 def spread_weights(weights: Any, shards: Shards) -> SpreadWeights:
     if (given := read_weights(weights, shards.matrix.n_rows)) is None:
         return SpreadWeights(Weights())
-    values = shards.split(given, _FLOAT64)
+    values = shards.split(given, FLOAT64)
     found = weight_range(shards.map(magnitudes, values, _NAME))
     return SpreadWeights(shards.derived(Weights, values, *found), *found)
 

@@ -44,10 +44,8 @@ class BatchFit:
     def __init__(self, batch: Batch, options: Options, random: RandomState) -> None:
         self._batch, self._options, self._random = batch, options, random
         shape = batch.count, options.n_clusters, batch.n_features
-        self._centers, self._labels = (
-            np.empty(shape, batch.each.result_dtype),
-            batch.output(np.int32),
-        )
+        self._centers = np.empty(shape, batch.each.result_dtype)
+        self._labels = batch.output(np.int32)
         self._inertia, self._n_iter = np.empty(batch.count), np.empty(batch.count, np.int64)
 
     def run(self, init: Init, origin: Origin) -> BatchedKMeans:
@@ -91,7 +89,7 @@ class BatchFit:
         """Return its number of distinct clusters."""
         options = replace(self._options, starts=[start])
         with fitting(self._batch.alone(problem), None, options) as fit:
-            run = fit.best_run(self._random, Task(None, {}))
+            run = fit.best_run(self._random, Task())
             self._centers[problem] = run.centers
             self._inertia[problem], self._n_iter[problem] = run.inertia, run.n_iter
             self._labels.write(problem, deliver(run.labels, Origin("numpy")))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
 from ._rows import ROW_TYPES, Centers, Rows, Space
 
@@ -28,7 +28,7 @@ _UNWEIGHTED = Weights()
 
 
 @dataclass(frozen=True)
-class Spread:
+class Squares:
     """Of squared distances, in the scaled units of their space and weights."""
 
     total: float
@@ -44,7 +44,7 @@ def label_distances(
     undirected: float = 0.0,
     out: Array | None = None,
     keep_least: bool = False,
-) -> Spread:
+) -> Squares:
     """Measure each row against its labeled center, or against the first without labels."""
     device = current_device()
     blocks = device.limits.blocks(rows.n_rows, _TEAMS)
@@ -54,7 +54,7 @@ def label_distances(
     )
     report.post()
     totals, greatest = report.read().T
-    return Spread(float(totals.sum()), float(greatest.max()))
+    return Squares(float(totals.sum()), float(greatest.max()))
 
 
 def scaled_inertia(rows: Rows, centers: Centers, labels: Array, weights: Weights) -> float:
@@ -74,7 +74,7 @@ def write_distances(
     """Write the distances to every center, or with `labels` to each row's own."""
     limits, variant = current_device().limits, (rows.c_type, c_name(out.dtype))
     if labels is None and isinstance(rows, DenseRows) and len(centers) >= _TILE_SIDE // 8:
-        tiles = -(-rows.n_rows // _TILE_SIDE) * -(-len(centers) // _TILE_SIDE)
+        tiles = ceil_div(rows.n_rows, _TILE_SIDE) * ceil_div(len(centers), _TILE_SIDE)
         _TILE_DISTANCES[variant](limits.blocks(tiles, 1), _THREADS, rows, centers, out)
     else:
         _PAIR_DISTANCES[variant](

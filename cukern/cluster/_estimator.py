@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._estimator import MAX_MEMORY, warn
+from .._estimator import MAX_MEMORY, adopt, warn
 from .._shards import Matrix
 from . import _sklearn
 from ._base import BaseKMeans
@@ -154,7 +154,7 @@ class GpuKMeans(BaseKMeans):
     @classmethod
     def from_sklearn(cls, estimator: KMeans) -> Self:
         """Return the equivalent of a KMeans, fitted or not. This needs no GPU."""
-        return _sklearn.from_sklearn(cls, estimator)
+        return adopt(cls, estimator, KMeans, _sklearn.FITTED)
 
     @with_callbacks
     def _fit(self, X: Any, sample_weight: Any) -> None:

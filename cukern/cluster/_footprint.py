@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from .._runtime import ceil_div
+from .._runtime import ceil_div, round_up
 from .._shards import Matrix
 from .._shards.budget import ROW_ALIGNMENT
 from ._assign import MIN_REFINING_BYTES, MIN_SHORTLISTS
@@ -38,7 +38,7 @@ class ModelFootprint:
 
     def _screening(self, n_rows: int, n_centers: int) -> int:
         def panels(count: int) -> int:
-            padded = ceil_div(count, ROW_ALIGNMENT) * ROW_ALIGNMENT
+            padded = round_up(count, ROW_ALIGNMENT)
             return padded * (32 * ceil_div(self.n_features, 16) + 16)
 
         shortlists = min(n_rows, max(n_rows // 8, MIN_SHORTLISTS)) * _SHORTLIST_BYTES

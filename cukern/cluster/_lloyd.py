@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime import FLOAT64
 from ._rows import Centers
 from ._spread_shard import AnyShard
 from ._sums import Change, Sums
@@ -82,7 +83,7 @@ def _park_empty_clusters(
     sums: Sums, centers: Centers, moved: Centers, change: Change
 ) -> tuple[Centers, Change]:
     """Put the clusters that are still empty on top of the heaviest, as scikit-learn does."""
-    masses, values = sums.masses(), moved.download(np.dtype(np.float64))
+    masses, values = sums.masses(), moved.download(FLOAT64)
     heaviest = values[masses.argmax()]
     steps = heaviest * centers.scale - values[masses == 0] * centers.scale
     values[masses == 0] = heaviest

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._linalg import Weights
-from .._runtime import Array, Kernel, ceil_div, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device, round_up
 from ._assign import Assigner, ScreenedAssigner
 from ._distances import label_distances
 from ._rows import ROW_TYPES, Centers
@@ -38,9 +38,7 @@ class Masses:
         self.closest = closest
         least = min(max(_LEAST_CHUNK_VALUES // assigner.rows.n_features, 4), _THREADS)
         fair = ceil_div(self.n_rows, 4 * device.limits.multiprocessors)
-        self.chunk_rows = (
-            ceil_div(fair, _THREADS) * _THREADS if fair > _THREADS else max(fair, least)
-        )
+        self.chunk_rows = round_up(fair, _THREADS) if fair > _THREADS else max(fair, least)
         self._chunks = ceil_div(self.n_rows, self.chunk_rows)
         self.chunk_sums = device.empty(self._chunks, np.float64)
         _SUM_CHUNKS(self._chunks, _THREADS, self)

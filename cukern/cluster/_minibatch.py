@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from .._runtime import Array, DType, Kernel, current_device
+from .._runtime import FLOAT64, Array, DType, Kernel, current_device
 from ._rows import Centers, threads_for
 from ._spread_shard import AnyShard
 from ._sums import Sums
@@ -38,7 +38,7 @@ class Learner:
         device, old = current_device(), self.centers.rows.values
         is_due = self._is_reassigning_due()
         batch.add_to(sums)
-        means = sums.means(old, np.dtype(np.float64))
+        means = sums.means(old, FLOAT64)
         masses = sums.masses() / weight_scale
         self.counts = self.counts + masses
         shares = np.divide(masses, self.counts, out=np.zeros_like(masses), where=masses > 0)

@@ -11,7 +11,7 @@ from sklearn.callback import with_callbacks
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.utils import check_random_state
 
-from .._estimator import MAX_MEMORY, Task, warn
+from .._estimator import MAX_MEMORY, Task, adopt, warn
 from .._runtime import ceil_div
 from .._shards import Matrix
 from .._shards.weights import host_weights
@@ -165,23 +165,19 @@ class GpuMiniBatchKMeans(BaseKMeans):
     @classmethod
     def from_sklearn(cls, estimator: MiniBatchKMeans) -> Self:
         """Return the equivalent of a MiniBatchKMeans, fitted or not. This needs no GPU."""
-        return _sklearn.from_sklearn(cls, estimator, MiniBatchKMeans)
+        return adopt(cls, estimator, MiniBatchKMeans, _sklearn.FITTED)
 
     @with_callbacks
     def _fit(self, X: Any, sample_weight: Any) -> None:
         with self._holding(X, reset=True) as matrix:
             self._begin(matrix)
-            weights, random = (
-                host_weights(sample_weight, matrix.n_rows),
-                check_random_state(self.random_state),
-            )
+            weights = host_weights(sample_weight, matrix.n_rows)
+            random = check_random_state(self.random_state)
             self.cluster_centers_ = self._best_start(matrix, weights, random)
             with self._fitting(matrix, weights, self.cluster_centers_, self._batch_size) as fit:
                 n_steps = self.max_iter * matrix.n_rows // self._batch_size
-                task, learner = (
-                    self._begin_fit(n_steps, X, sample_weight),
-                    self._learner(fit, random),
-                )
+                task = self._begin_fit(n_steps, X, sample_weight)
+                learner = self._learner(fit, random)
                 mean = self._learn(
                     matrix, fit, learner, Sampler(matrix.n_rows, weights, random), n_steps, task
                 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._linalg import CsrRows, DenseRows, Weights, magnitudes
-from .._runtime import Array, Origin, current_device
+from .._runtime import Array, Origin, ceil_div, current_device
 from .._runtime.interop import is_dask
 from .._shards import (
     Blocks,
@@ -43,7 +43,7 @@ class Model:
         self._values = device.upload(centers)
         self._greatest = max(centers.max(), -centers.min())
         # Any origin gives the same labels; one amid the centers leaves the fewest rows in doubt.
-        sample = centers[:: -(-len(centers) // _ORIGIN_SAMPLE)]
+        sample = centers[:: ceil_div(len(centers), _ORIGIN_SAMPLE)]
         if spherical:
             origin = unit_vectors(sample).mean(axis=0)
         else:

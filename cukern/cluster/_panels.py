@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._linalg import power_of_two_scale
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device, round_up
 from .._shards.budget import ROW_ALIGNMENT
 from ._rows import SCREENED_TYPES, Centers, Rows
 
@@ -56,14 +56,14 @@ class Panels:
     def _empty(
         cls, count: int, n_features: int, panel_rows: int, tile: int, split: bool
     ) -> "Panels":
-        steps = -(-n_features // 16) * (3 if split else 1)
-        panels = -(-count // tile) * tile // panel_rows
+        steps = ceil_div(n_features, 16) * (3 if split else 1)
+        panels = round_up(count, tile) // panel_rows
         octets = current_device().empty((panels, 2 * steps + 1, panel_rows, 8), np.float16)
         return cls(octets, count, panel_rows, steps, split)
 
     def __getitem__(self, span: slice) -> "Panels":
         """Return the panels of rows that start at a multiple of `ROW_ALIGNMENT`."""
-        end = -(-span.stop // ROW_ALIGNMENT) * ROW_ALIGNMENT
+        end = round_up(span.stop, ROW_ALIGNMENT)
         octets = self.octets[span.start // self.panel_rows : end // self.panel_rows]
         return replace(self, octets=octets, n_rows=span.stop - span.start)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import DenseRows, with_unit_length
-from .._runtime import FLOAT_DTYPES, Array, Kernel, ceil_div, current_device
+from .._runtime import FLOAT_DTYPES, Array, Kernel, ceil_div, current_device, round_up
 from .._runtime.signature import c_name
 from ._rows import Centers, gather
 from ._survey import SCALED_EXPONENT
@@ -78,7 +78,7 @@ class Problems:
         draws = random.uniform(size=(self.count, 1 + (self.n_clusters - 1) * n_trials))
         closest = device.empty(self.rows.n_rows, np.float64)
         seeds = device.empty(self.count * self.n_clusters, np.int32)
-        trials = ceil_div(n_trials, _TRIALS_AT_ONCE) * _TRIALS_AT_ONCE
+        trials = round_up(n_trials, _TRIALS_AT_ONCE)
         room = device.zeros((self.count, trials, self.n_features), np.float64)
         _SEED[self._element](
             *(self.count, self._threads),
@@ -103,7 +103,7 @@ class Problems:
         block_rows = _TILE * min(max(fair, 2), _BLOCK_SLABS if octets else 2, slabs)
         _ASSIGN[self._element, octets](
             count * ceil_div(self.n_rows, block_rows),
-            128 if octets else min(ceil_div(self.n_rows, 32) * 32, 128),
+            128 if octets else min(round_up(self.n_rows, 32), 128),
             *(self.rows, centers.rows, self, active, joint, block_rows, tiles * _TILE, labels),
             shared=tiles * tile_bytes + _RANKING_BYTES * block_rows if octets else 0,
         )

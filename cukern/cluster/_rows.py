@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, with_unit_length
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, current_device, round_up
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def unit_vectors(centers: NDArray[Any]) -> NDArray[np.float64]:
 
 def threads_for(n_features: int) -> int:
     """Size a block that owns one point."""
-    return min(-(-n_features // 32) * 32, 256)
+    return min(round_up(n_features, 32), 256)
 
 
 def _measure(rows: DenseRows, scale: float, transposed: Array | None = None) -> Array:

@@ -9,7 +9,7 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from .._linalg import Weights
-from .._runtime import Array, current_device
+from .._runtime import FLOAT64, Array, current_device
 from .._shards import check_weights
 from ._lloyd import lloyd
 from ._rows import Centers, Space
@@ -20,7 +20,6 @@ from ._survey import Survey
 
 _PARALLEL_ROUNDS = 5
 _PARALLEL_ITERATIONS = 10
-_FLOAT64 = np.dtype(np.float64)
 
 
 def seed(method: str, shard: AnyShard, found: Survey, count: int, random: RandomState) -> Array:
@@ -77,7 +76,7 @@ def _parallel_centers(shard: AnyShard, found: Survey, count: int, random: Random
     precision = replace(found.precision, n_rows=len(picked)).weighted(weights.binades)
     sums = Sums(count, small.rows.n_features, dense.space, precision)
     small.assign(start)
-    iterations = lloyd(small, sums, start, _FLOAT64)
+    iterations = lloyd(small, sums, start, FLOAT64)
     for _ in range(_PARALLEL_ITERATIONS):
         centers, change = next(iterations)
         if change.moved_rows == 0:
@@ -104,5 +103,5 @@ def _attracted_weights(shard: AnyShard, found: Survey, candidates: Centers) -> W
     shard.assign(candidates)
     shard.add_to(sums)
     shard.restart()
-    sums.means(current_device().empty((len(candidates), 0), _FLOAT64), _FLOAT64)
+    sums.means(current_device().empty((len(candidates), 0), FLOAT64), FLOAT64)
     return check_weights(sums.masses(), len(candidates))

@@ -1,23 +1,21 @@
 """Converts between our k-means estimators and scikit-learn's, on the host alone."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 
 from .._estimator import INPUT_ATTRIBUTES, SETTINGS, copy_attributes
+from .._runtime import ceil_div
 from .._runtime.interop import to_host
 
-_Estimator = TypeVar("_Estimator", bound=BaseEstimator)
-
 #: With what `partial_fit` goes on from.
-_FITTED = (
+FITTED = (
     *("cluster_centers_", "labels_", "inertia_", "n_iter_", "_n_init", "n_steps_"),
     *("_counts", "_batch_size", "_init_size", "_n_since_last_reassign", "_random_state"),
 )
@@ -29,7 +27,7 @@ def to_sklearn(ours: Any, their_kind: Any = KMeans) -> Any:
     if isinstance(parameters["init"], str) and parameters["init"] == "k-means||":
         parameters["init"] = "k-means++"
     theirs = their_kind(**copy.deepcopy(parameters))
-    copy_attributes(ours, theirs, _FITTED + SETTINGS)
+    copy_attributes(ours, theirs, FITTED + SETTINGS)
     if hasattr(ours, "cluster_centers_"):
         theirs._n_features_out, theirs.n_features_in_ = ours.cluster_centers_.shape
         theirs._n_threads = _openmp_effective_n_threads()
@@ -46,23 +44,13 @@ def to_sklearn(ours: Any, their_kind: Any = KMeans) -> Any:
     return make_pipeline(normalizer.set_output(transform="default"), theirs)
 
 
-def from_sklearn(kind: type[_Estimator], theirs: Any, their_kind: Any = KMeans) -> _Estimator:
-    if type(theirs) is not their_kind:
-        raise TypeError(
-            f"estimator must be scikit-learn's {their_kind.__name__}, got {type(theirs).__name__}."
-        )
-    ours: _Estimator = kind(**copy.deepcopy(theirs.get_params()))
-    copy_attributes(theirs, ours, INPUT_ATTRIBUTES + _FITTED + SETTINGS)
-    return ours
-
-
 def _check_centers_are_told_apart(theirs: KMeans) -> None:
     """Refuse a model whose own centers scikit-learn would mislabel.
 
     Its `predict` expands the squared distance, which cancels far from the origin.
     """
     centers: NDArray[Any] = theirs.cluster_centers_
-    probes = np.ascontiguousarray(centers[:: -(-len(centers) // _PROBES)])
+    probes = np.ascontiguousarray(centers[:: ceil_div(len(centers), _PROBES)])
     if not np.array_equal(centers[theirs.predict(probes)], probes):
         raise ValueError(
             f"scikit-learn's {centers.dtype} arithmetic cannot tell these centers apart, so it"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import CsrRows, Weights, add_to, power_of_two_scale
-from .._runtime import Array, Kernel, current_device
+from .._runtime import Array, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
 from ._rows import SCREENED_TYPES, Centers, Rows, Space, threads_for
 
@@ -52,7 +52,7 @@ class Precision:
     def limbs(self) -> int:
         # Not zero only where the power of two that scales the values ran out of range.
         unused = -math.frexp(self.greatest * power_of_two_scale(self.greatest))[1]
-        return -(-min(unused + self.binades + self.mantissa, _FLOAT64_RANGE) // self.digit_bits)
+        return ceil_div(min(unused + self.binades + self.mantissa, _FLOAT64_RANGE), self.digit_bits)
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,9 @@ class Sums:
         else:
             # Long blocks merge more atomics, so only enough are made to fill the device.
             block_rows = max(
-                -(-rows.n_rows // (RESIDENT_BLOCKS * limits.multiprocessors)), _MIN_BLOCK_ROWS
+                ceil_div(rows.n_rows, RESIDENT_BLOCKS * limits.multiprocessors), _MIN_BLOCK_ROWS
             )
-            blocks = -(-rows.n_rows // block_rows)
+            blocks = ceil_div(rows.n_rows, block_rows)
             lanes = next((lanes for lanes in _LANES if 4 * lanes >= rows.n_features), _LANES[-1])
             _MOVE_ROWS[rows.c_type, lanes](
                 blocks, _THREADS, rows, weights, labels, counted, self, block_rows

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import CsrRows, DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
-from .._runtime import Array, DType, compile_together, current_device
+from .._runtime import FLOAT64, Array, DType, compile_together, current_device
 from .._shards import Shards
 from ._distances import label_distances
 from ._panels import Frame
@@ -65,7 +65,7 @@ def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
 
     sums = Sums(1, matrix.n_features, space, precision)
     sums.add(shards.sum(_add_up, shards.rows, sums.layout))
-    origin = sums.means(device.zeros((1, matrix.n_features), np.float64), np.dtype(np.float64))
+    origin = sums.means(device.zeros((1, matrix.n_features), np.float64), FLOAT64)
 
     mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
     spreads = shards.map(label_distances, shards.rows, mean)

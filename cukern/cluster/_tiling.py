@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._runtime import Limits
+from .._runtime import Limits, ceil_div
 
 
 class Shape(NamedTuple):
@@ -100,8 +100,8 @@ def _whole(shape: Shape, steps: int, limits: Limits) -> Tiling | None:
 def _chunked(shape: Shape, steps: int, limits: Limits) -> Tiling:
     """Take the longest chunks that leave enough slots, and keep the rows in if they fit."""
     for longest in range(_MAX_CHUNK_STEPS, 0, -1):
-        chunks = -(-steps // longest)
-        chunk_steps = -(-steps // chunks)
+        chunks = ceil_div(steps, longest)
+        chunk_steps = ceil_div(steps, chunks)
         points = _points_that_fit(chunk_steps, limits)
         slots = min(points // (shape.rows + shape.width), _MAX_SLOTS)
         beside_rows = (points - chunks * shape.rows) // shape.width

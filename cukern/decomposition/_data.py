@@ -21,14 +21,14 @@ from .._linalg import (
     magnitudes,
     to_factor,
 )
-from .._runtime import DType
+from .._runtime import FLOAT32, FLOAT64, DType
 from .._shards import Blocks, Matrix, Shards, Spread, total
 from ._spread import SpreadMatrix
 
 Place = Callable[[Matrix], AbstractContextManager[Shards]]
 
 #: A fit's sums grow as high as the cube of the data. Beyond these magnitudes they leave the range.
-_GREATEST = {np.dtype(np.float32): 2.0**30, np.dtype(np.float64): 2.0**300}
+_GREATEST = {FLOAT32: 2.0**30, FLOAT64: 2.0**300}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def loaded(matrix: Matrix, place: Place, *given: NDArray[Any]) -> Iterator[Data]
 
     float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude.
     """
-    for dtype in matrix.result_dtype, np.dtype(np.float64):
+    for dtype in matrix.result_dtype, FLOAT64:
         with place(replace(matrix, dtype=dtype)) as shards:
             parts, entries = zip(*shards.map(_survey, shards.rows, matrix.name), strict=True)
             found = _checked(Magnitudes.of_all(parts), matrix)

@@ -84,5 +84,5 @@ def non_negative_factorization(
         else:
             H = check_fixed(model, matrix, W, H)
             fit = fit_w(model, stack.enter_context(placed_for(model, matrix, len(H), H)), H)
-        fit.run(stop_of(model), Task(None, {}))
+        fit.run(stop_of(model), Task())
         return fit.usages(origin), fit.components()[0], fit.n_iter

@@ -72,5 +72,5 @@ def nmf_restarts(
     with origin_of(X).running():
         data = load_whole(model, matrix := check_matrix(X, "X"))
         size = Budget(matrix, data, max_memory).batch_size(n_components, beta_of(model), model.init)
-        with Progress(len(checked), stop_of(model), Task(None, {})) as progress:
+        with Progress(len(checked), stop_of(model), Task()) as progress:
             return run_restarts(model, data, checked, size, progress)

@@ -1,17 +1,13 @@
 """Converts between GpuNMF and scikit-learn's NMF, on the host alone."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any
 
-from sklearn.base import BaseEstimator
 from sklearn.decomposition import NMF
 
-from .._estimator import INPUT_ATTRIBUTES, SETTINGS, copy_attributes
-
-_Estimator = TypeVar("_Estimator", bound=BaseEstimator)
+from .._estimator import INPUT_ATTRIBUTES, SETTINGS, Ours, adopt, copy_attributes
 
 _FITTED = ("components_", "n_components_", "n_iter_", "reconstruction_err_")
-_SHARED = INPUT_ATTRIBUTES + _FITTED + SETTINGS
 
 
 def to_sklearn(ours: Any) -> Any:
@@ -28,16 +24,13 @@ def to_sklearn(ours: Any) -> Any:
         )
     _check_penalty_is_shared(ours)
     theirs = NMF(**copy.deepcopy({name: getattr(ours, name) for name in NMF().get_params()}))
-    copy_attributes(ours, theirs, _SHARED)
+    copy_attributes(ours, theirs, INPUT_ATTRIBUTES + _FITTED + SETTINGS)
     return theirs
 
 
-def from_sklearn(kind: type[_Estimator], theirs: Any) -> _Estimator:
-    if type(theirs) is not NMF:
-        raise TypeError(f"estimator must be scikit-learn's NMF, got {type(theirs).__name__}.")
-    _check_penalty_is_shared(theirs)
-    ours: _Estimator = kind(**copy.deepcopy(theirs.get_params()))
-    copy_attributes(theirs, ours, _SHARED)
+def from_sklearn(kind: type[Ours], theirs: Any) -> Ours:
+    ours = adopt(kind, theirs, NMF, _FITTED)
+    _check_penalty_is_shared(ours)
     return ours
 
 

@@ -36,7 +36,7 @@ class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstim
                 return origin.deliver(np.empty((0, len(H)), matrix.result_dtype))
             with placed_for(model, matrix, len(H), H) as data:
                 fit = fit_w(model, data, H)
-                fit.run(stop_of(model), Task(None, {}))
+                fit.run(stop_of(model), Task())
                 if lengths is not None:
                     fit.rescale(lengths)
                 return fit.usages(origin)

@@ -15,7 +15,7 @@ from .._layers.units import (
     count_units,
     shuffled_run,
 )
-from .._runtime import Array, Call, Device, DType, Kernel, Limits, Shape, ceil_div
+from .._runtime import Array, Call, Device, DType, Kernel, Limits, Shape, ceil_div, round_up
 from .._runtime.signature import c_name
 from ._panels import Packing
 
@@ -34,7 +34,7 @@ _ATTENTION = Kernel(
         if apart or real != "float"
     ],
 )
-_FLOAT64 = Kernel("functional/attention_float64.cu", "attention_float64")
+_PLAIN = Kernel("functional/attention_float64.cu", "attention_float64")
 
 _TOKENS = 128
 _MAX_SLOTS, _MIN_KEY_SLOTS = 8, 4
@@ -86,7 +86,7 @@ def plan_attention(
 
 def _plain(device: Device, heads: Heads) -> Run:
     blocks = heads.count * ceil_div(heads.queries, 32) * ceil_div(heads.value_depth, 128)
-    launch = _FLOAT64[()].bind(device, blocks, 128, heads)
+    launch = _PLAIN[()].bind(device, blocks, 128, heads)
     return lambda call, *arrays: launch(call.stream, *arrays)
 
 
@@ -170,7 +170,7 @@ def _packings(heads: Heads, width: int, dtype: DType) -> tuple[Packing, Packing,
         depth=heads.keys,
         depth_step=heads.value_depth,
         width=width,
-        units=count_units(ceil_div(heads.keys, _TOKENS) * _TOKENS, dtype),
+        units=count_units(round_up(heads.keys, _TOKENS), dtype),
         run=shuffled_run(width, dtype),
     )
     return queries, replace(queries, rows=heads.keys), transposed_values

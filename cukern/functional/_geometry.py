@@ -88,11 +88,9 @@ def lay_out(
 
 
 def _axis(index: int, size: int, step: int, taps: Shape, window: Window) -> Axis:
-    name, stride, dilation = (
-        ("height", "width")[index],
-        window.stride[index],
-        window.dilation[index],
-    )
+    name = ("height", "width")[index]
+    stride = window.stride[index]
+    dilation = window.dilation[index]
     reach = (taps[index] - 1) * dilation
     if isinstance(window.padding, str):
         added = reach if window.padding == "same" else 0

@@ -5,11 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from .._layers.checks import MAX_AXIS
 from .._layers.units import REALS, THREADS, VECTORS, vector_within
-from .._runtime import Array, Call, Device, DType, Kernel, Shape, ceil_div
+from .._runtime import (
+    FLOAT64,
+    Array,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    Shape,
+    ceil_div,
+    power_of_two_above,
+)
 from .._runtime.signature import c_name
 from ._checks import Images, check_images
 
@@ -18,7 +26,6 @@ _CHUNK_MOMENTS = Kernel("functional/chunk_moments.cu", "chunk_moments", VECTORS)
 _MERGE_MOMENTS = Kernel("functional/merge_moments.cu", "merge_moments")
 _NORMALIZE = Kernel("functional/normalize.cu", "normalize", VECTORS)
 
-_FLOAT64 = np.dtype(np.float64)
 #: One launch does it all if the tensor and its groups are small enough for launches to dominate,
 #: or if a group or a channel has so few values that their moments would outweigh them.
 _SMALL_TENSOR, _SMALL_GROUP = 2**19, 2**14
@@ -58,9 +65,9 @@ class Walk:
 
     @classmethod
     def over(cls, sets: int, rows: int, columns: int, most_blocks: int) -> "Walk":
-        column_lanes = min(_power_of_two_above(columns), 32)
+        column_lanes = min(power_of_two_above(columns), 32)
         row_lanes = min(
-            _power_of_two_above(ceil_div(rows, _MIN_ROWS_A_THREAD)), THREADS // column_lanes
+            power_of_two_above(ceil_div(rows, _MIN_ROWS_A_THREAD)), THREADS // column_lanes
         )
         whole = cls(sets, rows, rows, columns, column_lanes, row_lanes)
         rounds = ceil_div(rows, row_lanes * _MIN_ROWS_A_THREAD)
@@ -123,8 +130,8 @@ def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: N
     normalize = _NORMALIZE[c_name(dtype), vector].bind(device, second.blocks, THREADS, second, norm)
 
     def run(call: Call, x: Array, weight: Array | None, bias: Array | None, y: Array) -> None:
-        moments = call.scratch((all_groups, parts, 3), _FLOAT64)
-        statistics = call.scratch((all_groups, 2), _FLOAT64)
+        moments = call.scratch((all_groups, parts, 3), FLOAT64)
+        statistics = call.scratch((all_groups, 2), FLOAT64)
         measure(call.stream, x, moments)
         merge(call.stream, moments, statistics)
         normalize(call.stream, x, statistics, weight, bias, y)
@@ -134,8 +141,4 @@ def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: N
 
 def _threads_for(values: int) -> int:
     """Size a block that reduces this many values."""
-    return min(max(_power_of_two_above(values // 4), 32), 1024)
-
-
-def _power_of_two_above(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
+    return min(max(power_of_two_above(values // 4), 32), 1024)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
-from .._runtime import DType, Limits, ceil_div
+from .._runtime import DType, Limits, ceil_div, round_up
 from ._geometry import Convolution
 
 #: The windows of raw_kernels/functional/windows.cuh.
@@ -73,7 +73,7 @@ class Tile:
 
     @property
     def slot_bytes(self) -> int:
-        plane = ceil_div(self.pixels, 8) * 8 + 4 // self.units
+        plane = round_up(self.pixels, 8) + 4 // self.units
         return self.units * (plane + self.taps * self.width) * UNIT_BYTES
 
     def slots(self, limits: Limits) -> int:

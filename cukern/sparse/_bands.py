@@ -8,8 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from .._layers.units import THREADS
-from .._linalg import capacity_for, sort_order
-from .._runtime import Array, Bound, Call, Device, Kernel, Limits, ceil_div, current_device
+from .._linalg import sort_order
+from .._runtime import (
+    Array,
+    Bound,
+    Call,
+    Device,
+    Kernel,
+    Limits,
+    ceil_div,
+    current_device,
+    power_of_two_above,
+)
 from .._runtime.signature import c_name
 from ._geometry import Window
 from ._tables import INTEGERS, fault_flag, read_row
@@ -76,7 +86,7 @@ def arrange(call: Call, neighbors: Array, keys: Array, room: Array | None = None
     """Sort a table of neighbors by its rows' patterns, and cut it into bands."""
     count, taps = neighbors.shape
     order, bands = sort_order(call, keys, _PATTERN_BITS, room=room), ceil_div(count, BAND_ROWS)
-    launch, turn_bits = _plan_arrange(call.device, capacity_for(count), taps)
+    launch, turn_bits = _plan_arrange(call.device, power_of_two_above(count), taps)
     words = ceil_div(taps, _WORD_TAPS)
     rows, masks, turns = call.integers(
         (bands, taps + 1, BAND_ROWS), (bands, words, _BAND_SLABS), (bands,)
@@ -102,7 +112,7 @@ def arrange_table(
     """Arrange a table that has no keys yet. `fault` may be None if no entry can be wrong."""
     device, count = call.device, len(table)
     rows, keys = call.integers(table.shape, (count,))
-    blocks = pattern_blocks(capacity_for(count), device.limits)
+    blocks = pattern_blocks(power_of_two_above(count), device.limits)
     launch = _ADOPT[c_name(table.dtype)].bind(device, blocks, THREADS, count, inputs, window)
     launch(call.stream, table, rows, keys, fault)
     return arrange(call, rows, keys)

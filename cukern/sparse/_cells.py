@@ -7,8 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._layers.units import THREADS
-from .._linalg import capacity_for
-from .._runtime import INT32, Array, Bound, Call, Device, DType, Kernel, ceil_div
+from .._runtime import (
+    INT32,
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    ceil_div,
+    power_of_two_above,
+)
 from .._runtime.kernel import Specialization
 from .._runtime.signature import c_name
 from ._bands import Bands, arrange, pattern_blocks
@@ -61,7 +70,7 @@ def copy_cells(call: Call, coords: Array, name: str) -> Array:
     """Return coordinates of any kind as (n, 4) int64, in memory that the caller cannot change."""
     cells = call.empty((len(coords), 4), np.dtype(np.int64))
     fault = fault_flag(call) if coords.dtype.kind == "f" else None
-    launch = _over_cells(call.device, _READ[c_name(coords.dtype)], capacity_for(len(coords)))
+    launch = _over_cells(call.device, _READ[c_name(coords.dtype)], power_of_two_above(len(coords)))
     launch(call.stream, coords, cells, fault, *coords.shape)
     if fault is not None and (row := int(call.download(fault)[0])) >= 0:
         place = read_row(call, coords, row)
@@ -80,7 +89,7 @@ def find_equal(call: Call, cells: Array, others: Sequence[Array]) -> int | None:
     if not others:
         return None
     differs = call.zeros((len(others),), INT32)
-    launch = _over_cells(call.device, _COMPARE[()], capacity_for(len(cells)))
+    launch = _over_cells(call.device, _COMPARE[()], power_of_two_above(len(cells)))
     for index, other in enumerate(others):
         launch(call.stream, cells, other, differs[index:], len(cells))
     return next((index for index, found in enumerate(call.download(differs)) if not found), None)
@@ -91,7 +100,7 @@ def find_neighbors(
 ) -> Bands:
     """Build a submanifold map. It is complete on return, and so good on any stream."""
     window, stream, (count, columns) = geometry.window, call.stream, coords.shape
-    cells, capacity = coords, capacity_for(count)
+    cells, capacity = coords, power_of_two_above(count)
     search = _plan_search(call.device, capacity, coords.dtype, columns, geometry)
     if search is None or coords.pointer % 16:
         cells = copy_cells(call, coords, name)

@@ -5,11 +5,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from .._layers.units import REALS, THREADS, TILE_REALS, full_vector
 from .._layers.weights import Filters
-from .._runtime import FLOAT_DTYPES, INT32, Array, Call, Device, Kernel, ceil_div
+from .._runtime import FLOAT32, FLOAT_DTYPES, INT32, Array, Call, Device, Kernel, ceil_div
 from .._runtime.signature import c_name
 from ._bands import BAND_ROWS, BandLayout, Bands
 from ._tiling import DIRECT_WIDTHS, TILES, is_depthwise, schedule
@@ -28,7 +26,6 @@ _DIRECT = Kernel(
 )
 
 _DIRECT_THREADS, _STRIP = 128, 4
-_FLOAT32 = np.dtype(np.float32)
 
 #: Takes the call, the map, the features, the packed weight, the bias and the result.
 Convolve = Callable[[Call, Bands, Array, Array, Array | None, Array], None]
@@ -81,7 +78,7 @@ def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) 
         if work.parts == 1:
             multiply(call.stream, x, packed, bias, *tables, y, None)
         else:
-            partials = call.scratch((work.parts, layer.places, width), _FLOAT32)
+            partials = call.scratch((work.parts, layer.places, width), FLOAT32)
             multiply(call.stream, x, packed, None, *tables, None, partials)
             add(call.stream, partials, bias, y, bands.outputs)
 

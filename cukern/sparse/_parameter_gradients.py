@@ -26,6 +26,8 @@ from .._runtime import (
     Limits,
     Shape,
     ceil_div,
+    power_of_two_above,
+    round_up,
 )
 from .._runtime.signature import c_name
 from ._bands import BAND_ROWS, Bands
@@ -153,7 +155,7 @@ def _plan_weight(
         blocks, layout = ceil_div(parts * math.prod(shape), THREADS), layout._replace(parts=parts)
         return _DIRECT[real, _wide(real)].bind(device, blocks, THREADS, layout), layout
 
-    tile, pitch = Tile.choose(filters, limits), ceil_div(channels, 8) * 8
+    tile, pitch = Tile.choose(filters, limits), round_up(channels, 8)
     tiles = ceil_div(taps * pitch, _READERS * tile.lines * _LINE)
     blocks = tiles * groups * ceil_div(filters, tile.width)
     parts = min(
@@ -161,10 +163,8 @@ def _plan_weight(
     )
     terms = MAX_TRUNCATED_TERMS if dtype.itemsize == 2 else SEGMENT_STEPS // 3 * STEP_CHANNELS
     schedule = _Schedule(tiles, terms // BAND_ROWS, *tile.slots(dtype.itemsize, limits))
-    layout, shared = (
-        layout._replace(pitch=pitch, parts=parts),
-        tile.shared_bytes(dtype.itemsize, limits),
-    )
+    layout = layout._replace(pitch=pitch, parts=parts)
+    shared = tile.shared_bytes(dtype.itemsize, limits)
     launch = _TILED[real, *tile].bind(
         device, blocks * parts, _TILE_THREADS, layout, schedule, shared=shared
     )
@@ -174,16 +174,14 @@ def _plan_weight(
 @functools.lru_cache(maxsize=1024)
 def _plan_bias(device: Device, parts: int, filters: int, dtype: DType) -> Bound:
     real, length = c_name(dtype), vector_within(filters, dtype)
-    across = min(1 << (filters // length - 1).bit_length(), 32)
+    across = min(power_of_two_above(filters // length), 32)
     blocks = parts * ceil_div(filters, across * length)
     return _BIAS[real, _wide(real), length].bind(device, blocks, THREADS, filters, across)
 
 
 @functools.lru_cache(maxsize=1024)
 def _plan_sum(device: Device, parts: int, shape: Shape, pitch: int, dtype: DType) -> Bound:
-    real, blocks = (
-        c_name(dtype),
-        device.limits.blocks(math.prod(shape), THREADS, per_multiprocessor=64),
-    )
+    real = c_name(dtype)
+    blocks = device.limits.blocks(math.prod(shape), THREADS, per_multiprocessor=64)
     sizes = math.prod(shape[:-1]), shape[-1], pitch, parts
     return _ADD[real, _wide(real)].bind(device, blocks, THREADS, *sizes)

@@ -6,8 +6,7 @@ from typing import Any
 
 from .._layers.checks import check_axes
 from .._layers.units import THREADS, VECTORS, vector_within
-from .._linalg import capacity_for
-from .._runtime import Array, Bound, Call, Device, DType, Kernel, begin_call
+from .._runtime import Array, Bound, Call, Device, DType, Kernel, begin_call, power_of_two_above
 from .._runtime.signature import c_name
 from ._bands import BandLayout, Bands
 from ._map import NeighborMap, bands_of
@@ -88,15 +87,13 @@ def pool_gradient(gradient: Any, features: Any, neighbors: NeighborMap, pooling:
     with begin_call(features) as call:
         x = call.take(features, "features")
         dy = call.take(gradient, "gradient", x.dtype)
-        forward, backward = (
-            bands_of(call, neighbors, len(x)),
-            bands_of(call, neighbors, len(dy), backwards=True),
-        )
+        forward = bands_of(call, neighbors, len(x))
+        backward = bands_of(call, neighbors, len(dy), backwards=True)
         # Pooling again costs little, and leaves the caller free to change the result in place.
         counts = call.integers((len(dy),))[0] if pooling is Pooling.MEAN else None
         y, dx = _pool(call, forward, x, pooling, counts), call.empty(x.shape, x.dtype)
         launch = _plan(
-            call.device, _GRADIENT, capacity_for(len(x)), x.shape[1], x.dtype, backward.taps
+            call.device, _GRADIENT, power_of_two_above(len(x)), x.shape[1], x.dtype, backward.taps
         )
         launch(call.stream, x, y, counts, dy, *backward.tables, dx, len(x))
         return call.deliver(dx)
@@ -107,7 +104,7 @@ def _pool(
 ) -> Array:
     y = call.empty((bands.outputs, x.shape[1]), x.dtype)
     launch = _plan(
-        call.device, _POOL, capacity_for(len(y)), x.shape[1], x.dtype, bands.taps, pooling
+        call.device, _POOL, power_of_two_above(len(y)), x.shape[1], x.dtype, bands.taps, pooling
     )
     launch(call.stream, x, *bands.tables, y, counts, len(y))
     return y

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from .._layers.checks import check_axes
-from .._runtime import FLOAT_DTYPES, Array, Call, DType
+from .._runtime import FLOAT64, FLOAT_DTYPES, INT32, Array, Call, DType
 from .._runtime.interop import as_dense, to_device
 from .._runtime.signature import c_name
 
-_INT32, _INT64, _UINT64, _FLOAT64 = map(np.dtype, ("i4", "i8", "u8", "f8"))
+_WIDE_INTEGERS: tuple[DType, ...] = INT32, np.dtype(np.int64), np.dtype(np.uint64)
 #: The types that kernels read. Every other is converted to one that holds all of its values.
-INTEGERS = tuple(map(c_name, (_INT32, _INT64, _UINT64)))
+INTEGERS = tuple(map(c_name, _WIDE_INTEGERS))
 
 
 def take_table(call: Call, values: Any, name: str, *, floats: bool) -> Array:
@@ -49,12 +49,12 @@ def read_row(call: Call, table: Array, row: int) -> list[Any]:
 def _convert(values: Any, name: str, floats: bool) -> Array:
     dense = as_dense(values, name)
     dtype = _holding(dense.dtype.newbyteorder("="))
-    if dtype is None or (dtype == _FLOAT64 and not floats and dense.size):
+    if dtype is None or (dtype == FLOAT64 and not floats and dense.size):
         raise TypeError(f"{name} must be integers, got {dense.dtype}.")
-    return to_device(dense, dtype if dense.size else _INT32)
+    return to_device(dense, dtype if dense.size else INT32)
 
 
 def _holding(dtype: DType) -> DType | None:
     if dtype.kind in "iu":
-        return next(wide for wide in (_INT32, _INT64, _UINT64) if np.can_cast(dtype, wide))
-    return _FLOAT64 if dtype in FLOAT_DTYPES else None
+        return next(wide for wide in _WIDE_INTEGERS if np.can_cast(dtype, wide))
+    return FLOAT64 if dtype in FLOAT_DTYPES else None

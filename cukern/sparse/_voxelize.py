@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._layers.checks import check_axes, check_choice, check_real
-from .._runtime import Array, Call, begin_call
+from .._runtime import FLOAT64, Array, Call, begin_call
 from .._runtime.interop import as_dense, is_tensor, to_device
 from ._geometry import check_three
 from ._points import REDUCTIONS, Ruler, number_voxels, quantize, reduce_features, sort_cells
@@ -110,4 +110,4 @@ def _take_batch(batch: Any, count: int) -> Array:
         raise TypeError(f"batch must be integers, got {batch.dtype}.")
     if batch.shape != (count,):
         raise ValueError(f"batch must have shape ({count},), as points has, got {batch.shape}.")
-    return to_device(batch, np.dtype(np.float64))
+    return to_device(batch, FLOAT64)

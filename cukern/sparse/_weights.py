@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._layers.units import PACKED, REALS, THREADS, TILE_REALS
 from .._layers.weights import Filters, Packer
-from .._runtime import Device, DType, Kernel, Shape, ceil_div
+from .._runtime import Device, DType, Kernel, Shape, ceil_div, round_up
 from .._runtime.signature import c_name
 from ._geometry import check_window
 from ._tiling import STEP_CHANNELS, choose_width, is_direct
@@ -77,7 +77,7 @@ def plan_packing(
         (origin, group_step, *steps, groups, count, channels, window.taps, *window[1:], width)
     )
     depth = channels if direct else ceil_div(channels, STEP_CHANNELS)
-    items = groups * ceil_div(count, width) * width * window.taps * depth
+    items = groups * round_up(count, width) * window.taps * depth
     kernel = (_PACK_DIRECT if direct else _PACK_STEPS)[c_name(dtype)]
     launch = kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, described)
     filters = Filters(dtype, groups, count, channels, tuple(window), direct, width)

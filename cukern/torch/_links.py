@@ -102,10 +102,8 @@ class Strided(SparseModule):
         )
         link = Link(neighbors, x.indices, x.spatial_shape)
         result = _with_link(x, self.indice_key, link)
-        result.indices, result.spatial_shape = (
-            neighbors.out_coords,
-            list(neighbors.out_spatial_shape or ()),
-        )
+        result.indices = neighbors.out_coords
+        result.spatial_shape = list(neighbors.out_spatial_shape or ())
         if (most := self._buffers.get(_MOST_VOXELS)) is not None:
             most.clamp_(min=neighbors.n_outputs)
         return link, result

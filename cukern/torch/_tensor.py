@@ -51,7 +51,7 @@ class SparseConvTensor:
         enable_timer: bool = False,
         force_algo: object = None,
     ) -> None:
-        if not isinstance(indices, Tensor) or indices.is_floating_point():
+        if not isinstance(indices, Tensor) or indices.is_floating_point() or indices.is_complex():
             found = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
             raise TypeError(f"indices must be a Tensor of integers, got {found}.")
         if indices.shape[1:] != (4,):
@@ -88,10 +88,8 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """Return (batch, C, X, Y, Z), or that with the channels last. Empty cells have zeros."""
-        places, sizes = (
-            self.indices.to(self.features.device, torch.int64),
-            (self.batch_size, *self.spatial_shape),
-        )
+        places = self.indices.to(self.features.device, torch.int64)
+        sizes = (self.batch_size, *self.spatial_shape)
         if len(outside := ((places < 0) | (places >= places.new_tensor(sizes))).nonzero()):
             row = int(outside[0, 0])
             raise ValueError(

@@ -14,7 +14,7 @@ from .._layers.units import (
     UNIT_BYTES,
     count_units,
 )
-from .._runtime import Bound, Device, DType, Kernel, Limits, ceil_div
+from .._runtime import Bound, Device, DType, Kernel, Limits, ceil_div, round_up
 from .._runtime.signature import c_name
 from ..functional._checks import Images
 from ..functional._geometry import Convolution, Steps, Window, lay_out
@@ -87,7 +87,7 @@ def tile_for(side: int, width: int) -> DecoderTile:
 
 
 def padded(channels: int) -> int:
-    return ceil_div(channels, 16) * 16
+    return round_up(channels, 16)
 
 
 @functools.lru_cache(maxsize=1024)

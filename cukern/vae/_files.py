@@ -118,5 +118,5 @@ def _import(name: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"from_pretrained needs {name}. Install cukern with the extra vae."
+            f"from_pretrained needs {name}, which is in the extra vae: pip install {name}"
         ) from error

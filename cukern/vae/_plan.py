@@ -5,10 +5,8 @@ import itertools
 from functools import partial
 from itertools import product
 
-import numpy as np
-
 from .._layers.units import MAX_TRUNCATED_TERMS, REALS, THREADS, TILE_REALS
-from .._runtime import Array, Bound, Call, Device, DType, Kernel, ceil_div, in_parallel
+from .._runtime import FLOAT32, Array, Bound, Call, Device, DType, Kernel, ceil_div, in_parallel
 from .._runtime.signature import c_name
 from ..functional._attend import Run, plan_attention
 from ._architecture import Architecture
@@ -18,8 +16,6 @@ from ._weights import Weights
 
 _ENTER = Kernel("vae/enter.cu", "enter", product(REALS, REALS, TILE_REALS))
 _LEAVE = Kernel("vae/leave.cu", "leave", product(TILE_REALS, REALS))
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 class Plan:
@@ -52,15 +48,15 @@ class Plan:
         """Decode. The first of `faults` is set for a non-finite latent, the second for a pixel."""
         architecture, batch, stream = self._architecture, self._batch, call.stream
         arena = call.scratch((self._arena_size,), batch.dtype)
-        moments = call.scratch((self._moments_size,), _FLOAT32)
-        norm = call.scratch((batch.images, padded(max(architecture.widths)), 2), _FLOAT32)
+        moments = call.scratch((self._moments_size,), FLOAT32)
+        norm = call.scratch((batch.images, padded(max(architecture.widths)), 2), FLOAT32)
 
         def image(step: Step) -> Array:
             return arena[self._starts[step] :]
 
         has_conv = architecture.has_post_quant
         weight, bias = weights.plain(call, "post_quant_conv") if has_conv else (None, None)
-        enter = self._enter(z.dtype, _FLOAT32 if weight is None else weight.dtype)
+        enter = self._enter(z.dtype, FLOAT32 if weight is None else weight.dtype)
         enter(stream, z, weight, bias, image(self._steps[0]), faults)
         for step, launch in self._launches.items():
             x, *others = map(image, step.inputs)

@@ -4,17 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from .._layers.units import PACKED
-from .._runtime import Array, Call, DType, Shape
+from .._runtime import FLOAT32, Array, Call, DType, Shape
 from ._checkpoint import Checkpoint
 from ._convolve import plan_packing
 from ._network import Conv, trace
 
 Pair = tuple[Array, Array]
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 class Weights(Protocol):
@@ -36,7 +32,7 @@ class LiveWeights:
         pair = call.take(weight, f"{name}.weight"), call.take(bias, f"{name}.bias")
         if pair[0].dtype == pair[1].dtype:
             return pair
-        return call.copy(pair[0], _FLOAT32), call.copy(pair[1], _FLOAT32)
+        return call.copy(pair[0], FLOAT32), call.copy(pair[1], FLOAT32)
 
     def packed(
         self, call: Call, step: Conv, allocate: Callable[[Shape, DType], Array] | None = None
@@ -44,7 +40,7 @@ class LiveWeights:
         weight, bias = self.plain(call, step.name)
         packer = plan_packing(call.device, step, weight.dtype, self.dtype)
         allocate = allocate or call.scratch
-        packed = allocate((packer.weight_size,), PACKED), allocate((packer.bias_size,), _FLOAT32)
+        packed = allocate((packer.weight_size,), PACKED), allocate((packer.bias_size,), FLOAT32)
         packer.launch(call.stream, weight, bias, *packed)
         return packed
 
@@ -59,7 +55,7 @@ class StoredWeights:
         for name, _ in architecture.layers():
             if name not in self._layers:
                 weight, bias = live.plain(call, name)
-                self._layers[name] = call.copy(weight, _FLOAT32), call.copy(bias, _FLOAT32)
+                self._layers[name] = call.copy(weight, FLOAT32), call.copy(bias, FLOAT32)
 
     def plain(self, call: Call, name: str) -> Pair:
         return self._layers[name]

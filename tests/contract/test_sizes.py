@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from contract.libraries import Cupy, Numpy, TorchOnGpu
+from contract.libraries import Cupy, Numpy, Torch, TorchOnGpu
 from contract.op import on_host
 from contract.ops import every_op
 from memory import watching_memory
@@ -62,7 +62,8 @@ def test_a_call_frees_its_memory_as_soon_as_its_results_are_dropped(kind):
 @pytest.mark.gpu
 @every_op()
 def test_a_thousand_calls_take_no_more_memory_than_the_first(kind):
-    on_gpu = [Cupy(), *([TorchOnGpu()] if HAS_TORCH else [])]
+    has_tensors = HAS_TORCH and (kind.needs_torch or Torch().torch.cuda.is_available())
+    on_gpu = [Cupy(), *([TorchOnGpu()] if has_tensors else [])]
     op, libraries = kind(), on_gpu[1:] if kind.needs_torch else [Numpy(), *on_gpu]
     inputs = itertools.cycle([op.placed(library.array) for library in libraries])
 

@@ -1,6 +1,7 @@
 """What a newcomer meets: the choice of device, the compiler, and the command line."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import cukern
 from cukern._runtime import scope
 
 ROOT = Path(cukern.__file__).parent.parent
+REMEDY = "cu12 or cu13|pip install|CUDA_VISIBLE_DEVICES"
 TINY_CALL = """
 import numpy as np
 from cukern._linalg import magnitudes
@@ -34,7 +36,7 @@ def test_auto_falls_back_to_the_cpu_with_one_warning_that_gives_the_remedy():
     done = python("-W", "always", "-c", TINY_CALL, CUKERN_DEVICE="auto")
     assert done.stdout.split() == ["3.0", "3.0"]
     assert done.stderr.count("running its kernels on the CPU") == 1
-    assert "cu12 or cu13" in done.stderr
+    assert re.search(REMEDY, done.stderr)
 
 
 def test_cuda_never_falls_back(monkeypatch):
@@ -56,20 +58,26 @@ def test_an_unknown_device_is_named(monkeypatch):
         cukern.GpuKMeans(1).fit([[1.0]])
 
 
-def test_a_missing_compiler_is_named_with_the_remedy():
-    done = python("-c", TINY_CALL, CUKERN_DEVICE="cpu", CXX="no-such-compiler")
-    assert "no-such-compiler was not found. Install one" in done.stderr
+@pytest.mark.parametrize(
+    "call", [("-c", TINY_CALL), ("-m", "cukern", "info"), ("-m", "cukern", "demo")]
+)
+def test_a_missing_compiler_is_named_with_the_remedy(call):
+    done = python(*call, CUKERN_DEVICE="auto", CXX="no-such-compiler")
+    assert "no-such-compiler was not found. Install one" in done.stdout + done.stderr
+    assert "-c" in call or "Traceback" not in done.stderr
 
 
-def test_a_cache_folder_that_cannot_be_made_is_no_obstacle():
-    done = python("-c", TINY_CALL, CUKERN_DEVICE="cpu", CUKERN_CACHE_DIR=f"{__file__}/cache")
+def test_cache_folders_that_cannot_be_made_are_no_obstacle():
+    folders = dict.fromkeys(["CUKERN_CACHE_DIR", "CUPY_CACHE_DIR"], f"{__file__}/cache")
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    done = python("-c", TINY_CALL, CUKERN_DEVICE="auto", CUDA_VISIBLE_DEVICES=gpus, **folders)
     assert done.stdout.split() == ["3.0", "3.0"]
 
 
 def test_info_says_which_device_is_in_use_and_why():
     lines = python("-m", "cukern", "info", CUKERN_DEVICE="auto").stdout.splitlines()
     assert lines[0].split() == ["device", "cpu"]
-    assert "cu12 or cu13" in lines[1]
+    assert re.search(REMEDY, lines[1])
 
 
 def test_the_demo_agrees_with_its_peers_and_saves_a_picture(tmp_path, monkeypatch, capsys):

@@ -288,5 +288,5 @@ def test_a_pickle_is_never_loaded(tmp_path, name, path, message):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "safetensors", None)
-    with pytest.raises(ImportError, match=r"needs safetensors\. Install cukern with the extra vae"):
+    with pytest.raises(ImportError, match=r"needs safetensors.*pip install safetensors"):
         VaeDecoder.from_pretrained("ae.safetensors")

@@ -52,7 +52,7 @@ class Job:
     def usages(self, programs: NDArray[Any]) -> Fit:
         fit = fit_w(solver_of(self._options, len(programs)), self.data, programs)
         stop = Stop(int(self._options.max_iter), float(self._options.tol))
-        fit.run(stop, Task(None, {}), warns=self._warns)
+        fit.run(stop, Task(), warns=self._warns)
         self._warns &= fit.n_iter < stop.max_iter
         return fit
 

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._linalg import CsrRows, Dense, DenseRows, Sparse, magnitudes, map_columns
-from ..._runtime import Array, Kernel, ceil_div, current_device, origin_of
+from ..._runtime import FLOAT64, Array, Kernel, ceil_div, current_device, origin_of
 from ..._shards import Matrix, check_matrix, finite_on_host, for_one_pass
 from .._data import operator_of
 
 _DENSE_DEVIATIONS = Kernel("nmf/deviations.cu", "dense_deviations")
 _CSR_DEVIATIONS = Kernel("nmf/deviations.cu", "csr_deviations")
 
-_FLOAT64 = np.dtype(np.float64)
 #: Beyond these magnitudes, squares leave the range of float64.
 _GREATEST = 2.0**400
 _ENOUGH_THREADS = 2**18
@@ -67,9 +66,9 @@ def _times_z_scores(usages: NDArray[Any], matrix: Matrix) -> NDArray[Any]:
     n_rows, rank = usages.shape
     weights = np.column_stack([usages - usages.mean(axis=0), np.ones(n_rows)])
     blocks = for_one_pass(
-        replace(matrix, dtype=_FLOAT64), lambda *_: 0, None, result_bytes=16 * rank
+        replace(matrix, dtype=FLOAT64), lambda *_: 0, None, result_bytes=16 * rank
     )
-    arguments = blocks.rows, blocks.split(weights, _FLOAT64), blocks.own_spans
+    arguments = blocks.rows, blocks.split(weights, FLOAT64), blocks.own_spans
     products = np.zeros((matrix.n_features, rank))
     means, squares, greatest = np.zeros(matrix.n_features), np.zeros(matrix.n_features), 0.0
     for span, magnitude, sums, deviations in blocks.visit(_moments, arguments, None):
@@ -88,7 +87,7 @@ def _times_z_scores(usages: NDArray[Any], matrix: Matrix) -> NDArray[Any]:
         )
     deviations = np.sqrt(squares / n_rows)
     # Rounding the mean is enough to give a constant feature this much.
-    varies = deviations > n_rows * np.finfo(_FLOAT64).eps * np.abs(means)
+    varies = deviations > n_rows * np.finfo(FLOAT64).eps * np.abs(means)
     centered = products.T - np.outer(weights[:, :rank].sum(axis=0), means)
     return np.asarray(np.divide(centered, deviations, out=np.zeros_like(centered), where=varies))
 
@@ -104,12 +103,12 @@ def _deviations(features: Dense | Sparse, means: NDArray[Any]) -> NDArray[Any]:
     """Return the sum of each feature's squared deviations. `features` is the transpose of X."""
     device, n_features, n_rows = current_device(), features.n_rows, features.depth
     if isinstance(features, Sparse):
-        parts = device.empty((1, n_features), _FLOAT64)
+        parts = device.empty((1, n_features), FLOAT64)
         blocks = device.limits.blocks(n_features, 8)
         _CSR_DEVIATIONS(blocks, 256, features.rows, device.upload(means), parts)
     else:
         ranges = min(ceil_div(n_rows, 64), ceil_div(_ENOUGH_THREADS, n_features))
-        parts = device.empty((ranges, n_features), _FLOAT64)
+        parts = device.empty((ranges, n_features), FLOAT64)
         arguments = features.values, device.upload(means), parts, n_rows, n_features, ranges
         _DENSE_DEVIATIONS(device.limits.blocks(parts.size, 256), 256, *arguments)
     return np.asarray(device.download(parts).sum(axis=0))

@@ -105,7 +105,7 @@ def _cluster(units: Array, rank: int) -> NDArray[Any]:
         return np.arange(len(units))
     options = Options(rank, ["k-means++"] * _KMEANS_RUNS)
     with fitting(check_matrix(lend(units), "spectra"), None, options) as fit:
-        best = fit.best_run(np.random.RandomState(_KMEANS_SEED), Task(None, {}))
+        best = fit.best_run(np.random.RandomState(_KMEANS_SEED), Task())
         return np.asarray(deliver(best.labels, Origin("numpy")))
 
 

@@ -26,7 +26,7 @@ class RankSurvey:
     spectra: dict[int, NDArray[Any]] = field(repr=False)
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the stability and the error against the rank. This needs ``cukern[plot]``.
+        """Draw the stability and the error against the rank. This needs Matplotlib.
 
         Parameters
         ----------
@@ -42,7 +42,7 @@ class RankSurvey:
             try:
                 from matplotlib import pyplot
             except ImportError as error:
-                raise ImportError("plot needs matplotlib: pip install 'cukern[plot]'.") from error
+                raise ImportError("plot needs matplotlib: pip install matplotlib") from error
             ax = pyplot.subplots(layout="constrained")[1]
         order = np.argsort(self.ranks)
         for axes, values, label, style in (
@@ -92,7 +92,7 @@ def survey_ranks(X: Any, ranks: Iterable[int], **consensus_options: Any) -> Rank
         raise ValueError(f"ranks must not repeat, got {listed}.")
     with origin_of(X).running():
         job = Job(options, check_matrix(X, "X"))
-        spectra = [each.components for each in job.restarts(listed, Task(None, {}))]
+        spectra = [each.components for each in job.restarts(listed, Task())]
         stability, error = np.transpose([_measure(job, each) for each in spectra])
     return RankSurvey(np.array(listed), stability, error, dict(zip(listed, spectra, strict=True)))
 

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from contract.libraries import as_tensor
+from contract.libraries import Torch, TorchOnGpu, as_tensor
 from contract.op import Op
 from contract.ops.decoding import GROUPS, TENSORS, Decode
 from contract.ops.voxels import CHANNELS, FILTERS, HALVING, grid, pooled
@@ -147,7 +147,8 @@ class AccelerateVae(Decode):
         vae.register_to_config(layers_per_block=0)
         vae.load_state_dict(dict(zip(TENSORS, tensors(*TENSORS.values()), strict=True)), False)
         self.z = self.normal(size, 16, 3, 2)
-        placed = torch.nn.Module.to(vae, choice()[0], getattr(torch, self.dtype))
+        library = TorchOnGpu() if choice()[0] == "cuda" else Torch()
+        placed = torch.nn.Module.to(vae, library.place, getattr(torch, self.dtype))
         return {"vae": placed.requires_grad_(False)}
 
     def read(self, result):
