@@ -87,13 +87,7 @@ def unwrap(values: Any, name: str) -> Any:
         raise ValueError(f"{name} requires a gradient, which this op lacks. Pass {name}.detach().")
     if gpu is None or _is_cupy_sparse(values) or (is_tensor(values) and _is_sparse_tensor(values)):
         return to_host(values)
-    import cupy
-
-    if isinstance(values, cupy.ndarray):
-        return values
-    if is_tensor(values):
-        return cupy.from_dlpack(values.detach().resolve_neg())
-    return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
+    return _view_as_cupy(values.detach().resolve_neg() if is_tensor(values) else values)
 
 
 def as_dense(values: Any, name: str, *, convert: bool = True) -> Any:
@@ -115,7 +109,9 @@ def count_axes(values: Any) -> int:
     """Count them without converting a list, which may be ragged."""
     if isinstance(values, list | tuple):
         return 1 + (count_axes(values[0]) if values else 0)
-    return len(getattr(values, "shape", ()))
+    if hasattr(values, "shape"):
+        return len(values.shape)
+    return 0 if origin_of(values).gpu is None else int(_view_as_cupy(values).ndim)
 
 
 def is_cupy(values: object) -> bool:
@@ -140,14 +136,9 @@ def to_host(values: Any) -> Any:
         if tensor.dtype == torch.bfloat16:
             return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
         return tensor.resolve_neg().numpy()
-    if _is_cupy_sparse(values) or is_cupy(values):
+    if _is_cupy_sparse(values):
         return values.get()
-    if origin_of(values).gpu is not None:
-        import cupy
-
-        to_cupy = cupy.from_dlpack if hasattr(values, "__dlpack__") else cupy.asarray
-        return to_cupy(values).get()
-    return values
+    return values if origin_of(values).gpu is None else _view_as_cupy(values).get()
 
 
 def to_device(values: Any, dtype: np.dtype[Any]) -> Array:
@@ -172,6 +163,14 @@ def as_bytes(values: Any) -> Any:
     """View a CuPy array with one more axis, which runs over each element's bytes."""
     shape, strides = (*values.shape, values.itemsize), (*values.strides, 1)
     return sys.modules["cupy"].ndarray(shape, np.uint8, values.data, strides)
+
+
+def _view_as_cupy(values: Any) -> Any:
+    import cupy
+
+    if isinstance(values, cupy.ndarray):
+        return values
+    return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
 
 
 def _host_tensor(values: NDArray[Any]) -> Any:
