@@ -1,14 +1,11 @@
-"""Runs a family's benchmark, records it, and rewrites its tables in docs/performance.md."""
+"""Runs a family's benchmark, records it, and rewrites the tables and the chart in docs."""
 
 import argparse
 import importlib
-import json
 import subprocess
 from importlib import metadata
 
-from .tables import RESULTS, rewrite_docs
-
-FAMILIES = ("kmeans", "nmf", "consensus", "scale", "functional", "sparse", "training", "vae")
+from . import chart, records, tables
 
 
 def current_commit() -> str:
@@ -28,25 +25,25 @@ def record(family: str, commit: str) -> None:
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
     versions, rows = {name: metadata.version(name) for name in module.PEERS}, []
     result = {"device": card, "commit": commit, "versions": versions, "rows": rows}
-    RESULTS.mkdir(exist_ok=True)
     for row in module.run():
         ratio = f"{row['peer_ms'] / row['ms']:.2f}x {row['peer']}" if "peer" in row else ""
         print(f"{row['case']:62}{row['ms']:10.3f} ms  {ratio}", flush=True)
         rows.append(row)
         # After each row, so that a run which is cut short leaves what it has measured.
-        (RESULTS / f"{family}.json").write_text(json.dumps(result, indent=1) + "\n")
+        records.save(family, result)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
-        "family", nargs="?", choices=FAMILIES, help="omit to rewrite the tables only"
+        "family", nargs="?", choices=records.FAMILIES, help="omit to rewrite the docs only"
     )
     parser.add_argument("--commit", help="what to record when this is not a git checkout")
     arguments = parser.parse_args()
     if arguments.family:
         record(arguments.family, arguments.commit or current_commit())
-    rewrite_docs()
+    tables.rewrite_docs()
+    chart.redraw()
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from cukern.cluster._fitting import fitting
 from cukern.cluster._lloyd import lloyd
 
 from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, require, wrong_share
-from .tables import Row
+from .records import Row
 from .timing import median_ms
 
 PEERS = ("flashlib", "triton", "torch", "scikit-learn")

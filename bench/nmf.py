@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from cukern.decomposition._stopping import Stop
 
 from .nmf_data import as_array, as_operator, compressed, exact_iteration, planted
 from .nmf_peers import cublas_ms, cusparse_ms, torchnmf_ms
-from .tables import Row
+from .records import Row
 from .timing import elapsed_ms, iteration_ms, median_ms
 
 PEERS = ("torch", "torchnmf", "scikit-learn")
@@ -52,34 +52,33 @@ def run() -> Iterator[Row]:
 
 def iterations() -> Iterator[Row]:
     for shape, ranks in DENSE.items():
-        X = planted(*shape)
-        for rank in ranks:
-            case = f"iteration dense {shape[0]}x{shape[1]} k={rank}"
-            peer_ms = cublas_ms(X, rank) + cublas_ms(X.T, rank)
-            yield {
-                "case": case,
-                **iteration(X, as_operator(X), Method(Stack(rank))),
-                "peer": CUBLAS,
-                "peer_ms": peer_ms,
-            }
+        yield from dense(planted(*shape), ranks)
     X = planted(100_000, 2000)
     for rank in 16, 64:
         ours = iteration(X, as_operator(X), Method(Stack(rank), "mu", beta=1))
         case = f"KL iteration dense 100000x2000 k={rank}"
         yield {"case": case, **ours, "peer": "torchnmf", "peer_ms": torchnmf_ms(X, rank, beta=1)}
     for shape, ranks in SPARSE.items():
-        X = planted(*shape)
-        sides = compressed(X), compressed(X.T)
-        operator = as_operator(sides[0])
-        for rank in ranks:
-            case = f"iteration csr {shape[0]}x{shape[1]} {shape[2]:.0%} k={rank}"
-            peer_ms = sum(cusparse_ms(side, rank) for side in sides)
-            yield {
-                "case": case,
-                **iteration(X, operator, Method(Stack(rank))),
-                "peer": CUSPARSE,
-                "peer_ms": peer_ms,
-            }
+        yield from sparse(shape, ranks)
+
+
+def dense(X: Tensor, ranks: Sequence[int]) -> Iterator[Row]:
+    for rank in ranks:
+        case = f"iteration dense {len(X)}x{X.shape[1]} k={rank}"
+        peer_ms = cublas_ms(X, rank) + cublas_ms(X.T, rank)
+        ours = iteration(X, as_operator(X), Method(Stack(rank)))
+        yield {"case": case, **ours, "peer": CUBLAS, "peer_ms": peer_ms}
+
+
+def sparse(shape: tuple[int, int, float], ranks: Sequence[int]) -> Iterator[Row]:
+    X = planted(*shape)
+    sides = compressed(X), compressed(X.T)
+    operator = as_operator(sides[0])
+    for rank in ranks:
+        case = f"iteration csr {shape[0]}x{shape[1]} {shape[2]:.0%} k={rank}"
+        peer_ms = sum(cusparse_ms(side, rank) for side in sides)
+        ours = iteration(X, operator, Method(Stack(rank)))
+        yield {"case": case, **ours, "peer": CUSPARSE, "peer_ms": peer_ms}
 
 
 def iteration(X: Tensor, operator: Operator, method: Method) -> Row:

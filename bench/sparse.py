@@ -9,8 +9,8 @@ from torch import Tensor
 from cukern import sparse
 
 from . import sparse_peer
+from .records import Row
 from .sparse_data import CLOUDS, error, grid, layer, points, searched_rows
-from .tables import Row
 from .timing import call_ms, device_ms
 
 PEERS = ("spconv-triton", "triton", "torch")

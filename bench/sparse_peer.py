@@ -11,7 +11,7 @@ import spconv_triton.pytorch as spconv
 import torch
 from spconv_triton.pytorch._impl import gemm, pair_kernels
 from torch import Tensor
-from triton import Config
+from triton import Config, next_power_of_2
 from triton.runtime import Autotuner, OutOfResources
 
 from .sparse_data import layer, shell
@@ -28,6 +28,7 @@ for _tuner in _TUNERS:
 
 def tiles(channels: int, dtype: torch.dtype) -> list[Config]:
     """Leave out the tiles that exceed the layer, and float32 ones that take minutes to compile."""
+    channels = max(next_power_of_2(channels), 32)
 
     def suits(config: Config) -> bool:
         rows, columns, depth, group = config.kwargs.values()

@@ -3,16 +3,16 @@
 A table replaces whatever stands between ``<!-- FAMILY TABLE -->`` and ``<!-- end -->``.
 """
 
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-RESULTS = Path(__file__).parent / "results"
+from . import records
+from .limits import share_of_limit
+from .records import Row
+
 DOCS = Path(__file__).parent.parent / "docs" / "performance.md"
 
-Row = dict[str, Any]
 Columns = dict[str, Callable[[Row], str]]
 
 _MARKED = re.compile(r"(<!-- (\w+) (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -42,12 +42,17 @@ def _speedup(ours: str, theirs: str) -> Callable[[Row], str]:
     return lambda row: f"{row[theirs] / row[ours]:.2f}x"
 
 
+def _limit(row: Row) -> str:
+    return "{:.0%} of {}".format(*found) if (found := share_of_limit(row)) else ""
+
+
 _CALLS: Columns = {
     "case": lambda row: row["case"],
     "cukern, ms": _ms("ms"),
     "peer": lambda row: row.get("peer", ""),
     "peer, ms": _optional("peer_ms", _ms),
     "speed-up": lambda row: _speedup("ms", "peer_ms")(row) if "peer" in row else "",
+    "share of the limit": _limit,
 }
 
 #: For each table, which rows it shows and its columns.
@@ -59,6 +64,7 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
             "cukern, ms": _ms("ms"),
             "flashlib, ms": _ms("peer_ms"),
             "speed-up": _speedup("ms", "peer_ms"),
+            "share of the limit": _limit,
             "rows rechecked": _share("rechecked"),
             "whole fit: cukern, ms": _ms("fit_ms"),
             "flashlib": _ms("peer_fit_ms"),
@@ -79,15 +85,9 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
     "others": (lambda row: "error" not in row, _CALLS),
     "layers": (
         lambda row: "error" in row,
-        {
-            "case": _shape,
-            "cukern, ms": _ms("ms"),
-            "peer": lambda row: row["peer"],
-            "peer, ms": _ms("peer_ms"),
-            "speed-up": _speedup("ms", "peer_ms"),
-            "our error": _error("error"),
-        },
+        {**_CALLS, "case": _shape, "our error": _error("error")},
     ),
+    "all": (lambda row: True, _CALLS),
     "steps": (
         lambda row: "gib" in row,
         {**_CALLS, "our GiB": _ms("gib"), "its GiB": _ms("peer_gib")},
@@ -138,16 +138,43 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
 
 
 def _render(family: str, name: str) -> str:
-    path = RESULTS / f"{family}.json"
-    if not path.exists():
+    if name == "losses":
+        return _losses()
+    if (run := records.load(family)) is None:
         return "No run of this benchmark is recorded.\n" if name == "machine" else ""
-    result = json.loads(path.read_text())
     if name == "machine":
-        peers = ", ".join(f"{peer} {version}" for peer, version in result["versions"].items())
-        return f"Measured on an {result['device']} at commit `{result['commit']}`, with {peers}.\n"
+        peers = ", ".join(f"{peer} {version}" for peer, version in run["versions"].items())
+        return (
+            f"Measured by `python -m bench {family}` on an {run['device']} at commit"
+            f" `{run['commit']}`, with {peers}.\n"
+        )
     shown, columns = _TABLES[name]
-    lines = [list(columns), ["---", *["---:"] * (len(columns) - 1)]]
-    lines += [[cell(row) for cell in columns.values()] for row in result["rows"] if shown(row)]
+    rows = list(filter(shown, records.rows(family)))
+    cells = {heading: list(map(cell, rows)) for heading, cell in columns.items()}
+    return _table({heading: column for heading, column in cells.items() if any(column)}, "---:")
+
+
+def _losses() -> str:
+    """List every case in which something else was faster."""
+    lost = []
+    for family in records.FAMILIES:
+        for row in records.rows(family):
+            case, ms = row["case"], row["ms"]
+            rivals = (
+                (case, row.get("peer"), ms, row.get("peer_ms")),
+                (case, "torch with TF32", ms, row.get("tf32_ms")),
+                (f"whole fit {_shape(row)}", "flashlib", row.get("fit_ms"), row.get("peer_fit_ms")),
+            )
+            lost += [
+                (family, *names) for *names, ours, theirs in rivals if theirs and theirs < ours
+            ]
+    columns = zip(("family", "case", "what is faster"), zip(*lost, strict=True), strict=False)
+    return _table(dict(columns), "---")
+
+
+def _table(columns: Mapping[str, Sequence[str]], rule: str) -> str:
+    rules = ["---", *[rule] * (len(columns) - 1)]
+    lines = list(columns), rules, *zip(*columns.values(), strict=True)
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -12,8 +12,8 @@ import cukern.torch
 from examples.segment_room import UNet, prepare
 
 from . import training_peer
+from .records import Row
 from .sparse_data import CLOUDS, error, grid, layer, points, searched_rows
-from .tables import Row
 from .timing import call_ms
 
 PEERS = ("spconv-triton", "triton", "torch")

@@ -15,13 +15,13 @@ from torch import Tensor
 from cukern.torch import accelerate_vae
 from cukern.vae import VaeDecoder
 
-from .tables import Row
+from .limits import DECODER_WIDTHS
+from .records import Row
 from .timing import call_ms
 
 PEERS = ("diffusers", "torch")
 
 FLOAT32, FLOAT16, BFLOAT16 = torch.float32, torch.float16, torch.bfloat16
-WIDTHS = {"standard": (128, 256, 512, 512), "small": (96, 192, 384, 384)}
 
 _FIRST_DECODE = """
 import sys, time
@@ -37,7 +37,7 @@ def run() -> Iterator[Row]:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
-    standard, small = map(model, WIDTHS)
+    standard, small = map(model, DECODER_WIDTHS)
     yield decode("standard", standard, 1024, BFLOAT16, compiled=True)
     yield decode("standard", standard, 1024, BFLOAT16, patched=True)
     yield decode("small", small, 1024, BFLOAT16)
@@ -52,7 +52,9 @@ def model(kind: str) -> AutoencoderKLFlux2:
     torch.manual_seed(0)
     with torch.device("cuda"):
         vae = (
-            AutoencoderKLFlux2(decoder_block_out_channels=WIDTHS[kind]).eval().requires_grad_(False)
+            AutoencoderKLFlux2(decoder_block_out_channels=DECODER_WIDTHS[kind])
+            .eval()
+            .requires_grad_(False)
         )
     for name, parameter in vae.named_parameters():
         if "norm" in name:
