@@ -7,13 +7,16 @@ CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: 
 CUDA_EXTRA ?= $(shell [ "0$(CUDA_MAJOR)" -ge 13 ] && echo cu13 || { [ "$(CUDA_MAJOR)" = 12 ] && echo cu12; })
 comma := ,
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: $(VENV)/.has-demo
 	$(VENV)/bin/python -m cukern demo
 
 test: $(VENV)/.has-test
 	$(VENV)/bin/python -m pytest -n auto $(PYTEST_ARGS)
+
+docs: $(VENV)/.has-docs
+	$(VENV)/bin/python -m sphinx --fail-on-warning --quiet --fresh-env docs build/docs
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -15,7 +15,9 @@ from cukern._runtime.device import Setting
 from cukern._runtime.libraries import CupyCall, TorchCall
 from cukern._runtime.scope import choice, imitating, running_on
 
-collect_ignore = [] if importlib.util.find_spec("torch") else ["cukern/torch"]
+#: Modules whose examples need a package that may be missing.
+NEEDS = {"cukern/torch": "torch", "cukern/torch/_vae.py": "diffusers"}
+collect_ignore = [path for path, name in NEEDS.items() if not importlib.util.find_spec(name)]
 
 #: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.
 CARDS = {

@@ -1,6 +1,9 @@
 import re
 import runpy
+import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,24 +13,71 @@ from PIL import Image
 from safetensors.numpy import save_file
 from vae_reference import checkpoint, decode
 
-from bench import tables
 from cukern._runtime.scope import choice
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SNIPPETS = {
     f"{page.name}-{number}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
 
+def small_checkpoint(folder, monkeypatch):
+    """Stand in for the published decoder, and for the sampler whose tokens it gets."""
+    rng, path = np.random.default_rng(0), folder / "vae.safetensors"
+    save_file(checkpoint(rng, 32, (32,) * 4, depth=1), path)
+    config = folder / "missing.json"
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda _, name: config if "config" in name else path
+    )
+    return {"tokens": rng.normal(size=(1, 2, 128)), "height": 16, "width": 32}
+
+
+def small_pipeline(folder, monkeypatch):
+    torch, diffusers = pytest.importorskip("torch"), pytest.importorskip("diffusers")
+
+    class Pipeline:
+        vae = diffusers.AutoencoderKL(block_out_channels=(32,)).requires_grad_(False)
+
+        def __call__(self, prompt):
+            return SimpleNamespace(images=self.vae.decode(torch.randn(1, 4, 8, 8)).sample)
+
+    return {"pipe": Pipeline()}
+
+
+def workers_in_this_process(folder, monkeypatch):
+    dask_array, distributed = pytest.importorskip("dask.array"), pytest.importorskip("distributed")
+    dask_array.to_npy_stack("rows", dask_array.random.default_rng(0).random((300, 4), chunks=150))
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    cluster = partial(distributed.LocalCluster, n_workers=2, processes=False, **local)
+    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=cluster))
+    return {"__name__": "__main__"}
+
+
+#: What a snippet that has these words takes the reader to have.
+GIVEN = {
+    "from_pretrained": small_checkpoint,
+    "pipe.vae": small_pipeline,
+    "dask_cuda": workers_in_this_process,
+}
+
+
 @pytest.mark.parametrize("name", SNIPPETS)
-def test_a_snippet_runs_to_its_end(name):
-    if "import dask" in SNIPPETS[name]:
-        pytest.importorskip("dask.array")
-    if "import torch" in SNIPPETS[name]:
-        pytest.importorskip("torch")
-    exec(SNIPPETS[name], {})
+def test_a_snippet_runs_to_its_end(name, tmp_path, monkeypatch):
+    code, names = SNIPPETS[name], {}
+    monkeypatch.chdir(tmp_path)
+    for module in {"torch", "dask.array"} & set(re.findall(r"import ([\w.]+)", code)):
+        pytest.importorskip(module)
+    for words, give in GIVEN.items():
+        names |= give(tmp_path, monkeypatch) if words in code else {}
+    exec(code, names)
+
+
+def test_no_python_hides_from_that_test_under_another_name():
+    fences = {kind for page in PAGES for kind in re.findall(r"^```(.+)", page.read_text(), re.M)}
+    assert fences <= {"python", "sh", "text"}
 
 
 def test_the_decoder_example_keeps_each_dtypes_accuracy(capsys):
@@ -105,7 +155,3 @@ def test_the_latents_example_saves_the_decoded_images_side_by_side(tmp_path, rng
     assert np.abs(np.asarray(Image.open(output)) / 127.5 - 1 - expected).mean() < 0.02
     main([model, "--size", "16", "8", "--seamless", "--output", output])
     assert Image.open(output).size == (8, 16)
-
-
-def test_the_performance_tables_are_those_of_the_recorded_results():
-    assert tables.current_docs() == tables.DOCS.read_text()

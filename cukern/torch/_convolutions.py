@@ -122,7 +122,7 @@ class SubMConv3d(_Convolution):
 
     Attributes
     ----------
-    weight : Parameter of shape (out_channels, *kernel_size, in_channels / groups)
+    weight : Parameter of shape (out_channels, kD, kH, kW, in_channels / groups)
         As in spconv, a 1x1x1 layer with one group reads its memory as (in_channels, out_channels).
     bias : Parameter of shape (out_channels,), or None
 

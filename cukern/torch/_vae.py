@@ -30,7 +30,13 @@ def accelerate_vae(vae: Vae) -> Vae:
 
     Examples
     --------
-    >>> accelerate_vae(pipe.vae)  # doctest: +SKIP
+    >>> import torch
+    >>> from diffusers import AutoencoderKL
+    >>> from cukern.torch import accelerate_vae
+    >>> vae = accelerate_vae(AutoencoderKL(block_out_channels=(32,)))  # or a pipeline's .vae
+    >>> with torch.no_grad():
+    ...     vae.decode(torch.randn(1, 4, 8, 8)).sample.shape
+    torch.Size([1, 3, 8, 8])
     """
     if not (
         isinstance(vae, torch.nn.Module)
