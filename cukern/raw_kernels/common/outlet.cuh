@@ -13,6 +13,11 @@ __device__ inline int unshuffled(int j, int run, int quad_lane = threadIdx.x % 4
   return j / run * 4 * run + quad_lane * run + j % run;
 }
 
+// The row of its source that goes to a panel's row `place`.
+__device__ inline int source_row(int place, int run) {
+  return unshuffled(place / 8 * 2 + place % 2, run, place / 2 % 4);
+}
+
 template <class Real, int kSlabs, int kWidth>
 struct Outlet {
   using Sums = Tile<Part<Real>, kSlabs, kWidth>;

@@ -30,8 +30,8 @@ __device__ inline void pack_panels(const Real* source, const Packing& packing, u
     Digits digits{item};
     const int place = digits.next(packing.width), tap = digits.next(packing.taps);
     const int64_t deep = int64_t(digits.next(packing.units)) * kUnitDepth<Real>;
-    const int64_t row = int64_t(digits.next(packing.panels)) * packing.width +
-                        unshuffled(place / 8 * 2 + place % 2, packing.run, place / 2 % 4);
+    const int64_t row =
+        int64_t(digits.next(packing.panels)) * packing.width + source_row(place, packing.run);
     const Real* first = source + digits.rest * matrix_size + row * packing.row_step +
                         tap * packing.tap_step + deep * packing.depth_step;
     const int left = row < packing.rows ? packing.depth - deep : 0;

@@ -10,8 +10,7 @@ __global__ void pack_steps(const Real* weight, uint16_t* packed, WeightLayout la
     Digits digits{item};
     const int place = digits.next(width), step = digits.next(steps);
     const int tap = digits.next(layout.taps), panel = digits.next(layout.panels());
-    const int filter =
-        panel * width + unshuffled(place / 8 * 2 + place % 2, kFullVector<Real>, place / 2 % 4);
+    const int filter = panel * width + source_row(place, kFullVector<Real>);
     Unit<Real> units[kStepDepth / kUnitDepth<Real>];
 #pragma unroll
     for (int column = 0; column < kStepDepth; ++column) {

@@ -37,8 +37,7 @@ __global__ void pack_layer(const Source* weight, const Source* bias, uint16_t* p
     const int64_t unit_number = digits.rest;
     const int deep = digits.next(layer.units) * kUnitDepth<Real>;
     const int run = min(layer.width / 4, kFullVector<Real>);
-    const int64_t filter = digits.next(layer.panels) * layer.width +
-                           unshuffled(place / 8 * 2 + place % 2, run, place / 2 % 4);
+    const int64_t filter = digits.next(layer.panels) * layer.width + source_row(place, run);
     const Span down(layer.side, digits.rest / 2, tap / layer.side);
     const Span across(layer.side, digits.rest % 2, tap % layer.side);
 
