@@ -13,7 +13,6 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .array import Array
-from .device import Device
 from .scope import Scope, current_device, select_device
 
 _DLPACK_CUDA = (2, 13)
@@ -26,12 +25,20 @@ class Origin:
     library: Literal["numpy", "cupy", "torch"]
     gpu: int | None = None
 
-    def running(self, device: Device | None = None) -> Scope:
-        """Run on this GPU unless told where, and on the stream that the library is using."""
-        stream = (
-            torch_stream(self.gpu) if self.library == "torch" and self.gpu is not None else None
-        )
-        return Scope(device or select_device(self.gpu), stream)
+    @property
+    def stream(self) -> int | None:
+        """The stream that the library is using, unless that is CuPy's current one."""
+        return torch_stream(self.gpu) if self.library == "torch" and self.gpu is not None else None
+
+    def running(self) -> Scope:
+        """Run work that may wait for the device, on this GPU and stream."""
+        device, stream = select_device(self.gpu), self.stream
+        if device.capturing(stream):
+            raise ValueError(
+                "This call waits for the GPU, so it cannot be captured in a CUDA graph. Make it"
+                " before or after the capture."
+            )
+        return Scope(device, stream)
 
     def deliver(self, result: Array | NDArray[Any]) -> Any:
         if self.gpu is None:
@@ -112,6 +119,12 @@ def count_axes(values: Any) -> int:
     if hasattr(values, "shape"):
         return len(values.shape)
     return 0 if origin_of(values).gpu is None else int(_view_as_cupy(values).ndim)
+
+
+def as_one_row(vector: Any) -> Any:
+    """Return a vector as a matrix that gives the same kind of results."""
+    vector = _view_as_cupy(vector) if origin_of(vector).library == "cupy" else vector
+    return vector.reshape(1, -1) if hasattr(vector, "reshape") else [vector]
 
 
 def is_cupy(values: object) -> bool:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._estimator import GpuEstimator, Task
 from .._linalg import map_columns, to_factor
 from .._runtime import Array, origin_of
-from .._runtime.interop import count_axes, is_dask
+from .._runtime.interop import as_one_row, count_axes, is_dask
 from .._shards import check_matrix, describe, for_one_pass, map_rows
 from ._data import operator_of
 from ._setup import fit_w, placed_for, stop_of
@@ -46,7 +46,7 @@ class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstim
         check_is_fitted(self)
         rank, n_features = self.components_.shape
         if count_axes(X) == 1:
-            return self.inverse_transform(X.reshape(1, -1) if hasattr(X, "reshape") else [X])[0]
+            return self.inverse_transform(as_one_row(X))[0]
         with origin_of(X).running():
             matrix = describe(X, "X")
         if matrix.n_features != rank:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from .._layers.bound import DeviceBound
 from .._layers.checks import check_choice, check_integer
 from .._runtime import Call, Origin, begin_call, origin_of
+from .._runtime.scope import Scope
 from ._bands import Bands, adopt, restore, reverse
 from ._cells import find_neighbors, take_coords
 from ._geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_striding, check_window
@@ -82,7 +83,7 @@ class NeighborMap(DeviceBound):
 
     @property
     def rows(self) -> Any:
-        with self._origin.running(self._bands.device):
+        with Scope(self._bands.device, self._origin.stream):
             return self._origin.deliver(restore(self._bands))
 
     @property

@@ -55,6 +55,11 @@ class LatentSpace:
                 else "The checkpoint does not say how its latents are scaled. Load it with"
                 " scaling_factor=0.13025 for SDXL, or scaling_factor=0.18215 for SD 1.5."
             )
+        if call.is_capturing():
+            raise ValueError(
+                "denormalize uploads its scales, so it cannot be captured in a CUDA graph. Call it"
+                " before the capture."
+            )
         size = None if image_size is None else check_pair(image_size, "image_size")
         leading, packed = self._describe(latents.shape, size)
         planes = packed.height * packed.down, packed.width * packed.across

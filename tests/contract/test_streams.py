@@ -9,6 +9,8 @@ import pytest
 from contract.op import assert_same_results, on_host
 from contract.ops import every_op
 
+from cukern._runtime.scope import select_device
+
 THREADS = 8
 
 
@@ -39,6 +41,14 @@ def test_a_captured_graph_replays_on_new_input(kind, gpu_library):
         replay()
         replay()
     assert_same_results(op.read(result), expected)
+
+
+@every_op(lambda kind: kind.arrays and not kind.capturable)
+def test_an_op_that_must_wait_is_refused_in_a_capture(kind, monkeypatch):
+    op = kind()
+    monkeypatch.setattr(type(select_device()), "capturing", lambda *arguments: True)
+    with pytest.raises(ValueError, match="captured"):
+        op.call()
 
 
 @pytest.fixture

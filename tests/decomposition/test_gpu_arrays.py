@@ -1,5 +1,7 @@
 """NMF on CuPy arrays and torch tensors, and at sizes that only a GPU can take."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -34,6 +36,14 @@ def test_cupy_gives_cupy_and_numpys_bits(cupy, rng, dtype):
     assert_same_bits(ours.transform(on_gpu[::-2]).get(), expected.transform(X[::-2]))
     assert_same_bits(ours.inverse_transform(W).get(), expected.inverse_transform(W.get()))
     assert_same_bits(on_gpu.get(), X)
+
+
+def test_one_row_of_any_device_array_is_transformed_back(cupy, rng):
+    ours = model()
+    row = ours.fit_transform(cupy.asarray(planted(rng, 50, 20)))[7]
+    foreign = SimpleNamespace(__dlpack__=row.__dlpack__, __dlpack_device__=row.__dlpack_device__)
+    for given in row, foreign:
+        assert_same_bits(ours.inverse_transform(given).get(), ours.inverse_transform(row.get()))
 
 
 def test_a_view_that_starts_between_vectors_gives_the_same_bits(cupy, rng):
