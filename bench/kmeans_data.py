@@ -9,7 +9,7 @@ CHECKED_ROWS = 100_000
 
 def require(condition: object, what: str) -> None:
     if not condition:
-        raise SystemExit(f"Wrong result, so no time is reported: {what}.")
+        raise AssertionError(f"Wrong result, so no time is reported: {what}.")
 
 
 def nearest(rows: Tensor, centers: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
