@@ -4,6 +4,8 @@ An operator takes only tensors and plain values, so a map goes by a number, whic
 long as something holds the map. An operator's backward pass holds it.
 """
 
+from __future__ import annotations  # The docs import this with a mock in place of torch.
+
 import itertools
 import weakref
 from collections.abc import Callable
