@@ -132,6 +132,9 @@ class DaskShards(Shards):
     def sum(self, step: Step, *arguments: Any) -> list[Array]:
         return add_up(map(pickle.loads, self._call("sum", step, arguments)))
 
+    def sum_integers(self, step: Step, *arguments: Any) -> list[Array]:
+        return add_up(map(pickle.loads, self._call("sum_together", step, arguments)))
+
     def store(self, key: int, values: Any, dtype: np.dtype[Any]) -> None:
         matrix = self.matrix
         for (number, chunk), first in zip(matrix.chunks.items(), matrix.firsts, strict=True):

@@ -116,6 +116,10 @@ class Shards(ABC):
         """Add up the tuples of arrays that the blocks return, in order and with floats widened."""
         return add_up(self.visit(step, arguments, None))
 
+    def sum_integers(self, step: Step, *arguments: Any) -> list[Array]:
+        """The same for integers. Any order gives the same sums, so each worker adds up its own."""
+        return self.sum(step, *arguments)
+
     def locate(self, rows: NDArray[Any]) -> tuple[PerBlock, NDArray[Any]]:
         return locate(np.array([span.start for span in self.spans]), rows)
 

@@ -5,6 +5,7 @@ fit's state is no task's result, and calls on it go around the scheduler's task 
 """
 
 import asyncio
+import itertools
 import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -19,7 +20,7 @@ from .blocks import Blocks
 from .budget import Footprint
 from .matrix import Matrix, check_matrix
 from .placement import for_many_passes
-from .spread import PerBlock, Spread, Step
+from .spread import PerBlock, Spread, Step, add_up
 from .transport import pack
 
 
@@ -77,6 +78,11 @@ class Holding:
 
     def sum(self, chunks: list[int], step: Step, arguments: Any) -> list[Any]:
         return [pack(self.blocks[chunk].sum(step, *arguments)) for chunk in chunks]
+
+    def sum_together(self, chunks: list[int], step: Step, arguments: Any) -> list[Any]:
+        """Give the sums of all the chunks as the first one's."""
+        visits = (self.blocks[chunk].visit(step, arguments, None) for chunk in chunks)
+        return [pack(add_up(itertools.chain.from_iterable(visits)))] + [pack([])] * len(chunks[1:])
 
     def store(self, chunks: list[int], key: int, values: Any, dtype: Any) -> list[Any]:
         (chunk,) = chunks

@@ -43,7 +43,7 @@ class SpreadShard:
 
     def add_to(self, sums: Sums) -> None:
         arguments = self._pieces, Changed(self._counted), self._centers, sums.layout
-        sums.add(self._shards.sum(_assign_and_add, *arguments))
+        sums.add(self._shards.sum_integers(_assign_and_add, *arguments))
 
     def recount(self, rows: NDArray[Any], labels: NDArray[Any], sums: Sums) -> NDArray[Any]:
         shards, (own_rows, order) = self._shards, self._shards.locate(rows)
@@ -53,7 +53,7 @@ class SpreadShard:
             zip(own_rows, np.split(labels[np.argsort(order)], ends[:-1]), strict=True)
         )
         arguments = self._pieces, Changed(self._counted), own_rows, own_labels, sums.layout
-        sums.add(shards.sum(_recount, *arguments))
+        sums.add(shards.sum_integers(_recount, *arguments))
         return np.asarray(before)
 
     def inertia(self, centers: Centers, *, counted: bool = False) -> float:

@@ -64,7 +64,7 @@ def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     precision = precision_for(matrix.n_rows, found, matrix.dtype, spherical=space.spherical)
 
     sums = Sums(1, matrix.n_features, space, precision)
-    sums.add(shards.sum(_add_up, shards.rows, sums.layout))
+    sums.add(shards.sum_integers(_add_up, shards.rows, sums.layout))
     origin = sums.means(device.zeros((1, matrix.n_features), np.float64), FLOAT64)
 
     mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)

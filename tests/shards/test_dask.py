@@ -181,6 +181,25 @@ def test_workers_stream_chunks_that_exceed_max_memory(rng, client):
         )
 
 
+@pytest.fixture
+def traffic(client, monkeypatch):
+    """Gives the exchanges with the workers that one iteration takes, and their bytes."""
+    sizes, ask = [], worker.ask
+
+    def measured(client, token, shares, call):
+        results = ask(client, token, shares, call)
+        sizes.append(len(call) + len(pickle.dumps(results)))
+        return results
+
+    def of_fit(model, X, max_iter):
+        sizes.clear()
+        model.set_params(max_iter=max_iter).fit(X)
+        return np.array([len(sizes), sum(sizes)])
+
+    monkeypatch.setattr(worker, "ask", measured)
+    return lambda model, X: (of_fit(model, X, 4) - of_fit(model, X, 2)) / 2
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -189,23 +208,17 @@ def test_workers_stream_chunks_that_exceed_max_memory(rng, client):
     ],
     ids=["kmeans", "nmf"],
 )
-def test_an_iterations_traffic_does_not_grow_with_the_rows(rng, client, monkeypatch, model):
-    sizes, ask = [], worker.ask
-
-    def measured(client, token, shares, call):
-        results = ask(client, token, shares, call)
-        sizes.append(len(call) + len(pickle.dumps(results)))
-        return results
-
-    def traffic(n_rows, max_iter):
-        sizes.clear()
-        model.set_params(max_iter=max_iter).fit(da.from_array(rng.random((n_rows, 3)), n_rows // 2))
-        return np.array([len(sizes), sum(sizes)])
-
-    monkeypatch.setattr(worker, "ask", measured)
-    few, many = (traffic(n_rows, 4) - traffic(n_rows, 2) for n_rows in (200, 4000))
-    assert few[0] == many[0] == 2
+def test_an_iterations_traffic_does_not_grow_with_the_rows(rng, traffic, model):
+    few, many = (traffic(model, da.from_array(rng.random((n, 3)), n // 2)) for n in (200, 4000))
+    assert few[0] == many[0] == 1
     assert many[1] < 1.3 * few[1]
+
+
+def test_the_traffic_of_k_means_does_not_grow_with_the_chunks(rng, traffic):
+    X = rng.random((400, 200))
+    model = GpuKMeans(8, init=X[:8], tol=0, label_tol=None)
+    one, ten = (traffic(model, da.from_array(X, (size, -1))) for size in (400, 40))
+    assert ten[1] < 2.1 * one[1]  # There are two workers.
 
 
 def test_chunks_of_columns_and_of_unknown_length_are_taken(rng, scheduler):
