@@ -80,7 +80,7 @@ def test_the_plot_makes_its_own_figure(survey):
 
 def test_plotting_without_matplotlib_names_the_extra(survey, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"cukern\[plot\]"):
+    with pytest.raises(ImportError, match="extra plot: pip install matplotlib"):
         survey.plot()
 
 

@@ -42,7 +42,9 @@ class RankSurvey:
             try:
                 from matplotlib import pyplot
             except ImportError as error:
-                raise ImportError("plot needs matplotlib: pip install matplotlib") from error
+                raise ImportError(
+                    "plot needs matplotlib, which is in the extra plot: pip install matplotlib"
+                ) from error
             ax = pyplot.subplots(layout="constrained")[1]
         order = np.argsort(self.ranks)
         for axes, values, label, style in (
