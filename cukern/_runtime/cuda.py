@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
@@ -14,6 +15,9 @@ from .array import Array
 from .device import TILE_BODIES, Device, Launch, Limits, Mailbox, Result, Setting
 from .source import Program
 from .staging import copy_to_gpu
+
+#: CUDA refuses to wait for a whole GPU while any thread is recording a graph on it.
+_recording = threading.RLock()
 
 
 def current_gpu() -> int:
@@ -101,10 +105,12 @@ class CudaDevice(Device):
         return bool(stream and self._cupy.cuda.runtime.streamIsCapturing(stream))
 
     def synchronize(self) -> None:
-        self._cupy.cuda.Device(self._gpu).synchronize()
+        with _recording:
+            self._cupy.cuda.Device(self._gpu).synchronize()
 
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
-        with self._cupy.cuda.Stream(non_blocking=True) as side:  # The default one cannot capture.
+        # The default stream cannot capture.
+        with _recording, self._cupy.cuda.Stream(non_blocking=True) as side:
             side.begin_capture()
             try:
                 result = work()

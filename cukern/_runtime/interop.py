@@ -128,11 +128,11 @@ def as_one_row(vector: Any) -> Any:
 
 
 def is_cupy(values: object) -> bool:
-    return "cupy" in sys.modules and isinstance(values, sys.modules["cupy"].ndarray)
+    return isinstance(values, _imported("cupy", "ndarray"))
 
 
 def is_dask(values: object) -> bool:
-    return "dask.array" in sys.modules and isinstance(values, sys.modules["dask.array"].Array)
+    return isinstance(values, _imported("dask.array", "Array"))
 
 
 def to_host(values: Any) -> Any:
@@ -194,7 +194,7 @@ def _host_tensor(values: NDArray[Any]) -> Any:
 
 
 def is_tensor(values: object) -> bool:
-    return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+    return isinstance(values, _imported("torch", "Tensor"))
 
 
 def _is_sparse_tensor(tensor: Any) -> bool:
@@ -202,5 +202,10 @@ def _is_sparse_tensor(tensor: Any) -> bool:
 
 
 def _is_cupy_sparse(values: object) -> bool:
-    sparse = sys.modules.get("cupyx.scipy.sparse")
-    return sparse is not None and bool(sparse.issparse(values))
+    module = "cupyx.scipy.sparse"
+    return isinstance(values, (_imported(module, "spmatrix"), _imported(module, "sparray")))
+
+
+def _imported(module: str, name: str) -> Any:
+    """Return a class, or no classes if its module is absent or another thread is importing it."""
+    return getattr(sys.modules.get(module), name, ())

@@ -20,6 +20,19 @@ Bound = Callable[..., None]
 _MAX_BLOCKS = 2**31 - 1
 _MAX_THREADS = 1024
 
+_first_compilation = threading.Lock()
+_have_compiled: set[type[Device]] = set()
+
+
+def _compile(device: Device, program: Program) -> Launch:
+    """Make the first compilation run alone, because a compiler sets itself up on first use."""
+    with _first_compilation:
+        if type(device) not in _have_compiled:
+            launch = device.compile(program)
+            _have_compiled.add(type(device))
+            return launch
+    return device.compile(program)
+
 
 class Specialization:
     """A kernel with its template arguments. It compiles on its first launch on each device."""
@@ -39,7 +52,7 @@ class Specialization:
         if device not in self._launches:
             with self._compiling:
                 if device not in self._launches:
-                    self._launches[device] = device.compile(self.program)
+                    self._launches[device] = _compile(device, self.program)
         return self._launches[device]
 
     def __call__(self, blocks: int, threads: int, *arguments: object, shared: int = 0) -> None:
@@ -131,6 +144,5 @@ def in_parallel(device: Device, jobs: Sequence[Callable[[], Result]]) -> list[Re
         with Scope(device):
             return job()
 
-    first = work(jobs[0])  # Alone, because the compiler sets itself up on first use.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return [first, *pool.map(work, jobs[1:])]
+        return list(pool.map(work, jobs))

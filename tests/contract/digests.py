@@ -1,11 +1,14 @@
 """Runs each op that needs no torch, and prints a digest of its results and what has been loaded.
 
+The ops run in eight threads, which therefore set the device and the compiler up together.
+
 Usage: python -m contract.digests
 """
 
 import hashlib
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
@@ -23,7 +26,8 @@ def main():
     public_api.HAS_TORCH = False
     from contract.ops import OPS
 
-    digests = {repr(kind): digest(kind().results()) for kind in reversed(OPS)}
+    with ThreadPoolExecutor(8) as pool:
+        digests = dict(pool.map(lambda kind: (repr(kind), digest(kind().results())), reversed(OPS)))
     mapped = {
         Path(line.split()[-1]).name for line in Path("/proc/self/maps").read_text().splitlines()
     }

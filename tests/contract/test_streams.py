@@ -2,7 +2,9 @@
 
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -49,6 +51,32 @@ def test_an_op_that_must_wait_is_refused_in_a_capture(kind, monkeypatch):
     monkeypatch.setattr(type(select_device()), "capturing", lambda *arguments: True)
     with pytest.raises(ValueError, match="captured"):
         op.call()
+
+
+@every_op(lambda kind: not kind.needs_torch)
+def test_a_library_that_another_thread_is_importing_is_left_alone(kind, monkeypatch):
+    op = kind()
+    expected = op.results()
+    for name in "torch", "dask.array", "cupyx.scipy.sparse":
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    assert_same_results(op.results(), expected)
+
+
+@pytest.mark.gpu
+def test_a_wait_for_the_device_does_not_spoil_another_threads_recording(device):
+    array, started = device.zeros(4, np.uint8), threading.Event()
+
+    def work():
+        started.set()
+        time.sleep(0.2)
+        device.fill_bytes(array, 7)
+
+    with ThreadPoolExecutor(1) as pool:
+        waited = pool.submit(lambda: started.wait() and device.synchronize())
+        _, replay = device.record(work)
+    waited.result()
+    replay()
+    assert device.download(array).tolist() == [7] * 4
 
 
 @pytest.fixture
