@@ -1,5 +1,6 @@
 """Fits of Dask arrays, on two worker processes and on Dask's local scheduler."""
 
+import importlib.util
 import itertools
 import os
 import pickle
@@ -289,6 +290,8 @@ def test_a_result_can_be_fetched_through_another_worker(rng, client, monkeypatch
 
 @pytest.mark.gpu
 def test_cupy_chunks_give_cupy_chunks(cupy, rng, scheduler):
+    if scheduler and not any(map(importlib.util.find_spec, ("rmm", "numba"))):
+        pytest.skip("Dask needs RMM or Numba to send CuPy arrays")
     X = planted(rng, 500, 17)
     rows = chunked(X, scheduler, cupy.asarray)
     assert_same_bits(computed(kmeans().fit(rows).labels_).get(), kmeans().fit(X).labels_)
