@@ -16,7 +16,11 @@ from cukern._runtime.libraries import CupyCall, TorchCall
 from cukern._runtime.scope import choice, imitating, running_on
 
 #: Modules whose examples need a package that may be missing.
-NEEDS = {"cukern/torch": "torch", "cukern/torch/_vae.py": "diffusers"}
+NEEDS = {
+    "cukern/torch": "torch",
+    "cukern/torch/_vae.py": "diffusers",
+    "cukern/vae/_decoder.py": "diffusers",
+}
 collect_ignore = [path for path, name in NEEDS.items() if not importlib.util.find_spec(name)]
 
 #: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.

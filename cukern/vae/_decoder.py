@@ -25,6 +25,16 @@ class VaeDecoder(DeviceBound):
     dtype : numpy.dtype
         That of the weights and of the values between layers.
     latent_channels : int
+
+    Examples
+    --------
+    >>> import torch
+    >>> from diffusers import AutoencoderKL
+    >>> from cukern.vae import VaeDecoder
+    >>> vae = AutoencoderKL(block_out_channels=(32,))  # or VaeDecoder.from_pretrained(path)
+    >>> decoder = VaeDecoder.from_state_dict(vae.state_dict(), **vae.config)
+    >>> decoder.decode(decoder.denormalize(torch.randn(1, 4, 8, 8))).shape
+    torch.Size([1, 3, 8, 8])
     """
 
     _remedy = "Store the checkpoint, and load it again."

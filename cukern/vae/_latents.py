@@ -18,6 +18,8 @@ _UNPACK = Kernel("vae/unpack_latents.cu", "unpack_latents", REALS)
 
 _FLUX1_CHANNELS, _FLUX1_FACTORS = 16, {"scaling_factor": 0.3611, "shift_factor": 0.1159}
 _FLUX2_CHANNELS = 32
+#: Some published configs are older than this entry, and rely on diffusers' default.
+_SD_CHANNELS, _SD_FACTORS = 4, {"scaling_factor": 0.18215}
 
 
 class _Packed(NamedTuple):
@@ -121,6 +123,8 @@ class LatentSpace:
     def _from_factors(self, config: dict[str, Any]) -> NDArray[np.float64] | None:
         if self._channels == _FLUX1_CHANNELS and "scaling_factor" not in config:
             config = _FLUX1_FACTORS | config
+        if self._channels == _SD_CHANNELS and config.get("_class_name") == "AutoencoderKL":
+            config = _SD_FACTORS | config
         if "scaling_factor" not in config:
             return None
         if not (factor := check_real(config["scaling_factor"], "scaling_factor", 0)):

@@ -1,6 +1,7 @@
 """VaeDecoder, against diffusers in float64."""
 
 import copy
+import json
 
 import numpy as np
 import pytest
@@ -141,6 +142,16 @@ def test_sd_latents_are_divided_by_their_factor(make_vae, family, factor):
     vae = make_vae(family, latents_mean=[1, 2, 3, 4], latents_std=[2, 2, 2, 2])
     expected = 2 * z / factor + torch.arange(1, 5)[:, None, None]
     torch.testing.assert_close(ours(vae).denormalize(z), expected)
+
+
+def test_a_config_from_before_scaling_factor_gets_the_default_of_diffusers(make_vae, tmp_path):
+    make_vae("sd15").save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["scaling_factor"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    factor = diffusers.AutoencoderKL.from_pretrained(tmp_path).config.scaling_factor
+    z = torch.randn(1, 4, 5, 3)
+    torch.testing.assert_close(VaeDecoder.from_pretrained(tmp_path).denormalize(z), z / factor)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
