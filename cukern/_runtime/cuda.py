@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
@@ -50,6 +51,8 @@ class _PinnedMailbox(Mailbox):
         super().__init__(array, values)
         self._event = event
         self._stream = stream
+        # Not __del__: in a cycle, such as an exception makes, the event would be destroyed first.
+        weakref.finalize(self, _free_when_written, array, event).atexit = False
 
     def post(self) -> None:
         self._event.record(self._stream)
@@ -58,8 +61,10 @@ class _PinnedMailbox(Mailbox):
         self._event.synchronize()
         return super().read()
 
-    def __del__(self) -> None:
-        self._event.synchronize()  # The pool must not hand out memory that a kernel will yet write.
+
+def _free_when_written(array: Array, event: Any) -> None:
+    """Hold `array` until then, or the pool might hand out memory that a kernel will yet write."""
+    event.synchronize()
 
 
 class CudaDevice(Device):

@@ -6,6 +6,7 @@ Usage: python -m contract.digests
 """
 
 import hashlib
+import importlib.util
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,21 @@ def digest(results):
     ).hexdigest()
 
 
+def hide_cutensor():
+    """Importing CuPy looks for it, and loads cuBLASLt for it first if that is installed."""
+    if importlib.util.find_spec("cupy"):
+        from cuda import pathfinder
+
+        def load(name, usual=pathfinder.load_nvidia_dynamic_lib):
+            if name == "cutensor":
+                raise pathfinder.DynamicLibNotFoundError(name)
+            return usual(name)
+
+        pathfinder.load_nvidia_dynamic_lib = load
+
+
 def main():
+    hide_cutensor()
     import public_api
 
     public_api.HAS_TORCH = False

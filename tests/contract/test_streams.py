@@ -1,5 +1,6 @@
 """Work runs on the caller's stream, layers never wait for it, and threads may share an op."""
 
+import gc
 import sys
 import threading
 import time
@@ -77,6 +78,28 @@ def test_a_wait_for_the_device_does_not_spoil_another_threads_recording(device):
     waited.result()
     replay()
     assert device.download(array).tolist() == [7] * 4
+
+
+@pytest.mark.gpu
+def test_a_mailbox_in_a_cycle_waits_for_its_event_before_that_is_destroyed(cupy, monkeypatch):
+    calls = []
+
+    class Event(cupy.cuda.Event):
+        def synchronize(self):
+            calls.append("waited")
+            super().synchronize()
+
+        def __del__(self):
+            calls.append("destroyed")
+            super().__del__()
+
+    monkeypatch.setattr(cupy.cuda, "Event", Event)
+    mailbox = select_device().mailbox((1,), np.uint8)
+    mailbox.post()
+    mailbox.cycle = mailbox
+    del mailbox
+    gc.collect()
+    assert calls == ["waited", "destroyed"]
 
 
 @pytest.fixture

@@ -72,10 +72,10 @@ class SparseFit(Fit):
 
 
 class StreamedFit(Fit):
-    name = Fit.name
+    name, large = Fit.name, 8
 
     def model(self):
-        return k_means(max_memory=330_000)
+        return k_means(max_memory=330_000, max_iter=3)
 
     def make(self, size):
         return super().make(3 * size)
