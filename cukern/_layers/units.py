@@ -8,6 +8,8 @@ from .._runtime.signature import c_name
 REALS = tuple(map(c_name, FLOAT_DTYPES))
 #: The types that run on tensor cores.
 TILE_REALS = REALS[1:]
+#: The 16-bit types.
+HALVES = REALS[2:]
 #: Each type with the two lengths of vector that its kernels have.
 VECTORS = tuple(
     (c_name(dtype), length) for dtype in FLOAT_DTYPES for length in (1, 16 // dtype.itemsize)

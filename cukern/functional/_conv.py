@@ -75,7 +75,7 @@ def conv2d(
         bias = take_bias(call, bias, filters)
         shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, window)
         y = call.output(shape, x.dtype, out, x, bias)
-        convolve(call.stream, x, pack(), bias, y)
+        convolve(call, x, pack(), bias, y)
         return call.deliver(y, out)
 
 
@@ -143,5 +143,5 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
         filters, pack = plan_for_call(call, weight, 1, "OIHW", plan_packing)
         bias = take_bias(call, bias, filters)
         y = call.empty((*x.shape[:-1], filters.filters), x.dtype)
-        plan_linear(call.device, math.prod(x.shape[:-1]), filters)(call.stream, x, pack(), bias, y)
+        plan_linear(call.device, math.prod(x.shape[:-1]), filters)(call, x, pack(), bias, y)
         return call.deliver(y)

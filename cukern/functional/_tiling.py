@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from .._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
-from .._runtime import DType, Limits, ceil_div, round_up
+from .._runtime import DType, Limits, Shape, ceil_div, round_up
 from ._geometry import Convolution
 
 #: The windows of raw_kernels/functional/windows.cuh.
-GATHER, HALO, FOLDED_HALO = "kGather", "kHalo", "kFoldedHalo"
+GATHER, HALO, FOLDED_HALO, TAP_ROWS = "kGather", "kHalo", "kFoldedHalo", "kTapRows"
 NARROW = 16
 #: How many filters a tile of the tensor-core kernel can take, and a thread of the direct one.
 WIDTHS = (NARROW, 64, 96, 128)
@@ -15,6 +15,8 @@ DIRECT_WIDTHS = (1, 4)
 SLABS = (1, 2)
 
 _MIN_TILE_CHANNELS = 8
+#: With fewer channels, a filter needs this many terms to be worth the tensor cores.
+_MIN_TAP_ROW_TERMS = 16
 #: A stage this deep takes whole cache lines, which load the fastest.
 _LINE_UNITS = 4
 _MAX_SLOTS = 8
@@ -22,12 +24,27 @@ _MAX_SLOTS = 8
 _BARRIER_BYTES, _TAIL_BYTES = 256, 2048
 #: What a tile costs a pixel, against the large halo tile.
 _SMALL_TILE_COST, _GATHER_COST = 1.15, 1.5
+#: What it costs, in stages, to launch the adding of parts, and to add a tile a multiprocessor.
+_LAUNCH_STAGES, _ADDING_STAGES = 6, 8
 
 
-def is_direct(channels: int, taps: int, dtype: DType) -> bool:
-    """Say whether a group with this many channels is left to plain multiply-adds."""
-    too_long = dtype.itemsize == 2 and channels * taps > MAX_TRUNCATED_TERMS
-    return dtype.itemsize == 8 or channels < _MIN_TILE_CHANNELS or too_long
+def is_direct(channels: int, filters: int, taps: int, dtype: DType) -> bool:
+    """Say whether a group of this size is left to plain multiply-adds."""
+    terms = channels * taps
+    if dtype.itemsize > 2:  # Filters of gray and RGB images keep all of float32's bits.
+        return dtype.itemsize == 8 or has_few(channels)
+    is_small = has_few(channels) and (filters <= NARROW or terms < _MIN_TAP_ROW_TERMS)
+    return is_small or terms > MAX_TRUNCATED_TERMS
+
+
+def has_few(channels: int) -> bool:
+    """Say whether a tile would take these channels through the window `TAP_ROWS`."""
+    return channels < _MIN_TILE_CHANNELS
+
+
+def tap_row_shape(channels: int, taps: Shape) -> tuple[int, int]:
+    """Return that window's passes and their depth."""
+    return ceil_div(taps[1], 8), 8 * channels * taps[0]
 
 
 def choose_width(filters: int, direct: bool, limits: Limits) -> int:
@@ -58,8 +75,12 @@ class Tile:
         return 1 if self.window == HALO else _LINE_UNITS
 
     @property
+    def has_halo(self) -> bool:
+        return self.window in (HALO, FOLDED_HALO)
+
+    @property
     def taps(self) -> int:
-        return 1 if self.window == GATHER else 9
+        return 9 if self.has_halo else 1
 
     @property
     def rectangle(self) -> tuple[int, int]:
@@ -69,7 +90,7 @@ class Tile:
     @property
     def pixels(self) -> int:
         rows, columns = self.rectangle
-        return 128 * self.slabs if self.window == GATHER else (rows + 2) * (columns + 2)
+        return (rows + 2) * (columns + 2) if self.has_halo else 128 * self.slabs
 
     @property
     def slot_bytes(self) -> int:
@@ -86,11 +107,11 @@ class Tile:
     def count(self, conv: Convolution) -> int:
         """Return how many of these tiles cover the output."""
         rows, columns = conv.down.outputs, conv.across.outputs
-        if self.window == GATHER:
-            places = ceil_div(conv.images * rows * columns, 128 * self.slabs)
-        else:
+        if self.has_halo:
             height, width = self.rectangle
             places = conv.images * ceil_div(rows, height) * ceil_div(columns, width)
+        else:
+            places = ceil_div(conv.images * rows * columns, 128 * self.slabs)
         return places * conv.groups * ceil_div(conv.filters, self.width)
 
 
@@ -100,6 +121,7 @@ TILES = tuple(
     for window in (halo_for(width), GATHER)
     for slabs in SLABS
 )
+TAP_ROW_TILES = tuple(Tile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
 
 
 @dataclass(frozen=True)
@@ -107,10 +129,14 @@ class Schedule:
     tiles: int
     slots: int
     segment_stages: int
+    parts: int = 1
+    part_units: int = 0
 
 
 def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
     """Return the tile with which the busiest multiprocessor finishes first."""
+    if has_few(conv.channels):
+        return Tile(TAP_ROWS, 1, width)
     has_halo = all(
         (axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (conv.down, conv.across)
     )
@@ -125,6 +151,28 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
 
 
 def schedule(conv: Convolution, tile: Tile, dtype: DType, limits: Limits) -> Schedule:
-    stages = conv.taps // tile.taps * ceil_div(count_units(conv.channels, dtype), tile.units)
+    passes, depth = conv.taps // tile.taps, conv.channels
+    if tile.window == TAP_ROWS:
+        passes, depth = tap_row_shape(conv.channels, (conv.down.taps, conv.across.taps))
+    tiles, chunks = tile.count(conv), ceil_div(count_units(depth, dtype), tile.units)
+    parts = choose_parts(tiles, passes, chunks, limits) if tile.slabs == 1 else 1
+    part_chunks = ceil_div(chunks, parts)
+    parts, stages = ceil_div(chunks, part_chunks), passes * part_chunks
     segments = ceil_div(stages, SEGMENT_STEPS // ceil_div(3 * tile.units * tile.taps, 2))
-    return Schedule(tile.count(conv), tile.slots(limits), ceil_div(stages, segments))
+    return Schedule(
+        tiles * parts,
+        tile.slots(limits),
+        ceil_div(stages, segments),
+        parts,
+        part_chunks * tile.units,
+    )
+
+
+def choose_parts(tiles: int, passes: int, chunks: int, limits: Limits) -> int:
+    """Return among how many idle multiprocessors to share a depth of `chunks` stages a pass."""
+
+    def cost(parts: int) -> float:
+        adding = _LAUNCH_STAGES + _ADDING_STAGES * parts * tiles / limits.multiprocessors
+        return passes * ceil_div(chunks, parts) + adding * (parts > 1)
+
+    return min(range(1, max(limits.multiprocessors // max(tiles, 1), 1) + 1), key=cost)

@@ -1,16 +1,18 @@
 """Puts a convolution's weight in the order that its kernel reads."""
 
 import functools
+from dataclasses import replace
 
 from .._layers.checks import check_axes
-from .._layers.units import PACKED, REALS, THREADS, TILE_REALS, count_units, shuffled_run
+from .._layers.units import HALVES, PACKED, REALS, THREADS, TILE_REALS, count_units, shuffled_run
 from .._layers.weights import Filters, Packer
 from .._runtime import Device, DType, Kernel, Shape
 from .._runtime.signature import c_name
 from ._panels import Packing
-from ._tiling import choose_width, is_direct
+from ._tiling import choose_width, has_few, is_direct, tap_row_shape
 
 _PACK = Kernel("functional/pack_weight.cu", "pack_weight", TILE_REALS)
+_PACK_TAP_ROWS = Kernel("functional/pack_tap_rows.cu", "pack_tap_rows", HALVES)
 _REORDER = Kernel("functional/reorder_weight.cu", "reorder_weight", REALS)
 
 
@@ -26,7 +28,7 @@ def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout
     if outputs % groups:
         raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
 
-    direct = is_direct(channels, taps, dtype)
+    direct = is_direct(channels, outputs // groups, taps, dtype)
     width = choose_width(outputs // groups, direct, device.limits)
     packing = Packing(
         matrices=groups,
@@ -40,11 +42,16 @@ def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout
         units=channels if direct else count_units(channels, dtype),
         run=shuffled_run(width, dtype),
     )
-    kernel = (_REORDER if direct else _PACK)[c_name(dtype)]
-    launch = kernel.bind(device, device.limits.blocks(packing.items, THREADS), THREADS, packing)
     filters = Filters(
         dtype, groups, packing.rows, channels, (sizes["H"], sizes["W"]), direct, width
     )
+    kernel, sides = _REORDER if direct else _PACK, Shape()
+    if has_few(channels) and not direct:
+        passes, depth = tap_row_shape(channels, filters.taps)
+        packing = replace(packing, taps=passes, units=count_units(depth, dtype))
+        kernel, sides = _PACK_TAP_ROWS, filters.taps
+    blocks = device.limits.blocks(packing.items, THREADS)
+    launch = kernel[c_name(dtype)].bind(device, blocks, THREADS, packing, *sides)
     if direct:
         return Packer(filters, (packing.items,), dtype, launch)
     return Packer(filters, (packing.size,), PACKED, launch)

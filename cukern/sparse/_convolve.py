@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .._layers.parts import plan_adding
 from .._layers.units import REALS, THREADS, TILE_REALS, full_vector
 from .._layers.weights import Filters
-from .._runtime import FLOAT32, FLOAT_DTYPES, INT32, Array, Call, Device, Kernel, ceil_div
+from .._runtime import FLOAT32, FLOAT_DTYPES, INT32, Array, Call, Device, Kernel, ceil_div, round_up
 from .._runtime.signature import c_name
 from ._bands import BAND_ROWS, BandLayout, Bands
 from ._tiling import DIRECT_WIDTHS, TILES, is_depthwise, schedule
@@ -15,9 +16,7 @@ from ._tiling import DIRECT_WIDTHS, TILES, is_depthwise, schedule
 _GATHER = Kernel(
     "sparse/gather_conv.cu", "gather_conv", [(real, *tile) for real in TILE_REALS for tile in TILES]
 )
-_ADD = Kernel(
-    "sparse/add_parts.cu", "add_parts", [(real, n) for real in TILE_REALS for n in (1, 4)]
-)
+_PAD = Kernel("sparse/pad_channels.cu", "pad_channels", TILE_REALS)
 _DIRECT = Kernel(
     "sparse/direct_conv.cu",
     "direct_conv",
@@ -60,19 +59,25 @@ def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) 
     real, limits = c_name(weight.dtype), device.limits
     tile, work = schedule(bands, math.prod(weight.taps), weight, split_k, limits)
     blocks = min(work.tasks, limits.multiprocessors)
+    # A row is gathered for many taps, so it pays to copy it first into whole vectors.
+    layer = layer._replace(channels=round_up(weight.channels, full_vector(weight.dtype)))
+    if is_padded := layer.channels > weight.channels:
+        sizes = weight.channels, layer.channels
+        pad = _PAD[real].bind(device, 8 * limits.multiprocessors, THREADS, *sizes)
     multiply = _GATHER[real, *tile].bind(
         device, blocks, tile.threads, layer, work, shared=tile.shared_bytes(limits)
     )
     width = weight.groups * weight.filters
     if work.parts > 1:
-        size, length = layer.places * width, 1 if width % 4 else 4
-        add = _ADD[real, length].bind(
-            device, limits.blocks(size // length, THREADS), THREADS, size, width, work.parts
-        )
+        add = plan_adding(device, weight.dtype, work.parts, layer.places * width, width)
 
     def run(
         call: Call, bands: Bands, x: Array, packed: Array, bias: Array | None, y: Array
     ) -> None:
+        if is_padded:
+            padded = call.scratch((len(x) * weight.groups, layer.channels), x.dtype)
+            pad(call.stream, x, padded, len(padded))
+            x = padded
         taken = call.zeros((1,), INT32) if work.tasks > blocks else None
         tables = *bands.tables, taken
         if work.parts == 1:

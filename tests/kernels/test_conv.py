@@ -1,9 +1,10 @@
 """Each of the convolution's tiles, loaders and stores, on each kind of card."""
 
+import numpy as np
 import pytest
 from dense_reference import DTYPES, assert_close, correlate, in_layout, normal
 
-from cukern.functional import _convolve, _weights, conv2d
+from cukern.functional import _convolve, _tiling, _weights, conv2d, linear
 from cukern.functional._tiling import TILES
 
 LAYOUTS = "NCHW", "NHWC"
@@ -68,3 +69,63 @@ def test_a_long_float32_sum_is_taken_in_segments(card, rng, layout, taps):
 )
 def test_few_channels_take_plain_arithmetic(rng, dtype, layout, channels, filters, taps, options):
     check(rng, dtype, layout, (2, channels, 19, 11), filters, taps, **options)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[2:])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("channels", "filters", "taps", "options"),
+    [
+        (3, 64, (3, 3), {"padding": 1}),
+        (3, 90, (7, 7), {"stride": 2, "padding": 3, "padding_mode": "reflect"}),
+        (1, 131, (2, 11), {"padding": "same", "padding_mode": "circular"}),
+        (14, 38, (3, 2), {"groups": 2, "stride": (2, 3), "dilation": (3, 2), "padding": 2}),
+    ],
+)
+def test_few_channels_go_by_rows_of_taps(
+    card, rng, dtype, layout, channels, filters, taps, options
+):
+    check(rng, dtype, layout, (2, channels, 19, 13), filters, taps, **options)
+
+
+def test_rows_of_taps_are_packed_from_either_weight_layout(rng):
+    x, weight = normal(rng, (1, 3, 9, 12), "float16"), normal(rng, (20, 3, 2, 9), "float16")
+    result = conv2d(x, weight.transpose(0, 2, 3, 1), weight_layout="OHWI")
+    assert_close(result, correlate(x, weight), "float16")
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize("channels", [9, 19, 34, 67])
+@pytest.mark.parametrize("taps", [(3, 3), (1, 1)])
+def test_odd_channels_take_nothing_from_the_next_pixel(card, rng, dtype, channels, taps):
+    x = normal(rng, (3, channels, 11, 14), dtype)
+    weight = normal(rng, (channels + 2, channels, *taps), dtype, 0.1)
+    expected = correlate(x[1:2], weight)
+    x[::2] = np.nan
+    assert_close(in_layout(conv2d, "NHWC", x, weight)[1:2], expected, dtype)
+
+
+@pytest.fixture
+def three_parts(device, monkeypatch):
+    """Share out the depth of every tile that can be."""
+    asked = []
+    monkeypatch.setattr(_tiling, "choose_parts", lambda *sizes: asked.append(sizes) or 3)
+    monkeypatch.setattr(_tiling, "SLABS", (1,))
+    for plan in _convolve.plan_conv2d, _convolve.plan_linear:
+        plan.cache_clear()
+    yield
+    for plan in _convolve.plan_conv2d, _convolve.plan_linear:
+        plan.cache_clear()
+    assert asked
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("filters", "taps"), [(72, (3, 3)), (10, (3, 3)), (38, (2, 1))])
+def test_the_depth_is_shared_out_in_parts(card, three_parts, rng, dtype, layout, filters, taps):
+    check(rng, dtype, layout, (2, 2 * 200, 5, 6), filters, taps, groups=2, padding=1)
+
+
+def test_parts_of_a_long_float32_sum_are_taken_in_segments(card, three_parts, rng):
+    x, weight = normal(rng, (5, 14_001), "float32"), normal(rng, (19, 14_001), "float32")
+    assert_close(linear(x, weight), x.astype(float) @ weight.astype(float).T, "float32")

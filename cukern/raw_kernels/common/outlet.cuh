@@ -59,6 +59,9 @@ struct Outlet {
 
   template <class Stored>
   __device__ void store(Sums& sums, Stored* tensor) const {
+    constexpr bool kHasRoom = !kIsSplit<Real> || kSlabs * kWidth <= 128;  // In its registers.
+    if constexpr (kHasRoom && kLength == kFullVector<Stored>)
+      if (!aligned && channel_step == 1) return store_loosely(sums, tensor);
     for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
       const auto run = round_run<Stored, kLength>([&](int k) { return sums(i, j + k); });
       write_run<whole.kValue>(tensor + offset, channel_step, count, run);
@@ -66,6 +69,56 @@ struct Outlet {
   }
 
  private:
+  // Runs that are not aligned would go value by value, each to a sector of its own. So the warp
+  // first trades words, until each half of it has 64 neighboring bytes of one row.
+  template <class Stored>
+  __device__ void store_loosely(Sums& sums, Stored* tensor) const {
+    constexpr int kInWord = 4 / sizeof(Stored);
+    const int lane = lane_index(), own = lane % 16 * kInWord;
+#pragma unroll
+    for (int i = 0; i < Sums::kRows; ++i) {
+      int64_t rows[4];
+#pragma unroll
+      for (int k = 0; k < 4; ++k) rows[k] = __shfl_sync(kWholeWarp, offsets[i], lender(k));
+#pragma unroll
+      for (int j = 0; j < Sums::kColumns; j += kLength) {
+        if (4 * j >= channels) break;
+        // A float stays one: as bits, the compiler would move the sums between products.
+        const auto word = [&](int k) {
+          if constexpr (kInWord == 1)
+            return sums(i, j + k);
+          else
+            return round_pair(Stored{}, sums(i, j + 2 * k), sums(i, j + 2 * k + 1));
+        };
+        decltype(word(0)) words[4] = {word(0), word(1), word(2), word(3)};
+        swap_words(words, lane / 8);
+#pragma unroll
+        for (int k = 0; k < 4; ++k)
+          words[k] = __shfl_sync(kWholeWarp, words[k], lender(k ^ lane % 4));
+        swap_words(words, lane % 4);
+#pragma unroll
+        for (int k = 0; k < 4; ++k)
+          write_word(tensor + rows[k] + first_channel + own + 4 * j,
+                     rows[k] == kNowhere ? 0 : channels - own - 4 * j, words[k]);
+      }
+    }
+    __syncwarp();  // add() may read what another lane has written.
+  }
+
+  // The lane whose run has this lane's word number k.
+  __device__ static int lender(int k) { return 8 * k + lane_index() / 4; }
+
+  // Moves word k to k ^ bits.
+  template <class Word>
+  __device__ static void swap_words(Word (&words)[4], int bits) {
+#pragma unroll
+    for (int bit = 1; bit < 4; bit *= 2) {
+      const Word old[4] = {words[0], words[1], words[2], words[3]};
+#pragma unroll
+      for (int k = 0; k < 4; ++k) words[k] = bits & bit ? old[k ^ bit] : old[k];
+    }
+  }
+
   template <class Value>
   __device__ static void add_run(Sums& sums, int i, int j, const Vector<Value, kLength>& run) {
 #pragma unroll

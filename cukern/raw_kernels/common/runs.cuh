@@ -69,6 +69,19 @@ __device__ inline void write_run(Real* first, int64_t step, int count,
   }
 }
 
+// Writes up to `count` of the values in a word, to any place that a Real may have.
+template <class Real>
+__device__ inline void write_word(Real* first, int count, uint32_t word) {
+  const Vector<Real, 2> pair{{{uint16_t(word)}, {uint16_t(word >> 16)}}};
+  const bool whole = count > 1 && uint64_t(first) % 4 == 0;
+  if (whole) *(uint32_t*)first = word;
+  write_run<false>(first, 1, whole ? 0 : count, pair);
+}
+
+__device__ inline void write_word(float* first, int count, float word) {
+  if (count > 0) *first = word;
+}
+
 // The vector of value(0), value(1) and so on, each rounded to Real.
 template <class Real, int kCount, class Value>
 __device__ inline Vector<Real, kCount> round_run(Value value) {

@@ -1,7 +1,8 @@
 // conv2d and linear on the tensor cores: functional/convolve.cuh with a bias for its epilogue.
 #include "functional/convolve.cuh"
+#include "functional/tap_loader.cuh"
 
-enum WindowKind { kGather, kHalo, kFoldedHalo };
+enum WindowKind { kGather, kHalo, kFoldedHalo, kTapRows };
 
 template <class Real>
 struct AddBias {
@@ -18,16 +19,19 @@ struct AddBias {
 
 template <class Real, int kWindow, int kSlabs, int kWidth>
 __global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
-    conv(const Real* x, const uint16_t* weight, const Real* bias, Real* y, Convolution shape,
-         Schedule schedule) {
+    conv(const Real* x, const uint16_t* weight, const Real* bias, Real* y, float* partials,
+         Convolution shape, Schedule schedule) {
   const AddBias<Real> add_bias{bias};
   if constexpr (kWindow == kHalo)
     Convolver<Real, Halo<3, kSlabs>, kSlabs, kWidth>(shape, schedule)
-        .run({x, shape}, weight, y, add_bias);
+        .run({x, shape}, weight, y, add_bias, partials);
   else if constexpr (kWindow == kFoldedHalo)
     Convolver<Real, FoldedHalo<3, kSlabs>, kSlabs, kWidth>(shape, schedule)
-        .run({x, shape}, weight, y, add_bias);
+        .run({x, shape}, weight, y, add_bias, partials);
+  else if constexpr (kWindow == kTapRows)
+    Convolver<Real, TapRows, kSlabs, kWidth, TapLoader<Real>>(shape, schedule)
+        .run({x, shape}, weight, y, add_bias, partials);
   else
     Convolver<Real, Gather<kSlabs>, kSlabs, kWidth>(shape, schedule)
-        .run({x, shape}, weight, y, add_bias);
+        .run({x, shape}, weight, y, add_bias, partials);
 }

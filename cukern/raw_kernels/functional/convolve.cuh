@@ -10,11 +10,14 @@
 #include "functional/windows.cuh"
 
 struct Schedule {
-  int tiles;  // Counts every panel of filters for every tile of pixels.
+  int tiles;  // Counts every part, of every panel of filters, for every tile of pixels.
   int slots;
   // Tensor cores truncate their sums, and in a long one that adds up to more than float32 allows.
   // So float32 sums are emptied into the output after this many stages, and start again.
   int segment_stages;
+  // Tiles of one slab that are too few for the card share the depth out, `part_units` to each part.
+  int parts;
+  int part_units;
 };
 
 template <class Real, class Window, int kSlabs, int kWidth,
@@ -27,7 +30,7 @@ class Convolver {
   __device__ Convolver(const Convolution& conv, const Schedule& schedule)
       : conv_(conv),
         schedule_(schedule),
-        units_(ceil_div(conv.channels, kUnitDepth<Real>)),
+        units_(ceil_div(Window::depth(conv), kUnitDepth<Real>)),
         panels_(ceil_div(conv.filters, kWidth)),
         ring_{&block_shared<RingBarriers>(), 0, Loader::kOctets + Window::kUnits * kUnitOctets,
               schedule.slots} {
@@ -38,16 +41,17 @@ class Convolver {
 
   // Stores the convolution of the loader's input in y. epilogue.prepare(outlet) runs beside a
   // tile's last products. Then epilogue.finish(sums, outlet, window's number) sees them, and may
-  // change them.
+  // change them. Several parts store their sums in `partials` instead, each laid out as y is.
   template <class Epilogue>
-  __device__ void run(Loader loader, const uint16_t* weight, Real* y, Epilogue epilogue) {
+  __device__ void run(Loader loader, const uint16_t* weight, Real* y, Epilogue epilogue,
+                      float* partials = nullptr) {
     const int warpgroup = warpgroup_index();
     if (warpgroup == kReaders) {
       if constexpr (kLends) give_up_registers<kLoaderRegisters>();
       load(loader, (const Shared*)weight);
     } else {
       if constexpr (kLends) take_registers<kReaders, kLoaderRegisters>();
-      multiply(warpgroup, loader.copies(), y, epilogue);
+      multiply(warpgroup, loader.copies(), y, partials, epilogue);
     }
   }
 
@@ -68,22 +72,36 @@ class Convolver {
 
   __device__ Task task(uint32_t tile) const {
     const uint32_t panels = panels_, groups = conv_.groups;
+    tile /= parts();
     const uint32_t number = tile / panels / groups;
     return {Window(conv_, number), int(number), int(tile / panels % groups), int(tile % panels)};
   }
 
+  __device__ uint32_t parts() const { return kSlabs == 1 ? schedule_.parts : 1; }
+
+  struct Units {
+    int begin, end;
+  };
+
+  __device__ Units units_of(uint32_t tile) const {
+    if (parts() == 1) return {0, units_};
+    const int begin = tile % parts() * schedule_.part_units;
+    return {begin, min(begin + schedule_.part_units, units_)};
+  }
+
   __device__ void load(Loader loader, const Shared* weight) {
-    const int passes = Window::passes(conv_);
+    const int passes = Window::passes(conv_), depth = Window::depth(conv_);
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
       const Task task = this->task(tile);
       const int64_t first_unit =
           int64_t(task.window.matrix(task.group) * panels_ + task.panel) * units_;
+      const Units units = units_of(tile);
       for (int pass = 0; pass < passes; ++pass) {
         loader.aim(task.window, pass);
-        for (int unit = 0; unit < units_; unit += Window::kUnits) {
+        for (int unit = units.begin; unit < units.end; unit += Window::kUnits) {
           const int done = unit * kUnitDepth<Real>;
           const Shared* from = weight + (2 * (first_unit + unit) * passes + pass) * kHalfOctets;
-          loader.load(ring_.offset(), task.group * conv_.channels + done, conv_.channels - done,
+          loader.load(ring_.offset(), task.group * depth + done, depth - done,
                       [&]() -> Barrier& { return claim(from, passes, units_ - unit); });
           ring_.advance();
         }
@@ -110,15 +128,16 @@ class Convolver {
   }
 
   template <class Epilogue>
-  __device__ void multiply(int reader, bool fence, Real* y, Epilogue& epilogue) {
-    const int stages = Window::passes(conv_) * ceil_div(units_, Window::kUnits);
-    const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
+  __device__ void multiply(int reader, bool fence, Real* y, float* partials, Epilogue& epilogue) {
     Products products;
     int unit = 0;
-    for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x)
+    for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
+      const int units = units_of(tile).end - units_of(tile).begin;
+      const int stages = Window::passes(conv_) * ceil_div(units, Window::kUnits);
+      const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
       for (int done = 0; done < stages; done += segment_stages) {
         const int last_slot =
-            queue_stages(products, reader, fence, min(segment_stages, stages - done), unit);
+            queue_stages(products, reader, fence, min(segment_stages, stages - done), units, unit);
         const Task task = this->task(tile);
         const Place outlet = find_outlet(task, reader);
         const bool is_last = done + segment_stages >= stages;
@@ -126,10 +145,19 @@ class Convolver {
         products.wait();
         ring_.release(last_slot);
         auto&& sums = sums_of(products);
-        if (kIsSplit<Real> && done > 0) outlet.add(sums, y);
-        if (is_last) epilogue.finish(sums, outlet, task.number);
-        outlet.store(sums, y);
+        const auto finish = [&](auto* target) {
+          if constexpr (kIsSplit<Real>)
+            if (done > 0) outlet.add(sums, target);
+          if (is_last) epilogue.finish(sums, outlet, task.number);
+          outlet.store(sums, target);
+        };
+        float* part = partials + tile % parts() * conv_.images * conv_.output.image;
+        if constexpr (kIsSplit<Real>)
+          finish(parts() > 1 ? part : y);
+        else
+          parts() > 1 ? outlet.store(sums, part) : finish(y);
       }
+    }
   }
 
   __device__ static decltype(auto) sums_of(Products& products) {
@@ -141,7 +169,8 @@ class Convolver {
 
   // A slot is released one stage late, so that the tensor cores always have work queued. The last
   // stage is left running, and its slot is returned.
-  __device__ int queue_stages(Products& products, int reader, bool fence, int stages, int& unit) {
+  __device__ int queue_stages(Products& products, int reader, bool fence, int stages, int units,
+                              int& unit) {
     int used_slot = 0;
     for (int stage = 0; stage < stages; ++stage) {
       const auto pixels = [&](int step) {
@@ -155,7 +184,7 @@ class Convolver {
       };
       ring_.await();
       if (fence) fence_shared_writes();  // For what copy_octet() wrote.
-      multiply_some_units<Real, Window::kUnits, Window::kPatches>(products, units_ - unit, pixels,
+      multiply_some_units<Real, Window::kUnits, Window::kPatches>(products, units - unit, pixels,
                                                                   filters, stage > 0);
       if (stage > 0) {
         products.template wait<1>();
@@ -163,7 +192,7 @@ class Convolver {
       }
       used_slot = ring_.slot;
       ring_.advance();
-      unit = unit + Window::kUnits < units_ ? unit + Window::kUnits : 0;
+      unit = unit + Window::kUnits < units ? unit + Window::kUnits : 0;
     }
     return used_slot;
   }

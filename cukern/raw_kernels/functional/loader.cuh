@@ -5,7 +5,7 @@
 // split of float32 costs a pass over memory.
 #pragma once
 #include "common/barrier.cuh"
-#include "common/units.cuh"
+#include "common/loose.cuh"
 #include "functional/windows.cuh"
 
 template <class Real, class Window>
@@ -34,25 +34,33 @@ class WindowLoader {
   // Each thread finds a few of the window's pixels, and tells the rest of its warp when asked.
   __device__ void aim(const Window& window, int pass) {
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round)
-      sources_[round] = window.source(pixel(round, lane_index()), pass);
+    for (int round = 0; round < kRounds; ++round) {
+      if (pass == 0 || !kHasRoom) spots_[round] = window.locate(pixel(round, lane_index()));
+      sources_[round] = window.source(spots_[round], pass);
+    }
   }
 
   // Loads up to `count` channels from channel `first` on. It calls claim() for the barrier, as late
   // as it can, and arrives at it in every thread.
   template <class Claim>
   __device__ void load(int slot, int first, int count, Claim claim) const {
-    if (conv_.input.channel != 1 || conv_.channels % kFullVector<Real> != 0)
-      load_through_registers<false>(slot, first, count, claim);
+    const bool adjoin = conv_.input.channel == 1, whole = conv_.channels % kFullVector<Real> == 0;
+    if constexpr (kHasRoom)
+      if (adjoin && !whole && !has_last_pixel())
+        return load_through_registers<kLoose>(slot, first, count, claim);
+    if (!adjoin || !whole)
+      load_through_registers<kScattered>(slot, first, count, claim);
     else if constexpr (kIsSplit<Real>)
-      load_through_registers<true>(slot, first, count, claim);
+      load_through_registers<kWhole>(slot, first, count, claim);
     else
       copy(slot, first, count, claim());
   }
 
  private:
   static constexpr int kRounds = ceil_div(Window::kPixels, kWarpgroupSize);
-  static constexpr int kLoadedRegisters = 96;
+  static constexpr int kLoadedRegisters = 96, kLooseRegisters = 12;
+  // Whether registers are left to remember its pixels' spots, and for loose units.
+  static constexpr bool kHasRoom = !kIsSplit<Real> || kRounds * Window::kUnits <= 4;
   // Split units are paired by their distance, which a swizzled operand cannot give.
   static constexpr bool kSwizzled = 2 * Window::kUnits == kLineOctets && !kIsSplit<Real>;
   static constexpr int kPixelStep = kSwizzled ? kLineOctets : 1,
@@ -97,13 +105,39 @@ class WindowLoader {
     barrier.arrive_after_octets();
   }
 
-  // Neighboring lanes take a pixel's units if those are whole, and else neighboring pixels.
-  template <bool kWhole, int kFirstRound = 0, class Claim>
+  // Whether this warp has the input's last pixel, after which a LooseUnit would read too far.
+  __device__ bool has_last_pixel() const {
+    bool found = false;
+#pragma unroll
+    for (const int64_t source : sources_)
+      found |= source == conv_.images * conv_.input.image - conv_.input.pixel;
+    return __ballot_sync(kWholeWarp, found);
+  }
+
+  // How a unit's values lie: in aligned vectors, side by side, or anywhere.
+  enum Fit { kWhole, kLoose, kScattered };
+
+  template <Fit kFit>
+  __device__ auto read(const Real* from, int count) const {
+    if constexpr (kFit == kLoose)
+      return LooseUnit<Real>::read(from, count);
+    else if constexpr (kFit == kWhole)
+      return Unit<Real>::template read<true>(from, 1, count);
+    else
+      return Unit<Real>::template read<false>(from, conv_.input.channel, count);
+  }
+
+  // Neighboring lanes take a pixel's units, or neighboring pixels if their values are scattered.
+  template <Fit kFit, int kFirstRound = 0, class Claim>
   __device__ void load_through_registers(int slot, int first, int count, Claim claim) const {
-    constexpr int kLanes = kWhole ? Window::kUnits : 1;
+    using Loaded = decltype(read<kFit>(x_, 0));
+    constexpr int kLanes = kFit == kScattered ? 1 : Window::kUnits;
     // A value that is loaded alone takes a whole register, however short it is.
-    constexpr int kRoundRegisters = Window::kUnits * (kWhole ? 8 : kUnitDepth<Real>);
-    constexpr int kBatch = kLoadedRegisters / kRoundRegisters, kLeft = kRounds - kFirstRound;
+    constexpr int kUnitRegisters = kFit == kScattered ? kUnitDepth<Real>
+                                   : kFit == kLoose   ? kLooseRegisters
+                                                      : 8;
+    constexpr int kBatch = kLoadedRegisters / (Window::kUnits * kUnitRegisters),
+                  kLeft = kRounds - kFirstRound;
     constexpr int kItems = (kBatch < kLeft ? kBatch : kLeft) * Window::kUnits;
     const auto for_items = [&](auto visit) {
 #pragma unroll
@@ -118,11 +152,10 @@ class WindowLoader {
       }
     };
 
-    Unit<Real> units[kItems];
-    const int64_t step = kWhole ? 1 : conv_.input.channel;
+    Loaded units[kItems];
+    const int64_t step = kFit == kScattered ? conv_.input.channel : 1;
     for_items([&](int item, int, int, int unit, int64_t source, int left) {
-      const Real* from = x_ + source + (first + unit * kUnitDepth<Real>)*step;
-      units[item] = Unit<Real>::template read<kWhole>(from, step, left);
+      units[item] = read<kFit>(x_ + source + step * (first + unit * kUnitDepth<Real>), left);
     });
     Barrier& barrier = claim();
     for_items([&](int item, int round, int owner, int unit, int64_t, int) {
@@ -131,13 +164,14 @@ class WindowLoader {
                           place(slot, round, owner, 2 * unit + 1));
     });
     if constexpr (kBatch < kLeft)
-      load_through_registers<kWhole, kFirstRound + kBatch>(slot, first, count,
-                                                           [&]() -> Barrier& { return barrier; });
+      load_through_registers<kFit, kFirstRound + kBatch>(slot, first, count,
+                                                         [&]() -> Barrier& { return barrier; });
     else
       barrier.arrive_after_stores();
   }
 
   const Real* x_;
   const Convolution& conv_;
+  typename Window::Spot spots_[kRounds];
   int64_t sources_[kRounds];
 };

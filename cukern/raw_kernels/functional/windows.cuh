@@ -2,8 +2,9 @@
 //
 // A window is kPixels input pixels in shared memory, kUnits units deep. It is loaded once for each
 // of its passes, and serves kPatches products, each with the filters of kSpan taps side by side.
-// source(pixel, pass) is a pixel's offset in the input, target(row) is the offset in the output of
-// a row of the product, and patch(slab, index) finds the pixels of a product, from a slab on.
+// Each pass has depth(conv) values a pixel. source(locate(pixel), pass) is a pixel's offset in the
+// input, target(row) is the offset in the output of a row of the product, and patch(slab, index)
+// finds the pixels of a product, from a slab on.
 // matrix(group) says which of the packed weight's matrices it is multiplied by.
 #pragma once
 #include "common/tile.cuh"
@@ -31,8 +32,12 @@ class Rectangle {
   }
 
   __device__ static int passes(const Convolution&) { return 1; }
+  __device__ static int depth(const Convolution& conv) { return conv.channels; }
   __device__ static int matrix(int group) { return group; }
   __device__ int image() const { return image_; }
+
+  using Spot = int;
+  __device__ static Spot locate(int pixel) { return pixel; }
 
   __device__ int64_t source(int pixel, int) const {
     return conv_.source(image_, top_, left_, pixel / kPitch, pixel % kPitch);
@@ -125,19 +130,30 @@ class Gather {
     return conv.down.taps * conv.across.taps;
   }
 
+  __device__ static int depth(const Convolution& conv) { return conv.channels; }
   __device__ static int matrix(int group) { return group; }
 
-  __device__ int64_t source(int pixel, int tap) const {
+  // An output. Those past the last have an image that does not exist.
+  struct Spot {
+    int64_t image;
+    int y, x;
+  };
+
+  __device__ Spot locate(int pixel) const {
     Digits digits{first_ + pixel};
     const int x = digits.next(conv_.across.outputs), y = digits.next(conv_.down.outputs);
-    if (digits.rest >= conv_.images) return kNowhere;
-    return conv_.source(digits.rest, y, x, tap / conv_.across.taps, tap % conv_.across.taps);
+    return {digits.rest, y, x};
+  }
+
+  __device__ int64_t source(Spot spot, int tap) const {
+    if (spot.image >= conv_.images) return kNowhere;
+    return conv_.source(spot.image, spot.y, spot.x, tap / conv_.across.taps,
+                        tap % conv_.across.taps);
   }
 
   __device__ int64_t target(int row) const {
-    Digits digits{first_ + row};
-    const int x = digits.next(conv_.across.outputs), y = digits.next(conv_.down.outputs);
-    return digits.rest < conv_.images ? conv_.target(digits.rest, y, x) : kNowhere;
+    const Spot spot = locate(row);
+    return spot.image < conv_.images ? conv_.target(spot.image, spot.y, spot.x) : kNowhere;
   }
 
   __device__ static Patch patch(int slab, int) { return {slab * kSlabRows, 8, kSlabRows}; }
@@ -145,4 +161,15 @@ class Gather {
  private:
   const Convolution& conv_;
   int64_t first_;
+};
+
+// For too few channels to fill a step. An octet holds 8 neighboring taps instead, and a pixel has
+// one for each channel and each row of taps. A wider kernel takes several passes.
+struct TapRows : Gather<1> {
+  using Gather<1>::Gather;
+
+  __device__ static int passes(const Convolution& conv) { return ceil_div(conv.across.taps, 8); }
+  __device__ static int depth(const Convolution& conv) {
+    return conv.channels * conv.down.taps * 8;
+  }
 };

@@ -141,6 +141,9 @@ inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
 }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
 inline int __float_as_int(float value) { return host::bit_cast<int>(value); }
 inline float __int_as_float(int bits) { return host::bit_cast<float>(bits); }
 inline long long __double_as_longlong(double value) { return host::bit_cast<long long>(value); }

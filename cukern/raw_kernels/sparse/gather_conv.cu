@@ -1,5 +1,5 @@
 // A sparse convolution as an implicit matrix product: outputs times filters, over the taps that a
-// tile of outputs has and the channels.
+// tile of outputs has and the channels, which must fill whole vectors.
 //
 // Two warpgroups multiply half of the tile each. Of the warps after them, one plans (see cues.cuh),
 // one copies each stage's weights into a ring, and the rest gather its rows. With several parts,
@@ -53,17 +53,14 @@ struct GatherConv {
   }
 
   __device__ void gather(int warp, const Real* x) {
-    if (layer.channels % kFullVector<Real>)
-      gather_lines<kLineOctets, false>(warp, x);
-    else if (octets_in(0) > kLineOctets / 2)
-      gather_lines<kLineOctets, true>(warp, x);
+    if (octets_in(0) > kLineOctets / 2)
+      gather_lines<kLineOctets>(warp, x);
     else
-      gather_lines<kLineOctets / 2, true>(warp, x);
+      gather_lines<kLineOctets / 2>(warp, x);
   }
 
-  // kLanes lanes take a line, and each has the same octet of its rows, which come in fours. kWhole
-  // says that the octets are aligned, and wholly inside or outside the channels.
-  template <int kLanes, bool kWhole>
+  // kLanes lanes take a line, and each has the same octet of its rows, which come in fours.
+  template <int kLanes>
   __device__ void gather_lines(int warp, const Real* x) {
     const int first_row = warp * kGatheredRows + lane_index() / kLanes * 4;
     const int octet = lane_index() % kLanes;
@@ -75,37 +72,30 @@ struct GatherConv {
         const int channel = (line * kLineOctets + octet) * kFullVector<Real>;
         Barrier& barrier = ring.claim();
         if (readers >> first_row / kReaderRows & 1 && octet < octets_in(line))
-          gather_octets<4 * kWarpSize / kLanes, kWhole>(barrier, group + channel,
-                                                        layer.channels - channel, first_row, octet);
-        kWhole ? barrier.arrive_after_octets() : barrier.arrive_after_stores();
+          gather_octets<4 * kWarpSize / kLanes>(barrier, group + channel, layer.channels - channel,
+                                                first_row, octet);
+        barrier.arrive_after_octets();
       }
     }
   }
 
   // Takes four rows in every kRound. `first` is in row 0, which has `count` channels from there on.
-  template <int kRound, bool kWhole>
+  template <int kRound>
   __device__ void gather_octets(Barrier& barrier, const Real* first, int count, int first_row,
                                 int octet) const {
-    constexpr int kBatch = kWhole ? kGatheredRows / kRound : 1;
+    constexpr int kRounds = kGatheredRows / kRound;
     const uint32_t pitch = layer.groups * layer.channels * sizeof(Real);
     const uint32_t bound = count > 0 ? kNowhere : 0;
-#pragma unroll 1
-    for (int done = 0; done < kGatheredRows; done += kBatch * kRound) {
-      FourRows rows[kBatch];
+    FourRows rows[kRounds];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        rows[i] = *(const FourRows*)(cues.data()->rows + first_row + done + i * kRound);
+    for (int i = 0; i < kRounds; ++i)
+      rows[i] = *(const FourRows*)(cues.data()->rows + first_row + i * kRound);
 #pragma unroll
-      for (int i = 0; i < 4 * kBatch; ++i) {
-        const uint32_t row = rows[i / 4].values[i % 4];
-        const auto from = (const Real*)((const char*)first + uint64_t(row) * pitch);
-        Shared* to = (Shared*)dynamic_shared() + (done + i / 4 * kRound) * kLineOctets +
-                     place_in_lines<Real>(ring.offset(), first_row + i % 4, octet);
-        if constexpr (kWhole)
-          barrier.copy_octet(to, from, row < bound);
-        else
-          *to = read_run<kFullVector<Real>, false>(from, 1, row < bound ? count : 0);
-      }
+    for (int i = 0; i < 4 * kRounds; ++i) {
+      const uint32_t row = rows[i / 4].values[i % 4];
+      Shared* to = (Shared*)dynamic_shared() + i / 4 * kRound * kLineOctets +
+                   place_in_lines<Real>(ring.offset(), first_row + i % 4, octet);
+      barrier.copy_octet(to, (const char*)first + uint64_t(row) * pitch, row < bound);
     }
   }
 

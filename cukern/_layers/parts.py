@@ -1,0 +1,19 @@
+"""Finishes a convolution whose sums were taken in parts, to keep more multiprocessors busy."""
+
+from itertools import product
+
+from .._runtime import Bound, Device, DType, Kernel
+from .._runtime.signature import c_name
+from .units import THREADS, TILE_REALS
+
+_ADD = Kernel("layers/add_parts.cu", "add_parts", product(TILE_REALS, (1, 4)))
+
+
+def plan_adding(
+    device: Device, dtype: DType, parts: int, size: int, width: int, channel_step: int = 1
+) -> Bound:
+    """Return ``launch(stream, parts, bias, result, outputs)``, for float32 parts of `size`."""
+    length = 4 if width % 4 == 0 and channel_step == 1 else 1
+    blocks = device.limits.blocks(size // length, THREADS)
+    kernel = _ADD[c_name(dtype), length]
+    return kernel.bind(device, blocks, THREADS, size, width, channel_step, parts)

@@ -1,0 +1,13 @@
+// Copies rows of `channels` values into rows of whole vectors, which end in zeros.
+#include "common/runs.cuh"
+
+template <class Real>
+__global__ void pad_channels(const Real* x, Real* padded, int64_t rows, int channels, int pitch) {
+  constexpr int kLength = kFullVector<Real>;
+  for (const int64_t item : grid_stride(rows * (pitch / kLength))) {
+    Digits digits{item};
+    const int first = digits.next(pitch / kLength) * kLength;
+    ((Vector<Real, kLength>*)padded)[item] =
+        read_run<kLength, false>(x + digits.rest * channels + first, 1, channels - first);
+  }
+}
