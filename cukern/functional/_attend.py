@@ -4,9 +4,11 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 
 from .._layers.checks import check_axes
 from .._layers.units import (
+    HALVES,
     MAX_TRUNCATED_TERMS,
     PACKED,
     THREADS,
@@ -21,6 +23,7 @@ from ._panels import Packing
 
 #: The widths of a panel of values, for sums that run on and for sums kept apart by tile of keys.
 _WIDTHS = {False: (64, 128, 256), True: (64, 128)}
+_NARROW_WIDTHS = (64, 128)
 
 _PACK_HEADS = Kernel("functional/pack_heads.cu", "pack_heads", TILE_REALS)
 _ATTENTION = Kernel(
@@ -33,6 +36,9 @@ _ATTENTION = Kernel(
         for width in widths
         if apart or real != "float"
     ],
+)
+_NARROW = Kernel(
+    "functional/narrow_attention.cu", "narrow_attention", product(HALVES, _NARROW_WIDTHS)
 )
 _PLAIN = Kernel("functional/attention_float64.cu", "attention_float64")
 
@@ -81,7 +87,39 @@ def plan_attention(
     shape = *query[:-1], value[-1]
     if 0 in shape:
         return shape, lambda *arguments: None
-    return shape, _plain(device, heads) if dtype.itemsize == 8 else _tiled(device, heads, dtype)
+    if dtype.itemsize == 8:
+        return shape, _plain(device, heads)
+    if width := narrow_width(heads, dtype, device.limits):
+        return shape, _narrow(device, heads, dtype, width)
+    return shape, _tiled(device, heads, dtype)
+
+
+def narrow_width(heads: Heads, dtype: DType, limits: Limits) -> int | None:
+    """Return the width at which narrow_attention.cu takes these heads, if it can."""
+    depths = heads.depth, heads.value_depth
+    if (
+        dtype.itemsize > 2
+        or any(d % 8 for d in depths)
+        or not 0 < heads.keys <= MAX_TRUNCATED_TERMS
+    ):
+        return None
+    widths = _NARROW_WIDTHS[: None if limits.lends_registers else -1]
+    return next((width for width in widths if width >= max(depths)), None)
+
+
+def narrow_slots(width: int, limits: Limits) -> Slots:
+    slot_bytes = 2 * width * _TOKENS
+    slots = min((limits.shared_bytes - _BARRIER_BYTES) // slot_bytes, _MAX_SLOTS)
+    return Slots(0, slots, slots * slot_bytes)
+
+
+def _narrow(device: Device, heads: Heads, dtype: DType, width: int) -> Run:
+    slots = narrow_slots(width, device.limits)
+    blocks = min(heads.count * ceil_div(heads.queries, _TOKENS), device.limits.multiprocessors)
+    launch = _NARROW[c_name(dtype), width].bind(
+        device, blocks, 3 * 128, heads, slots.for_keys, shared=slots.nbytes
+    )
+    return lambda call, *arrays: launch(call.stream, *arrays)
 
 
 def _plain(device: Device, heads: Heads) -> Run:

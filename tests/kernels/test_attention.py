@@ -1,5 +1,6 @@
 """Each of attention's panels and ways of keeping its queries, on each kind of card."""
 
+import numpy as np
 import pytest
 from dense_reference import DTYPES, assert_close, attend, normal
 
@@ -20,3 +21,21 @@ def test_attention_is_scipys(card, rng, dtype, heads, queries, keys, depth, valu
     key = normal(rng, (heads, keys, depth), dtype)
     value = normal(rng, (heads, keys, value_depth), dtype)
     assert_close(attention(query, key, value), attend(query, key, value), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[2:])
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "depth", "value_depth"),
+    [(3, 130, 257, 40, 24), (2, 1, 1, 8, 64), (1, 70, 128, 64, 8), (5, 3, 700, 72, 128)],
+)
+def test_narrow_heads_are_scipys(card, rng, dtype, heads, queries, keys, depth, value_depth):
+    query = normal(rng, (heads, queries, depth), dtype, 2)
+    key = normal(rng, (heads, keys, depth), dtype)
+    value = normal(rng, (heads, keys, value_depth), dtype)
+    assert_close(attention(query, key, value), attend(query, key, value), dtype)
+
+
+def test_a_narrow_head_does_not_see_the_next(card, rng):
+    query, key, value = normal(rng, (3, 2, 37, 24), "float16")
+    query[1] = key[1] = value[1] = np.nan
+    assert_close(attention(query, key, value)[0], attend(query[0], key[0], value[0]), "float16")

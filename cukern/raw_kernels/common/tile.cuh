@@ -36,9 +36,9 @@ struct Operand {
   bool swizzled = false;
 };
 
-// A may instead be swizzled: each row is a line of 8 octets, which an asynchronous copy fills with
-// one request rather than eight. `gap` is then 1, and octet number n is stored at swizzle(n), so
-// that the same octets of neighboring rows are in different banks.
+// An operand may instead be swizzled: each row is a line of 8 octets, which an asynchronous copy
+// fills with one request rather than eight. `gap` is then 1, and octet number n is stored at
+// swizzle(n), so that the same octets of neighboring rows are in different banks.
 constexpr int kLineOctets = 8;
 
 __device__ inline int swizzle(int octet) {
@@ -98,12 +98,11 @@ class Tile {
   template <int kPending = 0>
   __device__ void wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-    if constexpr (kPending == 0) {
-#pragma unroll
-      for (int i = 0; i < kSlabs * kWidth / 2; ++i)  // Keeps later reads below the wait.
-        asm volatile("" : "+f"(sums_[i / (kWidth / 2)][i % (kWidth / 2)])::"memory");
-    }
+    if constexpr (kPending == 0) hold_reads();
   }
+
+  // Waits for the sums, while another tile's later commit runs on.
+  __device__ void wait_before_other() { wait<1>(), hold_reads(); }
 
   // Without `keep`, the product replaces the sums.
   __device__ void multiply(Operand a, Operand b, bool keep) {
@@ -123,13 +122,26 @@ class Tile {
   // Adds the product of two transposed operands.
   __device__ void add(Lines a, Lines b) {
     static_assert(kSlabs == 1);
-    const auto of = [](Lines lines) {
-      return describe({lines.first, lines.gap, 8 * kLineOctets, 0, true});
-    };
-    wgmma<1>(Element{}, sums_[0], of(a), of(b), true);
+    wgmma<1>(Element{}, sums_[0], describe_lines(a), describe_lines(b), true);
+  }
+
+  __device__ void add(const Fragment& a, Lines b) {
+    static_assert(kSlabs == 1);
+    wgmma<1>(Element{}, sums_[0], a.pairs, describe_lines(b), true);
   }
 
  private:
+  // Keeps later reads of the sums below this point.
+  __device__ void hold_reads() {
+#pragma unroll
+    for (int i = 0; i < kSlabs * kWidth / 2; ++i)
+      asm volatile("" : "+f"(sums_[i / (kWidth / 2)][i % (kWidth / 2)])::"memory");
+  }
+
+  __device__ static uint64_t describe_lines(Lines lines) {
+    return describe({lines.first, lines.gap, 8 * kLineOctets, 0, true});
+  }
+
   // Counted in octets: the start, the step along the depth, and the step to the next 8 rows.
   __device__ static uint64_t describe(Operand matrix) {
     return shared_address(dynamic_shared()) / 16 + matrix.first + (matrix.gap << 16) |
@@ -140,6 +152,7 @@ class Tile {
   __device__ void commit() {}
   template <int kPending = 0>
   __device__ void wait() {}
+  __device__ void wait_before_other() {}
 
   template <class Left>
   __device__ void multiply(const Left& a, Operand b, bool keep) {
@@ -149,10 +162,8 @@ class Tile {
 
   __device__ void multiply(Operand a, Operand b, bool keep) { multiply<Operand>(a, b, keep); }
 
-  __device__ void add(Lines a, Lines b) {
-    static_assert(kSlabs == 1);
-    add_transposed(a, b);
-  }
+  __device__ void add(Lines a, Lines b) { add_product(a, b); }
+  __device__ void add(const Fragment& a, Lines b) { add_product(a, b); }
 
  private:
   __device__ static const Element* element(Lines matrix, int row, int depth) {
@@ -180,15 +191,29 @@ class Tile {
     for (int i = 0; i < 4; ++i) pairs[i] = fragment_of(a, slab).pairs[i];
   }
 
-  template <class Left>
-  __device__ void add_product(const Left& a, Operand b) {
+  __device__ static void fetch(Lines a, int, uint32_t (&pairs)[4]) {
     const int lane = lane_index();
+    load_transposed(pairs, element(a, row(0) - lane / 4 + (lane & 8), lane / 16 * 8 + lane % 8));
+  }
+
+  // B's 16 rows from `first` on.
+  __device__ static void fetch_right(Operand b, int first, uint32_t (&pairs)[4]) {
+    const int lane = lane_index();
+    load_matrices(pairs, octet(b, lane / 16 * 8 + lane % 8, lane / 8 % 2) + first / 8 * b.pitch);
+  }
+
+  __device__ static void fetch_right(Lines b, int first, uint32_t (&pairs)[4]) {
+    load_transposed(pairs, element(b, first + lane_index() / 16 * 8, lane_index() % 16));
+  }
+
+  template <class Left, class Right>
+  __device__ void add_product(const Left& a, Right b) {
     uint32_t left[kSlabs][4], right[4];
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) fetch(a, slab, left[slab]);
 #pragma unroll
     for (int first = 0; first < kWidth; first += 16) {
-      load_matrices(right, octet(b, 0, lane / 8 % 2) + first + lane / 16 * 8 + lane % 8);
+      fetch_right(b, first, right);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         mma(Element{}, sums_[slab] + first / 2, left[slab], right);
@@ -196,31 +221,24 @@ class Tile {
       }
     }
   }
-
-  __device__ void add_transposed(Lines a, Lines b) {
-    const int lane = lane_index(), minor = lane / 8 % 2 * 8, major = lane / 16 * 8;
-    uint32_t left[4], right[4];
-    load_transposed(left, element(a, row(0) - lane / 4 + minor, major + lane % 8));
-#pragma unroll
-    for (int first = 0; first < kWidth; first += 16) {
-      load_transposed(right, element(b, first + major, minor + lane % 8));
-      mma(Element{}, sums_[0] + first / 2, left, right);
-      mma(Element{}, sums_[0] + first / 2 + 4, left, right + 2);
-    }
-  }
 #else
-  __device__ __noinline__ void add_transposed(Lines a, Lines b) {
-#pragma unroll 1
-    for (int depth = 0; depth < kStepDepth; ++depth) {
-      const float upper = to_float(*element(a, row(0), depth)),
-                  lower = to_float(*element(a, row(1), depth));
+  __device__ static Octet<Element> gather(Lines matrix, int row, int half) {
+    Octet<Element> gathered;
 #pragma unroll
-      for (int j = 0; j < kColumns; ++j) {
-        const float right = to_float(*element(b, column(j), depth));
-        (*this)(0, j) = fmaf(upper, right, (*this)(0, j));
-        (*this)(1, j) = fmaf(lower, right, (*this)(1, j));
-      }
-    }
+    for (int k = 0; k < 8; ++k) gathered.values[k] = *element(matrix, row, 8 * half + k);
+    return gathered;
+  }
+
+  __device__ static Octet<Element> fetch_right(Lines b, int j, int half) {
+    return gather(b, column(j), half);
+  }
+
+  __device__ static Octet<Element> fetch_right(Operand b, int j, int half) {
+    return octet(b, column(j % 2), half)[j / 2 * b.pitch];
+  }
+
+  __device__ static Octet<Element> fetch(Lines a, int i, int half) {
+    return gather(a, row(i), half);
   }
 
   __device__ static Octet<Element> fetch(Operand a, int i, int half) {
@@ -242,8 +260,8 @@ class Tile {
   }
 
   // One copy serves all of a kernel's steps, or it would take minutes to compile.
-  template <class Left>
-  __device__ __noinline__ void add_product(const Left& a, Operand b) {
+  template <class Left, class Right>
+  __device__ __noinline__ void add_product(const Left& a, Right b) {
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {
       float left[8][kRows];
@@ -255,7 +273,7 @@ class Tile {
       }
 #pragma unroll
       for (int j = 0; j < kColumns; ++j) {
-        const Octet<Element> right = octet(b, 0, half)[column(j)];
+        const Octet<Element> right = fetch_right(b, j, half);
 #pragma unroll
         for (int k = 0; k < 8; ++k)
 #pragma unroll

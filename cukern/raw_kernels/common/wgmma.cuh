@@ -27,9 +27,9 @@
 #define CUKERN_SUMS_128(i) CUKERN_SUMS_64(i), CUKERN_SUMS_64(i + 32)
 #define CUKERN_SUMS_256(i) CUKERN_SUMS_128(i), CUKERN_SUMS_128(i + 64)
 
-// A comes from shared memory, by its descriptor, or from four registers. n0 to n5 are the numbers
+// A comes from shared memory, by its descriptor, or from four registers. n0 to n6 are the numbers
 // of the operands that follow the accumulators.
-#define CUKERN_WGMMA(Element, type, width, n0, n1, n2, n3, n4, n5)                              \
+#define CUKERN_WGMMA(Element, type, width, n0, n1, n2, n3, n4, n5, n6)                          \
   template <int kTransposed = 0>                                                                \
   __device__ inline void wgmma(Element, float (&sums)[width / 2], uint64_t a, uint64_t b,       \
                                bool keep) {                                                     \
@@ -39,24 +39,26 @@
                  " %" #n3 ", %" #n3 "; }"                                                       \
                  : CUKERN_SUMS_##width(0) : "l"(a), "l"(b), "r"(int(keep)), "n"(kTransposed));  \
   }                                                                                             \
+  template <int kTransposed = 0>                                                                \
   __device__ inline void wgmma(Element, float (&sums)[width / 2], const uint32_t (&a)[4],       \
                                uint64_t b, bool keep) {                                         \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #n5 ", 0;"                            \
                  "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type            \
                  " {" CUKERN_NAMES_##width "}, {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "},"       \
-                 " %" #n4 ", keep, 1, 1, 0; }"                                                  \
+                 " %" #n4 ", keep, 1, 1, %" #n6 "; }"                                           \
                  : CUKERN_SUMS_##width(0)                                                       \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(keep)));         \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(keep)),          \
+                   "n"(kTransposed));                                                           \
   }
 
-#define CUKERN_WGMMA_WIDTHS(Element, type)                  \
-  CUKERN_WGMMA(Element, type, 16, 8, 9, 10, 11, 12, 13)     \
-  CUKERN_WGMMA(Element, type, 32, 16, 17, 18, 19, 20, 21)   \
-  CUKERN_WGMMA(Element, type, 48, 24, 25, 26, 27, 28, 29)   \
-  CUKERN_WGMMA(Element, type, 64, 32, 33, 34, 35, 36, 37)   \
-  CUKERN_WGMMA(Element, type, 96, 48, 49, 50, 51, 52, 53)   \
-  CUKERN_WGMMA(Element, type, 128, 64, 65, 66, 67, 68, 69)  \
-  CUKERN_WGMMA(Element, type, 256, 128, 129, 130, 131, 132, 133)
+#define CUKERN_WGMMA_WIDTHS(Element, type)                      \
+  CUKERN_WGMMA(Element, type, 16, 8, 9, 10, 11, 12, 13, 14)     \
+  CUKERN_WGMMA(Element, type, 32, 16, 17, 18, 19, 20, 21, 22)   \
+  CUKERN_WGMMA(Element, type, 48, 24, 25, 26, 27, 28, 29, 30)   \
+  CUKERN_WGMMA(Element, type, 64, 32, 33, 34, 35, 36, 37, 38)   \
+  CUKERN_WGMMA(Element, type, 96, 48, 49, 50, 51, 52, 53, 54)   \
+  CUKERN_WGMMA(Element, type, 128, 64, 65, 66, 67, 68, 69, 70)  \
+  CUKERN_WGMMA(Element, type, 256, 128, 129, 130, 131, 132, 133, 134)
 
 CUKERN_WGMMA_WIDTHS(Half, "f16")
 CUKERN_WGMMA_WIDTHS(BFloat16, "bf16")

@@ -5,53 +5,13 @@
 // The last warpgroup copies what pack_heads.cu made into two rings. Each of the others has 64 of
 // the queries, which stay in their ring for the whole walk if they fit it.
 #include "common/outlet.cuh"
-#include "common/reduce.cuh"
 #include "common/ring.cuh"
-#include "functional/activation.cuh"
 #include "functional/heads.cuh"
-
-constexpr int kReaders = 2;
-constexpr int kTokens = kReaders * kSlabRows;
+#include "functional/softmax.cuh"
 
 struct Slots {
   int for_queries;
   int for_keys;  // And for the values, which follow each tile of keys.
-};
-
-// The softmax of a thread's two rows, over the scores that it has seen so far.
-struct RunningSoftmax {
-  float greatest[2] = {-0x1.fffffep127f, -0x1.fffffep127f};
-  float sums[2] = {};  // Of the thread's own columns.
-  float shrink[2];     // What earlier weights must be multiplied by, to match the latest.
-
-  // Turns the scores of the first `keys` columns into weights, and the rest into zeros.
-  template <class Scores>
-  __device__ void weigh(Scores& scores, float scale, int keys) {
-#pragma unroll
-    for (int i = 0; i < 2 * Scores::kColumns; ++i) scores(i % 2, i / 2) *= scale;
-    if (keys < kTokens) {
-#pragma unroll
-      for (int i = 0; i < 2 * Scores::kColumns; ++i)
-        if (Scores::column(i / 2) >= keys) scores(i % 2, i / 2) = -infinity();
-    }
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      float top = greatest[i], sum = 0;
-#pragma unroll
-      for (int j = 0; j < Scores::kColumns; ++j) top = fmaxf(top, scores(i, j));
-      top = reduce_lanes<4>(top, Greatest{}, kWholeWarp);
-#pragma unroll
-      for (int j = 0; j < Scores::kColumns; ++j) sum += scores(i, j) = exp2f(scores(i, j) - top);
-      shrink[i] = exp2f(greatest[i] - top);
-      greatest[i] = top, sums[i] = sums[i] * shrink[i] + sum;
-    }
-  }
-
-  // A row with no finite score gives zeros, as in PyTorch.
-  __device__ float inverse_sum(int i) const {
-    const float sum = reduce_lanes<4>(sums[i], Sum{}, kWholeWarp);
-    return sum == 0 ? 0 : 1 / sum;
-  }
 };
 
 // Tensor cores truncate their sums. With kSumsApart, each tile of keys starts from zero and is
@@ -149,9 +109,8 @@ class Attention {
   }
 
   __device__ void attend(uint32_t tile, int reader, Real* output) {
-    const float scale = heads_.scale * kLog2E;
     const auto first_chunk = query_ring_;
-    RunningSoftmax softmax;
+    RunningSoftmax softmax(heads_.scale);
     Sums total;
     total.clear();
     for (int key_tile = 0; key_tile < key_tiles_; ++key_tile) {
@@ -159,27 +118,23 @@ class Attention {
       Scores scores;
       scores.clear();
       score(scores, reader, key_tile);
-      softmax.weigh(scores, scale, heads_.keys - key_tile * kTokens);
+      softmax.weigh(scores, heads_.keys - key_tile * kTokens);
       if constexpr (kSumsApart) {
         Sums sums;
         sums.clear();
         add_values(sums, scores);
-        for_sums([&](int i, int j) { total(i, j) = total(i, j) * softmax.shrink[i] + sums(i, j); });
+#pragma unroll
+        for (int item = 0; item < 2 * Sums::kColumns; ++item) {
+          const int i = item % 2, j = item / 2;
+          total(i, j) = total(i, j) * softmax.shrink[i] + sums(i, j);
+        }
       } else {
-        if (__ballot_sync(kWholeWarp, softmax.shrink[0] != 1 || softmax.shrink[1] != 1))
-          for_sums([&](int i, int j) { total(i, j) *= softmax.shrink[i]; });
+        softmax.match(total);
         add_values(total, scores);
       }
     }
-    const float inverse[2] = {softmax.inverse_sum(0), softmax.inverse_sum(1)};
-    for_sums([&](int i, int j) { total(i, j) *= inverse[i]; });
+    softmax.divide(total);
     find_outlet(task(tile), reader).store(total, output);
-  }
-
-  template <class Visit>
-  __device__ static void for_sums(Visit visit) {
-#pragma unroll
-    for (int i = 0; i < 2 * Sums::kColumns; ++i) visit(i % 2, i / 2);
   }
 
   // Slots are released one chunk late, so that the tensor cores always have work queued.
