@@ -22,7 +22,7 @@ from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization, Variant
 from cukern._runtime.source import KERNEL_ROOT
 from cukern.cluster._tiling import choose_tiling
-from cukern.functional._attend import choose_slots, choose_width
+from cukern.functional._attend import Heads, choose_slots, choose_width, narrow_slots, narrow_width
 from cukern.functional._tiling import Tile
 from cukern.sparse._parameter_gradients import Tile as GradientTile
 from cukern.sparse._tiling import Tile as SparseTile
@@ -38,7 +38,9 @@ HOT = {
     "conv",
     "chunk_moments",
     "normalize",
+    "narrow_attention",
     "tiled_product",
+    "float64_product",
     "hals_sweep",
     "gather_conv",
     "weight_gradient",
@@ -68,15 +70,21 @@ def attention_bytes(variant: Variant, limits: Limits) -> list[int]:
     return [choose_slots(depth, width, np.dtype("f4"), limits).nbytes for depth in range(800)]
 
 
+def narrow_attention_bytes(variant: Variant, limits: Limits) -> list[int]:
+    _, width = variant
+    is_used = narrow_width(Heads(0, 1, 1, 1, 1, width, width), np.dtype("f2"), limits)
+    return [narrow_slots(width, limits).nbytes] if is_used else []
+
+
 def gradient_bytes(variant: Variant, limits: Limits) -> list[int]:
     tile = GradientTile(*variant[1:])
     is_used = tile == GradientTile.choose(tile.width, limits)
     return [tile.shared_bytes(4 if variant[0] == "float" else 2, limits)] if is_used else []
 
 
-def product_bytes(variant: Variant, limits: Limits) -> list[int]:
+def product_bytes(variant: Variant, limits: Limits, dtype: np.dtype) -> list[int]:
     width = math.prod(variant)
-    return [tile_bytes(width)] if tile_block(width, limits).columns == width else []
+    return [tile_bytes(width, dtype)] if tile_block(width, dtype, limits).columns == width else []
 
 
 #: For kernels whose tiles depend on the card, the dynamic shared memory of each possible launch.
@@ -87,7 +95,9 @@ LAUNCHES = {
     "gather_conv": partial(conv_bytes, kind=SparseTile),
     "decoder_conv": partial(conv_bytes, kind=tile_for),
     "attention": attention_bytes,
-    "tiled_product": product_bytes,
+    "narrow_attention": narrow_attention_bytes,
+    "tiled_product": partial(product_bytes, dtype=np.dtype("f4")),
+    "float64_product": partial(product_bytes, dtype=np.dtype("f8")),
     "weight_gradient": gradient_bytes,
 }
 

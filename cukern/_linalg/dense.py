@@ -13,6 +13,7 @@ from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
 from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .stack import Stack
 from .strips import (
+    FLOAT64_PANELS,
     PANELS,
     STAGE_DEPTH,
     TILE_THREADS,
@@ -42,6 +43,9 @@ def _team_rows(real: str, weight: str) -> int:
 
 _PACK = Kernel("linalg/pack_factor.cu", "pack_factor")
 _TILED = Kernel("linalg/tiled_product.cu", "tiled_product", PANELS.values())
+_FLOAT64 = Kernel(
+    "linalg/float64_product.cu", "float64_product", [(width,) for width in FLOAT64_PANELS]
+)
 _PLAIN = Kernel(
     "linalg/dense_product.cu",
     "dense_product",
@@ -118,7 +122,7 @@ class Dense(Operator):
     def _plan(self, stack: Stack, power: float, gram_rows: int) -> tuple[Product, Array]:
         device, rows = current_device(), self.n_rows + gram_rows
         is_shared = not power and not self.stacked
-        if is_shared and self.values is not None and is_tiled(rows, self.depth, self.dtype):
+        if is_shared and self.values is not None and is_tiled(rows, self.depth):
             launch, ranges = self._tiled(stack, gram_rows)
         else:
             launch, ranges = self._plain(stack.merged if is_shared else stack, power, gram_rows)
@@ -140,16 +144,21 @@ class Dense(Operator):
 
     def _tiled(self, stack: Stack, gram_rows: int) -> tuple[_Launch, int]:
         device, packing = current_device(), Packing.of(stack)
-        block = tile_block(packing.columns, device.limits)
+        block = tile_block(packing.columns, self.dtype, device.limits)
         shape = self.cut(block, stack.merged, ceil_div(packing.columns, block.columns), gram_rows)
+        kernel = (
+            _TILED[PANELS[block.columns]] if self.dtype.itemsize == 4 else _FLOAT64[block.columns,]
+        )
+        shared = tile_bytes(block.columns, self.dtype)
+        multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, packing, shared=shared)
+        if self.dtype.itemsize == 8:
+            return lambda other, own, parts: multiply(self.values, other, parts), shape.ranges
+
         depth = round_up(self.depth, STAGE_DEPTH)
         packed = device.empty((shape.panels, depth, 2 * block.columns), np.uint16)
         blocks = device.limits.blocks(packed.size // 16, 256, per_multiprocessor=64)
         sizes = self.depth, stack.width, depth // 16, block.columns
         pack = _PACK[()].prepare(blocks, 256, *sizes, packing)
-        multiply = _TILED[PANELS[block.columns]].prepare(
-            shape.blocks, TILE_THREADS, shape, packing, shared=tile_bytes(block.columns)
-        )
 
         def launch(other: Array, own: Array | None, parts: Array) -> None:
             pack(other, packed)

@@ -14,6 +14,7 @@ PANELS = {width: (width, 1) for width in (16, 32, 48, 64, 96, 128)} | {
     192: (64, 3),
     256: (64, 4),
 }
+FLOAT64_PANELS = (16, 32, 48, 64, 96, 128)
 TILE_THREADS, WALK_THREADS = 256, 128
 STAGE_DEPTH, WALK_DEPTH = 64, 16
 
@@ -62,20 +63,21 @@ class Packing(NamedTuple):
         return cls(stack.pitch, used, used * stack.members)
 
 
-def is_tiled(rows: int, depth: int, dtype: DType) -> bool:
-    large = rows * depth >= _MIN_TILED_VALUES and min(2 * rows, depth) >= _MIN_TILED_SIDE
-    return large and dtype.itemsize == 4
+def is_tiled(rows: int, depth: int) -> bool:
+    return rows * depth >= _MIN_TILED_VALUES and min(2 * rows, depth) >= _MIN_TILED_SIDE
 
 
-def tile_block(width: int, limits: Limits) -> Block:
-    """Return the block of tiled_product.cu. Each panel reads the matrix again, so few are best."""
-    fitting = [each for each in PANELS if tile_bytes(each) < limits.shared_bytes - 256]
+def tile_block(width: int, dtype: DType, limits: Limits) -> Block:
+    """Return a block for the tensor cores. Each panel reads the matrix again, so few are best."""
+    widths = PANELS if dtype.itemsize == 4 else FLOAT64_PANELS
+    fitting = [each for each in widths if tile_bytes(each, dtype) < limits.shared_bytes - 256]
     columns = min(fitting, key=lambda each: ceil_div(width, each))
     return Block(128, columns, STAGE_DEPTH, 2 if columns <= 32 else 1)
 
 
-def tile_bytes(columns: int) -> int:
-    return _TILE_SLOTS * STAGE_DEPTH * columns * 4
+def tile_bytes(columns: int, dtype: DType) -> int:
+    """A stage of float64 is half as deep, and its rows are padded."""
+    return _TILE_SLOTS * STAGE_DEPTH * 4 * (columns if dtype.itemsize == 4 else columns + 2)
 
 
 def walk_block(width: int, team_rows: int) -> Block:

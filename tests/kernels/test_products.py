@@ -55,17 +55,21 @@ def test_plain_products_are_numpys(device, rng, dtype, rank, power):
 
 
 @pytest.mark.parametrize("shape", [(141, 203), (140, 328)])
-@pytest.mark.parametrize("rank", [10, 32, 48, 64, 96, 128, 140, 190, 250, 270])
-def test_tiled_products_and_gram_matrices_are_numpys(card, device, rng, monkeypatch, shape, rank):
+@pytest.mark.parametrize(
+    ("dtype", "rank"),
+    [("float32", rank) for rank in (10, 32, 48, 64, 96, 128, 140, 190, 250, 270)]
+    + [("float64", rank) for rank in (3, 31, 48, 61, 96, 128, 141)],
+)
+def test_tiled_products_and_grams_are_numpys(card, device, rng, monkeypatch, shape, dtype, rank):
     monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
-    matrix = rng.random(shape, np.float32)
+    matrix, rtol = rng.random(shape, dtype), 2 * RTOL[dtype]
     operator = Dense.of(device.upload(matrix))
     for side, values in (operator, matrix), (operator.T, matrix.T):
-        other = rng.random((side.depth, rank), np.float32)
-        factor = to_factor(other, np.float32)
+        other = rng.random((side.depth, rank), dtype)
+        factor = to_factor(other, matrix.dtype)
         product, gram = map(device.download, side.product_and_gram(Stack(rank))(factor))
-        assert_allclose(product[:, :rank], values @ other.astype(float), rtol=4e-6)
-        assert_allclose(gram[:rank, :rank], other.T @ other.astype(float), rtol=4e-6)
+        assert_allclose(product[:, :rank], values @ other.astype(float), rtol=rtol)
+        assert_allclose(gram[:rank, :rank], other.T @ other.astype(float), rtol=rtol)
 
 
 def stacked(device, members):
@@ -103,10 +107,11 @@ def test_plain_products_serve_each_member_of_a_batch(device, rng, dtype, rank, c
         check_batch(device, operator.T, matrix.T, rng, rank, count, power)
 
 
+@pytest.mark.parametrize("dtype", RTOL)
 @pytest.mark.parametrize(("rank", "count"), [(1, 3), (7, 5), (9, 27)])
-def test_tiled_products_serve_each_member_of_a_batch(card, device, rng, monkeypatch, rank, count):
+def test_tiled_products_serve_each_member(card, device, rng, monkeypatch, dtype, rank, count):
     monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
-    matrix = rng.random((531, 67), np.float32)
+    matrix = rng.random((531, 67), dtype)
     operator = Dense.of(device.upload(matrix))
     check_batch(device, operator, matrix, rng, rank, count)
     check_batch(device, operator.T, matrix.T, rng, rank, count)

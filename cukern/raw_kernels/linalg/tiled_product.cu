@@ -7,13 +7,23 @@
 #include "common/ring.cuh"
 #include "common/units.cuh"
 #include "linalg/packing.cuh"
-#include "linalg/strip.cuh"
+#include "linalg/stage.cuh"
 
-constexpr int kWarpgroups = 2, kSteps = 4, kStageDepth = kSteps * kStepDepth, kSlots = 3;
+constexpr int kStageDepth = Stage<float>::kDepth;
 
 // A stage of the matrix, split.
 struct Fragments {
   Fragment high[kSteps], low[kSteps];
+
+  __device__ explicit Fragments(const Stage<float>& stage) {
+#pragma unroll
+    for (int item = 0; item < 4 * kSteps; ++item) {
+      const int step = item / 4, pair = item % 4;
+      const float* values = stage.at[step][pair % 2] + pair / 2 * 2;
+      const SplitPair parts = split_pair(values[0], values[1]);
+      high[step].pairs[pair] = parts.high, low[step].pairs[pair] = parts.low;
+    }
+  }
 
   // Replaces the sums by the product with a tile of the packed factor, at octet number `first`.
   template <class Sums>
@@ -42,88 +52,21 @@ struct Fragments {
   }
 };
 
-// Two neighboring rows of the matrix, at four neighboring depths of each step.
-struct Values {
-  float at[kSteps][2][4];
-
-  template <bool kWhole>
-  __device__ void read_along_rows(const float* first, int64_t row_step, int rows, int depth) {
-#pragma unroll
-    for (int item = 0; item < 2 * kSteps; ++item) {
-      const int i = item / kSteps, step = item % kSteps, deep = step * kStepDepth;
-      const auto run =
-          read_run<4, kWhole>(first + i * row_step + deep, 1, i < rows ? depth - deep : 0);
-#pragma unroll
-      for (int k = 0; k < 4; ++k) at[step][i][k] = run.values[k];
-    }
-  }
-
-  template <bool kWhole>
-  __device__ void read_across_rows(const float* first, int64_t depth_step, int rows, int depth) {
-#pragma unroll
-    for (int item = 0; item < 4 * kSteps; ++item) {
-      const int step = item / 4, k = item % 4, deep = step * kStepDepth + k;
-      const auto run = read_run<2, kWhole>(first, 1, deep < depth ? rows : 0);
-      at[step][0][k] = run.values[0], at[step][1][k] = run.values[1];
-      first += (k < 3 ? 1 : kStepDepth - 3) * depth_step;
-    }
-  }
-
-  __device__ void read(const Strip<float>& strip, int row, int stage_begin) {
-    const int deep = stage_begin + threadIdx.x % 4 * 4, rows = strip.rows - row,
-              depth = strip.end - deep;
-    const float* first = strip.values + row * strip.row_step + deep * strip.depth_step;
-    const auto aligned = [&](int64_t step, int count) {
-      return (uint64_t(strip.values) / 4 | step) % count == 0;
-    };
-    if (strip.depth_step == 1 && aligned(strip.row_step, 4))
-      read_along_rows<true>(first, strip.row_step, rows, depth);
-    else if (strip.depth_step == 1)
-      read_along_rows<false>(first, strip.row_step, rows, depth);
-    else if (aligned(strip.depth_step, 2))
-      read_across_rows<true>(first, strip.depth_step, rows, depth);
-    else
-      read_across_rows<false>(first, strip.depth_step, rows, depth);
-  }
-
-  __device__ Fragments split() const {
-    Fragments fragments;
-#pragma unroll
-    for (int item = 0; item < 4 * kSteps; ++item) {
-      const int step = item / 4, pair = item % 4;
-      const float* values = at[step][pair % 2] + pair / 2 * 2;
-      const SplitPair parts = split_pair(values[0], values[1]);
-      fragments.high[step].pairs[pair] = parts.high, fragments.low[step].pairs[pair] = parts.low;
-    }
-    return fragments;
-  }
-};
-
-// Registers hold only one stage's loads, which is too few to keep memory busy. So each thread also
-// asks the L2 cache for one line of a later stage.
-__device__ inline void prefetch_stage(const Strip<float>& strip, int stage_begin) {
-  const bool along_rows = strip.depth_step == 1;
-  const int row = along_rows ? threadIdx.x / 2 : threadIdx.x % 4 * 32;
-  const int deep = stage_begin + (along_rows ? threadIdx.x % 2 * 32 : threadIdx.x / 4);
-  if (row < strip.rows && deep < strip.end)
-    prefetch(strip.values + row * strip.row_step + deep * strip.depth_step);
-}
-
 // A panel is kTiles tiles wide. They take turns, because each needs its sums twice over.
 template <int kTileWidth, int kTiles>
-__global__ void __launch_bounds__(kWarpgroups* kWarpgroupSize, kTileWidth <= 32 ? 2 : 1)
+__global__ void __launch_bounds__(kStageThreads, kTileWidth <= 32 ? 2 : 1)
     tiled_product(const float* matrix, const float* factor, const uint16_t* packed, float* parts,
                   DenseProduct shape, Packing packing) {
   using Shared = Octet<BFloat16>;
   using Sums = Tile<BFloat16, 1, kTileWidth>;
   constexpr int kWidth = kTiles * kTileWidth, kSlotOctets = kSteps * 4 * kWidth;
-  const auto strip = Strip<float>::find(matrix, factor, shape, kWarpgroups * kSlabRows);
-  const int row = threadIdx.x / 4 * 2, stages = ceil_div(strip.end - strip.begin, kStageDepth);
-  Values values;
-  values.read(strip, row, strip.begin);
+  const auto strip = Strip<float>::find(matrix, factor, shape, kStageRows);
+  const int row = Stage<float>::row(), stages = ceil_div(strip.end - strip.begin, kStageDepth);
+  Stage<float> values;
+  values.read(strip, strip.begin);
 
   Ring<Shared> ring{&block_shared<RingBarriers>(), 0, kSlotOctets, kSlots}, ahead = ring;
-  if (threadIdx.x == 0) ring.barriers->initialize(kWarpgroups * kWarpgroupSize);
+  if (threadIdx.x == 0) ring.barriers->initialize(kStageThreads);
   __syncthreads();
   const int64_t first_stage =
       int64_t(strip.panel) * ceil_div(shape.depth, kStageDepth) + strip.begin / kStageDepth;
@@ -144,9 +87,9 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroupSize, kTileWidth <= 32 
   for (int stage = 0; stage < stages; ++stage) {
     const int begin = strip.begin + stage * kStageDepth;
     fill(stage + 1);
-    prefetch_stage(strip, begin + 2 * kStageDepth);
-    const Fragments fragments = values.split();
-    values.read(strip, row, begin + kStageDepth);
+    values.prefetch_later(strip, begin + 2 * kStageDepth);
+    const Fragments fragments(values);
+    values.read(strip, begin + kStageDepth);
     ring.await();
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
