@@ -1,5 +1,6 @@
 """Chooses a convolution's kernel and tiles, from its shape and the device's limits alone."""
 
+import math
 from dataclasses import dataclass
 
 from .._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
@@ -7,7 +8,10 @@ from .._runtime import DType, Limits, Shape, ceil_div, round_up
 from ._geometry import Convolution
 
 #: The windows of raw_kernels/functional/windows.cuh.
-GATHER, HALO, FOLDED_HALO, TAP_ROWS = "kGather", "kHalo", "kFoldedHalo", "kTapRows"
+GATHER, TAP_ROWS = "kGather", "kTapRows"
+HALO, FOLDED_HALO, WIDE_HALO = "kHalo", "kFoldedHalo", "kWideHalo"
+#: The side of the kernels that each halo serves.
+_SIDES = {HALO: 3, FOLDED_HALO: 3, WIDE_HALO: 5}
 NARROW = 16
 #: How many filters a tile of the tensor-core kernel can take, and a thread of the direct one.
 WIDTHS = (NARROW, 64, 96, 128)
@@ -16,7 +20,7 @@ SLABS = (1, 2)
 
 _MIN_TILE_CHANNELS = 8
 #: With fewer channels, a filter needs this many terms to be worth the tensor cores.
-_MIN_TAP_ROW_TERMS = 16
+_MIN_TAP_ROW_TERMS = 48
 #: A stage this deep takes whole cache lines, which load the fastest.
 _LINE_UNITS = 4
 _MAX_SLOTS = 8
@@ -72,25 +76,26 @@ class Tile:
 
     @property
     def units(self) -> int:
-        return 1 if self.window == HALO else _LINE_UNITS
+        return 1 if self.window in (HALO, WIDE_HALO) else _LINE_UNITS
 
     @property
     def has_halo(self) -> bool:
-        return self.window in (HALO, FOLDED_HALO)
+        return self.window in _SIDES
 
     @property
     def taps(self) -> int:
-        return 9 if self.has_halo else 1
+        return _SIDES.get(self.window, 1) ** 2
 
     @property
     def rectangle(self) -> tuple[int, int]:
         """The rows and columns of a halo's outputs."""
-        return 8 * self.slabs, 16 if self.window == HALO else 14
+        return 8 * self.slabs, 14 if self.window == FOLDED_HALO else 16
 
     @property
     def pixels(self) -> int:
-        rows, columns = self.rectangle
-        return (rows + 2) * (columns + 2) if self.has_halo else 128 * self.slabs
+        if not self.has_halo:
+            return 128 * self.slabs
+        return math.prod(size + _SIDES[self.window] - 1 for size in self.rectangle)
 
     @property
     def slot_bytes(self) -> int:
@@ -104,6 +109,10 @@ class Tile:
     def shared_bytes(self, limits: Limits) -> int:
         return self.slots(limits) * self.slot_bytes + _TAIL_BYTES
 
+    def serves(self, conv: Convolution) -> bool:
+        axes = {(axis.taps, axis.stride, axis.dilation) for axis in (conv.down, conv.across)}
+        return not self.has_halo or axes == {(_SIDES[self.window], 1, 1)}
+
     def count(self, conv: Convolution) -> int:
         """Return how many of these tiles cover the output."""
         rows, columns = conv.down.outputs, conv.across.outputs
@@ -115,10 +124,12 @@ class Tile:
         return places * conv.groups * ceil_div(conv.filters, self.width)
 
 
+#: No card has room for two stages of a wide halo's weights at the greatest width.
 TILES = tuple(
     Tile(window, slabs, width)
     for width in WIDTHS
-    for window in (halo_for(width), GATHER)
+    for window in (halo_for(width), GATHER, WIDE_HALO)
+    if window != WIDE_HALO or width < WIDTHS[-1]
     for slabs in SLABS
 )
 TAP_ROW_TILES = tuple(Tile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
@@ -137,16 +148,13 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
     """Return the tile with which the busiest multiprocessor finishes first."""
     if has_few(conv.channels):
         return Tile(TAP_ROWS, 1, width)
-    has_halo = all(
-        (axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (conv.down, conv.across)
-    )
 
     def cost(tile: Tile) -> float:
         waves = ceil_div(tile.count(conv), limits.multiprocessors)
         size = _SMALL_TILE_COST if tile.slabs == 1 else tile.slabs
         return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
 
-    usable = (tile for tile in TILES if tile.width == width and (has_halo or tile.window == GATHER))
+    usable = (tile for tile in TILES if tile.width == width and tile.serves(conv))
     return min((tile for tile in usable if tile.slots(limits) > 1), key=cost)
 
 

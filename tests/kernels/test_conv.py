@@ -5,7 +5,7 @@ import pytest
 from dense_reference import DTYPES, assert_close, correlate, in_layout, normal
 
 from cukern.functional import _convolve, _tiling, _weights, conv2d, linear
-from cukern.functional._tiling import TILES
+from cukern.functional._tiling import TILES, WIDE_HALO
 
 LAYOUTS = "NCHW", "NHWC"
 
@@ -39,8 +39,9 @@ def force_tile(device, monkeypatch):
 @pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, vars(tile).values())))
 def test_every_tile_gives_scipys_result(force_tile, rng, dtype, tile):
     force_tile(tile)
+    taps = (5, 5) if tile.window == WIDE_HALO else (3, 3)
     for layout in LAYOUTS:
-        check(rng, dtype, layout, (1, 24, 17, 19), tile.width + 8, (3, 3), padding=1)
+        check(rng, dtype, layout, (1, 24, 17, 19), tile.width + 8, taps, padding="same")
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1:])
@@ -51,7 +52,7 @@ def test_channels_need_not_fill_a_vector(card, rng, dtype, layout, taps):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("taps", [(3, 3), (5, 4)])
+@pytest.mark.parametrize("taps", [(3, 3), (5, 4), (5, 5)])
 def test_a_long_float32_sum_is_taken_in_segments(card, rng, layout, taps):
     check(rng, "float32", layout, (1, 530, 6, 5), 5, taps, padding="same")
 
@@ -76,15 +77,19 @@ def test_few_channels_take_plain_arithmetic(rng, dtype, layout, channels, filter
 @pytest.mark.parametrize(
     ("channels", "filters", "taps", "options"),
     [
-        (3, 64, (3, 3), {"padding": 1}),
+        (6, 64, (3, 3), {"padding": 1}),
         (3, 90, (7, 7), {"stride": 2, "padding": 3, "padding_mode": "reflect"}),
-        (1, 131, (2, 11), {"padding": "same", "padding_mode": "circular"}),
-        (14, 38, (3, 2), {"groups": 2, "stride": (2, 3), "dilation": (3, 2), "padding": 2}),
+        (1, 131, (5, 11), {"padding": "same", "padding_mode": "circular"}),
+        (14, 38, (4, 2), {"groups": 2, "stride": (2, 3), "dilation": (3, 2), "padding": 2}),
     ],
 )
 def test_few_channels_go_by_rows_of_taps(
     card, rng, dtype, layout, channels, filters, taps, options
 ):
+    groups = options.get("groups", 1)
+    assert not _tiling.is_direct(
+        channels // groups, filters // groups, np.prod(taps), np.dtype("f2")
+    )
     check(rng, dtype, layout, (2, channels, 19, 13), filters, taps, **options)
 
 

@@ -2,7 +2,7 @@
 #include "functional/convolve.cuh"
 #include "functional/tap_loader.cuh"
 
-enum WindowKind { kGather, kHalo, kFoldedHalo, kTapRows };
+enum WindowKind { kGather, kHalo, kFoldedHalo, kWideHalo, kTapRows };
 
 template <class Real>
 struct AddBias {
@@ -22,8 +22,8 @@ __global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
     conv(const Real* x, const uint16_t* weight, const Real* bias, Real* y, float* partials,
          Convolution shape, Schedule schedule) {
   const AddBias<Real> add_bias{bias};
-  if constexpr (kWindow == kHalo)
-    Convolver<Real, Halo<3, kSlabs>, kSlabs, kWidth>(shape, schedule)
+  if constexpr (kWindow == kHalo || kWindow == kWideHalo)
+    Convolver<Real, Halo<kWindow == kHalo ? 3 : 5, kSlabs>, kSlabs, kWidth>(shape, schedule)
         .run({x, shape}, weight, y, add_bias, partials);
   else if constexpr (kWindow == kFoldedHalo)
     Convolver<Real, FoldedHalo<3, kSlabs>, kSlabs, kWidth>(shape, schedule)
