@@ -62,7 +62,7 @@ def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) 
     # A row is gathered for many taps, so it pays to copy it first into whole vectors.
     layer = layer._replace(channels=round_up(weight.channels, full_vector(weight.dtype)))
     if is_padded := layer.channels > weight.channels:
-        sizes = weight.channels, layer.channels
+        sizes = weight.groups, weight.channels, layer.channels
         pad = _PAD[real].bind(device, 8 * limits.multiprocessors, THREADS, *sizes)
     multiply = _GATHER[real, *tile].bind(
         device, blocks, tile.threads, layer, work, shared=tile.shared_bytes(limits)
@@ -75,8 +75,8 @@ def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) 
         call: Call, bands: Bands, x: Array, packed: Array, bias: Array | None, y: Array
     ) -> None:
         if is_padded:
-            padded = call.scratch((len(x) * weight.groups, layer.channels), x.dtype)
-            pad(call.stream, x, padded, len(padded))
+            padded = call.scratch((len(x), weight.groups * layer.channels), x.dtype)
+            pad(call.stream, x, padded, len(x))
             x = padded
         taken = call.zeros((1,), INT32) if work.tasks > blocks else None
         tables = *bands.tables, taken
