@@ -1,4 +1,4 @@
-"""CuPy arrays and torch tensors stay on their GPU and their stream."""
+"""k-means on CuPy arrays and torch tensors, beyond what the contract asks of every op."""
 
 import pickle
 
@@ -50,27 +50,6 @@ def test_torch_gives_torch_and_the_bits_of_a_host_tensor(torch, rows, name):
     assert all(result.device == on_gpu.device for result in results)
 
 
-def test_strided_and_misaligned_views_give_the_result_of_a_clean_copy(cupy, rows):
-    on_gpu, expected = cupy.asarray(rows), fit(rows).cluster_centers_
-    shifted = cupy.asarray(np.frombuffer(b"\0" + rows.tobytes(), np.uint8))
-    views = [cupy.asfortranarray(on_gpu), cupy.repeat(on_gpu[::-1], 2, axis=1)[::-1, ::2]]
-    for view in [*views, cupy.ndarray(rows.shape, rows.dtype, shifted.data + 1)]:
-        assert_array_equal(fit(view).cluster_centers_, expected)
-
-
-def test_other_device_arrays_give_cupy(cupy, rows):
-    on_gpu = cupy.asarray(rows)
-
-    class ByInterface:
-        __cuda_array_interface__ = on_gpu.__cuda_array_interface__
-
-    class ByDlpack:
-        __dlpack__, __dlpack_device__ = on_gpu.__dlpack__, on_gpu.__dlpack_device__
-
-    for foreign in (ByInterface(), ByDlpack()):
-        assert_array_equal(fit(foreign).labels_.get(), fit(rows).labels_)
-
-
 def test_sparse_device_matrices_give_device_labels(cupy, torch, rng, rows):
     import cupyx.scipy.sparse
 
@@ -79,17 +58,6 @@ def test_sparse_device_matrices_give_device_labels(cupy, torch, rng, rows):
     assert_array_equal(fit(cupyx.scipy.sparse.csr_matrix(matrix)).labels_.get(), expected)
     tensor = torch.from_numpy(matrix.toarray()).cuda().to_sparse_csr()
     assert torch.equal(fit(tensor).labels_, torch.from_numpy(expected).cuda())
-
-
-def test_work_waits_for_a_slow_producer_on_torchs_stream(torch, rows):
-    source, expected = torch.from_numpy(rows).cuda(), nearest(rows, rows[:7])
-    assign_clusters(source, rows[:7])  # Compiling would hide a race.
-    late = torch.full_like(source, torch.nan)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)
-        late.copy_(source)
-        assert_array_equal(assign_clusters(late, rows[:7]).cpu(), expected)
 
 
 @pytest.mark.parametrize("per_thread", [False, True])

@@ -1,4 +1,4 @@
-"""CuPy arrays and torch tensors stay on their GPU and their stream, and nothing waits."""
+"""Dense layers on CuPy arrays and torch tensors, beyond what the contract asks of every op."""
 
 import numpy as np
 import pytest
@@ -45,15 +45,6 @@ def test_torch_gives_torch_and_the_bits_of_a_host_tensor(torch, arrays, name, dt
     assert torch.equal(result, FUNCTIONS[name](*tensors).cuda())
 
 
-@every_function
-def test_views_give_the_bits_of_a_clean_copy(to_gpu, arrays, name):
-    x, weight, bias = arrays
-    expected = FUNCTIONS[name](x, weight, bias)
-    shifted = to_gpu(np.append(np.float32(0), x))[1:].reshape(x.shape)
-    for view in (shifted, to_gpu(x.repeat(2, axis=3))[..., ::2]):
-        assert_same_bits(to_numpy(FUNCTIONS[name](view, weight, to_gpu(bias))), expected)
-
-
 def test_libraries_may_be_mixed_and_the_first_array_sets_the_result(cupy, torch, arrays):
     class Foreign:
         def __init__(self, array):
@@ -85,29 +76,6 @@ def test_out_must_be_where_x_is(to_gpu, arrays):
         F.silu(to_gpu(x), out=x)
     with pytest.raises(ValueError, match="out must be on the host"):
         F.silu(x, out=to_gpu(x))
-
-
-@every_function
-def test_work_is_queued_on_torchs_stream(torch, arrays, name):
-    expected = FUNCTIONS[name](*arrays)
-    source, weight, bias = (torch.tensor(array).cuda() for array in arrays)
-    x = torch.zeros_like(source)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(20_000_000)
-        result = FUNCTIONS[name](x.copy_(source), weight, bias).cpu()
-    assert_same_bits(result.numpy(), expected)
-
-
-@every_function
-def test_a_torch_graph_replays_on_new_input(torch, arrays, name):
-    x, weight, bias = (torch.tensor(array).cuda() for array in arrays)
-    expected, graph = FUNCTIONS[name](2 * x, weight, bias), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = FUNCTIONS[name](x, weight, bias)
-    x *= 2
-    graph.replay()
-    assert torch.equal(result, expected)
 
 
 @pytest.mark.parametrize("name", ["conv2d", "group_norm", "attention"])

@@ -1,6 +1,5 @@
 """CuPy arrays and torch tensors stay on their GPU and their stream, and nothing waits for a map."""
 
-import numpy as np
 import pytest
 from dense_reference import DTYPES, assert_same_bits, to_numpy
 from sparse_reference import operands, scattered
@@ -51,13 +50,6 @@ def test_voxelize_gives_the_kind_of_its_points(to_gpu, coords, arrays):
         for part, wanted in zip(voxels, expected, strict=True):
             assert type(part) is type(to_gpu(x))
             assert_same_bits(to_numpy(part), wanted)
-
-
-def test_views_give_the_map_of_a_clean_copy(to_gpu, coords):
-    coords = coords.astype(np.int32)
-    shifted = to_gpu(np.append(np.int32(0), coords))[1:].reshape(-1, 4)
-    for view in (shifted, to_gpu(coords.repeat(2, axis=1))[:, ::2]):
-        assert_same_bits(to_numpy(neighbor_map(view).rows), neighbor_map(coords).rows)
 
 
 def test_empty_arrays_work(to_gpu, arrays):
