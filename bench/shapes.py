@@ -1,4 +1,4 @@
-"""Odd and small shapes that nothing was tuned for, by the methods of their families' benchmarks."""
+"""Odd and small shapes, which fit no tile well, by the methods of their families' benchmarks."""
 
 import warnings
 from collections.abc import Iterator
