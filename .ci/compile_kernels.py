@@ -17,9 +17,9 @@ from cuda.bindings import nvrtc
 import cukern  # noqa: F401  (declares the kernels)
 from cukern._linalg.strips import tile_block, tile_bytes
 from cukern._runtime import Kernel, Limits
-from cukern._runtime.cuda import best_level, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization, Variant
+from cukern._runtime.nvrtc import best_level, nvrtc_options
 from cukern._runtime.source import KERNEL_ROOT
 from cukern.cluster._tiling import choose_tiling
 from cukern.functional._attend import Heads, choose_slots, choose_width, narrow_slots, narrow_width
@@ -109,9 +109,8 @@ def launches(kernel: Specialization, capability: int) -> list[int]:
 
 
 def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]:
-    """Return the binary, which is empty on failure, and the log. The options are CuPy's."""
-    options = [*nvrtc_options(best_level(capability)), "-ftz=true", "--ptxas-options=-v"]
-    options += ["--device-as-default-execution-space", f"-arch=sm_{capability}"]
+    """Return the binary, which is empty on failure, and the log."""
+    options = [*nvrtc_options(capability, best_level(capability)), "--ptxas-options=-v"]
     source, name = kernel.program.source.encode(), kernel.path.name.encode()
     _, program = nvrtc.nvrtcCreateProgram(source, name, 0, [], [])
     nvrtc.nvrtcAddNameExpression(program, kernel.program.expression.encode())

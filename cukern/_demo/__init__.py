@@ -7,10 +7,12 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from .._about import device_report
+from .._runtime.scope import select_device
 from . import clustering, factorizing, filtering, smoothing
 
 
 def run_demo(output: Path) -> None:
+    select_device()  # Any warning about it then comes before the tables.
     print(f"Running on {device_report()['device']}. The first run also compiles the kernels.")
     photograph = load_sample_image("china.jpg")
     parts = clustering, factorizing, filtering, smoothing

@@ -22,13 +22,13 @@ def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 
-def check_integer(value: Any, name: str, least: int = 1) -> int:
+def check_integer(value: Any, name: str, least: int = 1, most: int = MAX_AXIS) -> int:
     if type(value) is not int:
         if isinstance(value, bool) or not isinstance(value, numbers.Integral):
             raise TypeError(f"{name} must be an integer, got {value!r}.")
         value = operator.index(value)
-    if not least <= value <= MAX_AXIS:
-        raise ValueError(f"{name} must be from {least} to {MAX_AXIS:,}, got {value}.")
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be from {least} to {most:,}, got {value}.")
     return int(value)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._runtime import Array, Bound, Call, Device, DType, Shape, begin_call
+from .._runtime import Array, Bound, Call, Device, DType, Shape, SharedMemory, begin_call
 from .bound import DeviceBound
 from .checks import check_per_channel
 
@@ -38,6 +38,7 @@ class PackedWeight(DeviceBound):
 
     _filters: Filters
     _values: Array
+    _memory: SharedMemory
     _remedy = "Store the weight, and pack it again."
 
     @property
@@ -73,7 +74,7 @@ def pack_to_keep(weight: Any, groups: int, layout: str, plan: PlanPacking) -> Pa
         packer = plan(call.device, weight.shape, weight.dtype, groups, layout)
         packed = call.empty(packer.shape, packer.dtype)
         packer.launch(call.stream, weight, packed)
-        return PackedWeight(packer.filters, packed)
+        return PackedWeight(packer.filters, packed, call.share(packed))
 
 
 def plan_for_call(
@@ -107,6 +108,7 @@ def take_weight(
         raise ValueError(f"weight is on {packed.device}, but the call runs on {call.device.name}.")
     if groups not in (1, filters.groups):
         raise ValueError(f"weight was packed for groups={filters.groups}, got groups={groups}.")
+    weight._memory.use_on(call.stream)
     return filters, lambda: packed
 
 

@@ -6,7 +6,9 @@ from .device import Device, Limits, Mailbox, ceil_div, power_of_two_above, round
 from .interop import Origin, origin_of
 from .kernel import Bound, Kernel, compile_together, in_parallel
 from .libraries import begin_call
+from .locks import cached_property, fork_safe_lock
 from .scope import current_device, running_on
+from .sharing import SharedMemory
 
 __all__ = [
     "FLOAT32",
@@ -23,10 +25,13 @@ __all__ = [
     "Mailbox",
     "Origin",
     "Shape",
+    "SharedMemory",
     "begin_call",
+    "cached_property",
     "ceil_div",
     "compile_together",
     "current_device",
+    "fork_safe_lock",
     "in_parallel",
     "origin_of",
     "power_of_two_above",

@@ -11,6 +11,13 @@ Shape = tuple[int, ...]
 
 INT32, FLOAT32, FLOAT64 = np.dtype(np.int32), np.dtype(np.float32), np.dtype(np.float64)
 FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
+#: More than any device has, and far from where a size would wrap around.
+MAX_BYTES = 2**48
+
+
+def too_large(shape: Shape, dtype: DType) -> MemoryError:
+    nbytes = math.prod(shape) * dtype.itemsize
+    return MemoryError(f"Out of memory allocating {nbytes:,} bytes, for an array of shape {shape}.")
 
 
 def native(dtype: DType) -> DType:

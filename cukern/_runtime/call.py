@@ -19,6 +19,7 @@ from .interop import (
     unwrap,
 )
 from .scope import Scope, select_device
+from .sharing import SharedMemory
 
 #: Kernels load this many bytes at once. Other arrays are copied, so that all give the same bits.
 ALIGNMENT = 16
@@ -97,6 +98,12 @@ class Call(ABC):
             copied = self.empty(array.shape, dtype)
             self.device.write(copied, self.device.download(array))
         return copied
+
+    def share(self, arrays: object) -> SharedMemory:
+        """Finish arrays that are handed out in an object, so that they are good on any stream."""
+        if not self.is_capturing():
+            self.device.wait_for(self.stream)
+        return SharedMemory(self.device, self.stream, arrays)
 
     def is_capturing(self) -> bool:
         return self.device.capturing(self.stream)

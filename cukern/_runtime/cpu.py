@@ -2,8 +2,8 @@
 
 import ctypes
 import functools
+import os
 import threading
-import weakref
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from .array import Array
 from .device import Device, Launch, Limits, Mailbox, Setting
-from .host_compiler import build_library
+from .finalizers import Finalizer
+from .host_compiler import load_library
 from .source import KERNEL_ROOT, Program, inlined
 
 _FAILURES = {
@@ -20,13 +21,16 @@ _FAILURES = {
     3: "started a misaligned asynchronous copy",
     4: "ended with an asynchronous copy in flight",
 }
-_launching = threading.Lock()  # The scheduler's state is global.
+#: The scheduler's state is global, so launches take turns, and a fork waits for the current one.
+_launching = threading.Lock()
+os.register_at_fork(
+    before=_launching.acquire, after_in_parent=_launching.release, after_in_child=_launching.release
+)
 
 
 @functools.cache
 def _scheduler() -> ctypes.CDLL:
-    path = build_library(inlined(KERNEL_ROOT / "host/scheduler.cpp"))
-    library = ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
+    library = load_library(inlined(KERNEL_ROOT / "host/scheduler.cpp"), ctypes.RTLD_GLOBAL)
     library.cukern_allocate.argtypes = [ctypes.c_size_t]
     library.cukern_allocate.restype = ctypes.c_void_p
     library.cukern_release.argtypes = [ctypes.c_void_p]
@@ -36,14 +40,6 @@ def _scheduler() -> ctypes.CDLL:
         *[ctypes.c_bool] * 2,
     ]
     return library
-
-
-class _Memory:
-    def __init__(self, nbytes: int) -> None:
-        self.pointer: int = _scheduler().cukern_allocate(nbytes)
-        if not self.pointer:
-            raise MemoryError(f"Out of memory allocating {nbytes:,} bytes on the cpu device.")
-        weakref.finalize(self, _scheduler().cukern_release, self.pointer)
 
 
 def _view(array: Array) -> NDArray[Any]:
@@ -73,7 +69,7 @@ class CpuDevice(Device):
             f"namespace {{\n{program.source}}}\n"
             f'extern "C" void entry(void** table) {{ host::call({program.expression}, table); }}\n'
         )
-        entry = ctypes.CDLL(str(build_library(source))).entry
+        entry = load_library(source).entry
         # A GPU flushes only float32 subnormals, but a CPU has one switch for both widths.
         flush = not program.signature.takes_float64
 
@@ -88,8 +84,9 @@ class CpuDevice(Device):
         return launch
 
     def allocate(self, nbytes: int) -> tuple[int, object]:
-        memory = _Memory(nbytes)
-        return memory.pointer, memory
+        if not (pointer := _scheduler().cukern_allocate(nbytes)):
+            raise MemoryError(f"Out of memory allocating {nbytes:,} bytes on the cpu device.")
+        return pointer, Finalizer(functools.partial(_scheduler().cukern_release, pointer))
 
     def free_bytes(self) -> int:
         return 2**32  # More than this device could work through.

@@ -3,7 +3,6 @@
 import functools
 import math
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
@@ -12,30 +11,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from . import lifetimes
 from .array import Array
+from .cuda_setup import card_problem
 from .device import TILE_BODIES, Device, Launch, Limits, Mailbox, Result, Setting
+from .finalizers import Finalizer, when_dropped
+from .nvrtc import best_level, load_kernel, nvrtc_options
 from .source import Program
 from .staging import copy_to_gpu
+from .torch_memory import allocate_for_cupy, cached_bytes
 
 #: CUDA refuses to wait for a whole GPU while any thread is recording a graph on it.
 _recording = threading.RLock()
+#: The handle that means another stream in each thread.
+_PER_THREAD_STREAM = 2
 
 
 def current_gpu() -> int:
     import cupy
 
     return int(cupy.cuda.runtime.getDevice())
-
-
-def best_level(capability: int) -> int:
-    """Return the CUKERN_LEVEL of a card. Only compute capability 9.0 has wgmma."""
-    return 90 if capability == 90 else 80 if capability >= 80 else 75
-
-
-def nvrtc_options(level: int) -> tuple[str, ...]:
-    # CuPy appends -arch=sm_90, but NVRTC keeps the "a" of the earlier option.
-    architecture = ("-arch=sm_90a",) if level == 90 else ()
-    return ("-std=c++17", f"-DCUKERN_LEVEL={level}", *architecture)
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,8 +46,8 @@ class _PinnedMailbox(Mailbox):
         super().__init__(array, values)
         self._event = event
         self._stream = stream
-        # Not __del__: in a cycle, such as an exception makes, the event would be destroyed first.
-        weakref.finalize(self, _free_when_written, array, event).atexit = False
+        # Or the pool might hand out memory that a kernel will yet write.
+        when_dropped(self, Finalizer(event.synchronize, array))
 
     def post(self) -> None:
         self._event.record(self._stream)
@@ -60,11 +55,6 @@ class _PinnedMailbox(Mailbox):
     def read(self) -> NDArray[Any]:
         self._event.synchronize()
         return super().read()
-
-
-def _free_when_written(array: Array, event: Any) -> None:
-    """Hold `array` until then, or the pool might hand out memory that a kernel will yet write."""
-    event.synchronize()
 
 
 class CudaDevice(Device):
@@ -77,27 +67,36 @@ class CudaDevice(Device):
         self._gpu = gpu
         card = cupy.cuda.runtime.getDeviceProperties(gpu)
         capability = 10 * card["major"] + card["minor"]
-        self._level = min(best_level(capability), TILE_BODIES[setting.tile_body])
+        if problem := card_problem(capability):
+            raise RuntimeError(f"cuda:{gpu} is not usable. {problem}")
+        level = min(best_level(capability), TILE_BODIES[setting.tile_body])
+        self._options = nvrtc_options(capability, level)
         self._card_shared_bytes = card["sharedMemPerBlockOptin"]
-        body = next(name for name, level in TILE_BODIES.items() if level == self._level)
+        body = next(name for name, each in TILE_BODIES.items() if each == level)
         self.name = f"cuda:{gpu}"
         self.description = f"{card['name'].decode()} (sm_{capability}, {body} tile product)"
         self.limits = Limits(
             multiprocessors=setting.multiprocessors or card["multiProcessorCount"],
             shared_bytes=min(self._card_shared_bytes, setting.shared_bytes),
-            lends_registers=self._level == 90,
+            lends_registers=level == 90,
         )
 
     def activate(self, stream: int | None) -> object:
-        runtime = self._cupy.cuda.runtime
-        gpu = runtime.getDevice()
-        runtime.setDevice(self._gpu)  # A new thread has no context until this is called.
-        return gpu, None if stream is None else _foreign_stream(stream).__enter__()
+        cuda = self._cupy.cuda
+        gpu = cuda.runtime.getDevice()
+        cuda.runtime.setDevice(self._gpu)  # A new thread has no context until this is called.
+        if stream is None:
+            return gpu, ()
+        allocator = functools.partial(allocate_for_cupy, self._gpu, cuda.get_allocator())
+        entered = _foreign_stream(stream), cuda.using_allocator(allocator)
+        for context in entered:
+            context.__enter__()
+        return gpu, entered
 
     def restore(self, previous: Any) -> None:
-        gpu, stream = previous
-        if stream is not None:
-            stream.__exit__(None, None, None)
+        gpu, entered = previous
+        for context in entered:
+            context.__exit__(None, None, None)
         if gpu != self._gpu:
             self._cupy.cuda.runtime.setDevice(gpu)
 
@@ -108,6 +107,15 @@ class CudaDevice(Device):
     def capturing(self, stream: int | None = None) -> bool:
         stream = self._stream.ptr if stream is None else stream
         return bool(stream and self._cupy.cuda.runtime.streamIsCapturing(stream))
+
+    def identify(self, stream: int) -> object:
+        return (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream
+
+    def hold_for_graph(self, stream: int, owner: object) -> None:
+        lifetimes.hold_for_graph(stream, owner)
+
+    def wait_for(self, stream: int) -> None:
+        self._cupy.cuda.runtime.streamSynchronize(stream)
 
     def synchronize(self) -> None:
         with _recording:
@@ -141,12 +149,7 @@ class CudaDevice(Device):
             yield
 
     def compile(self, program: Program) -> Launch:
-        module = self._cupy.RawModule(
-            code=program.source,
-            options=nvrtc_options(self._level),
-            name_expressions=[program.expression],
-        )
-        kernel = module.get_function(program.expression)
+        kernel = load_kernel(program, self._options)
         kernel.max_dynamic_shared_size_bytes = self._card_shared_bytes - kernel.shared_size_bytes
         function, launch_kernel = kernel.kernel, self._cupy.cuda.driver.launchKernel
 
@@ -160,17 +163,13 @@ class CudaDevice(Device):
         return memory.ptr, memory
 
     def free_bytes(self) -> int:
+        """Never try an allocation to find out: WSL2's driver would grant it from host memory."""
+        free = int(self._cupy.cuda.runtime.memGetInfo()[0])
+        if getattr(self._cupy.cuda.get_allocator(), "func", None) is allocate_for_cupy:
+            return free + cached_bytes(self._gpu)
         pool = self._cupy.get_default_memory_pool()
-        free, limit = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
+        free, limit = free + pool.free_bytes(), pool.get_limit()
         return int(min(free, limit - pool.used_bytes()) if limit else free)
-
-    def has_room(self, nbytes: int) -> bool:
-        if not super().has_room(nbytes):
-            try:  # An allocator such as RMM's may have a pool that the driver counts as used.
-                self.allocate(nbytes)
-            except MemoryError:
-                return False
-        return True
 
     def reserve(self, nbytes: int) -> None:
         with suppress(MemoryError):

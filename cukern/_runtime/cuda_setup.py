@@ -1,13 +1,15 @@
 """Finds out whether CUDA can be used, and what to do if it cannot."""
 
+import atexit
 import ctypes
 import functools
 import importlib.util
 import os
+import shutil
+import tempfile
 from importlib import metadata
-from pathlib import Path
 
-from .folders import is_writable, temporary_folder
+from .nvrtc import cupy_cache_folder
 
 #: The major versions of CUDA for which cukern has an extra.
 _MAJORS = (12, 13)
@@ -34,12 +36,24 @@ def cuda_problem() -> str | None:
         check = "Check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it."
         is_mismatch = "InsufficientDriver" in str(error)
         return f"CUDA found no usable GPU ({error}). {_remedy() if is_mismatch else check}"
+    return card_problem(capability)
+
+
+def card_problem(capability: int) -> str | None:
+    """Say why kernels cannot be compiled for a card, such as 90 for Hopper, and what to do."""
+    import cupy
+
+    card = f"The GPU has compute capability {capability / 10}"
     if capability < 75:
-        return f"The GPU has compute capability {capability / 10}. Use one of 7.5 or later."
+        return f"{card}. Use one of 7.5 or later."
     try:
-        cupy.cuda.nvrtc.getVersion()
+        major, minor = cupy.cuda.nvrtc.getVersion()
     except (RuntimeError, OSError, ImportError) as error:
         return f"NVRTC failed to load ({error}). {_remedy()}"
+    # sm_90a came with 12.1.
+    lacks_wgmma = capability == 90 and (major, minor) < (12, 1)
+    if lacks_wgmma or capability not in cupy.cuda.nvrtc.getSupportedArchs():
+        return f"{card}, which is too new for NVRTC {major}.{minor}. {_remedy(upgrade=True)}"
     return None
 
 
@@ -50,13 +64,17 @@ def installed_versions(*packages: str) -> dict[str, str]:
 
 def _spare_unwritable_cache() -> None:
     """CuPy makes its folder on import and writes to it on compiling, and fails if it cannot."""
-    default = os.path.expanduser("~/.cupy/kernel_cache")
-    if not is_writable(Path(os.environ.get("CUPY_CACHE_DIR", default))):
+    try:
+        cupy_cache_folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cupy_cache_folder()).close()
+    except OSError:
+        folder = tempfile.mkdtemp(prefix="cukern-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
         # The second is for a CuPy that has been imported, and so has chosen its folder.
-        os.environ.update(CUPY_CACHE_DIR=str(temporary_folder()), CUPY_CACHE_IN_MEMORY="1")
+        os.environ.update(CUPY_CACHE_DIR=folder, CUPY_CACHE_IN_MEMORY="1")
 
 
-def _remedy() -> str:
+def _remedy(*, upgrade: bool = False) -> str:
     """Say what to install for this machine's driver."""
     major = min(_driver_major(), _MAJORS[-1])
     if major < _MAJORS[0]:
@@ -66,7 +84,8 @@ def _remedy() -> str:
             " extra cu12 or cu13, whichever version nvidia-smi shows."
         )
     wheel = f"cupy-cuda{major}x"
-    install = f'pip install "{wheel}>=14.2" "cuda-toolkit[nvrtc,cudart]=={major}.*"'
+    packages = f'"{wheel}>=14.2,<15" "cuda-toolkit[nvrtc,cudart]=={major}.*"'
+    install = f"pip install {'--upgrade ' if upgrade else ''}{packages}"
     if (present := list(installed_versions(*CUPY_WHEELS))) not in ([], [wheel]):
         install = f"pip uninstall {' '.join(present)}; {install}"
     return f"The driver needs the extra cu{major}. Run: {install}"

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .array import Array
+from .array import MAX_BYTES, Array, too_large
 from .source import Program
 
 Result = TypeVar("Result")
@@ -88,8 +88,9 @@ class Device(ABC):
     can_record = False
 
     def activate(self, stream: int | None) -> object:
-        """Make this device current in this thread, and the stream with that handle if given.
+        """Make this device current in this thread.
 
+        `stream` is torch's current one. Large arrays then come from its allocator too.
         Returns what `restore` needs to undo it.
         """
         return None
@@ -104,6 +105,18 @@ class Device(ABC):
         """Say whether work is being recorded in a CUDA graph instead of run."""
         return False
 
+    def identify(self, stream: int) -> object:
+        """Return what tells the stream with this handle from all others."""
+        return stream
+
+    def hold_for_graph(self, stream: int, owner: object) -> None:
+        """Keep `owner` alive for as long as the graph that `stream` is capturing."""
+        return
+
+    def wait_for(self, stream: int) -> None:
+        """Wait for the work on one stream."""
+        return
+
     def synchronize(self) -> None:
         """Wait for the work on every stream."""
         return
@@ -111,9 +124,6 @@ class Device(ABC):
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         """Call `work` without running its launches. Return its result, and what runs them."""
         raise NotImplementedError(f"{self.description} cannot record launches.")
-
-    def has_room(self, nbytes: int) -> bool:
-        return nbytes <= self.free_bytes()
 
     def reserve(self, nbytes: int) -> None:
         """Leave a free block of this size in the pool, if there is one and memory allows."""
@@ -154,7 +164,9 @@ class Device(ABC):
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         shape = shape if isinstance(shape, tuple) else (shape,)
         dtype = np.dtype(dtype)
-        pointer, owner = self.allocate(math.prod(shape) * dtype.itemsize)
+        if (nbytes := math.prod(shape) * dtype.itemsize) > MAX_BYTES:
+            raise too_large(shape, dtype)
+        pointer, owner = self.allocate(nbytes)
         return Array(pointer, shape, dtype, self.name, owner)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -1,7 +1,7 @@
 """Builds shared libraries with the system's C++ compiler, and caches them on disk."""
 
+import ctypes
 import functools
-import hashlib
 import os
 import platform
 import shlex
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .folders import is_writable, temporary_folder
+from .disk_cache import Binary, load_cached
 
 _FLAGS = (
     "-std=c++17",
@@ -28,16 +28,19 @@ _FLAGS = (
 )
 
 
-def build_library(source: str) -> Path:
-    """Return the path of a library built from `source`."""
-    command, fingerprint = find_compiler()
-    library = _cache_folder() / f"{hashlib.sha256((fingerprint + source).encode()).hexdigest()}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            built = Path(folder, library.name)
-            _run([*command, "-xc++", "-", "-o", str(built)], source)
-            built.replace(library)  # In one step, as other processes may be building it too.
-    return library
+def load_library(source: str, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
+    """Return a library that is built from `source`."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return load_cached(
+        Path(os.environ.get("CUKERN_CACHE_DIR") or Path(home, "cukern")),
+        find_compiler()[1] + source,
+        lambda: Binary(build_library(source)),
+        lambda file, _: ctypes.CDLL(str(file), mode),
+    )
+
+
+def build_library(source: str) -> bytes:
+    return _run(find_compiler()[0], source)
 
 
 @functools.cache
@@ -51,24 +54,24 @@ def find_compiler() -> tuple[list[str], str]:
             " found. Install one (on Debian or Ubuntu: apt install g++), or name it in CXX."
         )
     command = [found, *named[1:], *_FLAGS, *shlex.split(os.environ.get("CUKERN_CXXFLAGS", ""))]
-    macros = sorted(_run([*command, "-E", "-dM", "-xc++", "-"], "").splitlines())
+    macros = sorted(_run([*command, "-E", "-dM"], "").splitlines())
     return command, repr((command, macros))
 
 
-@functools.cache
-def _cache_folder() -> Path:
-    """Return the user's cache, or a temporary folder if that cannot be written."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("CUKERN_CACHE_DIR") or Path(home, "cukern"))
-    return folder if is_writable(folder) else temporary_folder()
+def _run(command: list[str], source: str) -> bytes:
+    """Return what the compiler makes of `source`.
 
-
-def _run(command: list[str], source: str) -> str:
+    It talks through files. A process that is forked meanwhile would hold a pipe open.
+    """
     # A sanitizer that was preloaded for the kernels would only slow the compiler down.
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    done = subprocess.run(
-        command, input=source, capture_output=True, text=True, env=environment, check=False
-    )
-    if done.returncode:
-        raise RuntimeError(f"{command[0]} failed to compile a kernel:\n{done.stderr}")
-    return done.stdout
+    with tempfile.TemporaryDirectory(prefix="cukern-") as folder:
+        given, made, log = (Path(folder, name) for name in ("source", "output", "log"))
+        given.write_text(source, encoding="utf-8")
+        with given.open() as stdin, log.open("w") as stderr:
+            arguments = [*command, "-xc++", "-", "-o", str(made)]
+            failed = subprocess.call(arguments, stdin=stdin, stderr=stderr, env=environment)
+        if failed:
+            said = log.read_text(errors="replace")
+            raise RuntimeError(f"{command[0]} failed to compile a kernel:\n{said}")
+        return made.read_bytes()

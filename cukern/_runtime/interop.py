@@ -4,6 +4,7 @@ Neither CuPy nor torch is imported here unless the user has handed over one of t
 """
 
 import sys
+import weakref
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .array import Array
+from .lifetimes import hold_until_done
 from .scope import Scope, current_device, select_device
 
 _DLPACK_CUDA = (2, 13)
@@ -86,7 +88,7 @@ def torch_stream(gpu: int) -> int:
 
 def unwrap(values: Any, name: str) -> Any:
     """Return a dense GPU array as CuPy's, and anything else in a form that scikit-learn reads."""
-    values = values.compute() if is_dask(values) else values
+    values = unmasked(values.compute() if is_dask(values) else values, name)
     gpu = origin_of(values).gpu
     if gpu is not None and f"cuda:{gpu}" != current_device().name:
         raise ValueError(f"{name} is on cuda:{gpu}, but the call runs on {current_device().name}.")
@@ -97,19 +99,51 @@ def unwrap(values: Any, name: str) -> Any:
     return _view_as_cupy(values.detach().resolve_neg() if is_tensor(values) else values)
 
 
+def unmasked(values: Any, name: str) -> Any:
+    """Refuse masked entries, which a conversion to an array would turn into data."""
+    if _has_masked(values):
+        raise ValueError(
+            f"{name} has masked entries, and no op can leave them out. Drop their rows, or choose"
+            " their values with numpy.ma.filled."
+        )
+    return values.data if isinstance(values, np.ma.MaskedArray) else values
+
+
+def _has_masked(values: Any) -> bool:
+    """Look into lists too, which iterating over a masked array makes."""
+    if isinstance(values, list | tuple):
+        is_plain = {float, int}.issuperset(map(type, values))
+        return not is_plain and any(map(_has_masked, values))
+    return isinstance(values, np.ma.MaskedArray) and bool(values.recordmask.any())
+
+
 def as_dense(values: Any, name: str, *, convert: bool = True) -> Any:
     """Return a NumPy or CuPy array. Only with `convert` may it be a copy of a list or the like."""
     values = unwrap(values, name)
-    if values is None or scipy.sparse.issparse(values) or np.ma.isMaskedArray(values):
+    if values is None or scipy.sparse.issparse(values):
         raise TypeError(f"{name} must be a dense array, got {type(values).__name__}.")
     if is_cupy(values) or isinstance(values, np.ndarray):
         return values
     if not convert:
         raise TypeError(f"{name} must be an array, got {type(values).__name__}.")
+    if isinstance(values, (_imported("pandas", "DataFrame"), _imported("pandas", "Series"))):
+        return _from_pandas(values, name)
     try:
         return np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array. {error}") from None
+
+
+def _from_pandas(values: Any, name: str) -> NDArray[Any]:
+    """Give nullable and Arrow columns their NumPy dtype. NumPy alone would make objects of them."""
+    dtypes = list(values.dtypes) if values.ndim == 2 else [values.dtype]
+    plain = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes]
+    is_numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in plain)
+    if not is_numeric or all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        return np.asarray(values)
+    if values.isna().to_numpy().any():
+        raise ValueError(f"{name} has missing values. Drop their rows, or fill them.")
+    return np.asarray(values.to_numpy(np.result_type(*plain)))
 
 
 def count_axes(values: Any) -> int:
@@ -183,7 +217,19 @@ def _view_as_cupy(values: Any) -> Any:
 
     if isinstance(values, cupy.ndarray):
         return values
-    return cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
+    view = cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
+    gpu = view.device.id
+    stream = cupy.cuda.get_current_stream(gpu)
+    if is_tensor(values) and stream.ptr == torch_stream(gpu):
+        return view
+    # Its library does not know of our stream, and may reuse the memory as soon as it is dropped.
+    memory = cupy.cuda.UnownedMemory(view.data.ptr, view.nbytes, loan := _Loan(), gpu)
+    weakref.finalize(loan, hold_until_done, stream, gpu, view).atexit = False
+    return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, 0), view.strides)
+
+
+class _Loan:
+    """Lives as long as our views of another library's array, from which we launch work."""
 
 
 def _host_tensor(values: NDArray[Any]) -> Any:

@@ -2,13 +2,13 @@
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import ClassVar
 
 from .device import Device, Launch, Result
+from .locks import cached_property, fork_safe_lock
 from .scope import Scope, current_device
 from .source import KERNEL_ROOT, Program, load_program
 
@@ -20,7 +20,7 @@ Bound = Callable[..., None]
 _MAX_BLOCKS = 2**31 - 1
 _MAX_THREADS = 1024
 
-_first_compilation = threading.Lock()
+_first_compilation = fork_safe_lock()
 _have_compiled: set[type[Device]] = set()
 
 
@@ -42,9 +42,9 @@ class Specialization:
         self.name = name
         self.variant = variant
         self._launches: dict[Device, Launch] = {}
-        self._compiling = threading.Lock()
+        self._compiling = fork_safe_lock()
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         return load_program(self.path, self.name, tuple(map(str, self.variant)))
 

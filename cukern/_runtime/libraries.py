@@ -6,15 +6,17 @@ is on the host.
 """
 
 import functools
+import math
 import sys
 from typing import Any
 
 import numpy as np
 
-from .array import FLOAT_DTYPES, Array, DType, Shape
+from .array import FLOAT_DTYPES, MAX_BYTES, Array, DType, Shape, too_large
 from .call import ALIGNMENT, FLOATS, INTEGERS, Call, check_dtype
 from .interop import Origin, is_cupy, is_tensor, origin_of, torch_stream, unwrap
 from .scope import Scope
+from .torch_memory import allocate_storage, out_of_memory
 
 
 class HostCall(Call):
@@ -40,20 +42,33 @@ class CupyCall(Call):
         super().__init__(gpu)
         self._cupy = sys.modules["cupy"]
         self._gpu = gpu
+        # A graph must own all that it writes, or the pool would lend that out between replays.
+        # That goes for results too, because the caller drops those that only feed the next layer.
+        self._is_in_graph = self.stream != 0 and self.is_capturing()
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
+        if math.prod(shape) > MAX_BYTES:  # CuPy would let the size wrap around.
+            raise too_large(shape, dtype)
         values = self._cupy.ndarray(shape, dtype)
+        if self._is_in_graph:
+            self.device.hold_for_graph(self.stream, values)
         return Array(values.data.ptr, shape, dtype, self.device.name, values)
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
-        if not self.is_capturing():
-            return self.device.empty(shape, dtype)
-        # The graph must own it: CuPy's pool would lend it out again while the graph still runs.
-        with self._cupy.cuda.using_allocator(self._cupy.cuda.malloc_async):
-            return self.device.empty(shape, dtype)
+        array = self.device.empty(shape, dtype)
+        if self._is_in_graph:
+            self.device.hold_for_graph(self.stream, array)
+        return array
+
+    def _allocate(self, nbytes: int) -> tuple[int, object]:
+        pointer, owner = self.device.allocate(nbytes)
+        if self._is_in_graph:
+            self.device.hold_for_graph(self.stream, owner)
+        return pointer, owner
 
     def _view(self, values: Any, dtypes: frozenset[DType] = FLOATS) -> Array | None:
-        if not isinstance(values, self._cupy.ndarray) or not values.flags.c_contiguous:
+        # The public `flags` builds an object each time.
+        if not isinstance(values, self._cupy.ndarray) or not values._c_contiguous:
             return None
         memory, dtype = values.data, values.dtype
         if memory.ptr % ALIGNMENT or memory.device_id != self._gpu or dtype not in dtypes:
@@ -75,14 +90,15 @@ class TorchCall(Call):
             sizes = shape or (shape,)
             tensor = self._torch.empty(*sizes, dtype=self._to_torch[dtype], device=self._place)
         except self._torch.OutOfMemoryError as error:
-            raise _out_of_memory(Array(0, shape, dtype, "", None).nbytes, error) from None
+            raise out_of_memory(math.prod(shape) * dtype.itemsize, error) from None
+        except RuntimeError:
+            if math.prod(shape) > MAX_BYTES:
+                raise too_large(shape, dtype) from None
+            raise
         return Array(tensor.data_ptr(), shape, dtype, self.device.name, tensor)
 
     def _allocate(self, nbytes: int) -> tuple[int, object]:
-        try:
-            storage = self._torch.UntypedStorage(nbytes, device=self._place)
-        except self._torch.OutOfMemoryError as error:
-            raise _out_of_memory(nbytes, error) from None
+        storage = allocate_storage(nbytes, self._place)
         return storage.data_ptr(), storage
 
     def deliver(self, result: Array, out: Any = None) -> Any:
@@ -147,10 +163,6 @@ def _torch_dtypes() -> tuple[dict[DType, Any], dict[Any, DType]]:
     dtypes = *FLOAT_DTYPES, *INTEGERS, *map(np.dtype, (np.uint8, np.uint16))
     to_torch = {dtype: getattr(torch, dtype.name) for dtype in dtypes}
     return to_torch, {theirs: ours for ours, theirs in to_torch.items()}
-
-
-def _out_of_memory(nbytes: int, error: Exception) -> MemoryError:
-    return MemoryError(f"Out of memory allocating {nbytes:,} bytes. {error}")
 
 
 def _marked_written(out: Any) -> Any:

@@ -44,7 +44,7 @@ def select_device(gpu: int | None = None) -> Device:
 
 
 class Scope:
-    """Runs the launches and allocations inside it on one device and stream."""
+    """Runs the launches and allocations inside it on one device, and torch's stream if given."""
 
     __slots__ = ("_device", "_previous", "_stream", "_token")
 
@@ -62,8 +62,8 @@ class Scope:
         self._device.restore(self._previous)
 
 
-def running_on(gpu: int | None = None, stream: int | None = None) -> Scope:
-    return Scope(select_device(gpu), stream)
+def running_on(gpu: int | None = None) -> Scope:
+    return Scope(select_device(gpu))
 
 
 def current_device() -> Device:

@@ -24,7 +24,7 @@ class Program:
 def inlined(path: Path) -> str:
     """Return a file's text with our headers pasted in, each once.
 
-    CuPy's disk cache does not see included files, so it would serve stale binaries otherwise.
+    The disk cache goes by this text, so it would serve stale binaries otherwise.
     """
     seen = {path}
 

@@ -33,7 +33,7 @@ def fit_whole(matrices: Sequence[Matrix], footprint: Footprint, max_memory: floa
 def has_room(needed: int, max_memory: float | None) -> bool:
     if max_memory is not None and needed > max_memory:
         return False
-    return needed <= BLOCK_BYTES or current_device().has_room(needed)
+    return needed <= BLOCK_BYTES or needed <= current_device().free_bytes()
 
 
 def block_rows(

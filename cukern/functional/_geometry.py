@@ -9,6 +9,7 @@ from ._checks import Images, Pair, check_pair
 
 #: In the order of the kernels' PaddingMode.
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
+MAX_TAPS = 2**24
 
 
 class Window(NamedTuple):
@@ -79,6 +80,8 @@ def lay_out(
     """Return the convolution of `x` with `filters` filters in each group."""
     if window.padding == "same" and window.stride != (1, 1):
         raise ValueError(f"padding='same' needs a stride of 1, got {window.stride}.")
+    if taps[0] * taps[1] > MAX_TAPS:
+        raise ValueError(f"A kernel_size of {taps} has over {MAX_TAPS:,} taps, which is the limit.")
     steps = Steps.of(x)
     down = _axis(0, x.height, steps.pixel * x.width, taps, window)
     across = _axis(1, x.width, steps.pixel, taps, window)

@@ -1,7 +1,6 @@
 """A neighbor map in the form that convolutions read. raw_kernels/sparse/bands.cuh describes it."""
 
 import functools
-import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from .._runtime import (
     Device,
     Kernel,
     Limits,
+    SharedMemory,
     ceil_div,
     current_device,
     power_of_two_above,
@@ -55,8 +55,7 @@ class Bands:
     outputs: int
     taps: int
     device: Device
-    #: The stream that built them, until another uses them.
-    _only_stream: int | None
+    memory: SharedMemory
 
     @property
     def nbytes(self) -> int:
@@ -65,16 +64,6 @@ class Bands:
     @property
     def tables(self) -> tuple[Array, Array, Array]:
         return self.rows, self.masks, self.turns
-
-    def note_use(self, stream: int) -> None:
-        """Freed memory is lent again on its own stream, which would not wait for another."""
-        if stream != self._only_stream and self._only_stream is not None:
-            self._only_stream = None
-            weakref.finalize(self, _free_when_idle, self.device, self.tables).atexit = False
-
-
-def _free_when_idle(device: Device, held: object) -> None:
-    device.synchronize()
 
 
 def pattern_blocks(capacity: int, limits: Limits) -> int:
@@ -94,7 +83,8 @@ def arrange(call: Call, neighbors: Array, keys: Array, room: Array | None = None
     launch(call.stream, neighbors, order, rows, masks, turns, count)
     if turn_bits:
         turns = sort_order(call, turns, turn_bits)
-    return Bands(rows, masks, turns, count, taps, call.device, call.stream)
+    memory = SharedMemory(call.device, call.stream, (rows, masks, turns))
+    return Bands(rows, masks, turns, count, taps, call.device, memory)
 
 
 @functools.lru_cache(maxsize=256)
@@ -148,7 +138,7 @@ def restore(bands: Bands) -> Array:
     """Return the table of neighbors that the bands were made from."""
     device = current_device()
     table = device.empty((bands.outputs, bands.taps), np.int32)
-    bands.note_use(device.current_stream())
+    bands.memory.use_on(device.current_stream())
     blocks = device.limits.blocks(table.size, THREADS)
     _RESTORE(blocks, THREADS, bands.rows, bands.masks, table, bands.outputs, BandLayout(bands.taps))
     return table

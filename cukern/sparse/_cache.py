@@ -1,10 +1,9 @@
 """Keeps the maps of the grids that were most recently passed as coordinates."""
 
-import threading
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._runtime import Array, Call
+from .._runtime import Array, Call, fork_safe_lock
 from ._bands import Bands
 from ._cells import copy_cells, find_equal, find_neighbors
 from ._geometry import Geometry
@@ -37,7 +36,7 @@ class MapCache:
         self._max_entries, self._max_bytes = max_entries, max_bytes
         self._entries: list[_Entry] = []  # The latest is last.
         self._hits = self._misses = 0
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def bands_for(self, call: Call, coords: Array, geometry: Geometry, name: str) -> Bands:
         cells, key = copy_cells(call, coords, name), (coords.device, len(coords), geometry)

@@ -238,5 +238,5 @@ def _look_up_map(
         )
     geometry = Geometry(Window(*weight.taps), dilation or (1, 1, 1))
     bands = CACHE.bands_for(call, coords, geometry, "neighbors")
-    bands.note_use(call.stream)
+    bands.memory.use_on(call.stream)
     return bands

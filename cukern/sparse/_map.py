@@ -140,7 +140,7 @@ def bands_of(call: Call, neighbors: Any, rows: int, *, backwards: bool = False) 
             window = neighbors._geometry.window
             neighbors._reversed.append(reverse(call, bands, window, neighbors._inputs))
         bands = neighbors._reversed[0]
-    bands.note_use(call.stream)
+    bands.memory.use_on(call.stream)
     return bands
 
 

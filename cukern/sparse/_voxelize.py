@@ -31,7 +31,9 @@ def voxelize(
 ) -> Voxelized:
     """Put points into the voxels of a grid, and merge the features of those that share one.
 
-    A point's voxel is ``floor((point - origin) / voxel_size)``, computed in float64.
+    A point's voxel is ``floor((point - origin) / voxel_size)``, computed in float64. So a point
+    on a decimal lattice may fall on either side of a face: 0.3 is in voxel 2 of a grid of 0.1. For
+    such points, pass ``origin=-voxel_size / 2``.
 
     Parameters
     ----------

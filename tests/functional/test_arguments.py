@@ -202,7 +202,6 @@ def test_a_wrong_shape_or_option_is_named(call, message):
         (partial(im2col, IMAGES, 2, rows=3), "rows must be a slice"),
         (partial(attention, TOKENS, TOKENS, TOKENS.astype(float)), "value must be float32"),
         (partial(silu, scipy.sparse.eye_array(3)), "x must be a dense array"),
-        (partial(silu, np.ma.masked_less([1.0, 2.0], 2)), "x must be a dense array"),
     ],
 )
 def test_a_wrong_type_is_named(call, message):

@@ -24,7 +24,9 @@ step("import")
 cuda = Namespace(
     runtime=Namespace(getDeviceCount=lambda: step("runtime")),
     Device=lambda: Namespace(compute_capability={capability!r}),
-    nvrtc=Namespace(getVersion=lambda: step("nvrtc")),
+    nvrtc=Namespace(
+        getVersion=lambda: step("nvrtc") or {nvrtc!r}, getSupportedArchs=lambda: (75, 90, 100, 120)
+    ),
 )
 """
 #: Once cukern is loaded, only the stand-ins can be found.
@@ -35,17 +37,19 @@ sys.path[:] = [sys.argv[1], *(each for each in sys.path if "-packages" not in ea
 print(cuda_problem())
 """
 OLD_DRIVER = {"runtime": "cudaErrorInsufficientDriver: CUDA driver version is insufficient"}
-FOR_12 = 'pip install "cupy-cuda12x>=14.2" "cuda-toolkit[nvrtc,cudart]==12.*"'
+FOR_12 = 'pip install "cupy-cuda12x>=14.2,<15" "cuda-toolkit[nvrtc,cudart]==12.*"'
 FOR_13 = FOR_12.replace("12", "13")
+UPGRADE = FOR_13.replace("install", "install --upgrade")
 
 
 @pytest.fixture
 def problem(tmp_path):
     def ask(driver=13000, wheel="cupy-cuda13x", cache=tmp_path / "cache", **cupy):
         source = f'extern "C" int cuDriverGetVersion(int* found) {{ *found = {driver}; return 0; }}'
-        (tmp_path / "libcuda.so.1").symlink_to(build_library(source))
+        (tmp_path / "libcuda.so.1").write_bytes(build_library(source))
         if wheel:
-            fields = {"version": "14.2.0", "capability": "90", "errors": {}} | cupy
+            fields = {"version": "14.2.0", "capability": "90", "nvrtc": (12, 8), "errors": {}}
+            fields |= cupy
             (tmp_path / "cupy.py").write_text(CUPY.format(**fields))
             (record := tmp_path / f"{wheel.replace('-', '_')}-1.dist-info").mkdir()
             (record / "METADATA").write_text(f"Name: {wheel}\nVersion: {fields['version']}\n")
@@ -69,6 +73,8 @@ def problem(tmp_path):
         ({"errors": OLD_DRIVER, "driver": 11080}, "CUDA found no usable GPU", "nvidia-smi shows."),
         ({"errors": {"runtime": "cudaErrorNoDevice"}}, "CUDA found no", "does not hide it."),
         ({"capability": "70"}, "The GPU has compute capability 7.0", "7.5 or later."),
+        ({"capability": "103"}, "The GPU has compute capability 10.3, which is too new", UPGRADE),
+        ({"nvrtc": (12, 0)}, "The GPU has compute capability 9.0, which is too new", UPGRADE),
     ],
 )
 def test_each_fault_is_named_with_the_remedy_for_this_driver(problem, machine, start, end):

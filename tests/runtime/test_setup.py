@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,16 @@ def test_info_says_which_device_is_in_use_and_why():
     lines = python("-m", "cukern", "info", CUKERN_DEVICE="auto").stdout.splitlines()
     assert lines[0].split() == ["device", "cpu"]
     assert re.search(REMEDY, lines[1])
+
+
+def test_the_demos_warning_comes_before_its_tables(monkeypatch, capsys):
+    from cukern import _demo
+
+    monkeypatch.setenv("CUKERN_DEVICE", "auto")
+    monkeypatch.setattr(scope, "cuda_problem", lambda: "This demo has no GPU.")
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="on the CPU"):
+        _demo.run_demo(Path("never.png"))
+    assert not capsys.readouterr().out
 
 
 def test_the_demo_agrees_with_its_peers_and_saves_a_picture(tmp_path, monkeypatch, capsys):

@@ -86,3 +86,25 @@ def test_real_scans_have_their_known_voxels_and_pairs(name, size, voxels, pairs)
         pytest.skip("CUKERN_POINT_CLOUDS names no folder")
     coords = voxelize(np.load(Path(folder) / f"{name}.npz")["xyz"], size).coords
     assert (len(coords), (neighbor_map(coords).rows >= 0).sum()) == (voxels, pairs)
+
+
+def test_nullable_columns_are_read_as_plain_ones(rng):
+    pandas = pytest.importorskip("pandas")
+    plain = pandas.DataFrame({"x": rng.normal(size=50), "y": rng.integers(5, size=50)})
+    plain = plain.assign(z=-plain.x, red=np.float32(plain.x), scene=plain.y % 2)
+
+    def run(frame):
+        return voxelize(frame[["x", "y", "z"]], 0.5, frame[["red"]], batch=frame.scene)
+
+    nullable = plain.convert_dtypes()
+    for found, expected in zip(run(nullable), run(plain), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    nullable.loc[3, "y"] = pandas.NA
+    with pytest.raises(ValueError, match="points has missing values"):
+        run(nullable)
+
+
+def test_a_point_on_a_decimal_lattice_falls_as_its_float64_quotient_does():
+    points = np.array([[0.3, 0.6, 0.7]])
+    assert voxelize(points, 0.1).coords.tolist() == [[2, 5, 6]]
+    assert voxelize(points, 0.1, origin=-0.05).coords.tolist() == [[3, 6, 7]]

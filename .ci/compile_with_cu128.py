@@ -1,0 +1,40 @@
+"""Compiles kernels as the product does, through CuPy, with the NVRTC that PyTorch's cu128 pins.
+
+That version refuses options that later ones take. Every kernel file is compiled for Hopper, and one
+of each family for the other cards. This needs no GPU.
+"""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from cupy.cuda import nvrtc
+
+import cukern  # noqa: F401  (declares the kernels)
+from cukern._runtime import Kernel
+from cukern._runtime.device import SHARED_BYTES
+from cukern._runtime.kernel import Specialization
+from cukern._runtime.nvrtc import best_level, compile_cubin, nvrtc_options
+
+VERSION = 12, 8
+
+
+def compile_for(kernel: Specialization, capability: int) -> None:
+    compile_cubin(kernel.program, nvrtc_options(capability, best_level(capability)))
+
+
+def main() -> None:
+    if nvrtc.getVersion() != VERSION:
+        sys.exit(f"This needs NVRTC {VERSION}, but CuPy has loaded {nvrtc.getVersion()}.")
+    kernels = [next(iter(kernel.specializations.values())) for kernel in Kernel.declared]
+    families = {kernel.path.parent: kernel for kernel in kernels}.values()
+    jobs = [(kernel, 90) for kernel in kernels]
+    jobs += [(kernel, card) for card in SHARED_BYTES.keys() - {90} for kernel in families]
+    compile_for(*jobs[0])  # Alone, because NVRTC sets itself up on first use.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda job: compile_for(*job), jobs[1:]))
+    print(f"NVRTC {VERSION[0]}.{VERSION[1]} compiled {len(jobs)} kernels")
+
+
+if __name__ == "__main__":
+    main()
