@@ -31,6 +31,11 @@ SETTINGS = ("_sklearn_output_config", "_metadata_request")
 #: The constraint on `max_memory`, which may be written as 4e9.
 MAX_MEMORY = [Interval(Real, 0, math.inf, closed="right"), None]
 
+#: The most runs, restarts or seeds that one call may ask for.
+MAX_RUNS = 100_000
+#: No fit gets this far, so a greater `max_iter` is taken as this, which fits a C integer.
+MAX_COUNT = 2**62
+
 _FORMAT_KEY = "_cukern_format"
 
 
@@ -46,7 +51,9 @@ class Task:
     def begin(self, name: str, max_subtasks: int = 0) -> "Task":
         if self._context is None:
             return self
-        context = self._context.subcontext(task_name=name, max_subtasks=max_subtasks)
+        context = self._context.subcontext(
+            task_name=name, max_subtasks=min(max_subtasks, MAX_COUNT)
+        )
         return Task(context, **self._arguments)
 
     def end(self, attributes: Attributes) -> bool:
@@ -60,7 +67,7 @@ class Task:
 
 class GpuEstimator(CallbackSupportMixin, BaseEstimator):
     #: Raise this, and migrate in `__setstate__`, whenever what a pickle holds changes.
-    _format: ClassVar[int] = 2
+    _format: ClassVar[int] = 3
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's equivalent of this estimator."""
@@ -107,11 +114,11 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
                 random.set_state(draws)
             raise
 
-    def _begin_fit(self, max_subtasks: int, X: Any, sample_weight: Any) -> Task:
-        context = self._init_callback_context(max_subtasks=max_subtasks)
+    def _begin_fit(self, max_subtasks: int, X: Any, y: object, sample_weight: Any = None) -> Task:
+        context = self._init_callback_context(max_subtasks=min(max_subtasks, MAX_COUNT))
         metadata = None if sample_weight is None else {"sample_weight": sample_weight}
         listening = bool(getattr(self, "_skl_callbacks", None))
-        return Task(context if listening else None, estimator=self, X=X, metadata=metadata)
+        return Task(context if listening else None, estimator=self, X=X, y=y, metadata=metadata)
 
     def _check_input(self, X: Any, *, reset: bool) -> Matrix:
         """Check X, and record or compare its number and names of features. Compute a Dask array."""

@@ -3,8 +3,16 @@
 from .dense import Dense, column_sums, inner, ones
 from .factors import add_to, in_float64, map_columns, padded, to_factor
 from .magnitudes import Magnitudes, magnitudes, power_of_two_scale
-from .products import Operator, grams
-from .rows import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights, with_unit_length
+from .products import LEAST_BASE, Operator, grams
+from .rows import (
+    CSR_TYPES,
+    DENSE_TYPES,
+    CsrRows,
+    DenseRows,
+    Weights,
+    survey_features,
+    with_unit_length,
+)
 from .sort import sort_order
 from .sparse import Sparse
 from .stack import Stack
@@ -12,6 +20,7 @@ from .stack import Stack
 __all__ = [
     "CSR_TYPES",
     "DENSE_TYPES",
+    "LEAST_BASE",
     "CsrRows",
     "Dense",
     "DenseRows",
@@ -31,6 +40,7 @@ __all__ = [
     "padded",
     "power_of_two_scale",
     "sort_order",
+    "survey_features",
     "to_factor",
     "with_unit_length",
 ]

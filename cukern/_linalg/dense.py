@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._runtime import Array, DType, Kernel, ceil_div, current_device, round_up
 from .._runtime.signature import c_name
 from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
-from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
+from .products import LEAST_BASE, UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .stack import Stack
 from .strips import (
     FLOAT64_PANELS,
@@ -80,8 +80,8 @@ class Dense(Operator):
     def T(self) -> Self:
         return replace(self, n_rows=self.depth, depth=self.n_rows, transposed=not self.transposed)
 
-    def product(self, stack: Stack, power: float = 0) -> Product:
-        return self._plan(stack, power, gram_rows=0)[0]
+    def product(self, stack: Stack, power: float = 0, least_base: float = LEAST_BASE) -> Product:
+        return self._plan(stack, power, least_base, gram_rows=0)[0]
 
     def partial_rows(self, stack: Stack) -> int:
         limits = current_device().limits
@@ -94,7 +94,7 @@ class Dense(Operator):
     def product_and_gram(self, stack: Stack) -> Callable[[Array], tuple[Array, Array]]:
         if stack.batched:
             return super().product_and_gram(stack)
-        multiply, total = self._plan(stack, 0, gram_rows=stack.width)
+        multiply, total = self._plan(stack, 0, 0, gram_rows=stack.width)
         both = total[: self.n_rows], total[self.n_rows :]
 
         def run(other: Array) -> tuple[Array, Array]:
@@ -119,13 +119,17 @@ class Dense(Operator):
         sizes = self.n_rows, gram_rows, self.depth, stack.width, stack.pitch, stack.members
         return DenseProduct(*steps, *sizes, panels, length, ranges, tiles * ranges)
 
-    def _plan(self, stack: Stack, power: float, gram_rows: int) -> tuple[Product, Array]:
+    def _plan(
+        self, stack: Stack, power: float, least_base: float, gram_rows: int
+    ) -> tuple[Product, Array]:
         device, rows = current_device(), self.n_rows + gram_rows
         is_shared = not power and not self.stacked
         if is_shared and self.values is not None and is_tiled(rows, self.depth):
             launch, ranges = self._tiled(stack, gram_rows)
         else:
-            launch, ranges = self._plain(stack.merged if is_shared else stack, power, gram_rows)
+            launch, ranges = self._plain(
+                stack.merged if is_shared else stack, power, least_base, gram_rows
+            )
         # A launch may leave out the padding of a batch.
         allocate = device.zeros if stack.batched else device.empty
         parts = total = allocate((ranges * rows, stack.width), self.dtype)
@@ -166,13 +170,15 @@ class Dense(Operator):
 
         return launch, shape.ranges
 
-    def _plain(self, stack: Stack, power: float, gram_rows: int) -> tuple[_Launch, int]:
+    def _plain(
+        self, stack: Stack, power: float, least_base: float, gram_rows: int
+    ) -> tuple[_Launch, int]:
         real, weight = c_name(self.dtype), weight_for(power)
         lanes = min(team_lanes(stack.pitch), _TEAM_LANES[weight][-1])
         block = walk_block(lanes * LANE_VALUES, _team_rows(real, weight))
         shape = self.cut(block, stack, ceil_div(stack.pitch, block.columns), gram_rows)
         kernel = _PLAIN[real, lanes, _team_rows(real, weight), weight]
-        multiply = kernel.prepare(shape.blocks, WALK_THREADS, shape, power)
+        multiply = kernel.prepare(shape.blocks, WALK_THREADS, shape, power, least_base)
         return lambda other, own, parts: multiply(self.values, own, other, parts), shape.ranges
 
 

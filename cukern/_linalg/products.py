@@ -13,6 +13,8 @@ from .stack import Stack
 
 #: The kinds of raw_kernels/linalg/weights.cuh.
 UNWEIGHTED, INVERSE, POWER = WEIGHTS = "kUnweighted", "kInverse", "kPower"
+#: scikit-learn's guard against dividing by zero, which is float32's epsilon.
+LEAST_BASE = 2.0**-23
 
 _SUM_PARTS = Kernel("linalg/sum_parts.cu", "sum_parts", REALS)
 _GRAM = Kernel("linalg/gram.cu", "gram", REALS)
@@ -36,8 +38,11 @@ class Operator(ABC):
     def T(self) -> Self: ...
 
     @abstractmethod
-    def product(self, stack: Stack, power: float = 0) -> Product:
-        """Plan ``(self * (own @ other.T) ** power) @ other``, for each member of such stacks."""
+    def product(self, stack: Stack, power: float = 0, least_base: float = LEAST_BASE) -> Product:
+        """Plan ``(self * (own @ other.T) ** power) @ other``, for each member of such stacks.
+
+        The base of a negative power is at least `least_base`.
+        """
 
     @abstractmethod
     def partial_rows(self, stack: Stack) -> int:

@@ -1,15 +1,14 @@
 """Products of a sparse matrix, or of its transpose, with factors."""
 
-import functools
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from .._runtime import Array, Kernel, ceil_div, current_device
+from .._runtime import Array, Kernel, cached_property, ceil_div, current_device
 from .._runtime.signature import c_name
 from .factors import REALS
 from .pieces import TEAMS, CsrPieces, choose_team, cut, longest_piece, team_columns
-from .products import UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
+from .products import LEAST_BASE, UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .rows import CsrRows
 from .stack import Stack
 from .transpose import transpose
@@ -44,7 +43,7 @@ class Sparse(Operator):
         self._starts = current_device().download(rows.starts) if starts is None else starts
         self._cuts: dict[int, CsrPieces] = {}
 
-    @functools.cached_property
+    @cached_property
     def T(self) -> Self:
         return type(self)(*transpose(self.rows, self._starts))
 
@@ -58,7 +57,7 @@ class Sparse(Operator):
         matrix = self.pieces(stack)
         return 0 if matrix.starts is None else matrix.count
 
-    def product(self, stack: Stack, power: float = 0) -> Product:
+    def product(self, stack: Stack, power: float = 0, least_base: float = LEAST_BASE) -> Product:
         device, width, weight = current_device(), stack.width, weight_for(power)
         matrix = self.pieces(stack).beside(stack if power else stack.merged)
         team = choose_team(matrix.pitch, self.dtype, _TEAMS[weight])
@@ -66,7 +65,7 @@ class Sparse(Operator):
         panels = ceil_div(matrix.pitch, team_columns(team, self.dtype))
         blocks = ceil_div(matrix.count * team[0], threads) * panels * matrix.members
         kernel = _PRODUCT[c_name(self.dtype), *team, weight, threads]
-        multiply = kernel.prepare(blocks, threads, matrix, power)
+        multiply = kernel.prepare(blocks, threads, matrix, power, least_base)
         parts = total = device.empty((matrix.count, width), self.dtype)
         add_up = None
         if matrix.starts is not None:

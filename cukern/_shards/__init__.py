@@ -5,19 +5,22 @@ from .budget import Footprint
 from .lazy import describe, map_rows
 from .matrix import Matrix, check_matrix, finite_on_host
 from .placement import for_one_pass
-from .remote import holding, placed
+from .remote import DaskMatrix, holding, placed
 from .spread import Changed, PerBlock, Shards, Spread, deliver, each, results, total
+from .weightless import WeightedRows, weighted_rows
 from .weights import SpreadWeights, check_weights, spread_weights
 
 __all__ = [
     "Blocks",
     "Changed",
+    "DaskMatrix",
     "Footprint",
     "Matrix",
     "PerBlock",
     "Shards",
     "Spread",
     "SpreadWeights",
+    "WeightedRows",
     "check_matrix",
     "check_weights",
     "deliver",
@@ -31,4 +34,5 @@ __all__ = [
     "results",
     "spread_weights",
     "total",
+    "weighted_rows",
 ]

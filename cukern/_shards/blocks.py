@@ -1,15 +1,17 @@
 """Rows in this process: on the device as one block, or streamed to it a block at a time."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._linalg import with_unit_length
+from .._linalg import survey_features, with_unit_length
 from .._runtime import Origin, current_device
 from .._runtime.interop import to_device, to_host
 from .loading import Loaded, Loading, prefetched
-from .matrix import Matrix
+from .matrix import Matrix, malformed
 from .spread import ROWS, Changed, PerBlock, Shards, Spread, Step
 
 
@@ -32,6 +34,9 @@ class Blocks(Shards):
         #: For each key, the dtype on the device and each block's array.
         self._stored: dict[int, tuple[np.dtype[Any], list[Any]]] = {}
         self._resident: Loaded = {}
+        #: For each block of a sparse matrix that has been checked, its rows in canonical form and
+        #: where they lie in that.
+        self._canonical: dict[int, tuple[Matrix, slice]] = {}
 
     def visit(self, step: Step, arguments: tuple[Any, ...], into: int | None) -> Iterator[Any]:
         device, keys = current_device(), _loaded_keys(arguments)
@@ -62,14 +67,18 @@ class Blocks(Shards):
         else:
             self._stored[key] = dtype, [values[span] for span in self.spans]
 
-    def forget(self, key: int) -> None:
-        self._stored.pop(key, None)
-        self._resident.pop(key, None)
+    def forgetting(self, key: int) -> Callable[[], object]:
+        return partial((self._resident if self.is_whole else self._stored).pop, key, None)
 
     def join(self, spread: Spread, origin: Origin) -> Any:
         if self.is_whole:
             return origin.deliver(self._resident[spread.key])
-        return origin.deliver(np.concatenate(list(map(to_host, self._stored[spread.key][1]))))
+        return origin.deliver(self.download(spread))
+
+    def download(self, spread: Spread) -> NDArray[Any]:
+        if self.is_whole:
+            return current_device().download(self._resident[spread.key])
+        return np.concatenate(list(map(to_host, self._stored[spread.key][1])))
 
     def collect(
         self, origin: Origin, fill: Callable[..., object], *outputs: tuple[tuple[int, ...], Any]
@@ -95,25 +104,41 @@ class Blocks(Shards):
         if not self.is_whole:
             loadings = (self._loading(index, keys) for index in indices)
             for index, pieces in zip(indices, prefetched(loadings), strict=True):
-                yield index, self._normalized(pieces)
+                yield index, self._prepared(index, pieces)
         elif indices:
             if ROWS not in self._resident:
-                self._resident.update(self._normalized(self._loading(0, {ROWS}).run()))
+                self._resident.update(self._prepared(0, self._loading(0, {ROWS}).run()))
             yield 0, self._resident
 
     def _loading(self, index: int, keys: set[int]) -> Loading:
         loading = Loading()
         if ROWS in keys:
-            loading.pieces[ROWS] = loading.rows(self.matrix, self.spans[index])
+            source = self._canonical.get(index) or (self.matrix, self.spans[index])
+            loading.pieces[ROWS] = loading.rows(*source)
         for key in keys - {ROWS}:
             dtype, arrays = self._stored[key]
             loading.pieces[key] = loading.array(arrays[index], dtype)
         return loading
 
-    def _normalized(self, pieces: Loaded) -> Loaded:
+    def _prepared(self, index: int, pieces: Loaded) -> Loaded:
+        if ROWS in pieces and self.matrix.is_sparse and index not in self._canonical:
+            self._make_canonical(index, pieces)
         if self.unit_length and ROWS in pieces:
             pieces[ROWS] = with_unit_length(pieces[ROWS])
         return pieces
+
+    def _make_canonical(self, index: int, pieces: Loaded) -> None:
+        """Kernels need each row's columns sorted and distinct. If they are not, load a copy."""
+        matrix, span = self._canonical[index] = self.matrix, self.spans[index]
+        is_outside, is_unsorted = survey_features(pieces[ROWS])
+        if is_outside:
+            raise malformed(matrix.name, f"indices must be from 0 to {matrix.n_features - 1}")
+        if is_unsorted:
+            del pieces[ROWS]
+            copy = matrix.take(np.arange(span.start, span.stop))
+            copy.values.sum_duplicates()
+            self._canonical[index] = copy, slice(0, copy.n_rows)
+            pieces.update(self._loading(index, {ROWS}).run())
 
     def _piece(self, argument: Any, index: int, pieces: Loaded) -> Any:
         if isinstance(argument, PerBlock):

@@ -1,17 +1,22 @@
-"""Results that depend on each row alone, as Dask arrays that are computed on demand."""
+"""Reads and makes Dask arrays, such as the results that are computed on demand, row by row.
+
+Only what Dask also has with ``array.query-planning`` is used, which leaves out delayed objects.
+"""
 
 import math
-import threading
+import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._runtime import fork_safe_lock
 from .._runtime.interop import is_cupy, is_dask
 from .matrix import Matrix, check_matrix, device_dtype
 
 #: A worker's threads take turns, so that `max_memory` holds for the worker.
-_working = threading.Lock()
+_working = fork_safe_lock()
 
 
 def by_rows(values: Any, name: str) -> Any:
@@ -50,6 +55,48 @@ def map_rows(
         concatenate=False,
         meta=dense_meta(values, row_shape, dtype),
     )
+
+
+def for_each_chunk(values: Any, function: Callable[[Any, int], Any], **options: Any) -> list[Any]:
+    """Compute ``function(chunk, number)`` for an array that has whole rows in each chunk."""
+    import dask.array
+
+    numbers = dask.array.from_array(np.arange(values.numblocks[0])[:, None], chunks=1)
+    boxes = dask.array.blockwise(
+        *(partial(_boxed, function), "ij", values, "ij", numbers, "ij"),
+        align_arrays=False,
+        adjust_chunks={"i": 1, "j": 1},
+        meta=np.empty((0, 0), object),
+    )
+    return [box[0] for box in boxes.compute(**options)[:, 0]]
+
+
+def from_pieces(pieces: list[Any], row_chunks: tuple[int, ...], meta: Any) -> Any:
+    """Join arrays or their futures, of which there is one for each chunk that has rows."""
+    import dask.array
+
+    axes, prefix = "ij"[: meta.ndim], f"cukern-{uuid.uuid4().hex}"
+    parts = [
+        dask.array.blockwise(
+            *(_itself, axes, piece, None),
+            new_axes=dict(zip(axes, (rows, *meta.shape[1:]), strict=True)),
+            name=f"{prefix}-{number}",
+            meta=meta,
+        )
+        for number, (piece, rows) in enumerate(zip(pieces, filter(None, row_chunks), strict=True))
+    ]
+    return dask.array.concatenate(parts).rechunk({0: row_chunks})
+
+
+def _boxed(function: Callable[[Any, int], Any], chunk: Any, number: Any) -> Any:
+    """Put a result where Dask takes it for one value."""
+    box = np.empty((1, 1), object)
+    box[0, 0] = [function(chunk, number.item())]
+    return box
+
+
+def _itself(piece: Any) -> Any:
+    return piece
 
 
 def _alone(function: Callable[[Any], Any], chunks: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Checks the shapes and dtypes of users' matrices. Values are checked on the device."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,8 +18,26 @@ MAX_SIDE = 2**31 - 2**16
 
 
 @dataclass(frozen=True)
+class SomeRows:
+    """Some rows of a NumPy or CuPy array, which are copied only as they are read."""
+
+    whole: Any
+    rows: NDArray[np.intp]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.whole.shape[1]
+
+    def __getitem__(self, some: Any) -> Any:
+        return self.whole[self.rows[some]]
+
+
+@dataclass(frozen=True)
 class Matrix:
-    """A NumPy or CuPy array of any strides, or a SciPy CSR array in canonical form."""
+    """A NumPy or CuPy array of any strides, `SomeRows` of one, or a SciPy CSR array.
+
+    The column indices of that are checked when they reach the device.
+    """
 
     values: Any
     #: What the values become on the device.
@@ -53,18 +72,24 @@ class Matrix:
         """Return a copy of some rows."""
         return replace(self, values=self.values[rows])
 
+    def view(self, rows: NDArray[np.intp]) -> "Matrix":
+        """Return some rows. Dense ones are not copied, since they may be a file larger than RAM."""
+        if self.is_sparse:
+            return self.take(rows)
+        return replace(self, values=SomeRows(self.values, rows))
+
+    def viewing(self, rows: NDArray[np.intp]) -> AbstractContextManager["Matrix"]:
+        """Give a `view` of rows in rising order, wherever they are."""
+        return nullcontext(self.view(rows))
+
 
 def check_matrix(values: Any, name: str) -> Matrix:
     values = unwrap(values, name)
     if is_cupy(values):
         check_device_array(values, name, ndim=2)
     elif not _is_plain_matrix(values):
-        if scipy.sparse.issparse(values) and hasattr(values, "check_format"):
-            _check_indices(values, name)
+        values = _rebuilt(values, name) if scipy.sparse.issparse(values) else values
         values = convert_array(values, name, accept_sparse="csr", dtype=[np.float64, np.float32])
-    if scipy.sparse.issparse(values) and not values.has_canonical_format:
-        values = values.copy()
-        values.sum_duplicates()
     if values.shape[1] == 0 or max(values.shape) > MAX_SIDE:
         raise ValueError(
             f"{name} has shape {values.shape}, but needs at least 1 feature, and at most"
@@ -76,7 +101,8 @@ def check_matrix(values: Any, name: str) -> Matrix:
 def finite_on_host(values: Any, name: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """Return any matrix as a NumPy array of `dtype`, or else of float32 or float64."""
     matrix = check_matrix(values, name)
-    given = matrix.values.toarray() if matrix.is_sparse else to_host(matrix.values)
+    given = to_host(matrix.values)
+    given = _rebuilt(given, name, thorough=True).toarray() if matrix.is_sparse else given
     with np.errstate(over="ignore"):
         array: NDArray[Any] = np.asarray(given, matrix.result_dtype if dtype is None else dtype)
     if not np.isfinite(array).all():
@@ -119,11 +145,25 @@ def check_device_array(values: Any, name: str, *, ndim: int) -> None:
         raise ValueError(f"{name} must be a {ndim}D array, got shape {values.shape}.")
 
 
-def _check_indices(values: Any, name: str) -> None:
-    """Refuse indices that would take SciPy or a kernel out of bounds."""
+def malformed(name: str, problem: object) -> ValueError:
+    return ValueError(f"{name} is a malformed sparse matrix: {problem}.")
+
+
+def _rebuilt(values: Any, name: str, *, thorough: bool = False) -> Any:
+    """Return a new sparse matrix on the same arrays, and refuse indices that SciPy would follow
+    out of bounds. SciPy caches whether indices are sorted, and does not notice when they change.
+    """
     try:
-        # On a new object, because the check may trim and recast the arrays that it holds.
-        parts = (values.data, values.indices, values.indptr)
-        type(values)(parts, shape=values.shape).check_format(full_check=True)
+        if values.format == "coo":
+            return type(values)((values.data, values.coords), shape=values.shape)
+        if values.format not in ("csr", "csc", "bsr"):
+            return values
+        rebuilt = type(values)((values.data, values.indices, values.indptr), shape=values.shape)
+        # The device checks a CSR matrix's columns, unless narrowing them could hide a fault.
+        if thorough or rebuilt.format != "csr" or rebuilt.indices.dtype != np.int32:
+            rebuilt.check_format(full_check=True)
+        if (np.diff(rebuilt.indptr) < 0).any():
+            raise ValueError("indptr must be a non-decreasing sequence")
     except ValueError as error:
-        raise ValueError(f"{name} is a malformed sparse matrix: {error}.") from None
+        raise malformed(name, error) from None
+    return rebuilt

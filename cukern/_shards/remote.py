@@ -2,10 +2,12 @@
 
 import itertools
 import pickle
+import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,10 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .._runtime import FLOAT64, Array, Origin
-from .._runtime.interop import is_dask, to_host
+from .._runtime.interop import is_cupy, is_dask, to_host
 from . import worker
 from .budget import Footprint
-from .lazy import by_rows, dense_meta
+from .lazy import by_rows, dense_meta, for_each_chunk, from_pieces
 from .matrix import MAX_SIDE, Matrix, check_matrix
 from .placement import for_many_passes
 from .spread import PerBlock, Shards, Spread, Step, add_up, locate
@@ -49,11 +51,35 @@ class DaskMatrix(Matrix):
         return np.cumsum([0, *(chunk.n_rows for chunk in self.chunks.values())])[:-1]
 
     def take(self, rows: NDArray[Any]) -> Matrix:
-        places, order = locate(self.firsts, rows)
-        own = PerBlock({list(self.chunks)[place]: each for place, each in places.items()})
+        own, order = self._locate(rows)
         parts = self.call("take", own, chunks=list(own))
         stacked = (scipy.sparse.vstack(parts, "csr") if self.is_sparse else np.vstack(parts))[order]
         return Matrix(stacked, self.dtype, self.name)
+
+    @contextmanager
+    def viewing(self, rows: NDArray[np.intp]) -> Iterator[Matrix]:
+        own, _ = self._locate(rows)
+        with _new_token(self.client) as token:
+            found = self.call("view", token, own, chunks=list(own))
+            yield replace(self, token=token, chunks=dict(zip(own, found, strict=True)))
+
+    @property
+    def row_chunks(self) -> tuple[int, ...]:
+        """The number of rows in each of the array's chunks, the empty ones included."""
+        numbers = range(self.values.numblocks[0])
+        return tuple(self.chunks[each].n_rows if each in self.chunks else 0 for each in numbers)
+
+    def snapshot(self, values: NDArray[Any]) -> Any:
+        """Return a value for each row as a Dask array like this one, which needs no worker."""
+        import dask.array
+
+        array = dask.array.from_array(values, (self.row_chunks,), name=False)
+        meta = dense_meta(self.values, (), values.dtype)
+        return array.map_blocks(sys.modules["cupy"].asarray, meta=meta) if is_cupy(meta) else array
+
+    def _locate(self, rows: NDArray[Any]) -> tuple[PerBlock, NDArray[Any]]:
+        places, order = locate(self.firsts, rows)
+        return PerBlock({list(self.chunks)[place]: each for place, each in places.items()}), order
 
     def call(
         self, method: str, *arguments: Any, chunks: Sequence[int] = (), forget: Sequence[int] = ()
@@ -75,20 +101,23 @@ def holding(values: Any, name: str) -> Iterator[Matrix]:
     if not is_dask(values):
         yield check_matrix(values, name)
         return
-    import dask
-
-    values, client, token = by_rows(values, name), _current_client(), uuid.uuid4().hex
-    delayed = list(enumerate(values.to_delayed().ravel()))
-    try:
-        if client is None:
-            computed = dask.compute(*(chunk for _, chunk in delayed))
-            found = [worker.hold(x, token, i, name, remote=False) for i, x in enumerate(computed)]
+    values, client = by_rows(values, name), _current_client()
+    with _new_token(client) as token:
+        hold = partial(worker.hold, token=token, name=name, remote=client is not None)
+        if client is None:  # Dask's local scheduler may compute in other processes.
+            found = [hold(*pair) for pair in for_each_chunk(values, _pair)]
         else:
-            hold = dask.delayed(worker.hold)
-            tasks = [hold(chunk, token, number, name, remote=True) for number, chunk in delayed]
-            found = client.compute(tasks, sync=True)
+            found = for_each_chunk(values, hold, scheduler=client)
         chunks = {number: chunk for number, chunk in enumerate(found) if chunk.n_rows}
         yield _checked(DaskMatrix(values, _common_dtype(chunks), name, client, token, chunks))
+
+
+@contextmanager
+def _new_token(client: Any) -> Iterator[str]:
+    """Give a name for the workers to hold chunks under, and have them dropped afterwards."""
+    token = uuid.uuid4().hex
+    try:
+        yield token
     finally:
         worker.release(token)
         if client is not None:
@@ -142,21 +171,18 @@ class DaskShards(Shards):
                 "store", key, to_host(values[first : first + chunk.n_rows]), dtype, chunks=[number]
             )
 
-    def forget(self, key: int) -> None:
-        self._forgotten.append(key)
+    def forgetting(self, key: int) -> Callable[[], object]:
+        return partial(self._forgotten.append, key)
 
     def join(self, spread: Spread, origin: Origin) -> Any:
         """Return a Dask array with the matrix's chunks of rows, which stay where they are."""
-        import dask.array
-
-        matrix, name = self.matrix, f"cukern-{uuid.uuid4().hex}"
+        matrix = self.matrix
         ((shape, dtype),) = self.map(_layout, spread, PerBlock({0: None}))
         meta = dense_meta(matrix.values, shape, dtype)
-        pieces = dict(zip(matrix.chunks, self._joined(spread), strict=True))
-        numbers = range(matrix.values.numblocks[0])
-        graph = {(name, each, *[0] * len(shape)): pieces.get(each, meta) for each in numbers}
-        rows = tuple(matrix.chunks[each].n_rows if each in pieces else 0 for each in numbers)
-        return dask.array.Array(graph, name, (rows, *((side,) for side in shape)), meta=meta)
+        return from_pieces(self._joined(spread), matrix.row_chunks, meta)
+
+    def download(self, spread: Spread) -> NDArray[Any]:
+        return np.concatenate(self._call("download", spread))
 
     def _joined(self, spread: Spread) -> list[Any]:
         matrix = self.matrix
@@ -179,8 +205,12 @@ class DaskShards(Shards):
         return futures
 
     def _call(self, method: str, *arguments: Any) -> list[Any]:
-        forget, self._forgotten = self._forgotten, []
+        forget = [self._forgotten.pop() for _ in range(len(self._forgotten))]
         return self.matrix.call(method, *arguments, forget=forget)
+
+
+def _pair(chunk: Any, number: int) -> tuple[Any, int]:
+    return chunk, number
 
 
 def _layout(piece: Array, _: None) -> tuple[tuple[int, ...], np.dtype[Any]]:

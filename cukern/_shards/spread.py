@@ -6,7 +6,6 @@ be importable.
 """
 
 import itertools
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from .._linalg import add_to
 from .._runtime import Array, Origin, current_device
+from .._runtime.finalizers import Finalizer, when_dropped
 from .matrix import Matrix
 
 Step = Callable[..., Any]
@@ -38,7 +38,7 @@ class Spread:
         self.shards, self.recipe = shards, recipe
         self.key = ROWS if is_rows else next(_keys)
         if not is_rows:
-            weakref.finalize(self, shards.forget, self.key)
+            when_dropped(self, Finalizer(shards.forgetting(self.key)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"key": self.key, "recipe": self.recipe}
@@ -72,11 +72,16 @@ class Shards(ABC):
     def store(self, key: int, values: Any, dtype: np.dtype[Any]) -> None: ...
 
     @abstractmethod
-    def forget(self, key: int) -> None: ...
+    def forgetting(self, key: int) -> Callable[[], object]:
+        """Return what drops a key's pieces, as the action of a `Finalizer`."""
 
     @abstractmethod
     def join(self, spread: Spread, origin: Origin) -> Any:
         """Return stored pieces as one of the user's arrays."""
+
+    @abstractmethod
+    def download(self, spread: Spread) -> NDArray[Any]:
+        """Return stored pieces as one array on this host."""
 
     @property
     def rows(self) -> Spread:

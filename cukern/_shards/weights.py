@@ -4,16 +4,17 @@ import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils import assert_all_finite
 
 from .._linalg import Magnitudes, Weights, magnitudes, power_of_two_scale
 from .._runtime import FLOAT64
-from .._runtime.interop import is_cupy, to_device, to_host, unwrap
+from .._runtime.interop import is_cupy, to_device, unwrap
 from .matrix import check_device_array, convert_array
 from .spread import Shards, Spread
 
 _NAME = "sample_weight"
+#: A scaled weight under this counts as zero, as in raw_kernels/common/rows.cuh.
+LEAST_WEIGHT = 2.0**-500
 
 
 class SpreadWeights(NamedTuple):
@@ -39,14 +40,14 @@ def read_weights(weights: Any, n_rows: int) -> Any:
     return weights if n_rows else None
 
 
-def host_weights(weights: Any, n_rows: int) -> NDArray[np.float64] | None:
-    """Return checked weights, for the host to draw rows by."""
-    if (given := read_weights(weights, n_rows)) is None:
-        return None
-    values = np.asarray(to_host(given), np.float64)
-    assert_all_finite(values, input_name=_NAME)
-    weight_range([Magnitudes(values.max(), least_value=values.min())])
-    return values
+def survey_weights(weights: Any) -> tuple[float, float]:
+    """Check what `read_weights` has given. Return their scale, and the least of them."""
+    if is_cupy(weights):
+        found = magnitudes(to_device(weights, FLOAT64), _NAME)
+    else:
+        assert_all_finite(weights, input_name=_NAME)
+        found = Magnitudes(np.abs(weights).max(), least_value=weights.min())
+    return weight_range([found])[0], found.least_value
 
 
 def check_weights(weights: Any, n_rows: int) -> Weights:

@@ -47,6 +47,7 @@ class Chunk(NamedTuple):
 class Holding:
     """A process's chunks of one matrix, by their numbers."""
 
+    address: str | None
     origins: dict[int, Origin] = field(default_factory=dict)
     matrices: dict[int, Matrix] = field(default_factory=dict)
     blocks: dict[int, Blocks] = field(default_factory=dict)
@@ -92,6 +93,15 @@ class Holding:
     def join(self, chunks: list[int], spread: Spread) -> list[Any]:
         return [self.blocks[chunk].join(spread, self.origins[chunk]) for chunk in chunks]
 
+    def view(self, chunks: list[int], token: str, rows: PerBlock) -> list[Any]:
+        """Hold some rows of these chunks under another token."""
+        viewed = _holdings[token, self.address] = Holding(self.address, self.origins)
+        viewed.matrices = {chunk: self.matrices[chunk].view(rows[chunk]) for chunk in chunks}
+        return [_describe(viewed.matrices[chunk], self.address) for chunk in chunks]
+
+    def download(self, chunks: list[int], spread: Spread) -> list[Any]:
+        return [self.blocks[chunk].download(spread) for chunk in chunks]
+
     def take(self, chunks: list[int], rows: PerBlock) -> list[Any]:
         return [to_host(self.matrices[chunk].take(rows[chunk]).values) for chunk in chunks]
 
@@ -100,7 +110,7 @@ class Holding:
 _holdings: dict[tuple[str, str | None], Holding] = {}
 
 
-def hold(values: Any, token: str, chunk: int, name: str, *, remote: bool) -> Chunk:
+def hold(values: Any, chunk: int, *, token: str, name: str, remote: bool) -> Chunk:
     address = None
     if remote:
         from distributed import get_worker
@@ -108,8 +118,12 @@ def hold(values: Any, token: str, chunk: int, name: str, *, remote: bool) -> Chu
         address = get_worker().address
     with (origin := origin_of(values)).running():
         matrix = check_matrix(values, name)
-    holding = _holdings.setdefault((token, address), Holding())
+    holding = _holdings.setdefault((token, address), Holding(address))
     holding.origins[chunk], holding.matrices[chunk] = origin, matrix
+    return _describe(matrix, address)
+
+
+def _describe(matrix: Matrix, address: str | None) -> Chunk:
     return Chunk(
         address,
         matrix.n_rows,
@@ -128,7 +142,7 @@ def serve(token: str, address: str | None, chunks: list[int], call: bytes) -> li
         forgotten, method, arguments = pickle.loads(call)
         for blocks in holding.blocks.values():
             for key in forgotten:
-                blocks.forget(key)
+                blocks.forgetting(key)()
         served: Callable[..., list[Any]] = getattr(holding, method)
         return served(chunks, *arguments)
 

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimator import GpuEstimator, warn
 from .._runtime import Array, origin_of
-from .._runtime.interop import is_dask
-from .._shards import Matrix, Spread, deliver, describe
+from .._runtime.interop import is_tensor
+from .._shards import DaskMatrix, Matrix, Spread, deliver, describe, spread_weights
+from .._shards.matrix import SomeRows
 from ._checks import check_centers
 from ._codebook import Codebook
 
@@ -34,7 +35,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             The rows, of shape (n_samples, n_features). They must be finite.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight for each row, none negative.
+            A weight for each row, none negative. A row without weight only gets a label.
 
         Returns
         -------
@@ -42,17 +43,17 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             If fitting fails, the estimator is left as it was.
         """
         with self._attempting_fit(X):
-            self._fit(X, sample_weight)
+            self._fit(X, y, sample_weight)
         return self
 
     def fit_predict(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
         """Cluster the rows of X, and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+        return self.fit(X, y, sample_weight).labels_
 
     def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
         """Cluster the rows of X, and return their distances to every center."""
         with self._attempting_fit(X):
-            return self.fit(X, sample_weight=sample_weight).transform(X)
+            return self.fit(X, y, sample_weight).transform(X)
 
     def predict(self, X: Any) -> Any:
         """Return the index of each row's nearest center, as the same kind of array as X."""
@@ -85,7 +86,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _sklearn_transforms_alike(self) -> bool:
         return self.metric != "cosine"
 
-    def _fit(self, X: Any, sample_weight: Any) -> None:
+    def _fit(self, X: Any, y: object, sample_weight: Any) -> None:
         raise NotImplementedError
 
     def _codebook(self) -> Codebook:
@@ -94,8 +95,19 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return Codebook(self.cluster_centers_, "cluster_centers_", spherical, self.max_memory)
 
     def _deliver_labels(self, X: Any, matrix: Matrix, labels: Array | Spread) -> Any:
-        # Lazy labels outlive the workers that fitted them.
-        return self._codebook().labels(X, matrix) if is_dask(X) else deliver(labels, origin_of(X))
+        if isinstance(matrix, DaskMatrix):  # The model must outlive both X and the workers.
+            assert isinstance(labels, Spread)
+            return matrix.snapshot(labels.shards.download(labels))
+        return deliver(labels, origin_of(X))
+
+    def _label_all(self, X: Any, matrix: Matrix) -> Any:
+        """Return the `labels_` of a fit that left some rows out."""
+        model = self._codebook().model()
+        if not isinstance(matrix, DaskMatrix):
+            return model.labels(matrix, origin_of(X))
+        with model.passing(matrix) as shards:
+            labels, _ = model.label_and_score(shards, spread_weights(None, shards))
+            return self._deliver_labels(X, matrix, labels)
 
     def _describe(self, X: Any) -> Matrix:
         return self._check_features(X, describe(X, "X"), reset=False)
@@ -114,13 +126,15 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             )
         return 1
 
-    def _start(self, X: Any, matrix: Matrix, random: RandomState) -> str | NDArray[Any]:
+    def _start(
+        self, X: Any, matrix: Matrix, random: RandomState, rows: NDArray[Any] | None = None
+    ) -> str | NDArray[Any]:
+        """`matrix` holds the `rows` of X, or all of them."""
         start = self.init
         if isinstance(start, str):
             return str(start)
         if callable(start):
-            rows = matrix.values if origin_of(X).library == "numpy" else X
-            start = start(rows, self.n_clusters, random_state=random)
+            start = start(_as_given(X, matrix, rows), self.n_clusters, random_state=random)
         centers = check_centers(
             start, "init", matrix.result_dtype, spherical=self.metric == "cosine"
         )
@@ -130,3 +144,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if centers.shape[1] != matrix.n_features:
             raise ValueError(f"{mismatch} features of the data {matrix.n_features}.")
         return centers
+
+
+def _as_given(X: Any, matrix: Matrix, rows: NDArray[Any] | None) -> Any:
+    """Return a matrix's rows as the kind of array that X is, for a callable `init`."""
+    if origin_of(X).library != "numpy" and (rows is None or is_tensor(X)):
+        return X if rows is None else X.index_select(0, X.new_tensor(rows, dtype=int))
+    if isinstance(matrix, DaskMatrix) and rows is not None:
+        return matrix.values[rows]
+    return matrix.values[:] if isinstance(matrix.values, SomeRows) else matrix.values

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
 
-from .._shards import Matrix, finite_on_host
+from .._shards import Matrix, WeightedRows, finite_on_host
 
 METRICS = ("euclidean", "cosine")
 
@@ -12,6 +12,15 @@ METRICS = ("euclidean", "cosine")
 def check_enough_rows(matrix: Matrix, n_clusters: int) -> None:
     if matrix.n_rows < n_clusters:
         raise ValueError(f"n_samples={matrix.n_rows} should be >= n_clusters={n_clusters}.")
+
+
+def check_enough_weighted(kept: WeightedRows, n_clusters: int) -> None:
+    if kept.rows is not None and len(kept.rows) < n_clusters:
+        raise ValueError(
+            f"n_clusters={n_clusters} needs {n_clusters} rows of positive sample_weight, got"
+            f" {len(kept.rows)}."
+        )
+    check_enough_rows(kept.matrix, n_clusters)
 
 
 def check_same_features(shape: tuple[int, ...], name: str, matrix: Matrix) -> None:

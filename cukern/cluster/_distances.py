@@ -57,7 +57,7 @@ def label_distances(
     return Squares(float(totals.sum()), float(greatest.max()))
 
 
-def scaled_inertia(rows: Rows, centers: Centers, labels: Array, weights: Weights) -> float:
+def scaled_inertia(rows: Rows, centers: Centers, labels: Array | None, weights: Weights) -> float:
     # Between unit vectors the squared distance is 2 (1 - cosine).
     return label_distances(rows, centers, labels, weights, undirected=2.0).total
 

@@ -1,7 +1,7 @@
 """The public face of k-means as a scikit-learn estimator."""
 
 from collections.abc import Callable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 from numpy.random import RandomState
@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._estimator import MAX_MEMORY, adopt, warn
-from .._shards import Matrix
+from .._estimator import MAX_MEMORY, MAX_RUNS, Task, adopt, warn
+from .._shards import WeightedRows, weighted_rows
 from . import _sklearn
 from ._base import BaseKMeans
-from ._checks import METRICS, check_enough_rows
+from ._checks import METRICS, check_enough_weighted
 from ._fit import Options
 from ._fitting import fitting
 from ._labels import count_clusters
@@ -40,8 +40,8 @@ class GpuKMeans(BaseKMeans):
         ``"k-means++"`` needs one a cluster. An array has shape (n_clusters, n_features), and a
         callable gets ``(X, n_clusters, random_state=...)`` and returns one.
     n_init : "auto" or int, default="auto"
-        How many runs to make; the one with the least inertia is kept. ``"auto"`` is 10 for
-        ``"random"`` or a callable, and 1 otherwise.
+        How many runs to make, up to 100,000; the one with the least inertia is kept. ``"auto"`` is
+        10 for ``"random"`` or a callable, and 1 otherwise.
     max_iter : int, default=300
         The most iterations in a run.
     tol : float, default=1e-4
@@ -99,6 +99,7 @@ class GpuKMeans(BaseKMeans):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KMeans._parameter_constraints,
         "init": [StrOptions({"k-means++", "k-means||", "random"}), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, MAX_RUNS, closed="both")],
         "metric": [StrOptions(set(METRICS))],
         "storage_dtype": [StrOptions({"float16"}), None],
         "label_tol": [Interval(Real, 0, 1, closed="both"), None],
@@ -142,12 +143,13 @@ class GpuKMeans(BaseKMeans):
         Returns
         -------
         KMeans or Pipeline
-            With ``metric="cosine"``, a Normalizer followed by a KMeans.
+            A KMeans. A Normalizer comes before it for ``metric="cosine"``, and a conversion to
+            float64 where scikit-learn's float32 arithmetic would predict other labels.
 
         Raises
         ------
         ValueError
-            If the centers are so far from the origin that scikit-learn cannot tell them apart.
+            If the centers are so far from the origin that it would do so in float64 too.
         """
         return _sklearn.to_sklearn(self)
 
@@ -157,18 +159,22 @@ class GpuKMeans(BaseKMeans):
         return adopt(cls, estimator, KMeans, _sklearn.FITTED)
 
     @with_callbacks
-    def _fit(self, X: Any, sample_weight: Any) -> None:
+    def _fit(self, X: Any, y: object, sample_weight: Any) -> None:
         with self._holding(X, reset=True) as matrix:
-            self._check_against(matrix)
-            self._fit_matrix(X, matrix, sample_weight)
+            with weighted_rows(matrix, sample_weight) as kept:
+                self._check_against(kept)
+                task = self._fit_rows(X, y, sample_weight, kept)
+            if kept.rows is not None:
+                self.labels_ = self._label_all(X, matrix)
+            task.end(dict)
 
-    def _fit_matrix(self, X: Any, matrix: Matrix, sample_weight: Any) -> None:
-        random = check_random_state(self.random_state)
+    def _fit_rows(self, X: Any, y: object, sample_weight: Any, kept: WeightedRows) -> Task:
+        matrix, random = kept.matrix, check_random_state(self.random_state)
         self._n_init = self._count_runs(_RANDOM_RUNS)
         options = Options(
             n_clusters=int(self.n_clusters),
-            starts=[self._start(X, matrix, random) for _ in range(self._n_init)],
-            max_iter=self.max_iter,
+            starts=[self._start(X, matrix, random, kept.rows) for _ in range(self._n_init)],
+            max_iter=int(self.max_iter),
             tol=self.tol,
             label_tol=self.label_tol,
             spherical=self.metric == "cosine",
@@ -176,8 +182,8 @@ class GpuKMeans(BaseKMeans):
             verbose=bool(self.verbose),
             max_memory=self.max_memory,
         )
-        with fitting(matrix, sample_weight, options) as fit:
-            task = self._begin_fit(self._n_init, X, sample_weight)
+        with fitting(matrix, kept.weights, options) as fit:
+            task = self._begin_fit(self._n_init, X, y, sample_weight)
             run = fit.best_run(random, task)
             if (distinct := count_clusters(run.labels, options.n_clusters)) < self.n_clusters:
                 warn(
@@ -186,14 +192,15 @@ class GpuKMeans(BaseKMeans):
                     ConvergenceWarning,
                 )
             self.cluster_centers_ = run.centers
-            self.labels_ = self._deliver_labels(X, matrix, run.labels)
+            if kept.rows is None:
+                self.labels_ = self._deliver_labels(X, matrix, run.labels)
         self.inertia_ = run.inertia
         self.n_iter_ = run.n_iter
-        task.end(dict)
+        return task
 
-    def _check_against(self, matrix: Matrix) -> None:
-        check_enough_rows(matrix, self.n_clusters)
-        if self.storage_dtype is not None and matrix.is_sparse:
+    def _check_against(self, kept: WeightedRows) -> None:
+        check_enough_weighted(kept, self.n_clusters)
+        if self.storage_dtype is not None and kept.matrix.is_sparse:
             raise ValueError("storage_dtype='float16' needs a dense X, got a sparse matrix.")
         if self.algorithm == "elkan" and self.n_clusters == 1:
             warn(

@@ -19,7 +19,7 @@ from ._footprint import FitFootprint
 from ._shard import Shard
 from ._spread_shard import shard_of
 from ._sums import FLOAT64_BITS
-from ._survey import survey
+from ._survey import discount_light_rows, survey
 
 
 @contextmanager
@@ -43,6 +43,7 @@ def fitting(
             if options.packed_only:
                 found = replace(found, precision=replace(found.precision, mantissa=FLOAT64_BITS))
             if found.weighted_precision.limbs <= footprint.limbs:
+                found = discount_light_rows(found, shards, weights)
                 yield Fit(
                     Shard.packed(packing, check_weights(sample_weight, matrix.n_rows), found.frame)
                     if packing

@@ -12,10 +12,10 @@ from sklearn.utils import check_random_state, check_scalar
 from .._estimator import check_max_memory
 from .._runtime import origin_of
 from .._runtime.interop import count_axes
-from .._shards import describe, holding, placed, spread_weights
+from .._shards import describe, holding, placed, spread_weights, weighted_rows
 from ._batch import Batch
 from ._batched import BatchedKMeans, BatchFit, assign_batch
-from ._checks import METRICS, check_enough_rows
+from ._checks import METRICS, check_enough_rows, check_enough_weighted
 from ._codebook import Codebook
 from ._estimator import GpuKMeans
 from ._fit import Options
@@ -23,6 +23,8 @@ from ._footprint import FitFootprint
 from ._seeding import plusplus_rows
 from ._spread_shard import shard_of
 from ._survey import survey
+
+_MAX_TRIALS = 1000
 
 
 def k_means(
@@ -156,7 +158,8 @@ def kmeans_plusplus(
     random_state : int, RandomState or None, default=None
         From the same seed, float64 input gives scikit-learn's choice.
     n_local_trials : int, default=None
-        How many rows to try for each center. The default is ``2 + int(log(n_clusters))``.
+        How many rows to try for each center, up to 1,000. The default is
+        ``2 + int(log(n_clusters))``.
 
     Returns
     -------
@@ -173,7 +176,7 @@ def kmeans_plusplus(
     """
     check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
     if n_local_trials is not None:
-        check_scalar(n_local_trials, "n_local_trials", Integral, min_val=1)
+        check_scalar(n_local_trials, "n_local_trials", Integral, min_val=1, max_val=_MAX_TRIALS)
     if not isinstance(x_squared_norms, Sized | None):
         raise TypeError(f"x_squared_norms must be an array, got {type(x_squared_norms).__name__}.")
     GpuKMeans(random_state=random_state)._validate_params()
@@ -185,12 +188,18 @@ def kmeans_plusplus(
                 f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the"
                 f" length of n_samples {matrix.n_rows}."
             )
-        with placed(matrix, FitFootprint.of(matrix, int(n_clusters)), None) as shards:
-            weights, found = spread_weights(sample_weight, shards), survey(shards)
-            shard = shard_of(shards, weights, found.frame, packed_only=False)
-            seeds = plusplus_rows(shard, found, int(n_clusters), random, n_local_trials)
-            centers = device.download(shard.gather(seeds)).astype(matrix.result_dtype)
-        return origin.deliver(centers), origin.deliver(device.download(seeds).astype(np.intp))
+        with weighted_rows(matrix, sample_weight) as kept:
+            check_enough_weighted(kept, n_clusters)
+            footprint = FitFootprint.of(kept.matrix, int(n_clusters))
+            with placed(kept.matrix, footprint, None) as shards:
+                weights, found = spread_weights(kept.weights, shards), survey(shards)
+                shard = shard_of(shards, weights, found.frame, packed_only=False)
+                seeds = plusplus_rows(shard, found, int(n_clusters), random, n_local_trials)
+                centers = device.download(shard.gather(seeds)).astype(matrix.result_dtype)
+        rows = device.download(seeds).astype(np.intp)
+        return origin.deliver(centers), origin.deliver(
+            rows if kept.rows is None else kept.rows[rows]
+        )
 
 
 def assign_clusters(

@@ -13,11 +13,11 @@ from sklearn.utils import check_random_state
 
 from .._estimator import MAX_MEMORY, Task, adopt, warn
 from .._runtime import ceil_div
-from .._shards import Matrix
-from .._shards.weights import host_weights
+from .._runtime.interop import to_host
+from .._shards import Matrix, WeightedRows, weighted_rows
 from . import _sklearn
 from ._base import BaseKMeans
-from ._checks import check_enough_rows
+from ._checks import check_enough_weighted
 from ._codebook import Codebook
 from ._distances import unscale_inertia
 from ._estimator import GpuKMeans
@@ -96,7 +96,7 @@ class GpuMiniBatchKMeans(BaseKMeans):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **MiniBatchKMeans._parameter_constraints,
-        **{name: GpuKMeans._parameter_constraints[name] for name in ("init", "metric")},
+        **{name: GpuKMeans._parameter_constraints[name] for name in ("init", "n_init", "metric")},
         "max_memory": MAX_MEMORY,
     }
 
@@ -140,22 +140,10 @@ class GpuMiniBatchKMeans(BaseKMeans):
         """
         is_first = not hasattr(self, "cluster_centers_")
         with self._attempting_fit(X), self._holding(X, reset=is_first) as matrix:
-            weights = host_weights(sample_weight, matrix.n_rows)
-            if not hasattr(self, "_random_state"):
-                self._random_state = check_random_state(self.random_state)
-            if is_first:
-                self._begin(matrix)
-                self.cluster_centers_ = self._seed(matrix, weights, self._random_state)
-            elif not matrix.n_rows:
-                raise ValueError(
-                    f"X has shape {0, matrix.n_features}, but needs at least 1 sample."
-                )
-            with self._fitting(matrix, weights, self.cluster_centers_) as fit:
-                learner = self._learner(fit, self._random_state)
-                fit.shard.assign(learner.centers)
-                learner.step(fit.shard, fit.new_sums(), fit.weight_scale)
-                self.n_steps_: int = self.n_steps_ + 1
-                self._finish(X, matrix, fit, learner)
+            with weighted_rows(matrix, sample_weight) as kept:
+                self._step(X, kept, is_first=is_first)
+            if self.compute_labels and kept.rows is not None:
+                self.labels_ = self._label_all(X, matrix)
         return self
 
     def as_sklearn(self) -> Any:
@@ -168,31 +156,51 @@ class GpuMiniBatchKMeans(BaseKMeans):
         return adopt(cls, estimator, MiniBatchKMeans, _sklearn.FITTED)
 
     @with_callbacks
-    def _fit(self, X: Any, sample_weight: Any) -> None:
+    def _fit(self, X: Any, y: object, sample_weight: Any) -> None:
         with self._holding(X, reset=True) as matrix:
-            self._begin(matrix)
-            weights = host_weights(sample_weight, matrix.n_rows)
-            random = check_random_state(self.random_state)
-            self.cluster_centers_ = self._best_start(matrix, weights, random)
-            with self._fitting(matrix, weights, self.cluster_centers_, self._batch_size) as fit:
-                n_steps = self.max_iter * matrix.n_rows // self._batch_size
-                task = self._begin_fit(n_steps, X, sample_weight)
-                learner = self._learner(fit, random)
-                mean = self._learn(
-                    matrix, fit, learner, Sampler(matrix.n_rows, weights, random), n_steps, task
-                )
-                self.n_iter_ = ceil_div(self.n_steps_ * self._batch_size, matrix.n_rows)
-                self._finish(X, matrix, fit, learner)
-                if not self.compute_labels:
-                    self.inertia_ = mean * (
-                        matrix.n_rows if weights is None else float(weights.sum())
-                    )
-                task.end(dict)
+            with weighted_rows(matrix, sample_weight) as kept:
+                task = self._fit_rows(X, y, sample_weight, kept)
+            if self.compute_labels and kept.rows is not None:
+                self.labels_ = self._label_all(X, matrix)
+            task.end(dict)
 
-    def _begin(self, matrix: Matrix) -> None:
-        check_enough_rows(matrix, self.n_clusters)
+    def _fit_rows(self, X: Any, y: object, sample_weight: Any, kept: WeightedRows) -> Task:
+        matrix, weights = kept.matrix, _on_host(kept.weights)
+        self._begin(kept)
+        random = check_random_state(self.random_state)
+        self.cluster_centers_ = self._best_start(matrix, weights, random)
+        with self._fitting(matrix, weights, self.cluster_centers_, self._batch_size) as fit:
+            n_steps = int(self.max_iter) * matrix.n_rows // self._batch_size
+            task = self._begin_fit(n_steps, X, y, sample_weight)
+            learner, sampler = self._learner(fit, random), Sampler(matrix.n_rows, weights, random)
+            mean = self._learn(matrix, fit, learner, sampler, n_steps, task)
+            self.n_iter_ = ceil_div(self.n_steps_ * self._batch_size, matrix.n_rows)
+            self._finish(X, kept, fit, learner)
+        if not self.compute_labels:
+            self.inertia_ = mean * (matrix.n_rows if weights is None else float(weights.sum()))
+        return task
+
+    def _step(self, X: Any, kept: WeightedRows, *, is_first: bool) -> None:
+        matrix, weights = kept.matrix, _on_host(kept.weights)
+        if not hasattr(self, "_random_state"):
+            self._random_state = check_random_state(self.random_state)
+        if is_first:
+            self._begin(kept)
+            self.cluster_centers_ = self._seed(matrix, weights, self._random_state)
+        elif not matrix.n_rows:
+            raise ValueError(f"X has shape {0, matrix.n_features}, but needs at least 1 sample.")
+        with self._fitting(matrix, weights, self.cluster_centers_) as fit:
+            learner = self._learner(fit, self._random_state)
+            fit.shard.assign(learner.centers)
+            learner.step(fit.shard, fit.new_sums(), fit.weight_scale)
+            self.n_steps_: int = self.n_steps_ + 1
+            self._finish(X, kept, fit, learner)
+
+    def _begin(self, kept: WeightedRows) -> None:
+        check_enough_weighted(kept, self.n_clusters)
+        matrix = kept.matrix
         self._n_init = self._count_runs(_RANDOM_RUNS)
-        self._batch_size = min(self.batch_size, matrix.n_rows)
+        self._batch_size = min(int(self.batch_size), matrix.n_rows)
         size = self.init_size or 3 * self._batch_size
         if self.init_size and size < self.n_clusters:
             warn(
@@ -213,7 +221,7 @@ class GpuMiniBatchKMeans(BaseKMeans):
                 print(f"Init {run}/{self._n_init} with method {self.init}")
             start, inertia = self._seed(matrix, weights, random), 0.0
             sample = None if weights is None else weights[rows]
-            if (self._n_init > 1 or self.verbose) and (sample is None or sample.any()):
+            if self._n_init > 1 or self.verbose:
                 codebook = Codebook(start, "init", self.metric == "cosine", self.max_memory)
                 inertia = codebook.model().score(matrix.take(rows), sample)
             if self.verbose:
@@ -222,8 +230,10 @@ class GpuMiniBatchKMeans(BaseKMeans):
         return min(starts, key=lambda pair: pair[0])[1]
 
     def _seed(self, matrix: Matrix, weights: Any, random: RandomState) -> NDArray[Any]:
-        if self._init_size < matrix.n_rows:
-            rows = random.randint(0, matrix.n_rows, self._init_size)
+        is_sampled = self._init_size < matrix.n_rows
+        if is_sampled or callable(self.init):
+            count = matrix.n_rows
+            rows = random.randint(0, count, self._init_size) if is_sampled else np.arange(count)
             matrix, weights = matrix.take(rows), None if weights is None else weights[rows]
         start = self._start(matrix.values, matrix, random)
         with self._fitting(matrix, weights, start) as fit:
@@ -272,10 +282,16 @@ class GpuMiniBatchKMeans(BaseKMeans):
                 break
         return inertia if patience.mean is None else patience.mean
 
-    def _finish(self, X: Any, matrix: Matrix, fit: Fit, learner: Learner) -> None:
+    def _finish(self, X: Any, kept: WeightedRows, fit: Fit, learner: Learner) -> None:
         self.cluster_centers_ = learner.centers.download(learner.dtype)
         self._counts, self._n_since_last_reassign = learner.counts, learner.since_reassigning
         self.__dict__.pop("labels_", None)
         if self.compute_labels:
             labels, self.inertia_ = fit.label(learner.centers)
-            self.labels_ = self._deliver_labels(X, matrix, labels)
+            if kept.rows is None:
+                self.labels_ = self._deliver_labels(X, kept.matrix, labels)
+
+
+def _on_host(weights: Any) -> NDArray[np.float64] | None:
+    """The host draws the rows by their weights."""
+    return None if weights is None else np.asarray(to_host(weights), np.float64)

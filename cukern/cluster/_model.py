@@ -19,6 +19,7 @@ from .._shards import (
     for_one_pass,
     placed,
     spread_weights,
+    weighted_rows,
 )
 from ._assign import ScreenedAssigner, SparseAssigner
 from ._checks import check_centers, check_same_features
@@ -69,8 +70,8 @@ class Model:
 
     def score(self, matrix: Matrix, sample_weight: Any) -> float:
         """Return the inertia."""
-        with self._passing(matrix) as shards:
-            weights = spread_weights(sample_weight, shards)
+        with weighted_rows(matrix, sample_weight) as kept, self.passing(kept.matrix) as shards:
+            weights = spread_weights(kept.weights, shards)
             return math.fsum(shards.map(self._score, shards.rows, weights.pieces))
 
     def label_and_score(self, shards: Shards, weights: SpreadWeights) -> tuple[Spread, float]:
@@ -85,7 +86,8 @@ class Model:
         space, centers = self._assign(rows, labels)
         return unscale_inertia(scaled_inertia(rows, centers, labels, weights), space, weights.scale)
 
-    def _passing(self, matrix: Matrix) -> AbstractContextManager[Shards]:
+    def passing(self, matrix: Matrix) -> AbstractContextManager[Shards]:
+        """Make any matrix ready for one pass."""
         if not is_dask(matrix.values):
             return nullcontext(self._blocks(matrix))
         footprint = ModelFootprint.of(matrix, len(self._values))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from .._linalg import CsrRows, DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
 from .._runtime import FLOAT64, Array, DType, compile_together, current_device
-from .._shards import Shards
-from ._distances import label_distances
+from .._shards import Shards, Spread, SpreadWeights
+from ._distances import label_distances, scaled_inertia
 from ._panels import Frame
 from ._rows import Space
 from ._sums import FLOAT64_BITS, Precision, Sums
@@ -21,6 +21,7 @@ SCALED_EXPONENT = 480
 #: Unit vectors are summed to float64 accuracy for elements down to 2 to the minus this.
 _UNIT_BINADES = 16
 _FLOAT32_BITS = 24
+_MOST_INFLATION = 4
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,7 @@ def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     space = space_for(greatest, spherical=shards.unit_length, sparse=matrix.is_sparse)
     precision = precision_for(matrix.n_rows, found, matrix.dtype, spherical=space.spherical)
 
-    sums = Sums(1, matrix.n_features, space, precision)
-    sums.add(shards.sum_integers(_add_up, shards.rows, sums.layout))
-    origin = sums.means(device.zeros((1, matrix.n_features), np.float64), FLOAT64)
-
+    origin, _ = _mean(shards, Weights(), space, precision)
     mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
     spreads = shards.map(label_distances, shards.rows, mean)
     variance = sum(spread.total for spread in spreads) / matrix.n_rows / matrix.n_features
@@ -80,12 +78,38 @@ def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     return Survey(space, frame_for(space, origin, radius), precision, variance)
 
 
+def discount_light_rows(found: Survey, shards: Shards, weights: SpreadWeights) -> Survey:
+    """Keep far rows of little weight from inflating the variance, and so ending a fit early.
+
+    scikit-learn's variance ignores the weights. It stays, unless it is far above the weighted one.
+    """
+    # Weights within this ratio of each other cannot change the variance by more than it.
+    if weights.binades is None or 2 ** (weights.binades + 1) <= _MOST_INFLATION:
+        return found
+    space = found.space
+    origin, sums = _mean(shards, weights.pieces, space, found.weighted_precision)
+    mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
+    total = sum(shards.map(scaled_inertia, shards.rows, mean, None, weights.pieces))
+    variance = total / sums.masses()[0] / shards.matrix.n_features
+    is_inflated = found.variance > _MOST_INFLATION * variance
+    return replace(found, variance=variance) if is_inflated else found
+
+
+def _mean(
+    shards: Shards, weights: Spread | Weights, space: Space, precision: Precision
+) -> tuple[Array, Sums]:
+    n_features = shards.matrix.n_features
+    sums = Sums(1, n_features, space, precision)
+    sums.add(shards.sum_integers(_add_up, shards.rows, weights, sums.layout))
+    return sums.means(current_device().zeros((1, n_features), np.float64), FLOAT64), sums
+
+
 def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
     compile_together("kmeans", rows.c_type)
     return magnitudes(rows.values, name)
 
 
-def _add_up(rows: DenseRows | CsrRows, layout: Any) -> tuple[Array, Array]:
+def _add_up(rows: DenseRows | CsrRows, weights: Weights, layout: Any) -> tuple[Array, Array]:
     sums = Sums(*layout)
-    sums.move_rows(rows, Weights(), None, current_device().minus_ones(rows.n_rows))
+    sums.move_rows(rows, weights, None, current_device().minus_ones(rows.n_rows))
     return sums.parts

@@ -1,5 +1,6 @@
 """Checks the factors, seeds and ranks that a user gives."""
 
+import itertools
 from numbers import Integral
 from typing import Any
 
@@ -7,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_scalar
 
-from .._runtime.interop import to_host
+from .._estimator import MAX_RUNS
+from .._runtime.interop import to_host, unmasked
 from .._shards import finite_on_host
 
 BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
+#: A Gram matrix of this rank takes 2 GB.
+MAX_RANK = 2**14
 
 
 def check_factor(values: Any, name: str, shape: tuple[int | None, int | None]) -> NDArray[Any]:
@@ -34,16 +38,25 @@ def check_factor(values: Any, name: str, shape: tuple[int | None, int | None]) -
     return factor
 
 
+def check_components(values: Any, rank: int | None, n_features: int) -> NDArray[Any]:
+    H = check_factor(values, "H", (rank, n_features))
+    if len(H) > MAX_RANK:
+        raise ValueError(f"H has {len(H):,} components, but may have at most {MAX_RANK:,}.")
+    return H
+
+
 def check_same_dtype(dtype: np.dtype[Any], **factors: NDArray[Any]) -> None:
     for name, factor in factors.items():
         if factor.dtype != dtype:
             raise TypeError(f"{name} should have the same dtype as X, {dtype}, got {factor.dtype}.")
 
 
-def check_integers(values: Any, name: str, *, least: int, most: int | None = None) -> list[int]:
+def check_integers(values: Any, name: str, *, least: int, most: int) -> list[int]:
     if not np.iterable(values):
         raise TypeError(f"{name} must be integers, such as a list or a range, got {values!r}.")
-    listed = list(to_host(values))
+    listed = list(itertools.islice(to_host(unmasked(values, name)), MAX_RUNS + 1))
+    if len(listed) > MAX_RUNS:
+        raise ValueError(f"{name} may have at most {MAX_RUNS:,} integers, but has more.")
     if not listed:
         raise ValueError(f"{name} is empty, but needs at least one integer.")
     for index, value in enumerate(listed):

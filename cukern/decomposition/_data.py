@@ -1,6 +1,5 @@
 """Puts a user's matrix on the device, and checks its values."""
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -21,14 +20,14 @@ from .._linalg import (
     magnitudes,
     to_factor,
 )
-from .._runtime import FLOAT32, FLOAT64, DType
+from .._runtime import FLOAT32, FLOAT64, DType, cached_property
 from .._shards import Blocks, Matrix, Shards, Spread, total
 from ._spread import SpreadMatrix
 
 Place = Callable[[Matrix], AbstractContextManager[Shards]]
 
-#: A fit's sums grow as high as the cube of the data. Beyond these magnitudes they leave the range.
-_GREATEST = {FLOAT32: 2.0**30, FLOAT64: 2.0**300}
+#: How many powers of two a fit's products may lie from 1, which leaves room for long sums of them.
+_BINADES = {FLOAT32: 90, FLOAT64: 900}
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Data:
     def pieces(self) -> Operator | Spread:
         return self.matrix.pieces if isinstance(self.matrix, SpreadMatrix) else self.matrix
 
-    @functools.cached_property
+    @cached_property
     def mean(self) -> float:
         return float(total(_sum, self.pieces)) / (self.matrix.n_rows * self.matrix.depth)
 
@@ -57,7 +56,7 @@ def operator_of(rows: DenseRows | CsrRows) -> Dense | Sparse:
 
 
 @contextmanager
-def loaded(matrix: Matrix, place: Place, *given: NDArray[Any]) -> Iterator[Data]:
+def loaded(matrix: Matrix, place: Place, beta: float, *given: NDArray[Any]) -> Iterator[Data]:
     """Refuse what is negative or not finite.
 
     float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude.
@@ -65,9 +64,9 @@ def loaded(matrix: Matrix, place: Place, *given: NDArray[Any]) -> Iterator[Data]
     for dtype in matrix.result_dtype, FLOAT64:
         with place(replace(matrix, dtype=dtype)) as shards:
             parts, entries = zip(*shards.map(_survey, shards.rows, matrix.name), strict=True)
-            found = _checked(Magnitudes.of_all(parts), matrix)
+            found = _checked(Magnitudes.of_all(parts), matrix, beta)
             sizes = found.greatest, *(float(factor.max()) for factor in given)
-            if dtype == np.float64 or not any(_is_extreme(size, dtype) for size in sizes):
+            if dtype == np.float64 or not any(_is_extreme(size, dtype, beta) for size in sizes):
                 shape = matrix.n_rows, matrix.n_features
                 has_zeros = found.least_value == 0 or sum(entries) < shape[0] * shape[1]
                 pieces = shards.derived(operator_of, shards.rows)
@@ -83,15 +82,14 @@ def _survey(rows: DenseRows | CsrRows, name: str) -> tuple[Magnitudes, int]:
     return magnitudes(rows.values, name), rows.values.size
 
 
-def _checked(found: Magnitudes, matrix: Matrix) -> Magnitudes:
-    dtype = matrix.result_dtype
+def _checked(found: Magnitudes, matrix: Matrix, beta: float) -> Magnitudes:
     if found.least_value < 0:
         raise ValueError(
             f"Negative values in data passed to NMF (input {matrix.name}): the least is"
             f" {found.least_value:g}, but all must be at least 0."
         )
-    if dtype == np.float64 and _is_extreme(found.greatest, dtype):
-        limit = _GREATEST[dtype]
+    if _is_extreme(found.greatest, FLOAT64, beta):
+        limit = _greatest(FLOAT64, beta)
         raise ValueError(
             f"The greatest value of {matrix.name} is {found.greatest:g}, but it must be between"
             f" {1 / limit:.0e} and {limit:.0e}. Rescale {matrix.name}."
@@ -104,5 +102,10 @@ def _sum(matrix: Operator) -> float:
     return float(column_sums(row_sums, Stack(1))[0, 0])
 
 
-def _is_extreme(size: float, dtype: DType) -> bool:
-    return size != 0 and not 1 / _GREATEST[dtype] < size < _GREATEST[dtype]
+def _greatest(dtype: DType, beta: float) -> float:
+    """A fit's products grow as the cube of the data, or as a higher power for an extreme beta."""
+    return float(2.0 ** (_BINADES[dtype] / max(3, beta, 2 - beta)))
+
+
+def _is_extreme(size: float, dtype: DType, beta: float) -> bool:
+    return size != 0 and not 1 / _greatest(dtype, beta) < size < _greatest(dtype, beta)

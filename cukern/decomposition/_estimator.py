@@ -1,18 +1,19 @@
 """The public face of NMF as a scikit-learn estimator. Pickles of format 1 name this module."""
 
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 from numpy.random import RandomState
 from numpy.typing import NDArray
 from sklearn.callback import with_callbacks
 from sklearn.decomposition import NMF
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._estimator import MAX_MEMORY
 from .._runtime import Origin
 from . import _sklearn
-from ._setup import fit_both, stop_of
+from ._checks import MAX_RANK
+from ._setup import fit_both, needs_own_units, stop_of
 from ._transformer import NMFTransformer
 
 
@@ -22,7 +23,7 @@ class GpuNMF(NMFTransformer):
     Parameters
     ----------
     n_components : int, "auto" or None, default="auto"
-        The rank. None is the number of features, and so is "auto" unless H is given.
+        The rank, up to 16,384. None is the number of features, and so is "auto" unless H is given.
     init : {"random", "nndsvd", "nndsvda", "nndsvdar", "custom"}, default=None
         None is "nndsvda" if the rank is at most the shorter side of X, and else "random". "custom"
         starts from the W and H given to `fit`.
@@ -84,6 +85,11 @@ class GpuNMF(NMFTransformer):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **NMF._parameter_constraints,
+        "n_components": [
+            Interval(Integral, 1, MAX_RANK, closed="both"),
+            None,
+            StrOptions({"auto"}),
+        ],
         "floor": [Interval(Real, 0, None, closed="left")],
         "normalize": ["boolean"],
         "max_memory": MAX_MEMORY,
@@ -133,7 +139,7 @@ class GpuNMF(NMFTransformer):
             If fitting fails, the estimator is left as it was.
         """
         with self._attempting_fit(X):
-            self._fit(X, None, **params)
+            self._fit(X, y, None, **params)
         return self
 
     def fit_transform(self, X: Any, y: object = None, W: Any = None, H: Any = None) -> Any:
@@ -154,7 +160,7 @@ class GpuNMF(NMFTransformer):
             Of the same kind as X, but dense.
         """
         with self._attempting_fit(X) as origin:
-            return self._fit(X, origin, W, H)
+            return self._fit(X, y, origin, W, H)
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's NMF with the same state, which needs neither cukern nor a GPU.
@@ -176,15 +182,16 @@ class GpuNMF(NMFTransformer):
         return self, getattr(self, "_lengths", None) if self.alpha_W else None
 
     @with_callbacks
-    def _fit(self, X: Any, origin: Origin | None, W: Any = None, H: Any = None) -> Any:
+    def _fit(self, X: Any, y: object, origin: Origin | None, W: Any = None, H: Any = None) -> Any:
         """Return W, if there is an origin to deliver it to."""
         with self._holding(X, reset=True) as matrix, fit_both(self, matrix, W, H) as fit:
-            task = self._begin_fit(self.max_iter, X, None)
+            task = self._begin_fit(self.max_iter, X, y)
             fit.run(stop_of(self), task)
             self._lengths = fit.normalize()[0] if self.normalize else None
             self.components_ = fit.components()[0]
             self.n_components_ = self._n_components = fit.method.stack.rank
             self.n_iter_ = fit.n_iter
             self.reconstruction_err_ = float(fit.errors()[0])
+            self._needs_own_units = needs_own_units(self, fit.data, self.components_)
             task.end(dict)
             return origin and fit.usages(origin)

@@ -71,8 +71,9 @@ class Fit:
             try:
                 greatest = Magnitudes.of_all(results(magnitudes, factor, name)).greatest
             except ValueError:
+                wider = "float64, or " if self.Ht.dtype == np.float32 else ""
                 raise ValueError(
-                    f"{name} overflowed {self.Ht.dtype}. Use float64, or less extreme values of X,"
+                    f"{name} overflowed {self.Ht.dtype}. Use {wider}less extreme values of X,"
                     " beta_loss or the penalties."
                 ) from None
             penalized = any(method.on_w + method.on_h) and not self.data.is_zero
@@ -101,8 +102,9 @@ class Fit:
 
     def errors(self, beta: float | None = None) -> NDArray[Any]:
         """Return the roots of twice the divergences: for beta = 2, the Frobenius distances."""
-        beta = self.method.beta if beta is None else beta
-        found = total(divergences, self.data.pieces, self.W, self.Ht, self.method.stack, beta)
+        method = self.method
+        loss = method.beta if beta is None else beta, method.unit
+        found = total(divergences, self.data.pieces, self.W, self.Ht, method.stack, *loss)
         errors: NDArray[Any] = np.sqrt(2 * np.maximum(found, 0))
         return errors
 

@@ -1,6 +1,5 @@
 """The iteration: a step over the rows that improves W and takes sums, from which H is improved."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._linalg import Operator, Stack
-from .._runtime import Array, current_device
+from .._runtime import Array, cached_property, current_device
 from ._solvers import (
     Factor,
     Improve,
@@ -38,6 +37,8 @@ class Method(NamedTuple):
     on_h: Penalty = Penalty()
     floor: float = 0.0
     update_h: bool = True
+    #: The unit of X in which the guards of multiplicative updates are measured.
+    unit: float = 1.0
     #: What orders the components of each member's sweeps, if anything does.
     shufflers: tuple[Shuffler, ...] = ()
 
@@ -50,7 +51,7 @@ class Method(NamedTuple):
         terms = {**vars(self.stack), **penalty._asdict(), "floor": self.floor, "is_w": is_w}
         update = Update(rows=len(factor), dtype=factor.dtype, **terms)
         if self.solver == "mu":
-            return multiplicative_update(factor, update, self.beta)
+            return multiplicative_update(factor, update, self.beta, self.unit)
         improve = coordinate_descent(update)
         return shuffled(improve, self.stack, self.shufflers) if self.shufflers else improve
 
@@ -71,7 +72,7 @@ class Shard:
         self.W = Factor(W)
         self._method = method
         self._improve = method.improver(W, is_w=True)
-        self._sums_for_w = plan_sums(matrix, method.stack, method.beta)
+        self._sums_for_w = plan_sums(matrix, method.stack, method.beta, method.unit)
         self._sums: Sums | None = None
 
     def improve_w(self, Ht: Array) -> Factor:
@@ -84,9 +85,10 @@ class Shard:
     def sums_for_h(self, Ht: Array) -> Sums:
         return self._sums_for_h(self.W.values, Ht)
 
-    @functools.cached_property
+    @cached_property
     def _sums_for_h(self) -> Callable[[Array, Array], Sums]:
-        return plan_sums(self._matrix.T, self._method.stack, self._method.beta)
+        method = self._method
+        return plan_sums(self._matrix.T, method.stack, method.beta, method.unit)
 
 
 class Iterate(NamedTuple):

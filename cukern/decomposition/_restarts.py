@@ -11,7 +11,7 @@ from .._estimator import Task, check_max_memory
 from .._runtime import origin_of
 from .._shards import check_matrix
 from ._batches import Restarts, run_restarts
-from ._checks import check_integers
+from ._checks import MAX_RANK, check_integers
 from ._estimator import GpuNMF
 from ._memory import Budget
 from ._progress import Progress
@@ -59,7 +59,7 @@ def nmf_restarts(
     >>> restarts.components.shape
     (5, 2, 3)
     """
-    check_scalar(n_components, "n_components", Integral, min_val=1)
+    check_scalar(n_components, "n_components", Integral, min_val=1, max_val=MAX_RANK)
     check_max_memory(max_memory)
     if "random_state" in nmf_options:
         raise TypeError("nmf_restarts takes no random_state. Each of its seeds is one.")

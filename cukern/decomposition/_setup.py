@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from .._estimator import warn
+from .._estimator import MAX_COUNT, warn
 from .._linalg import Stack, map_columns, to_factor
 from .._runtime import Array, DType, current_device
 from .._shards import Matrix, Shards, each, placed
-from ._checks import BETAS, check_factor, check_same_dtype
+from ._checks import BETAS, MAX_RANK, check_components, check_factor, check_same_dtype
 from ._data import Data, Place, loaded, whole
 from ._fit import Fit
 from ._iterate import Method, Penalty
@@ -21,10 +21,11 @@ from ._memory import LoneFootprint
 from ._spread import SpreadMatrix, Tall, upload_for
 from ._start import start
 from ._stopping import Stop
+from ._units import guard_unit, matched_level
 
 
 def stop_of(model: Any) -> Stop:
-    return Stop(int(model.max_iter), float(model.tol), bool(model.verbose))
+    return Stop(min(int(model.max_iter), MAX_COUNT), float(model.tol), bool(model.verbose))
 
 
 def check_init(model: Any) -> None:
@@ -40,7 +41,7 @@ def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Iterator[Fit]:
     rank = _rank(model, _with_rows(matrix))
     check_init(model)
     if model.init == "custom":
-        H = check_factor(H, "H", (rank, matrix.n_features))
+        H = check_components(H, rank, matrix.n_features)
         W = check_factor(W, "W", (matrix.n_rows, len(H)))
         check_same_dtype(matrix.result_dtype, H=H, W=W)
         with placed_for(model, matrix, len(H), W, H) as data:
@@ -53,28 +54,31 @@ def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Iterator[Fit]:
             "When init!='custom', provided W or H are ignored. Set init='custom' to use them.",
             RuntimeWarning,
         )
-    stack = Stack(rank or matrix.n_features)
+    stack = Stack(rank or _all_features(matrix))
     with placed_for(model, matrix, stack.rank) as data:
         yield fit_seeds(model, data, stack, [model.random_state])
 
 
 def fit_seeds(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Fit:
     """Each seed stands for the model's `random_state` in one member."""
-    return Fit(data, *start(data, stack, model.init, seeds), _method(model, data, stack, seeds))
+    factors = start(data, stack, model.init, model.solver, seeds)
+    return Fit(data, *factors, _method(model, data, stack, seeds))
 
 
 def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
     """Return the H of a call with ``update_H=False``."""
     if W is not None:
         warn("When update_H=False, the provided initial W is not used.", RuntimeWarning)
-    fixed = check_factor(H, "H", (_rank(model, matrix), matrix.n_features))
+    fixed = check_components(H, _rank(model, matrix), matrix.n_features)
     check_same_dtype(matrix.result_dtype, H=fixed)
     return fixed
 
 
 def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
     method = _method(model, data, Stack(len(H)), [model.random_state])._replace(update_h=False)
-    level = math.sqrt(data.mean / len(H)) if model.solver == "mu" else 0.0
+    level = 0.0
+    if model.solver == "mu":
+        level = matched_level(data.mean, H, method.beta) or math.sqrt(data.mean / len(H))
     matrix, arguments = data.matrix, (len(H), level, data.matrix.dtype)
     W: Tall
     if isinstance(matrix, SpreadMatrix):
@@ -82,6 +86,14 @@ def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
     else:
         W = _level(slice(0, matrix.n_rows), *arguments)
     return Fit(data, W, to_factor(H.T, matrix.dtype), method)
+
+
+def needs_own_units(model: Any, data: Data, H: NDArray[Any]) -> bool:
+    """Say whether scikit-learn's constants would spoil finding W for such data and this H."""
+    if model.solver != "mu":
+        return False
+    beta = beta_of(model)
+    return (beta != 2 and guard_unit(data.mean) < 1) or bool(matched_level(data.mean, H, beta))
 
 
 def _level(span: slice, rank: int, level: float, dtype: DType) -> Array:
@@ -92,7 +104,16 @@ def _rank(model: Any, matrix: Matrix) -> int | None:
     """Return None for "auto"."""
     if isinstance(model.n_components, str):
         return None
-    return matrix.n_features if model.n_components is None else int(model.n_components)
+    return _all_features(matrix) if model.n_components is None else int(model.n_components)
+
+
+def _all_features(matrix: Matrix) -> int:
+    if matrix.n_features > MAX_RANK:
+        raise ValueError(
+            f"n_components is by default the number of features, {matrix.n_features:,}, but may be"
+            f" at most {MAX_RANK:,}. Pass n_components."
+        )
+    return matrix.n_features
 
 
 def beta_of(model: Any) -> float:
@@ -127,7 +148,7 @@ def placed_for(
 @contextmanager
 def _loaded(model: Any, matrix: Matrix, place: Place, *given: NDArray[Any]) -> Iterator[Data]:
     beta = beta_of(model)
-    with loaded(_with_rows(matrix), place, *given) as data:
+    with loaded(_with_rows(matrix), place, beta, *given) as data:
         if beta <= 0 and data.has_zeros:
             raise ValueError(
                 "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small"
@@ -155,6 +176,7 @@ def _method(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Metho
         on_w=penalty(data.matrix.depth * model.alpha_W),
         on_h=penalty(data.matrix.n_rows * alpha_h),
         floor=_rounded_up(model.floor, data.result_dtype),
+        unit=guard_unit(data.mean) if model.solver == "mu" else 1.0,
         shufflers=tuple(map(check_random_state, seeds)) if shuffles else (),
     )
 

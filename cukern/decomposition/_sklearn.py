@@ -23,6 +23,7 @@ def to_sklearn(ours: Any) -> Any:
             " model with alpha_W=0 converts."
         )
     _check_penalty_is_shared(ours)
+    check_units(ours)
     theirs = NMF(**copy.deepcopy({name: getattr(ours, name) for name in NMF().get_params()}))
     copy_attributes(ours, theirs, INPUT_ATTRIBUTES + _FITTED + SETTINGS)
     return theirs
@@ -32,6 +33,15 @@ def from_sklearn(kind: type[Ours], theirs: Any) -> Ours:
     ours = adopt(kind, theirs, NMF, _FITTED)
     _check_penalty_is_shared(ours)
     return ours
+
+
+def check_units(model: Any) -> None:
+    if getattr(model, "_needs_own_units", False):
+        raise ValueError(
+            "scikit-learn's multiplicative updates have constants that do not suit the scale of"
+            " this model's data, so its transform would find another W. Fit X in units in which"
+            " its mean is about 1, or keep this estimator."
+        )
 
 
 def _check_penalty_is_shared(model: Any) -> None:

@@ -5,6 +5,7 @@ then makes the new factor from them.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .._linalg import Dense, Operator, Stack, map_columns, ones
+from .._linalg import LEAST_BASE, Dense, Operator, Stack, map_columns, ones
 from .._linalg.factors import REALS, TEAM_LANES, team_lanes
 from .._runtime import Array, DType, Kernel, Mailbox, current_device
 from .._runtime.signature import c_name
@@ -58,14 +59,16 @@ class Update(Stack):
 Improve = Callable[[Array, Sums], Factor]
 
 
-def plan_sums(matrix: Operator, stack: Stack, beta: float) -> Callable[[Array, Array], Sums]:
+def plan_sums(
+    matrix: Operator, stack: Stack, beta: float, unit: float
+) -> Callable[[Array, Array], Sums]:
     """Return what takes the other factor and then this one, whose rows are the matrix's."""
     if beta == 2:
         product_and_gram = matrix.product_and_gram(stack)
         return lambda other, own: product_and_gram(other)
-    numerators = matrix.product(stack, beta - 2)
-    unit = ones(1 if beta == 1 else matrix.n_rows, matrix.depth, matrix.dtype)
-    denominators = unit.product(stack, beta - 1)
+    numerators = matrix.product(stack, beta - 2, LEAST_BASE * unit)
+    all_ones = ones(1 if beta == 1 else matrix.n_rows, matrix.depth, matrix.dtype)
+    denominators = all_ones.product(stack, beta - 1, LEAST_BASE * unit)
     return lambda other, own: (numerators(other, own), denominators(other, own))
 
 
@@ -109,11 +112,11 @@ def shuffled(improve: Improve, stack: Stack, randoms: Sequence[Shuffler]) -> Imp
     return improve_shuffled
 
 
-def multiplicative_update(factor: Array, update: Update, beta: float) -> Improve:
+def multiplicative_update(factor: Array, update: Update, beta: float, unit: float) -> Improve:
     """Févotte and Idier's update, with scikit-learn's guards. It changes `factor` in place."""
     power = 1 / (2 - beta) if beta < 1 else 1 / (beta - 1) if beta > 2 else 1
     clears = beta < 1 or (beta == 1 and not update.is_w)
-    negligible = float(np.finfo(np.float64).eps) if clears else 0.0
+    negligible = float(np.finfo(np.float64).eps) * math.sqrt(unit) if clears else 0.0
     blocks = current_device().limits.blocks(update.rows * update.width, 256, per_multiprocessor=64)
     step = 0 if beta == 1 else update.width
     rescale = _RESCALE[c_name(update.dtype)].prepare(blocks, 256, update, step, power, negligible)

@@ -18,6 +18,7 @@ from .._shards import each, results, total
 from ._data import Data
 from ._spread import Tall, upload_for
 from ._svd import randomized_svd
+from ._units import start_unit
 
 _DRAW_NORMALS = Kernel("nmf/draw_normals.cu", "draw_normals", REALS)
 
@@ -25,7 +26,9 @@ _DRAW_NORMALS = Kernel("nmf/draw_normals.cu", "draw_normals", REALS)
 _NEGLIGIBLE = 1e-6
 
 
-def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> tuple[Tall, Array]:
+def start(
+    data: Data, stack: Stack, init: str | None, solver: str, seeds: Sequence[Any]
+) -> tuple[Tall, Array]:
     """Return the stacks of W and of the transpose of H, with a member for each seed.
 
     An integer seed starts afresh for each kind of draw. A batch's seeds are integers.
@@ -39,22 +42,27 @@ def start(data: Data, stack: Stack, init: str | None, seeds: Sequence[Any]) -> t
             f"init = '{init}' can only be used when n_components <= min(n_samples, n_features),"
             f" got n_components={rank} for X of shape {sides}."
         )
+    unit = start_unit(data.mean, solver, init)
     if not stack.batched:
-        return _from_svd(data, rank, init, seeds[0])
+        return _from_svd(data, rank, init, unit, seeds[0])
     W, Ht = (current_device().empty((side, stack.width), data.matrix.dtype) for side in sides)
     for member, seed in enumerate(seeds):
-        for lone, stacked in zip(_from_svd(data, rank, init, seed), (W, Ht), strict=True):
+        for lone, stacked in zip(_from_svd(data, rank, init, unit, seed), (W, Ht), strict=True):
             assert isinstance(lone, Array)
             stack.copy([0], [member], (lone, stacked))
     return W, Ht
 
 
-def _from_svd(data: Data, rank: int, init: str | None, seed: Any) -> tuple[Tall, Array]:
-    fill = data.mean if init in (None, "nndsvda") else 0.0
-    W, Ht = _nndsvd(data, rank, fill, check_random_state(seed))
+def _from_svd(
+    data: Data, rank: int, init: str | None, unit: float, seed: Any
+) -> tuple[Tall, Array]:
+    """`unit` is that of X, so the factors' is its root."""
+    mean, least = data.mean / math.sqrt(unit), _NEGLIGIBLE * math.sqrt(unit)
+    fill = mean if init in (None, "nndsvda") else 0.0
+    W, Ht = _nndsvd(data, rank, least, fill, check_random_state(seed))
     if init != "nndsvdar":
         return W, Ht
-    random, scale = check_random_state(seed), data.mean / 100
+    random, scale = check_random_state(seed), mean / 100
     on_host = [np.vstack(results(_download, factor))[:, :rank] for factor in (W, Ht)]
     for factor in on_host[0], on_host[1].T:
         zeros = factor == 0
@@ -84,7 +92,9 @@ def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array
     return each(fold, W), fold(Ht)
 
 
-def _nndsvd(data: Data, rank: int, fill: float, random: RandomState) -> tuple[Tall, Array]:
+def _nndsvd(
+    data: Data, rank: int, least: float, fill: float, random: RandomState
+) -> tuple[Tall, Array]:
     """Boutsidis and Gallopoulos's start: each singular pair's heavier sign, or all of the first."""
     u, values, v = randomized_svd(data.matrix, rank, random)
     lengths = np.sqrt([total(_signed_squares, factor, rank) for factor in (u, v)])
@@ -99,7 +109,7 @@ def _nndsvd(data: Data, rank: int, fill: float, random: RandomState) -> tuple[Ta
         changes: dict[str, Any] = {
             "dtype": data.matrix.dtype,
             "scales": scales,
-            "least": _NEGLIGIBLE,
+            "least": least,
             "fill": fill,
         }
         return each(partial(map_columns, **changes), factor, rank)

@@ -5,18 +5,19 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs
 from sklearn import config_context
-from sklearn.callback import ProgressBar
+from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.cluster import KMeans, MiniBatchKMeans
-from sklearn.compose import make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cukern import GpuKMeans, as_sklearn
+from cukern import GpuConsensusNMF, GpuKMeans, GpuMiniBatchKMeans, GpuNMF, as_sklearn
 
 
 @pytest.fixture
@@ -100,9 +101,70 @@ def test_a_conversion_that_would_change_predictions_raises(frame):
     with pytest.raises(ValueError, match="no equivalent of the transform"):
         as_sklearn(make_pipeline(GpuKMeans(metric="cosine"), LogisticRegression()))
     with pytest.raises(ValueError, match="cannot tell these centers apart"):
-        GpuKMeans(5, random_state=0).fit(np.float32(frame + 1e5)).as_sklearn()
+        GpuKMeans(5, random_state=0).fit(frame + 1e10).as_sklearn()
     with pytest.raises(TypeError, match="must be scikit-learn's KMeans, got MiniBatchKMeans"):
         GpuKMeans.from_sklearn(MiniBatchKMeans())
+
+
+@pytest.mark.parametrize("kind", [GpuKMeans, GpuMiniBatchKMeans])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("spread", [30, 3, 0.3, 0.03, 0.003])
+def test_a_converted_model_predicts_as_ours_far_from_the_origin(rng, kind, metric, spread):
+    places = pd.DataFrame(
+        rng.normal((40.75, -73.98), spread, (2000, 2)), None, ["lat", "lon"], "f4"
+    )
+    model = kind(4, metric=metric, max_iter=5, random_state=0).fit(places)
+    assert_array_equal(served(model).predict(places), model.labels_)
+    piped = as_sklearn(make_pipeline(model))
+    assert_array_equal(piped.predict(places), model.labels_)
+    assert len(piped.get_feature_names_out()) == 4
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_a_converted_model_predicts_as_ours_where_float32_squares_leave_the_range(rng, scale):
+    X = np.float32(scale * rng.normal(size=(200, 3)))
+    model = GpuKMeans(4, random_state=0).fit(X)
+    for rows in X, scipy.sparse.csr_array(X):
+        assert_array_equal(model.as_sklearn().predict(rows), model.labels_)
+
+
+def test_only_the_names_that_our_steps_made_are_changed(rng):
+    frame = pd.DataFrame(rng.random((40, 4)), columns=["gpunmf0", "gpukmeans1", "a", "b"])
+    target = np.where(frame["a"] > 0.5, "gpukmeans0", "other").astype(object)
+    first = ColumnTransformer(
+        [("ours", GpuKMeans(1), ["gpukmeans1", "a"])],
+        remainder="passthrough",
+        verbose_feature_names_out=False,
+    )
+    second = ColumnTransformer([("kept", "passthrough", ["gpukmeans0", "gpunmf0"])])
+    pipeline = make_pipeline(first, second, LogisticRegression()).set_output(transform="pandas")
+    converted = as_sklearn(pipeline.fit(frame, target))
+    assert list(converted.feature_names_in_) == list(frame)
+    assert list(converted[-1].feature_names_in_) == ["kept__kmeans0", "kept__gpunmf0"]
+    assert_array_equal(converted.predict(frame), pipeline.predict(frame))
+    assert list(as_sklearn(GpuKMeans(2).fit(frame)).feature_names_in_) == list(frame)
+    first.fit(frame.assign(kmeans0=1.0))
+    with pytest.raises(ValueError, match="two columns the same name"):
+        as_sklearn(make_pipeline(first, LogisticRegression()))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GpuKMeans(2),
+        GpuMiniBatchKMeans(2, max_iter=1),
+        GpuNMF(2, tol=0.1),
+        GpuConsensusNMF(1, n_restarts=2, tol=0.1),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("method", ["fit", "fit_transform"])
+def test_a_scoring_callback_is_given_the_targets(rng, model, method):
+    X, y, seen = rng.random((30, 4)), np.arange(30), []
+    monitor = ScoringMonitor(scoring=lambda estimator, X, y: seen.append(y) or {"score": 0.0})
+    getattr(model.set_callbacks(monitor), method)(X, y)
+    assert seen
+    assert all(np.array_equal(each, y) for each in seen)
 
 
 def test_a_pickle_names_only_public_code_and_loads_with_no_device(frame, no_device):

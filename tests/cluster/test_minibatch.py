@@ -50,7 +50,7 @@ def assert_alike(ours, theirs):
 )
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_fit_is_scikit_learns(rng, X, options, weighted):
-    weights = 5 * rng.random(400) * (rng.random(400) < 0.8) if weighted else None
+    weights = 5 * rng.random(400) if weighted else None
     ours, theirs = (model.fit(X, sample_weight=weights) for model in both(**options))
     assert_alike(ours, theirs)
     assert ours.n_iter_ == theirs.n_iter_

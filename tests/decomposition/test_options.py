@@ -116,7 +116,11 @@ def test_bad_values_are_named_and_leave_the_model_as_it_was(X, store, init, bad,
         (lambda X: model(floor=-1.0).fit(X), "floor"),
         (lambda X: model(floor=1e99).fit(np.float32(X)), "floor must fit float32"),
         (lambda X: model(solver="mu", beta_loss=np.nan).fit(X), "beta_loss must be finite"),
-        (lambda X: model(solver="mu", beta_loss=90).fit(np.float32(X * 1e6)), "overflowed float32"),
+        (lambda X: model(solver="mu", beta_loss=90).fit(np.float32(X * 1e6)), "Rescale X"),
+        (
+            lambda X: model(solver="mu", beta_loss=-300).fit(X / X.max() + 1e-9),
+            "overflowed",
+        ),
         (lambda X: model().fit(X).inverse_transform(X), "X has 24 columns, but needs 4"),
     ],
 )

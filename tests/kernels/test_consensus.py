@@ -28,7 +28,9 @@ def test_restarts_start_from_numpys_draws(rng, dtype, rtol, n_rows, n_features, 
     stack = Stack(rank, len(seeds), batched=True)
     with running_on() as device:
         data = load_whole(GpuNMF(), check_matrix(X, "X"))
-        W, Ht = (stack.split(device.download(each)) for each in start(data, stack, "random", seeds))
+        W, Ht = (
+            stack.split(device.download(each)) for each in start(data, stack, "random", "cd", seeds)
+        )
     for member, seed in enumerate(seeds):
         random = np.random.RandomState(seed)
         for found in Ht[member].T, W[member]:

@@ -4,7 +4,10 @@ import importlib.util
 import itertools
 import os
 import pickle
+import shutil
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from dense_reference import assert_same_bits, relative_error
 from memory import least_memory
 from numpy.testing import assert_allclose
 from reference import blobs, planted, thinned
+from sklearn.base import clone
 from sklearn.decomposition import NMF
 
 from cukern import GpuKMeans, GpuMiniBatchKMeans, GpuNMF
@@ -120,6 +124,67 @@ def test_mini_batches_are_drawn_from_the_chunks(rng, scheduler, store):
     assert_same_bits(computed(fitted.labels_), whole.labels_)
 
 
+@pytest.mark.parametrize("kind", [GpuKMeans, GpuMiniBatchKMeans])
+def test_weightless_rows_stay_with_their_workers_and_change_no_bit(rng, scheduler, kind):
+    X, weights = blobs(rng, 500, 7, 4), rng.random(500) * (rng.random(500) < 0.8)
+    weights[150] = 0  # A whole chunk.
+    X[weights == 0] *= 1000
+    model, rows = kind(4, max_iter=3, random_state=1), chunked(X, scheduler)
+    whole = clone(model).fit(X[weights > 0], sample_weight=weights[weights > 0])
+    assert_same_bits(
+        model.fit(rows, sample_weight=weights).cluster_centers_, whole.cluster_centers_
+    )
+    assert_same_bits(computed(model.labels_), whole.predict(X))
+    assert model.score(rows, None, weights) == pytest.approx(-whole.inertia_, rel=1e-12)
+
+
+@pytest.mark.parametrize("kind", [GpuKMeans, GpuMiniBatchKMeans])
+def test_labels_outlive_the_files_that_were_fitted(rng, scheduler, tmp_path, kind):
+    X, folder = blobs(rng, 500, 7, 4), tmp_path / "rows"
+    da.to_npy_stack(folder, da.from_array(X, (200, 7)))
+    model = kind(4, max_iter=3, random_state=1).fit(da.from_npy_stack(folder, mmap_mode=None))
+    da.to_npy_stack(folder, da.from_array(X[::-1], (200, 7)))
+    assert_same_bits(model.labels_.compute(), model.predict(X))
+    shutil.rmtree(folder)
+    assert_same_bits(pickle.loads(pickle.dumps(model)).labels_, model.predict(X))
+
+
+def test_a_masked_chunk_is_refused(rng, scheduler):
+    rows = da.ma.masked_greater(da.from_array(rng.random((40, 3)), 10), 0.9)
+    with pytest.raises(ValueError, match="X has masked entries"):
+        kmeans().fit(rows)
+
+
+PLANNED = """
+import dask, numpy as np
+dask.config.set({"array.query-planning": True})
+import dask.array as da
+from distributed import Client
+from cukern import GpuKMeans, GpuNMF
+
+def check():
+    X = np.random.default_rng(0).random((60, 4))
+    rows = da.from_array(X, ((20, 0, 40), 2)) * 1
+    fitted, whole = (GpuKMeans(3, random_state=0).fit(each) for each in (rows, X))
+    for labels in fitted.labels_, fitted.predict(rows):
+        assert (labels.compute() == whole.labels_).all()
+    assert np.allclose(fitted.transform(rows).compute(), whole.transform(X))
+    model = GpuNMF(2, tol=0.1, random_state=0)
+    W = model.fit_transform(rows)
+    assert np.allclose(W.compute(), model.fit_transform(X))
+    assert np.allclose(model.inverse_transform(W).compute(), W.compute() @ model.components_)
+
+check()
+with Client(processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None):
+    check()
+"""
+
+
+def test_arrays_that_dask_plans_as_queries_are_taken():
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, "-c", PLANNED], env=environment).returncode == 0
+
+
 def test_the_functions_take_dask_arrays(rng, scheduler):
     X = blobs(rng, 500, 7, 4)
     rows, (centers, indices) = chunked(X, scheduler), kmeans_plusplus(X, 4, random_state=0)
@@ -210,7 +275,8 @@ def traffic(client, monkeypatch):
     ids=["kmeans", "nmf"],
 )
 def test_an_iterations_traffic_does_not_grow_with_the_rows(rng, traffic, model):
-    few, many = (traffic(model, da.from_array(rng.random((n, 3)), n // 2)) for n in (200, 4000))
+    # One chunk, because the traffic also depends on how many workers Dask gives chunks to.
+    few, many = (traffic(model, da.from_array(rng.random((n, 3)), n)) for n in (200, 4000))
     assert few[0] == many[0] == 1
     assert many[1] < 1.3 * few[1]
 

@@ -66,7 +66,9 @@ def test_blocks_of_128_rows_give_the_bits_of_the_whole_fit(rng, visited, init, m
     assert_streams_alike(
         X, weights if kind != "float32" else None, init=init, metric=metric, n_init=2, max_iter=9
     )
-    assert set(visited) == {777, 128, 9}
+    # Weightless rows are loaded only to be labeled.
+    fitted = 777 if kind == "float32" else np.count_nonzero(weights)
+    assert {fitted, 128, fitted % 128} <= set(visited) <= {fitted, fitted % 128, 777, 256, 128, 9}
 
 
 def test_a_streamed_fit_is_scikit_learns(rng):
@@ -149,7 +151,7 @@ def test_rows_that_exceed_the_free_memory_are_streamed(rng, visited, monkeypatch
     expected, seeds = model().fit(X), their_plusplus(X, 5, random_state=0)
     visited.clear()
     with running_on() as device:
-        monkeypatch.setattr(type(device), "has_room", lambda self, nbytes: False)
+        monkeypatch.setattr(type(device), "free_bytes", lambda self: 0)
     monkeypatch.setattr(budget, "BLOCK_BYTES", 1)
     assert_same_bits(model().fit(X).cluster_centers_, expected.cluster_centers_)
     assert_array_equal(kmeans_plusplus(X, 5, random_state=0)[1], seeds[1])

@@ -11,9 +11,12 @@ from sklearn.decomposition import NMF
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from ..._estimator import INPUT_ATTRIBUTES, MAX_MEMORY, SETTINGS, copy_attributes
+from ..._estimator import INPUT_ATTRIBUTES, MAX_MEMORY, MAX_RUNS, SETTINGS, copy_attributes
 from ..._runtime import Origin
+from .._checks import MAX_RANK
 from .._fit import Fit
+from .._setup import needs_own_units
+from .._sklearn import check_units
 from .._transformer import NMFTransformer
 from .checks import check_spectra, too_few
 from .job import Job, solver_of
@@ -80,8 +83,8 @@ class GpuConsensusNMF(NMFTransformer):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **{name: NMF._parameter_constraints[name] for name in _AS_IN_NMF},
-        "n_components": [Interval(Integral, 1, None, closed="left")],
-        "n_restarts": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [Interval(Integral, 1, MAX_RANK, closed="both")],
+        "n_restarts": [Interval(Integral, 1, MAX_RUNS, closed="both")],
         "density_threshold": [Interval(Real, 0, np.inf, closed="right")],
         "local_neighborhood_size": [Interval(Real, 0, 1, closed="right")],
         "max_memory": MAX_MEMORY,
@@ -137,13 +140,13 @@ class GpuConsensusNMF(NMFTransformer):
             `spectra` and `local_density`, with which to try again.
         """
         with self._attempting_fit(X):
-            self._fit(X, spectra)
+            self._fit(X, y, spectra)
         return self
 
     def fit_transform(self, X: Any, y: object = None, spectra: Any = None) -> Any:
         """Do as `fit` does, and return the usages that `transform` would."""
         with self._attempting_fit(X) as origin:
-            return self._fit(X, spectra).usages(origin)
+            return self._fit(X, y, spectra).usages(origin)
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's NMF with the programs as its components. It transforms alike.
@@ -152,8 +155,11 @@ class GpuConsensusNMF(NMFTransformer):
         ------
         sklearn.exceptions.NotFittedError
             If there are no programs yet, since scikit-learn's `fit` takes no consensus.
+        ValueError
+            If its `transform` would differ.
         """
         check_is_fitted(self)
+        check_units(self)
         theirs = solver_of(self, len(self.components_)).as_sklearn()
         names = (*INPUT_ATTRIBUTES, *SETTINGS, "components_", "reconstruction_err_")
         copy_attributes(self, theirs, names)
@@ -164,11 +170,11 @@ class GpuConsensusNMF(NMFTransformer):
         return solver_of(self, len(self.components_)), None
 
     @with_callbacks
-    def _fit(self, X: Any, spectra: Any) -> Fit:
+    def _fit(self, X: Any, y: object, spectra: Any) -> Fit:
         matrix, rank = self._check_input(X, reset=True), int(self.n_components)
         spectra = None if spectra is None else check_spectra(spectra, rank, matrix.n_features)
         job = Job(self, matrix)
-        task = self._begin_fit(self.n_restarts if spectra is None else 0, X, None)
+        task = self._begin_fit(self.n_restarts if spectra is None else 0, X, y)
         if spectra is None:
             (restarts,) = job.restarts([rank], task)
             self.spectra_, self.n_iter_ = restarts.components, restarts.n_iter
@@ -180,6 +186,7 @@ class GpuConsensusNMF(NMFTransformer):
         # Coordinate descent visits the programs in order, so new usages differ within `tol`.
         usages = job.usages(self.components_)
         self.reconstruction_err_ = float(usages.errors()[0])
+        self._needs_own_units = needs_own_units(self, job.data, self.components_)
         task.end(dict)
         return usages
 

@@ -1,6 +1,7 @@
 """What a consensus fit and a survey of ranks share: X on the device, and fits of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from .._fit import Fit
 from .._memory import Budget
 from .._progress import Progress
 from .._setup import beta_of, fit_w, load_whole, stop_of
-from .._stopping import Stop
 from .spectra import spectra_bytes
 
 
@@ -51,7 +51,7 @@ class Job:
 
     def usages(self, programs: NDArray[Any]) -> Fit:
         fit = fit_w(solver_of(self._options, len(programs)), self.data, programs)
-        stop = Stop(int(self._options.max_iter), float(self._options.tol))
+        stop = replace(stop_of(self._options), verbose=False)
         fit.run(stop, Task(), warns=self._warns)
         self._warns &= fit.n_iter < stop.max_iter
         return fit

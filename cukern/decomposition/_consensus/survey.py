@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..._estimator import Task
 from ..._runtime import origin_of
 from ..._shards import check_matrix
-from .._checks import check_integers
+from .._checks import MAX_RANK, check_integers
 from .estimator import GpuConsensusNMF
 from .job import Job
 from .spectra import Spectra
@@ -89,7 +89,7 @@ def survey_ranks(X: Any, ranks: Iterable[int], **consensus_options: Any) -> Rank
         raise TypeError("survey_ranks takes no n_components. Each of its ranks is one.")
     options = GpuConsensusNMF(**consensus_options)
     options._validate_params()
-    listed = check_integers(ranks, "ranks", least=1)
+    listed = check_integers(ranks, "ranks", least=1, most=MAX_RANK)
     if len(set(listed)) < len(listed):
         raise ValueError(f"ranks must not repeat, got {listed}.")
     with origin_of(X).running():

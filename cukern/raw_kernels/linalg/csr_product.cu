@@ -6,7 +6,7 @@
 template <class Real, int kLanes, int kVectors, int kWeight, int kThreads>
 __global__ void __launch_bounds__(kThreads, 1)
     csr_product(const Real* own, const Real* other, Real* parts, CsrPieces<Real> matrix,
-                double power) {
+                double power, Real least_base) {
   using Row = Share<Real, kLanes, kVectors>;
   const uint32_t width = matrix.width, panels = ceil_div(matrix.pitch, Row::kPanel);
   const uint32_t members = matrix.members, column = blockIdx.x / panels % members * matrix.pitch;
@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(kThreads, 1)
           const Real elsewhere = Row::dot_elsewhere(
               own_row(), other + int64_t(depths[i]) * width + column, matrix.pitch, first);
           const Real model = mine.dot(theirs, elsewhere);
-          if (values[i] != 0) values[i] = weighted<kWeight>(values[i], model, Real(power));
+          if (values[i] != 0)
+            values[i] = weighted<kWeight>(values[i], model, Real(power), least_base);
         }
         sums.add(values[i], theirs);
       }

@@ -6,7 +6,7 @@
 template <class Real, int kLanes, int kRows, int kWeight>
 __global__ void __launch_bounds__(kWalkThreads, sizeof(Real) == 4 ? 4 : 3)
     dense_product(const Real* matrix, const Real* own, const Real* other, Real* parts,
-                  DenseProduct shape, double power) {
+                  DenseProduct shape, double power, Real least_base) {
   using Walk = DenseWalk<Real, kLanes, kRows>;
   using Row = typename Walk::Row;
   const auto strip = Strip<Real>::find(matrix, other, shape, Walk::kBlockRows);
@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kWalkThreads, sizeof(Real) == 4 ? 4 : 3)
     if constexpr (kWeight != kUnweighted) {
       const Real elsewhere =
           Row::dot_elsewhere(own_row(i), other + depth * width + strip.column, shape.pitch, first);
-      value = weighted<kWeight>(value, mine[i].dot(theirs, elsewhere), Real(power));
+      value = weighted<kWeight>(value, mine[i].dot(theirs, elsewhere), Real(power), least_base);
     }
     sums[i].add(value, theirs);
   });

@@ -5,7 +5,7 @@
 
 template <class Element, int kLanes, int kVectors>
 __global__ void csr_divergence(const double* own, const double* other, double* sums,
-                               CsrPieces<Element> matrix, double beta) {
+                               CsrPieces<Element> matrix, double beta, double least_base) {
   using Row = Share<double, kLanes, kVectors>;
   const CsrWalk<Element, kLanes> walk(matrix, blockIdx.x / matrix.members);
   const int64_t width = matrix.width;
@@ -27,7 +27,8 @@ __global__ void csr_divergence(const double* own, const double* other, double* s
         if (lane == threadIdx.x % kLanes) models[i] = model;
       }
 #pragma unroll
-    for (int i = 0; i < kEntries; ++i) sum += data_term(entries.values.values[i], models[i], beta);
+    for (int i = 0; i < kEntries; ++i)
+      sum += data_term(entries.values.values[i], models[i], beta, least_base);
   });
   sum = reduce_block(sum, Sum{});
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;

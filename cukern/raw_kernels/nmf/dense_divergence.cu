@@ -8,7 +8,7 @@ constexpr int kRows = 2;
 template <class Element, int kLanes>
 __global__ void __launch_bounds__(kWalkThreads)
     dense_divergence(const Element* matrix, const double* own, const double* other, double* sums,
-                     DenseProduct shape, double beta) {
+                     DenseProduct shape, double beta, double least_base) {
   using Walk = DenseWalk<double, kLanes, kRows>;
   using Row = typename Walk::Row;
   const auto strip = Strip<Element>::find(matrix, nullptr, shape, Walk::kBlockRows);
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kWalkThreads)
     if (lane == turn) xs[i] = matrix ? x : 0, models[i] = model;
     const bool is_last = turn == kLanes - 1 || depth == strip.end - 1;
     if (is_last && lane <= turn && Walk::row(i) < strip.rows)
-      sum += divergence(xs[i], models[i], beta);
+      sum += divergence(xs[i], models[i], beta, least_base);
   });
   sum = reduce_block(sum, Sum{});
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;

@@ -9,16 +9,16 @@ __device__ inline double model_term(double model, double beta) {
   return beta == 0 ? -1 : pow(model, beta) / beta;
 }
 
-__device__ inline double data_term(double x, double model, double beta) {
+__device__ inline double data_term(double x, double model, double beta, double least_base) {
   if (beta == 2) return x * (x / 2 - model);
-  if (x <= kLeastBase) return 0;
-  model = max(model, kLeastBase);
+  if (x <= least_base) return 0;
+  model = max(model, least_base);
   if (beta == 1) return x * log(x / model) - x;
   if (beta == 0) return x / model - log(x / model);
   return (pow(x, beta) - beta * x * pow(model, beta - 1)) / (beta * (beta - 1));
 }
 
-__device__ inline double divergence(double x, double model, double beta) {
+__device__ inline double divergence(double x, double model, double beta, double least_base) {
   return beta == 2 ? (x - model) * (x - model) / 2
-                   : data_term(x, model, beta) + model_term(model, beta);
+                   : data_term(x, model, beta, least_base) + model_term(model, beta);
 }

@@ -5,6 +5,9 @@
 #include "linalg/weights.cuh"
 #include "nmf/update.cuh"
 
+// Stands in for a denominator of zero, as in scikit-learn. The numerator or the value is then zero.
+constexpr double kForZero = 0x1p-23;
+
 template <class Real>
 __global__ void rescale(Real* factor, const Real* numerators, const Real* denominators,
                         Update update, int denominator_step, double power, double negligible) {
@@ -14,7 +17,7 @@ __global__ void rescale(Real* factor, const Real* numerators, const Real* denomi
     Real value = factor[item];
     const Real denominator = denominators[digits.rest * denominator_step + column] +
                              Real(update.l1) + Real(update.l2) * value;
-    const Real ratio = numerators[item] / (denominator == 0 ? Real(kLeastBase) : denominator);
+    const Real ratio = numerators[item] / (denominator == 0 ? Real(kForZero) : denominator);
     value *= power == 1 ? ratio : raised(ratio, Real(power));
     if (value < Real(negligible)) value = 0;
     if (value < Real(update.floor)) value = update.floor;
