@@ -18,6 +18,8 @@ from cukern._runtime.scope import choice, imitating, running_on
 #: Modules whose examples need a package that may be missing.
 NEEDS = {
     "cukern/torch": "torch",
+    "cukern/torch/_blueprint.py": "diffusers",
+    "cukern/torch/_stand_ins.py": "diffusers",
     "cukern/torch/_vae.py": "diffusers",
     "cukern/vae/_decoder.py": "diffusers",
 }

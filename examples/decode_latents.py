@@ -28,12 +28,15 @@ def main(argv: list[str]) -> None:
     parser.add_argument("model")
     parser.add_argument("latents", nargs="?", type=Path)
     parser.add_argument("--size", type=int, nargs=2, help="in pixels, for tokens or for noise")
-    parser.add_argument("--scaling-factor", type=float, help="for SD or SDXL with no config")
+    parser.add_argument("--scaling-factor", type=float, help="for a file with no config")
+    parser.add_argument("--shift-factor", type=float, help="for FLUX.1 or SD3 with no config")
     parser.add_argument("--seamless", action="store_true", help="make an image that tiles")
     parser.add_argument("--output", type=Path, default=Path("decoded.png"))
     arguments = parser.parse_args(argv)
 
-    decoder = VaeDecoder.from_pretrained(arguments.model, scaling_factor=arguments.scaling_factor)
+    factors = {"scaling_factor": arguments.scaling_factor, "shift_factor": arguments.shift_factor}
+    given = {name: value for name, value in factors.items() if value is not None}
+    decoder = VaeDecoder.from_pretrained(arguments.model, **given)
     if arguments.latents:
         z = decoder.denormalize(np.load(arguments.latents), image_size=arguments.size)
     else:

@@ -30,7 +30,8 @@ def small_checkpoint(folder, monkeypatch):
     save_file(checkpoint(rng, 32, (32,) * 4, depth=1), path)
     config = folder / "missing.json"
     monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda _, name: config if "config" in name else path
+        "huggingface_hub.hf_hub_download",
+        lambda _, name, **options: config if "config" in name else path,
     )
     return {"tokens": rng.normal(size=(1, 2, 128)), "height": 16, "width": 32}
 

@@ -15,13 +15,38 @@ from ._tensor import SparseConvTensor
 _MOST_VOXELS = "max_num_voxels_during_training"
 
 
+class Grid:
+    """The voxels that a map was built for."""
+
+    def __init__(self, x: SparseConvTensor) -> None:
+        self.indices, self.spatial_shape = _counting_changes(x.indices), list(x.spatial_shape)
+        self._version = self.indices._version
+        self._copy = None if self.indices.is_cuda else self.indices.clone()
+
+    def has_changed(self) -> bool:
+        """Say whether `indices` has been written to since.
+
+        Comparing would wait for a GPU, so there this goes by torch's count of the changes.
+        """
+        is_counted = self.indices._version != self._version
+        return is_counted or (self._copy is not None and not torch.equal(self.indices, self._copy))
+
+    def check(self, key: Any, x: SparseConvTensor) -> None:
+        _check_same(key, "spatial_shape", list(x.spatial_shape), self.spatial_shape)
+        if x.indices is not self.indices and not torch.equal(x.indices, self.indices):
+            raise ValueError(
+                f"indice_key {key!r} has a map for other indices ({len(self.indices)} voxels) than"
+                f" this layer's ({len(x.indices)})."
+            )
+
+
 @dataclass
 class Link:
-    """A map, with the grid that it reads."""
+    """A map. One that is kept under a key has the grids that it reads and, if strided, writes."""
 
     neighbors: NeighborMap
-    indices: Tensor
-    spatial_shape: list[int]
+    inputs: Grid | None = None
+    outputs: Grid | None = None
     number: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -35,19 +60,24 @@ class Link:
 def submanifold_link(
     x: SparseConvTensor, key: Any, kernel_size: Triple, dilation: Triple
 ) -> tuple[Link, SparseConvTensor]:
-    """Also return a copy of `x` that has the link."""
+    """Also return a copy of `x` that has the link. One whose indices have changed is replaced."""
     link = x.indice_dict.get(key)
-    if link is None:
-        link = Link(
-            neighbor_map(x.indices, kernel_size, dilation=dilation), x.indices, x.spatial_shape
-        )
-    elif link.is_strided:
-        raise ValueError(f"indice_key {key!r} belongs to a strided layer. Give this one another.")
-    else:
+    if link is not None:
+        if link.is_strided:
+            raise ValueError(
+                f"indice_key {key!r} belongs to a strided layer. Give this one another."
+            )
         _check_same(key, "kernel_size", kernel_size, link.neighbors.kernel_size)
         _check_same(key, "dilation", dilation, link.neighbors.dilation)
-        _check_grid(key, x, link.indices, link.spatial_shape)
-    return link, _with_link(x, key, link)
+    if link is None or link.inputs.has_changed():
+        neighbors = neighbor_map(x.indices, kernel_size, dilation=dilation)
+        link = Link(neighbors, None if key is None else Grid(x))
+    else:
+        link.inputs.check(key, x)
+    result = _with_link(x, key, link)
+    if link.inputs is not None and x.indices.is_inference():
+        result.indices = link.inputs.indices
+    return link, result
 
 
 def pointwise_link(x: SparseConvTensor) -> tuple[Link, SparseConvTensor]:
@@ -56,7 +86,7 @@ def pointwise_link(x: SparseConvTensor) -> tuple[Link, SparseConvTensor]:
     if (link := x.indice_dict.get(key)) is None:
         rows = torch.arange(count, dtype=torch.int32, device=x.features.device)[:, None]
         neighbors = replace(NeighborMap.from_rows(rows, count, 1), _is_symmetric=True)
-        link = Link(neighbors, x.indices, x.spatial_shape)
+        link = Link(neighbors)
     return link, _with_link(x, key, link)
 
 
@@ -71,9 +101,14 @@ def inverse_link(
             f"indice_key {key!r} must be that of an earlier strided layer, one of {known}."
         )
     _check_same(key, "kernel_size", kernel_size, link.neighbors.kernel_size)
-    _check_grid(key, x, link.neighbors.out_coords, list(link.neighbors.out_spatial_shape))
+    if link.inputs.has_changed() or link.outputs.has_changed():
+        raise ValueError(
+            f"indice_key {key!r} has a map whose indices have been changed in place since. Change a"
+            " clone of them instead."
+        )
+    link.outputs.check(key, x)
     result = x.shadow_copy()
-    result.indices, result.spatial_shape = link.indices, link.spatial_shape
+    result.indices, result.spatial_shape = link.inputs.indices, list(link.inputs.spatial_shape)
     return link, result
 
 
@@ -100,10 +135,13 @@ class Strided(SparseModule):
         neighbors = strided_neighbor_map(
             x.indices, *window, dilation=self.dilation, spatial_shape=x.spatial_shape
         )
-        link = Link(neighbors, x.indices, x.spatial_shape)
+        link = Link(neighbors)
         result = _with_link(x, self.indice_key, link)
         result.indices = neighbors.out_coords
         result.spatial_shape = list(neighbors.out_spatial_shape or ())
+        if self.indice_key is not None:
+            link.inputs, link.outputs = Grid(x), Grid(result)
+            result.indices = link.outputs.indices
         if (most := self._buffers.get(_MOST_VOXELS)) is not None:
             most.clamp_(min=neighbors.n_outputs)
         return link, result
@@ -116,18 +154,17 @@ class Strided(SparseModule):
 
 def _with_link(x: SparseConvTensor, key: Any, link: Link) -> SparseConvTensor:
     result = x.shadow_copy()
-    if key is not None and key not in x.indice_dict:
+    if key is not None and x.indice_dict.get(key) is not link:
         result.indice_dict = {**x.indice_dict, key: link}
     return result
 
 
-def _check_grid(key: Any, x: SparseConvTensor, indices: Tensor, spatial_shape: list[int]) -> None:
-    _check_same(key, "spatial_shape", list(x.spatial_shape), list(spatial_shape))
-    if x.indices is not indices and not torch.equal(x.indices, indices):
-        raise ValueError(
-            f"indice_key {key!r} has a map for other indices ({len(indices)} voxels) than this"
-            f" layer's ({len(x.indices)})."
-        )
+def _counting_changes(indices: Tensor) -> Tensor:
+    """A tensor that was made in inference mode does not count its changes, but its copy can."""
+    if not indices.is_inference():
+        return indices
+    with torch.inference_mode(False):
+        return indices.clone()
 
 
 def _check_same(key: Any, name: str, own: object, linked: object) -> None:

@@ -1,4 +1,4 @@
-"""Decodes the latents of FLUX.2, FLUX.1, SDXL and SD 1.5 into images, with no PyTorch."""
+"""Decodes the latents of FLUX.2, FLUX.1, SD3, SDXL and SD 1.5 into images, with no PyTorch."""
 
 from ._decoder import VaeDecoder
 from ._pictures import to_uint8

@@ -1,11 +1,15 @@
 """A decoder's layers and their shapes, under diffusers' names."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
+from .._layers.checks import check_integer
 from .._runtime import Shape
+from ._config import Config
 
 MID_ATTENTION = "mid_block.attentions.0"
+#: Published decoders have 4 levels, 2 layers per block and up to 512 channels.
+MAX_LEVELS, MAX_LAYERS_PER_BLOCK, MAX_WIDTH = 16, 64, 2**16
 
 
 class Residual(NamedTuple):
@@ -24,6 +28,26 @@ class Architecture(NamedTuple):
     groups: int = 32
     has_attention: bool = True
     has_post_quant: bool = True
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        """Read a config of diffusers. Only the entries that later versions added may be missing."""
+
+        def number(name: str, least: int = 1, most: int = MAX_WIDTH) -> int:
+            return check_integer(config[name], name, least, most)
+
+        widths = config.get("decoder_block_out_channels") or config["block_out_channels"]
+        if not isinstance(widths, Sequence) or not 1 <= len(widths) <= MAX_LEVELS:
+            raise ValueError(f"block_out_channels must be a list of 1 to {MAX_LEVELS} widths.")
+        return cls(
+            number("latent_channels"),
+            tuple(check_integer(each, "block_out_channels", 1, MAX_WIDTH) for each in widths[::-1]),
+            number("layers_per_block", 0, MAX_LAYERS_PER_BLOCK) + 1,
+            number("out_channels"),
+            number("norm_num_groups"),
+            bool(config.get("mid_block_add_attention", True)),
+            bool(config.get("use_post_quant_conv", True)),
+        )
 
     @property
     def magnification(self) -> int:

@@ -1,6 +1,5 @@
 """Works out which decoder a checkpoint holds, and checks that it holds all of it."""
 
-import copy
 import re
 import statistics
 from collections.abc import Callable, Mapping
@@ -8,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._layers.checks import check_integer
 from .._runtime import Shape
-from ._architecture import Architecture
+from ._architecture import MAX_LEVELS, Architecture
 from ._config import Config
 from ._names import find_decoder
 
@@ -37,12 +35,6 @@ class Checkpoint:
             key: getattr(value, "shape", None) or np.shape(value) for key, value in tensors.items()
         }
         return cls(shapes, tensors.__getitem__, config)
-
-    def reading(self, tensors: Mapping[str, Any]) -> Self:
-        """Return the same checkpoint over other tensors of the same shapes."""
-        other = copy.copy(self)
-        other._read = tensors.__getitem__
-        return other
 
     def __contains__(self, name: str) -> bool:
         return name in self._keys
@@ -88,29 +80,22 @@ class Checkpoint:
             levels = max(
                 self._count(r"up_blocks\.(\d+)\."), self._count(r"up_blocks\.(\d+)\.upsamplers") + 1
             )
+            if levels > MAX_LEVELS:
+                raise ValueError(
+                    f"The checkpoint has {levels} up_blocks, but may have {MAX_LEVELS}."
+                )
             widths = [self._width(level) for level in reversed(range(levels))]
         blocks = max(self._count(r"up_blocks\.\d+\.resnets\.(\d+)\."), 1)
         found = {
+            "block_out_channels": widths,
             "latent_channels": self._shape("conv_in.weight", 4)[1],
             "layers_per_block": blocks - 1,
             "out_channels": self._shape("conv_out.weight", 4)[0],
             "norm_num_groups": 32,
             "mid_block_add_attention": True,
             "use_post_quant_conv": any(map(self._has, ("post_quant_conv.", "quant_conv.", "bn."))),
-        } | dict(config)
-
-        def number(name: str, least: int = 1) -> int:
-            return check_integer(found[name], name, least)
-
-        return Architecture(
-            number("latent_channels"),
-            tuple(check_integer(width, "block_out_channels") for width in reversed(widths)),
-            number("layers_per_block", 0) + 1,
-            number("out_channels"),
-            number("norm_num_groups"),
-            bool(found["mid_block_add_attention"]),
-            bool(found["use_post_quant_conv"]),
-        )
+        }
+        return Architecture.of(found | dict(config))
 
     def _has(self, prefix: str) -> bool:
         return any(name.startswith(prefix) for name in self._stored)

@@ -29,7 +29,7 @@ _IGNORED = (
     "sample_size",
     "use_quant_conv",
 )
-_CLASSES = ("AutoencoderKL", "AutoencoderKLFlux2")
+CLASSES = ("AutoencoderKL", "AutoencoderKLFlux2")
 
 Config = Mapping[str, Any]
 
@@ -41,8 +41,10 @@ def check_config(given: Config, stored: Config | None = None) -> Config:
             raise TypeError(f"{name} is not in a decoder's config, which has {', '.join(_USED)}.")
     entries = *(stored or {}).items(), *given.items()
     config = {name: value for name, value in entries if value is not None}
+    if any(name == "shift_factor" for name, _ in entries):  # diffusers writes None for no shift.
+        config.setdefault("shift_factor", 0.0)
     for name, found, known in (
-        ("_class_name", [config.get("_class_name", _CLASSES[0])], _CLASSES),
+        ("_class_name", [config.get("_class_name", CLASSES[0])], CLASSES),
         ("act_fn", [config.get("act_fn", "silu")], ("silu", "swish")),
         ("up_block_types", config.get("up_block_types", ()), ("UpDecoderBlock2D",)),
     ):
@@ -51,3 +53,9 @@ def check_config(given: Config, stored: Config | None = None) -> Config:
                 f"Unknown architecture: {name} must be {' or '.join(known)}, got {config[name]!r}."
             )
     return config
+
+
+def describes_vae(config: Config) -> bool:
+    if "_class_name" in config:
+        return "autoencoder" in str(config["_class_name"]).lower()
+    return not {"latent_channels", "scaling_factor"}.isdisjoint(config)

@@ -9,7 +9,7 @@ from .._runtime import DType, begin_call
 from ._checkpoint import Checkpoint
 from ._config import check_config
 from ._decode import check_dtype, decode
-from ._files import open_checkpoint
+from ._files import Source, open_checkpoint
 from ._latents import LatentSpace
 from ._weights import StoredWeights
 
@@ -45,7 +45,7 @@ class VaeDecoder(DeviceBound):
         with begin_call(_checkpoint.tensor("conv_in.bias")) as call:
             self._device = call.device.name
             self._weights = StoredWeights(call, _checkpoint, _dtype)
-            call.device.synchronize()  # It is then good on any stream.
+            self._memory = call.share(self._weights)
 
     @classmethod
     def from_pretrained(
@@ -53,6 +53,11 @@ class VaeDecoder(DeviceBound):
         path_or_repo: str | os.PathLike[str],
         *,
         subfolder: str | None = None,
+        variant: str | None = None,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        local_files_only: bool = False,
         dtype: Any = "bfloat16",
         **config: Any,
     ) -> Self:
@@ -64,12 +69,19 @@ class VaeDecoder(DeviceBound):
             A safetensors file, a diffusers folder, or the name of a Hugging Face repository.
         subfolder : str, optional
             By default "vae" if that has a model, and else the folder or repository itself.
+        variant : str, optional
+            Such as "fp16". By default the plain weights, and else "fp32", "bf16" or "fp16".
+        revision, token, cache_dir, local_files_only
+            For a repository, as in ``huggingface_hub.hf_hub_download``.
         dtype : {"bfloat16", "float16", "float32"}, default="bfloat16"
         **config
             Entries of diffusers' config, such as `scaling_factor`, which replace the stored ones.
         """
         dtype = check_dtype(dtype)
-        with open_checkpoint(path_or_repo, subfolder, config) as checkpoint:
+        source = Source(
+            path_or_repo, subfolder, variant, revision, token, cache_dir, local_files_only
+        )
+        with open_checkpoint(source, config) as checkpoint:
             return cls(checkpoint, dtype)
 
     @classmethod
@@ -104,8 +116,8 @@ class VaeDecoder(DeviceBound):
         Parameters
         ----------
         latents : array of shape (N, C, h, w), or tokens of shape (N, h * w, C)
-            C is 128 for FLUX.2, 64 or 16 for FLUX.1, and 4 for SDXL and SD 1.5. The batch axis is
-            optional.
+            C is 128 for FLUX.2, 64 or 16 for FLUX.1, 16 for SD3, and 4 for SDXL and SD 1.5. The
+            batch axis is optional.
         image_size : int or (int, int), optional
             The height and width in pixels, which tokens need.
 
@@ -144,6 +156,7 @@ class VaeDecoder(DeviceBound):
                     f"z is for {call.device.name}, but the decoder is on {self._device}."
                 )
             z = call.take(z, "z")
+            self._memory.use_on(call.stream)
             return call.deliver(
                 decode(call, self._architecture, self._weights, z, self._dtype, padding_mode)
             )

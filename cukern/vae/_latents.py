@@ -9,17 +9,28 @@ from numpy.typing import NDArray
 from .._layers.checks import check_axes, check_real
 from .._layers.units import REALS, THREADS
 from .._runtime import Array, Call, Kernel, Shape
-from .._runtime.interop import to_host
+from .._runtime.interop import to_host, unmasked
 from .._runtime.signature import c_name
 from ..functional._checks import Pair, check_pair
 from ._checkpoint import Checkpoint
 
 _UNPACK = Kernel("vae/unpack_latents.cu", "unpack_latents", REALS)
 
-_FLUX1_CHANNELS, _FLUX1_FACTORS = 16, {"scaling_factor": 0.3611, "shift_factor": 0.1159}
-_FLUX2_CHANNELS = 32
+_MAX_PATCH = 64
+_FLUX1_CHANNELS, _FLUX2_CHANNELS = 16, 32
 #: Some published configs are older than this entry, and rely on diffusers' default.
 _SD_CHANNELS, _SD_FACTORS = 4, {"scaling_factor": 0.18215}
+
+_UNSCALED = "The checkpoint does not say how its latents are scaled. Load it with"
+#: By the number of latent channels, which several models share.
+_ADVICE = {
+    _SD_CHANNELS: f"{_UNSCALED} scaling_factor=0.13025 for SDXL, or scaling_factor=0.18215 for SD"
+    " 1.5.",
+    _FLUX1_CHANNELS: f"{_UNSCALED} scaling_factor=0.3611 and shift_factor=0.1159 for FLUX.1, or"
+    " scaling_factor=1.5305 and shift_factor=0.0609 for SD3.",
+    _FLUX2_CHANNELS: "The checkpoint lacks bn.running_mean and bn.running_var, which denormalize"
+    " needs.",
+}
 
 
 class _Packed(NamedTuple):
@@ -41,6 +52,8 @@ class LatentSpace:
         self._only_packed = "bn.running_mean" in checkpoint or "bn.running_var" in checkpoint
         packs = self._only_packed or self._channels == _FLUX1_CHANNELS
         self._patch = check_pair(config.get("patch_size", 2 if packs else 1), "patch_size")
+        if max(self._patch) > _MAX_PATCH:
+            raise ValueError(f"patch_size must be at most {_MAX_PATCH}, got {self._patch}.")
         self._packed_channels = self._channels * math.prod(self._patch)
         #: The scales and the shifts, if they are known.
         self._affine = (
@@ -51,12 +64,7 @@ class LatentSpace:
 
     def denormalize(self, call: Call, latents: Array, image_size: Any) -> Array:
         if self._affine is None:
-            raise ValueError(
-                "The checkpoint lacks bn.running_mean and bn.running_var, which denormalize needs."
-                if self._channels == _FLUX2_CHANNELS
-                else "The checkpoint does not say how its latents are scaled. Load it with"
-                " scaling_factor=0.13025 for SDXL, or scaling_factor=0.18215 for SD 1.5."
-            )
+            raise ValueError(_ADVICE.get(self._channels, f"{_UNSCALED} scaling_factor."))
         if call.is_capturing():
             raise ValueError(
                 "denormalize uploads its scales, so it cannot be captured in a CUDA graph. Call it"
@@ -116,13 +124,16 @@ class LatentSpace:
         names = "bn.running_var", "bn.running_mean"
         for name in names:
             checkpoint.require(name, (self._packed_channels,))
-        variance, mean = (np.array(to_host(checkpoint.tensor(name)), np.float64) for name in names)
+        given = (to_host(unmasked(checkpoint.tensor(name), name)) for name in names)
+        variance, mean = (np.array(values, np.float64) for values in given)
         eps = check_real(checkpoint.config.get("batch_norm_eps", 1e-4), "batch_norm_eps", 0)
         return np.stack([np.sqrt(variance + eps), mean])
 
     def _from_factors(self, config: dict[str, Any]) -> NDArray[np.float64] | None:
-        if self._channels == _FLUX1_CHANNELS and "scaling_factor" not in config:
-            config = _FLUX1_FACTORS | config
+        # FLUX.1 and SD3 both shift. A config of diffusers that has no shift means none.
+        knows_shift = not {"shift_factor", "latents_mean", "_class_name"}.isdisjoint(config)
+        if self._channels == _FLUX1_CHANNELS and not knows_shift:
+            return None
         if self._channels == _SD_CHANNELS and config.get("_class_name") == "AutoencoderKL":
             config = _SD_FACTORS | config
         if "scaling_factor" not in config:

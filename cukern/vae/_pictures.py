@@ -6,7 +6,7 @@ import numpy as np
 
 from .._layers.checks import check_axes
 from .._layers.units import REALS, THREADS
-from .._runtime import Kernel, begin_call
+from .._runtime import INT32, Kernel, begin_call
 from .._runtime.signature import c_name
 
 _TO_BYTES = Kernel("vae/to_bytes.cu", "to_bytes", REALS)
@@ -27,6 +27,11 @@ def to_uint8(images: Any) -> Any:
     uint8 array of shape (..., height, width, channels)
         Of the same kind as `images`, and on its device.
 
+    Raises
+    ------
+    ValueError
+        If a value is NaN. That check waits for the GPU, so a CUDA graph leaves it out.
+
     Examples
     --------
     >>> from cukern.vae import to_uint8
@@ -42,7 +47,8 @@ def to_uint8(images: Any) -> Any:
         result = call.empty((*leading, height, width, channels), np.dtype(np.uint8))
         blocks = call.device.limits.blocks(result.size, THREADS, per_multiprocessor=64)
         sizes = result.size, height * width, channels
-        _TO_BYTES[c_name(images.dtype)].bind(call.device, blocks, THREADS, *sizes)(
-            call.stream, images, result
-        )
+        launch = _TO_BYTES[c_name(images.dtype)].bind(call.device, blocks, THREADS, *sizes)
+        launch(call.stream, images, result, fault := call.zeros((1,), INT32))
+        if not call.is_capturing() and call.download(fault).item():
+            raise ValueError("images must not have NaN, which stands for no color.")
         return call.deliver(result)

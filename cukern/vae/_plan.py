@@ -4,9 +4,22 @@ import functools
 import itertools
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
+from .._layers.checks import check_axes
 from .._layers.units import MAX_TRUNCATED_TERMS, REALS, THREADS, TILE_REALS
-from .._runtime import FLOAT32, Array, Bound, Call, Device, DType, Kernel, ceil_div, in_parallel
+from .._runtime import (
+    FLOAT32,
+    INT32,
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    ceil_div,
+    in_parallel,
+)
 from .._runtime.signature import c_name
 from ..functional._attend import Run, plan_attention
 from ._architecture import Architecture
@@ -16,6 +29,12 @@ from ._weights import Weights
 
 _ENTER = Kernel("vae/enter.cu", "enter", product(REALS, REALS, TILE_REALS))
 _LEAVE = Kernel("vae/leave.cu", "leave", product(TILE_REALS, REALS))
+
+
+class _Sizes(NamedTuple):
+    images: int
+    pixels: int
+    channels: int
 
 
 class Plan:
@@ -39,10 +58,8 @@ class Plan:
 
         jobs = [partial(self._bind, step) for step in self._steps[1:]]
         self._launches = dict(zip(self._steps[1:], in_parallel(device, jobs), strict=True))
-        # These depend on the dtypes of the caller's arrays.
+        # This depends on the dtypes of the caller's weights.
         self._fit = functools.cache(partial(bind_fit, device, batch, groups))
-        self._enter = functools.cache(self._bind_enter)
-        self._leave = functools.cache(self._bind_leave)
 
     def run(self, call: Call, weights: Weights, z: Array, result: Array, faults: Array) -> None:
         """Decode. The first of `faults` is set for a non-finite latent, the second for a pixel."""
@@ -56,8 +73,9 @@ class Plan:
 
         has_conv = architecture.has_post_quant
         weight, bias = weights.plain(call, "post_quant_conv") if has_conv else (None, None)
-        enter = self._enter(z.dtype, FLOAT32 if weight is None else weight.dtype)
-        enter(stream, z, weight, bias, image(self._steps[0]), faults)
+        first, last, source = self._steps[0], self._steps[-1], weight.dtype if weight else FLOAT32
+        enter = _plan_enter(self._device, self._sizes(first), z.dtype, source, batch.dtype)
+        enter(stream, z, weight, bias, image(first), faults)
         for step, launch in self._launches.items():
             x, *others = map(image, step.inputs)
             if not isinstance(step, Conv):
@@ -69,7 +87,11 @@ class Plan:
             if next_norm:
                 weight, bias = weights.plain(call, next_norm)
                 self._fit(step, weight.dtype)(stream, moments, weight, bias, norm)
-        self._leave(result.dtype)(stream, image(self._steps[-1]), result, faults[1:])
+        leave = _plan_leave(self._device, self._sizes(last), batch.dtype, result.dtype)
+        leave(stream, image(last), result, faults[1:])
+
+    def _sizes(self, step: Step) -> _Sizes:
+        return _Sizes(self._batch.images, self._pixels(step), step.channels)
 
     def _pixels(self, step: Step) -> int:
         return step.scale**2 * self._batch.height * self._batch.width
@@ -90,19 +112,33 @@ class Plan:
             attend(tokens)
         return attend(self._pixels(step))
 
-    def _bind_enter(self, given: DType, source: DType) -> Bound:
-        device, latents = self._device, self._steps[0]
-        kernel = _ENTER[c_name(given), c_name(source), c_name(self._batch.dtype)]
-        sizes = self._batch.images, self._pixels(latents), latents.channels
-        return kernel.bind(
-            device, device.limits.blocks(self._size(latents) // 8, THREADS), THREADS, *sizes
-        )
-
-    def _bind_leave(self, given: DType) -> Bound:
-        device, last, count = self._device, self._steps[-1], self._batch.images
-        blocks = device.limits.blocks(count * self._pixels(last), THREADS, per_multiprocessor=64)
-        kernel = _LEAVE[c_name(self._batch.dtype), c_name(given)]
-        return kernel.bind(device, blocks, THREADS, count, self._pixels(last), last.channels)
-
 
 plan_for = functools.lru_cache(maxsize=64)(Plan)
+
+
+def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:
+    """Return `post_quant_conv` of a batch on its own, with the bits that it has inside a plan."""
+    images, channels, height, width = z.shape
+    check_axes((images, height * width), "z")
+    sizes = _Sizes(images, height * width, channels)
+    x = call.scratch((images * height * width, padded(channels)), z.dtype)
+    result, unread = call.empty(z.shape, z.dtype), call.scratch((1,), INT32)
+    enter = _plan_enter(call.device, sizes, z.dtype, weight.dtype, z.dtype)
+    enter(call.stream, z, weight, bias, x, unread)
+    _plan_leave(call.device, sizes, z.dtype, z.dtype)(call.stream, x, result, unread)
+    return result
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_enter(device: Device, sizes: _Sizes, given: DType, source: DType, dtype: DType) -> Bound:
+    """Return ``launch(stream, z, weight, bias, x, fault)``. `source` is the weight's dtype."""
+    items = sizes.images * sizes.pixels * padded(sizes.channels) // 8
+    kernel = _ENTER[c_name(given), c_name(source), c_name(dtype)]
+    return kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, *sizes)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_leave(device: Device, sizes: _Sizes, dtype: DType, given: DType) -> Bound:
+    """Return ``launch(stream, x, planes, fault)``."""
+    blocks = device.limits.blocks(sizes.images * sizes.pixels, THREADS, per_multiprocessor=64)
+    return _LEAVE[c_name(dtype), c_name(given)].bind(device, blocks, THREADS, *sizes)

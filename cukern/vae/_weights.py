@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from .._layers.units import PACKED
 from .._runtime import FLOAT32, Array, Call, DType, Shape
@@ -22,14 +22,16 @@ class Weights(Protocol):
 
 @dataclass(frozen=True)
 class LiveWeights:
-    """Reads a checkpoint afresh at each step, and so follows every change to its tensors."""
+    """Reads the tensors afresh at each step, and so follows every change to them."""
 
-    checkpoint: Checkpoint
+    read: Callable[[str], Any]
     dtype: DType
 
     def plain(self, call: Call, name: str) -> Pair:
-        weight, bias = (self.checkpoint.tensor(f"{name}.{part}") for part in ("weight", "bias"))
-        pair = call.take(weight, f"{name}.weight"), call.take(bias, f"{name}.bias")
+        return self.pair(call, f"{name}.weight", f"{name}.bias")
+
+    def pair(self, call: Call, weight: str, bias: str) -> Pair:
+        pair = call.take(self.read(weight), weight), call.take(self.read(bias), bias)
         if pair[0].dtype == pair[1].dtype:
             return pair
         return call.copy(pair[0], FLOAT32), call.copy(pair[1], FLOAT32)
@@ -49,7 +51,7 @@ class StoredWeights:
     """A snapshot on the call's device."""
 
     def __init__(self, call: Call, checkpoint: Checkpoint, dtype: DType) -> None:
-        live, architecture = LiveWeights(checkpoint, dtype), checkpoint.architecture
+        live, architecture = LiveWeights(checkpoint.tensor, dtype), checkpoint.architecture
         convs = (step for step in trace(architecture) if isinstance(step, Conv))
         self._layers = {step.name: live.packed(call, step, call.empty) for step in convs}
         for name, _ in architecture.layers():

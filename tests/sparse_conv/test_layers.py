@@ -250,6 +250,46 @@ def test_layers_with_one_key_share_a_map_and_leave_their_input_alone(rng):
     assert not x.indice_dict
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_indices_that_change_in_place_get_a_new_map(rng, mode):
+    layer = spconv.SubMConv3d(2, 2, 3, indice_key="a").to(PLACE)
+    with mode():
+        once = layer(sparse(rng, 300, 2))
+        stale = layer(once).features
+        once.indices.copy_(once.indices.flip(0))
+        fresh = spconv.SparseConvTensor(once.features, once.indices.clone(), SHAPE, 2)
+        twice = layer(once)
+        assert torch.equal(twice.features, layer(fresh).features)
+        assert not torch.equal(twice.features, stale)
+        assert layer(twice).indice_dict["a"] is twice.indice_dict["a"]
+
+
+def test_host_indices_that_change_through_numpy_get_a_new_map(rng):
+    layer, x = spconv.SubMConv3d(2, 2, 3, indice_key="a"), sparse(rng, 300, 2)
+    once = layer(spconv.SparseConvTensor(x.features.cpu(), x.indices.cpu(), SHAPE, 2))
+    rng.shuffle(once.indices.numpy())
+    fresh = spconv.SparseConvTensor(once.features, once.indices.clone(), SHAPE, 2)
+    assert torch.equal(layer(once).features, layer(fresh).features)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_inverse_layer_never_returns_to_other_voxels_than_were_read(rng, mode):
+    down = spconv.SparseConv3d(2, 2, 2, 2, indice_key="a").to(PLACE)
+    up = spconv.SparseInverseConv3d(2, 2, 2, "a").to(PLACE)
+    with mode():
+        x = sparse(rng, 50, 2)
+        coarse, indices = down(x), x.indices.clone()
+        x.spatial_shape[0] = 1
+        fine = up(coarse)
+        assert torch.equal(fine.indices, indices)
+        assert fine.spatial_shape == list(SHAPE)
+        other = down(sparse(rng, 50, 2))
+        for changed, given in (fine, coarse), (other, other):
+            changed.indices[0, 1] += 1
+            with pytest.raises(ValueError, match="changed in place"):
+                up(given)
+
+
 def test_a_state_dict_has_spconvs_names_and_shapes(rng):
     network = spconv.SparseSequential(
         OrderedDict(first=spconv.SubMConv3d(2, 4, (3, 1, 5), algo="any", bias=False)),

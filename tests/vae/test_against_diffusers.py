@@ -124,10 +124,11 @@ def test_flux2_latents_are_denormalized_as_its_pipeline_does(make_vae):
     torch.testing.assert_close(decoder.denormalize(tokens[1], image_size=(50, 95)), expected[1])
 
 
-def test_flux1_latents_are_too_with_or_without_a_config(make_vae):
+def test_flux1_latents_are_too_with_a_config_or_the_factors(make_vae):
     vae, z = make_vae("flux1"), torch.randn(2, 16, 6, 6)
     packed, expected = torch.pixel_unshuffle(z, 2), z / 0.3611 + 0.1159
-    for decoder in ours(vae), VaeDecoder.from_state_dict(vae.state_dict(), norm_num_groups=4):
+    given = {"norm_num_groups": 4, "scaling_factor": 0.3611, "shift_factor": 0.1159}
+    for decoder in ours(vae), VaeDecoder.from_state_dict(vae.state_dict(), **given):
         torch.testing.assert_close(
             decoder.denormalize(packed.flatten(2).mT, image_size=48), expected
         )

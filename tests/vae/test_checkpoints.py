@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import re
+import shutil
 import sys
 import threading
 from functools import partial
@@ -123,6 +124,74 @@ def test_a_folder_brings_its_config(tensors, latents, tmp_path, file, path, subf
     assert_is_the_decoder(decoder, tensors, latents)
 
 
+SD3 = {"_class_name": "AutoencoderKL", "scaling_factor": 1.5305, "shift_factor": 0.0609}
+
+
+def denormalized_one(decoder):
+    return decoder.denormalize(np.ones((16, 1, 1))).item(0)
+
+
+@pytest.mark.parametrize("layout", ["diffusers", "whole model"])
+@pytest.mark.parametrize("name", ["diffusion_pytorch_model.fp32.safetensors", "my.safetensors"])
+def test_a_file_of_any_name_brings_the_config_beside_it(rng, tmp_path, layout, name):
+    path = save(LAYOUTS[layout](checkpoint(rng, 16, (8,), depth=1)), tmp_path / name)
+    path.with_name("config.json").write_text(json.dumps(SD3))
+    assert denormalized_one(VaeDecoder.from_pretrained(path, **OPTIONS)) == pytest.approx(
+        0.71428, 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("stored", "given"),
+    [
+        (None, {}),
+        (None, {"scaling_factor": 0.3611}),
+        ({"_class_name": "FluxTransformer2DModel", "out_channels": 64, "patch_size": 1}, {}),
+        ({"model_type": "clip", "act_fn": "gelu"}, {}),
+    ],
+)
+def test_sixteen_channels_do_not_say_which_model_it_is(rng, tmp_path, stored, given):
+    path = save(checkpoint(rng, 16, (8,), depth=1), tmp_path / "ae.safetensors")
+    if stored:
+        path.with_name("config.json").write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match=r"0\.3611 and shift_factor=0\.1159 for FLUX.*for SD3"):
+        denormalized_one(VaeDecoder.from_pretrained(path, **OPTIONS, **given))
+    for shift, expected in (0.5, 1.0), (None, 0.5):
+        decoder = VaeDecoder.from_pretrained(path, **OPTIONS, scaling_factor=2, shift_factor=shift)
+        assert denormalized_one(decoder) == expected
+
+
+@pytest.mark.parametrize("variant", [None, "fp16", "ema"])
+def test_the_shards_that_diffusers_saves_are_read(make_vae, latents, tmp_path, variant):
+    vae = make_vae()
+    vae.save_pretrained(tmp_path / "vae", max_shard_size="1MB", variant=variant)
+    first, *others = sorted(tmp_path.rglob("*.safetensors"))
+    assert others
+    load = partial(VaeDecoder.from_pretrained, tmp_path, variant=variant, dtype="float32")
+    assert_is_the_decoder(load(), {k: v.numpy() for k, v in vae.state_dict().items()}, latents)
+    first.unlink()
+    with pytest.raises(FileNotFoundError, match=f"shard {first.name}, which is missing"):
+        load()
+
+
+def test_an_index_cannot_name_a_file_outside_its_folder(tensors, tmp_path):
+    save(tensors, tmp_path / "private.safetensors")
+    (tmp_path / "vae").mkdir()
+    index = {"weight_map": {"a": "../private.safetensors"}}
+    (tmp_path / "vae" / f"{WEIGHTS}.index.json").write_text(json.dumps(index))
+    with pytest.raises(ValueError, match="files in its own folder"):
+        VaeDecoder.from_pretrained(tmp_path)
+
+
+def test_a_variant_or_a_revision_is_never_passed_over(tensors, tmp_path):
+    path = save(tensors, tmp_path / WEIGHTS)
+    with pytest.raises(FileNotFoundError, match=r"no diffusion_pytorch_model\.fp16\.safetensors"):
+        VaeDecoder.from_pretrained(tmp_path, variant="fp16")
+    for source, name in (path, "variant"), (path, "revision"), (tmp_path, "revision"):
+        with pytest.raises(ValueError, match=f"{name} must be None"):
+            VaeDecoder.from_pretrained(source, **{name: "other"})
+
+
 def test_a_repository_is_read_through_the_hubs_cache(tensors, latents, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -141,9 +210,10 @@ def hub(tmp_path, monkeypatch):
 
     class Handler(SimpleHTTPRequestHandler):
         def translate_path(self, path):
-            return str(tmp_path / "hub" / path.removeprefix("/owner/model/resolve/main/"))
+            return str(tmp_path / "hub" / re.sub("^/owner/model/resolve/(main/|1{40}/)?", "", path))
 
         def end_headers(self):
+            (tmp_path / "authorization").write_text(self.headers.get("Authorization", ""))
             self.send_header("X-Repo-Commit", "1" * 40)
             self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
             if not Path(self.translate_path(self.path)).exists():
@@ -155,11 +225,11 @@ def hub(tmp_path, monkeypatch):
         download = partial(
             huggingface_hub.hf_hub_download,
             endpoint=f"http://127.0.0.1:{server.server_port}",
-            token=False,
         )
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         yield tmp_path / "hub"
         server.shutdown()
 
@@ -175,6 +245,19 @@ def test_a_repository_has_only_its_vae_downloaded(tensors, latents, tmp_path, hu
     assert [path.parent.name for path in (tmp_path / "cache").rglob(WEIGHTS)] == ["vae"]
     with pytest.raises(FileNotFoundError, match=f"owner/model has no {WEIGHTS} in 'other'"):
         VaeDecoder.from_pretrained("owner/model", subfolder="other")
+
+
+def test_the_hubs_arguments_reach_it(tensors, latents, tmp_path, hub):
+    save(tensors, hub / "v2/vae/diffusion_pytorch_model.ema.safetensors")
+    options = {"revision": "v2", "variant": "ema", "cache_dir": tmp_path / "mine", **OPTIONS}
+    load = partial(VaeDecoder.from_pretrained, "owner/model", **options)
+    with pytest.raises(FileNotFoundError, match="not in Hugging Face's cache"):
+        load(local_files_only=True)
+    assert_is_the_decoder(load(token="made-up"), tensors, latents)
+    assert (hub.parent / "authorization").read_text() == "Bearer made-up"
+    shutil.rmtree(hub)
+    assert_is_the_decoder(load(local_files_only=True), tensors, latents)
+    assert not (tmp_path / "cache").exists()
 
 
 def test_a_decoder_does_not_follow_changes_to_its_tensors(tensors, latents):

@@ -146,6 +146,13 @@ def test_latents_of_another_model_are_not_taken_for_packed_ones(tensors):
         load(tensors, scaling_factor=1).denormalize(np.ones((1, 16, 2, 2)))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_to_uint8_refuses_nan_and_clamps_infinity(dtype):
+    assert to_uint8(np.array([[[np.inf, -np.inf]]], dtype)).ravel().tolist() == [255, 0]
+    with pytest.raises(ValueError, match="images must not have NaN"):
+        to_uint8(np.array([[[0, np.nan]]], dtype))
+
+
 def test_bad_input_to_to_uint8():
     with pytest.raises(ValueError, match="images must have the axes"):
         to_uint8(np.zeros((3, 3)))

@@ -57,11 +57,12 @@ class Denormalize(Op):
     arrays = repeatable = ("latents",)
 
     def make(self, size):
-        decoder = VaeDecoder.from_state_dict(TENSORS, norm_num_groups=GROUPS)
+        factors = {"scaling_factor": 0.3611, "shift_factor": 0.1159}
+        decoder = VaeDecoder.from_state_dict(TENSORS, norm_num_groups=GROUPS, **factors)
         return {"self": decoder, "latents": self.normal(2 * size, 16, 9, 7)}
 
     def reference(self, /, latents, **others):
-        return latents / 0.3611 + 0.1159  # As in FLUX.1, which has 16 channels.
+        return latents / 0.3611 + 0.1159
 
 
 class ToUint8(Op):
