@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from cukern._runtime.call import Call
-from cukern._runtime.cuda import CudaDevice
-from cukern._runtime.cuda_setup import cuda_problem
+from cukern._runtime.cuda.device import CudaDevice
+from cukern._runtime.cuda.setup import cuda_problem
 from cukern._runtime.device import Setting
 from cukern._runtime.libraries import CupyCall, TorchCall
 from cukern._runtime.scope import choice, imitating, running_on

@@ -17,16 +17,22 @@ from cuda.bindings import nvrtc
 import cukern  # noqa: F401  (declares the kernels)
 from cukern._linalg.strips import tile_block, tile_bytes
 from cukern._runtime import Kernel, Limits
+from cukern._runtime.cuda.nvrtc import best_level, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization, Variant
-from cukern._runtime.nvrtc import best_level, nvrtc_options
 from cukern._runtime.source import KERNEL_ROOT
-from cukern.cluster._tiling import choose_tiling
-from cukern.functional._attend import Heads, choose_slots, choose_width, narrow_slots, narrow_width
-from cukern.functional._tiling import Tile
-from cukern.sparse._parameter_gradients import Tile as GradientTile
-from cukern.sparse._tiling import Tile as SparseTile
-from cukern.vae._convolve import tile_for
+from cukern.cluster._launch.tiling import choose_tiling
+from cukern.functional._attention.launch import (
+    Heads,
+    choose_slots,
+    choose_width,
+    narrow_slots,
+    narrow_width,
+)
+from cukern.functional._conv.tiling import Tile
+from cukern.sparse._conv.parameter_gradients import Tile as GradientTile
+from cukern.sparse._conv.tiling import Tile as SparseTile
+from cukern.vae._graph.launch import tile_for
 
 #: On Hopper these must keep everything in registers.
 HOT = {

@@ -1,7 +1,7 @@
 """Compiles kernels as the product does, through CuPy, with the NVRTC that PyTorch's cu128 pins.
 
 That version refuses options that later ones take. Every kernel file is compiled for Hopper, and one
-of each family for the other cards. This needs no GPU.
+of each folder for the other cards. This needs no GPU.
 """
 
 import os
@@ -12,9 +12,9 @@ from cupy.cuda import nvrtc
 
 import cukern  # noqa: F401  (declares the kernels)
 from cukern._runtime import Kernel
+from cukern._runtime.cuda.nvrtc import best_level, compile_cubin, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization
-from cukern._runtime.nvrtc import best_level, compile_cubin, nvrtc_options
 
 VERSION = 12, 8
 

@@ -5,7 +5,7 @@ import importlib
 import subprocess
 from importlib import metadata
 
-from . import chart, records, tables
+from .report import chart, records, tables
 
 
 def current_commit() -> str:

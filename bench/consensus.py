@@ -22,7 +22,7 @@ from .consensus_peers import sklearn_restarts
 from .nmf import TOL
 from .nmf_data import planted
 from .nmf_peers import cublas_ms
-from .records import Row
+from .report.records import Row
 from .timing import iteration_ms, median_ms
 
 PEERS = ("torch", "scikit-learn")

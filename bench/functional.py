@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cukern import functional
 
-from .records import Row
+from .report.records import Row
 from .timing import device_ms, host_us, median_ms
 
 PEERS = ("torch", "scipy")

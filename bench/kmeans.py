@@ -19,12 +19,12 @@ from torch import Tensor
 from cukern._runtime import origin_of
 from cukern._shards import check_matrix
 from cukern.cluster import GpuKMeans, assign_clusters, kmeans_plusplus
-from cukern.cluster._fit import Options
-from cukern.cluster._fitting import fitting
-from cukern.cluster._lloyd import lloyd
+from cukern.cluster._algorithms.lloyd import lloyd
+from cukern.cluster._algorithms.runs import Options
+from cukern.cluster._algorithms.setup import fitting
 
 from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, require, wrong_share
-from .records import Row
+from .report.records import Row
 from .timing import median_ms
 
 PEERS = ("flashlib", "triton", "torch", "scikit-learn")

@@ -18,14 +18,14 @@ from cukern import GpuNMF
 from cukern._estimator import Task
 from cukern._linalg import Operator, Stack, map_columns
 from cukern._runtime import origin_of
-from cukern.decomposition._data import Data
-from cukern.decomposition._fit import Fit
-from cukern.decomposition._iterate import Method
-from cukern.decomposition._stopping import Stop
+from cukern.decomposition._nmf.data import Data
+from cukern.decomposition._nmf.fit import Fit
+from cukern.decomposition._nmf.iterate import Method
+from cukern.decomposition._nmf.stopping import Stop
 
 from .nmf_data import as_array, as_operator, compressed, exact_iteration, planted
 from .nmf_peers import cublas_ms, cusparse_ms, torchnmf_ms
-from .records import Row
+from .report.records import Row
 from .timing import elapsed_ms, iteration_ms, median_ms
 
 PEERS = ("torch", "torchnmf", "scikit-learn")

@@ -16,7 +16,7 @@ from sklearn.cluster import MiniBatchKMeans
 from cukern.cluster import GpuKMeans, GpuMiniBatchKMeans, k_means_batched
 
 from .kmeans_data import blobs, require, wrong_share
-from .records import Row
+from .report.records import Row
 from .timing import elapsed_ms, iteration_ms, median_ms
 
 PEERS = ("flash-kmeans", "triton", "torch", "distributed", "scikit-learn")

@@ -12,7 +12,7 @@ from cukern._runtime import origin_of
 from . import functional, kmeans, nmf, sparse, sparse_peer, vae
 from .kmeans_data import blobs
 from .nmf_data import planted
-from .records import Row
+from .report.records import Row
 from .sparse_data import grid
 
 PEERS = ("flashlib", "spconv-triton", "diffusers", "triton", "torch")

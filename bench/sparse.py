@@ -9,7 +9,7 @@ from torch import Tensor
 from cukern import sparse
 
 from . import sparse_peer
-from .records import Row
+from .report.records import Row
 from .sparse_data import CLOUDS, error, grid, layer, points, searched_rows
 from .timing import call_ms, device_ms
 

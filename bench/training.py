@@ -12,7 +12,7 @@ import cukern.torch
 from examples.segment_room import UNet, prepare
 
 from . import training_peer
-from .records import Row
+from .report.records import Row
 from .sparse_data import CLOUDS, error, grid, layer, points, searched_rows
 from .timing import call_ms
 

@@ -15,8 +15,8 @@ from torch import Tensor
 from cukern.torch import accelerate_vae
 from cukern.vae import VaeDecoder
 
-from .limits import DECODER_WIDTHS
-from .records import Row
+from .report.limits import DECODER_WIDTHS
+from .report.records import Row
 from .timing import call_ms
 
 PEERS = ("diffusers", "torch")

@@ -2,8 +2,8 @@
 
 import platform
 
-from ._runtime.cuda_setup import CUPY_WHEELS, installed_versions
-from ._runtime.host_compiler import find_compiler
+from ._runtime.cpu.compiler import find_compiler
+from ._runtime.cuda.setup import CUPY_WHEELS, installed_versions
 from ._runtime.scope import choice, select_device
 from ._version import __version__
 

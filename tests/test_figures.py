@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from bench import chart, limits, records, tables
+from bench.report import chart, limits, records, tables
 
 ROWS = [row for family in records.FAMILIES for row in records.rows(family)]
 

@@ -6,7 +6,7 @@ from .._runtime import Bound, Device, DType, Kernel
 from .._runtime.signature import c_name
 from .units import THREADS, TILE_REALS
 
-_ADD = Kernel("layers/add_parts.cu", "add_parts", product(TILE_REALS, (1, 4)))
+_ADD = Kernel("linalg/add_parts.cu", "add_parts", product(TILE_REALS, (1, 4)))
 
 
 def plan_adding(

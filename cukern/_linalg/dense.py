@@ -41,13 +41,13 @@ def _team_rows(real: str, weight: str) -> int:
     return 1 if real == "double" and weight != UNWEIGHTED else 2
 
 
-_PACK = Kernel("linalg/pack_factor.cu", "pack_factor")
-_TILED = Kernel("linalg/tiled_product.cu", "tiled_product", PANELS.values())
+_PACK = Kernel("linalg/products/pack_factor.cu", "pack_factor")
+_TILED = Kernel("linalg/products/tiled_product.cu", "tiled_product", PANELS.values())
 _FLOAT64 = Kernel(
-    "linalg/float64_product.cu", "float64_product", [(width,) for width in FLOAT64_PANELS]
+    "linalg/products/float64_product.cu", "float64_product", [(width,) for width in FLOAT64_PANELS]
 )
 _PLAIN = Kernel(
-    "linalg/dense_product.cu",
+    "linalg/products/dense_product.cu",
     "dense_product",
     [
         (real, lanes, _team_rows(real, weight), weight)

@@ -1,4 +1,4 @@
-"""Factors: tall matrices whose width is padded with zeros, as raw_kernels/linalg/share.cuh says."""
+"""Factors: tall matrices whose rows are padded with zeros, as linalg/products/share.cuh says."""
 
 import math
 from dataclasses import dataclass

@@ -11,13 +11,13 @@ from .._runtime.signature import c_name
 from .factors import REALS
 from .stack import Stack
 
-#: The kinds of raw_kernels/linalg/weights.cuh.
+#: The kinds of raw_kernels/linalg/products/weights.cuh.
 UNWEIGHTED, INVERSE, POWER = WEIGHTS = "kUnweighted", "kInverse", "kPower"
 #: scikit-learn's guard against dividing by zero, which is float32's epsilon.
 LEAST_BASE = 2.0**-23
 
-_SUM_PARTS = Kernel("linalg/sum_parts.cu", "sum_parts", REALS)
-_GRAM = Kernel("linalg/gram.cu", "gram", REALS)
+_SUM_PARTS = Kernel("linalg/products/sum_parts.cu", "sum_parts", REALS)
+_GRAM = Kernel("linalg/products/gram.cu", "gram", REALS)
 
 
 class Product(Protocol):

@@ -23,7 +23,7 @@ def _threads(real: str, weight: str) -> int:
 
 
 _PRODUCT = Kernel(
-    "linalg/csr_product.cu",
+    "linalg/products/csr_product.cu",
     "csr_product",
     [
         (real, *team, weight, _threads(real, weight))

@@ -1,4 +1,4 @@
-"""Cuts a dense product into the strips of raw_kernels/linalg/strip.cuh, from shapes alone."""
+"""Cuts a dense product into the strips of linalg/products/strip.cuh, from the shapes alone."""
 
 import functools
 from dataclasses import dataclass

@@ -14,7 +14,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .array import Array
-from .lifetimes import hold_until_done
+from .cuda.lifetimes import hold_until_done
 from .scope import Scope, current_device, select_device
 
 _DLPACK_CUDA = (2, 13)

@@ -118,21 +118,24 @@ class Kernel:
         self.specializations[()](blocks, threads, *arguments, shared=shared)
 
 
-def compile_together(folder: str, *variants: str | Variant) -> None:
-    """Compile in parallel a folder's kernels that have one of `variants`, or take no arguments.
+def compile_together(folders: tuple[str, ...], *variants: str | Variant) -> None:
+    """Compile in parallel these folders' kernels that have one of `variants`, or no arguments.
 
     Launches compile what they need anyway; this only shortens the first call.
     """
-    _compile_together(current_device(), KERNEL_ROOT / folder, ((), *variants))
+    _compile_together(current_device(), folders, ((), *variants))
 
 
 @functools.cache
-def _compile_together(device: Device, folder: Path, variants: tuple[str | Variant, ...]) -> None:
+def _compile_together(
+    device: Device, folders: tuple[str, ...], variants: tuple[str | Variant, ...]
+) -> None:
+    paths = {KERNEL_ROOT / folder for folder in folders}
     wanted = [
         specialization
         for kernel in Kernel.declared
         for variant, specialization in kernel.specializations.items()
-        if variant in variants and specialization.path.parent == folder
+        if variant in variants and specialization.path.parent in paths
     ]
     in_parallel(device, [functools.partial(each.compiled_for, device) for each in wanted])
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from .array import FLOAT_DTYPES, MAX_BYTES, Array, DType, Shape, too_large
 from .call import ALIGNMENT, FLOATS, INTEGERS, Call, check_dtype
+from .cuda.torch_memory import allocate_storage, out_of_memory
 from .interop import Origin, is_cupy, is_tensor, origin_of, torch_stream, unwrap
 from .scope import Scope
-from .torch_memory import allocate_storage, out_of_memory
 
 
 class HostCall(Call):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from .cpu import CpuDevice
-from .cuda import CudaDevice, current_gpu
-from .cuda_setup import cuda_problem
+from .cpu.device import CpuDevice
+from .cuda.device import CudaDevice, current_gpu
+from .cuda.setup import cuda_problem
 from .device import Device, Setting
 
 _setting: ContextVar[Setting | None] = ContextVar("setting", default=None)

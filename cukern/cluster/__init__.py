@@ -1,9 +1,9 @@
 """K-means clustering with exact labels."""
 
-from ._batched import BatchedKMeans
-from ._estimator import GpuKMeans
+from ._batched.dispatch import BatchedKMeans
 from ._functions import assign_clusters, k_means, k_means_batched, kmeans_plusplus
-from ._minibatch_estimator import GpuMiniBatchKMeans
+from ._kmeans import GpuKMeans
+from ._minibatch_kmeans import GpuMiniBatchKMeans
 
 __all__ = [
     "GpuKMeans",

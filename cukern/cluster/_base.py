@@ -13,8 +13,8 @@ from .._runtime import Array, origin_of
 from .._runtime.interop import is_tensor
 from .._shards import DaskMatrix, Matrix, Spread, deliver, describe, spread_weights
 from .._shards.matrix import SomeRows
+from ._algorithms.codebook import Codebook
 from ._checks import check_centers
-from ._codebook import Codebook
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, GpuEstimator):

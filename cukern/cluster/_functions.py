@@ -13,16 +13,16 @@ from .._estimator import check_max_memory
 from .._runtime import origin_of
 from .._runtime.interop import count_axes
 from .._shards import describe, holding, placed, spread_weights, weighted_rows
-from ._batch import Batch
-from ._batched import BatchedKMeans, BatchFit, assign_batch
+from ._algorithms.blockwise import shard_of
+from ._algorithms.codebook import Codebook
+from ._algorithms.memory import FitFootprint
+from ._algorithms.runs import Options
+from ._algorithms.seeding import plusplus_rows
+from ._algorithms.statistics import survey
+from ._batched.dispatch import BatchedKMeans, BatchFit, assign_batch
+from ._batched.inputs import Batch
 from ._checks import METRICS, check_enough_rows, check_enough_weighted
-from ._codebook import Codebook
-from ._estimator import GpuKMeans
-from ._fit import Options
-from ._footprint import FitFootprint
-from ._seeding import plusplus_rows
-from ._spread_shard import shard_of
-from ._survey import survey
+from ._kmeans import GpuKMeans
 
 _MAX_TRIALS = 1000
 

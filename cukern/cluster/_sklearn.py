@@ -15,7 +15,7 @@ from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from .._estimator import INPUT_ATTRIBUTES, SETTINGS, copy_attributes
 from .._runtime import ceil_div
 from .._runtime.interop import to_host
-from ._rows import unit_vectors
+from ._launch.rows import unit_vectors
 
 #: With what `partial_fit` goes on from.
 FITTED = (

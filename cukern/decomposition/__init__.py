@@ -1,9 +1,9 @@
 """Non-negative matrix factorization: one fit, many restarts, and their consensus."""
 
-from ._batches import Restarts
 from ._consensus import GpuConsensusNMF, RankSurvey, feature_scores, survey_ranks
 from ._estimator import GpuNMF
 from ._functions import non_negative_factorization
+from ._nmf.restarts import Restarts
 from ._restarts import nmf_restarts
 
 __all__ = [

@@ -13,7 +13,7 @@ from .._estimator import MAX_MEMORY
 from .._runtime import Origin
 from . import _sklearn
 from ._checks import MAX_RANK
-from ._setup import fit_both, needs_own_units, stop_of
+from ._nmf.setup import fit_both, needs_own_units, stop_of
 from ._transformer import NMFTransformer
 
 

@@ -10,7 +10,7 @@ from .._estimator import Task
 from .._runtime import origin_of
 from .._shards import holding
 from ._estimator import GpuNMF
-from ._setup import check_fixed, fit_both, fit_w, placed_for, stop_of
+from ._nmf.setup import check_fixed, fit_both, fit_w, placed_for, stop_of
 
 
 def non_negative_factorization(

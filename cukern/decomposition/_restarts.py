@@ -10,12 +10,12 @@ from sklearn.utils import check_scalar
 from .._estimator import Task, check_max_memory
 from .._runtime import origin_of
 from .._shards import check_matrix
-from ._batches import Restarts, run_restarts
 from ._checks import MAX_RANK, check_integers
 from ._estimator import GpuNMF
-from ._memory import Budget
-from ._progress import Progress
-from ._setup import beta_of, check_init, load_whole, stop_of
+from ._nmf.memory import Budget
+from ._nmf.progress import Progress
+from ._nmf.restarts import Restarts, run_restarts
+from ._nmf.setup import beta_of, check_init, load_whole, stop_of
 
 
 def nmf_restarts(

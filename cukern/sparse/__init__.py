@@ -1,8 +1,8 @@
 """3-D convolution and pooling over the occupied voxels of a grid, and voxels from point clouds."""
 
-from ._cache import CacheInfo, cache_info, clear_cache
-from ._conv import conv3d, inverse_conv3d, pack_conv3d_weight, submanifold_conv3d
-from ._map import NeighborMap, neighbor_map, strided_neighbor_map
+from ._conv.api import conv3d, inverse_conv3d, pack_conv3d_weight, submanifold_conv3d
+from ._maps.api import NeighborMap, neighbor_map, strided_neighbor_map
+from ._maps.cache import CacheInfo, cache_info, clear_cache
 from ._pool import avg_pool3d, max_pool3d
 from ._voxelize import Voxelized, voxelize
 

@@ -8,8 +8,8 @@ from .._layers.checks import check_axes
 from .._layers.units import THREADS, VECTORS, vector_within
 from .._runtime import Array, Bound, Call, Device, DType, Kernel, begin_call, power_of_two_above
 from .._runtime.signature import c_name
-from ._bands import BandLayout, Bands
-from ._map import NeighborMap, bands_of
+from ._maps.api import NeighborMap, bands_of
+from ._maps.sorted_table import BandLayout, Bands
 
 _POOL = Kernel("sparse/pool.cu", "pool", VECTORS)
 _GRADIENT = Kernel("sparse/pool_gradient.cu", "pool_gradient", VECTORS)

@@ -9,9 +9,16 @@ import numpy as np
 from .._layers.checks import check_axes, check_choice, check_real
 from .._runtime import FLOAT64, Array, Call, begin_call
 from .._runtime.interop import as_dense, is_tensor, to_device
-from ._geometry import check_three
-from ._points import REDUCTIONS, Ruler, number_voxels, quantize, reduce_features, sort_cells
-from ._tables import refuse_capture
+from ._maps.geometry import check_three
+from ._maps.inputs import refuse_capture
+from ._maps.sort_points import (
+    REDUCTIONS,
+    Ruler,
+    number_voxels,
+    quantize,
+    reduce_features,
+    sort_cells,
+)
 
 
 class Voxelized(NamedTuple):

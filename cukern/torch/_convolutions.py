@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._layers.checks import check_integer
-from ..sparse._geometry import ONES, check_three, check_window
+from ..sparse._maps.geometry import ONES, check_three, check_window
 from ._containers import SparseModule
 from ._links import Link, Strided, inverse_link, pointwise_link, submanifold_link
 from ._ops import autocast, sparse_conv

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..sparse import NeighborMap, neighbor_map, strided_neighbor_map
-from ..sparse._geometry import Triple
+from ..sparse._maps.geometry import Triple
 from ._containers import SparseModule
 from ._ops import register
 from ._tensor import SparseConvTensor

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.library import custom_op
 
 from ..sparse import NeighborMap, conv3d, inverse_conv3d
-from ..sparse._gradients import conv_gradients
+from ..sparse._conv.backward import conv_gradients
 from ..sparse._pool import Pooling, pool, pool_gradient
 
 _maps = weakref.WeakValueDictionary[int, NeighborMap]()

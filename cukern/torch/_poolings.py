@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ..sparse._geometry import check_striding
+from ..sparse._maps.geometry import check_striding
 from ..sparse._pool import Pooling
 from ._links import Strided
 from ._ops import sparse_pool

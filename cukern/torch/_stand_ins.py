@@ -19,9 +19,9 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from .._runtime import Array, Call, Shape, begin_call
 from .._runtime.scope import choice
 from ..vae._architecture import Architecture
-from ..vae._decode import decode
-from ..vae._plan import convolve_latents
-from ..vae._weights import LiveWeights
+from ..vae._graph.decode import decode
+from ..vae._graph.plan import convolve_latents
+from ..vae._graph.weights import LiveWeights
 from ._blueprint import Blueprint, ChangedError, Reading, check_code
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)

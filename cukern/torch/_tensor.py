@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._layers.checks import check_integer
-from ..sparse._geometry import check_three
+from ..sparse._maps.geometry import check_three
 
 
 class SparseConvTensor:

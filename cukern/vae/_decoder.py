@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from .._layers.bound import DeviceBound
 from .._runtime import DType, begin_call
-from ._checkpoint import Checkpoint
+from ._checkpoint.detect import Checkpoint
+from ._checkpoint.files import Source, open_checkpoint
 from ._config import check_config
-from ._decode import check_dtype, decode
-from ._files import Source, open_checkpoint
+from ._graph.decode import check_dtype, decode
+from ._graph.weights import StoredWeights
 from ._latents import LatentSpace
-from ._weights import StoredWeights
 
 
 class VaeDecoder(DeviceBound):

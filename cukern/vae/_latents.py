@@ -12,7 +12,7 @@ from .._runtime import Array, Call, Kernel, Shape
 from .._runtime.interop import to_host, unmasked
 from .._runtime.signature import c_name
 from ..functional._checks import Pair, check_pair
-from ._checkpoint import Checkpoint
+from ._checkpoint.detect import Checkpoint
 
 _UNPACK = Kernel("vae/unpack_latents.cu", "unpack_latents", REALS)
 

@@ -11,7 +11,8 @@ from reference import blobs, distances
 from sklearn.exceptions import ConvergenceWarning
 
 from cukern._runtime.interop import to_host
-from cukern.cluster import GpuKMeans, _batch, _batched, assign_clusters, k_means_batched
+from cukern.cluster import GpuKMeans, assign_clusters, k_means_batched
+from cukern.cluster._batched import dispatch, inputs
 
 
 @pytest.fixture
@@ -21,8 +22,8 @@ def X(rng):
 
 @pytest.fixture
 def lone_fits(monkeypatch):
-    calls, fitting = [], _batched.fitting
-    monkeypatch.setattr(_batched, "fitting", lambda *given: calls.append(1) or fitting(*given))
+    calls, fitting = [], dispatch.fitting
+    monkeypatch.setattr(dispatch, "fitting", lambda *given: calls.append(1) or fitting(*given))
     return calls
 
 
@@ -78,7 +79,7 @@ def test_each_problem_has_its_own_scale(X, exponent):
 
 @pytest.mark.parametrize("limit", ["_GROUP_BYTES", "_MOST_SCREENED", "_MOST_SEEDED"])
 def test_groups_and_large_problems_change_nothing(X, monkeypatch, lone_fits, limit):
-    module = _batched if limit == "_MOST_SEEDED" else _batch
+    module = dispatch if limit == "_MOST_SEEDED" else inputs
     monkeypatch.setattr(module, limit, 30_000 if limit == "_GROUP_BYTES" else 0)
     result = assert_as_alone(X)
     assert len(lone_fits) == (0 if limit == "_GROUP_BYTES" else 5)

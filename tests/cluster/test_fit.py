@@ -12,7 +12,8 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from cukern import GpuKMeans
-from cukern.cluster import _assign, assign_clusters
+from cukern.cluster import assign_clusters
+from cukern.cluster._launch import assign
 
 
 def assert_same_fit(ours, theirs):
@@ -56,7 +57,7 @@ def test_empty_clusters_are_relocated_as_in_scikit_learn(rng, sparse):
 
 
 def test_a_fit_through_the_split_screen_follows_scikit_learn(rng, monkeypatch):
-    monkeypatch.setattr(_assign, "REFINING_START", 0)
+    monkeypatch.setattr(assign, "REFINING_START", 0)
     rows = blobs(rng, 500, 8, 3, spread=60)
     ours, theirs = (kind(24, init=rows[:24], tol=0).fit(rows) for kind in (GpuKMeans, KMeans))
     assert_same_fit(ours, theirs)

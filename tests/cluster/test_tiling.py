@@ -2,7 +2,7 @@ import pytest
 
 from cukern._runtime import Limits
 from cukern._runtime.device import SHARED_BYTES
-from cukern.cluster._tiling import VARIANTS, choose_tiling
+from cukern.cluster._launch.tiling import VARIANTS, choose_tiling
 
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)

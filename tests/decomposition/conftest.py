@@ -2,12 +2,12 @@ import pytest
 
 from cukern._runtime.device import Setting
 from cukern._runtime.scope import imitating
-from cukern.decomposition import _memory
+from cukern.decomposition._nmf import memory
 
 
 @pytest.fixture
 def no_allowance(monkeypatch):
     """Leave out the memory that is set aside for each multiprocessor, which would hide the rest."""
-    monkeypatch.setattr(_memory, "_BYTES_A_MULTIPROCESSOR", 0)
+    monkeypatch.setattr(memory, "_BYTES_A_MULTIPROCESSOR", 0)
     with imitating(Setting(multiprocessors=2)):
         yield

@@ -19,10 +19,11 @@ from cukern import GpuNMF
 from cukern._linalg import Stack, dense
 from cukern._runtime import running_on
 from cukern._shards import check_matrix
-from cukern.decomposition import _progress, nmf_restarts
-from cukern.decomposition._fit import Fit
-from cukern.decomposition._iterate import Shard, iterate
-from cukern.decomposition._setup import fit_seeds, load_whole
+from cukern.decomposition import nmf_restarts
+from cukern.decomposition._nmf import progress
+from cukern.decomposition._nmf.fit import Fit
+from cukern.decomposition._nmf.iterate import Shard, iterate
+from cukern.decomposition._nmf.setup import fit_seeds, load_whole
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -168,7 +169,7 @@ def test_verbose_shows_a_bar_that_ends_full(X, capsys):
 def test_otherwise_only_a_long_run_on_a_terminal_does(
     X, capsys, monkeypatch, is_terminal, patience
 ):
-    monkeypatch.setattr(_progress, "_PATIENCE", patience)
+    monkeypatch.setattr(progress, "_PATIENCE", patience)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     nmf_restarts(X, 2, seeds=SEEDS, max_iter=3)
     assert ("restart" in capsys.readouterr().err) == (is_terminal and not patience)
@@ -192,7 +193,7 @@ def test_ctrl_c_stops_within_an_iteration_and_frees_the_memory(X, monkeypatch, s
         if n_iter == 12:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(_progress.Progress, "report", report)
+    monkeypatch.setattr(progress.Progress, "report", report)
     with watching_memory() as memory, pytest.raises(KeyboardInterrupt):
         nmf_restarts(X, 5, seeds=SEEDS, solver=solver, tol=0, max_iter=100)
     assert reported[-1] == 12

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from dense_reference import DTYPES, assert_close, assert_same_bits, attend, normal
 
-from cukern.functional import _attend, attention
+from cukern.functional import attention
+from cukern.functional._attention import launch as attention_launch
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -37,7 +38,7 @@ def test_float32_is_as_accurate_at_any_magnitude(rng, scale):
 def test_heads_are_packed_in_batches_when_memory_is_short(rng, monkeypatch):
     arrays = normal(rng, (3, 5, 20, 16))
     expected = attention(*arrays)
-    monkeypatch.setattr(_attend, "_SCRATCH_BYTES", 100_000)
-    _attend.plan_attention.cache_clear()
+    monkeypatch.setattr(attention_launch, "_SCRATCH_BYTES", 100_000)
+    attention_launch.plan_attention.cache_clear()
     assert_same_bits(attention(*arrays), expected)
-    _attend.plan_attention.cache_clear()
+    attention_launch.plan_attention.cache_clear()

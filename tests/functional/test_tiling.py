@@ -9,9 +9,11 @@ import pytest
 from cukern._runtime import Limits, running_on
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization
-from cukern.functional import _attend, _normalize, _tiling
+from cukern.functional._attention import launch as attention_launch
 from cukern.functional._checks import Images
-from cukern.functional._geometry import Window, lay_out
+from cukern.functional._conv import tiling
+from cukern.functional._conv.geometry import Window, lay_out
+from cukern.functional._norm import launch as norm_launch
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
@@ -26,15 +28,15 @@ def test_every_convolution_gets_a_tile_that_fits_twice(limits):
         conv = lay_out(
             Images(1, 64, side, side, False), (taps, taps), Window(padding=(1, 1)), 1, filters
         )
-        tile = _tiling.choose_tile(conv, _tiling.choose_width(filters, False, limits), limits)
+        tile = tiling.choose_tile(conv, tiling.choose_width(filters, False, limits), limits)
         assert 2 * tile.slot_bytes <= tile.shared_bytes(limits) < limits.shared_bytes
-        assert tile.window == _tiling.GATHER or taps == 3
+        assert tile.window == tiling.GATHER or taps == 3
 
 
 def test_every_head_gets_rings_that_fit_and_cannot_deadlock(limits):
     for depth, dtype in product(range(0, 1100, 3), (FLOAT16, FLOAT32)):
-        width = _attend.choose_width(depth, dtype == FLOAT32, limits)
-        slots = _attend.choose_slots(depth, width, dtype, limits)
+        width = attention_launch.choose_width(depth, dtype == FLOAT32, limits)
+        slots = attention_launch.choose_slots(depth, width, dtype, limits)
         kept = depth * dtype.itemsize * 128 * (slots.for_queries + slots.for_keys)
         # A slot is released only after the next has been filled, unless the queries stay in theirs.
         assert 2 <= slots.for_queries <= 8 or kept <= slots.nbytes
@@ -52,6 +54,6 @@ def test_group_norms_working_memory_is_less_than_its_input(monkeypatch, layout):
         for batch, groups, size, pixels in sizes:
             asked.clear()
             shape = Images(batch, groups * size, pixels, 1, layout == "NHWC").shape
-            uncached = _normalize.plan_group_norm.__wrapped__
+            uncached = norm_launch.plan_group_norm.__wrapped__
             uncached(device, shape, FLOAT16, layout, groups, 0.0, False).run(call, *[None] * 4)
             assert sum(asked) < 2 * np.prod(shape)

@@ -8,10 +8,11 @@ from reference import blobs, distances, near_ties, nearest, thinned
 
 from cukern import GpuKMeans
 from cukern._linalg import DenseRows
-from cukern.cluster import _assign, assign_clusters
-from cukern.cluster._assign import ScreenedAssigner
-from cukern.cluster._panels import Frame, Panels
-from cukern.cluster._rows import Space
+from cukern.cluster import assign_clusters
+from cukern.cluster._launch import assign
+from cukern.cluster._launch.assign import ScreenedAssigner
+from cukern.cluster._launch.packing import Frame, Panels
+from cukern.cluster._launch.rows import Space
 
 pytestmark = pytest.mark.usefixtures("card")
 
@@ -53,9 +54,9 @@ def test_ties_go_to_the_lowest_index(rng, sparse):
 @pytest.mark.parametrize("refining_start", [0, 2**50], ids=["split-screen", "float64"])
 def test_data_that_defeats_the_screen_is_still_labeled_exactly(rng, monkeypatch, refining_start):
     """With room for few shortlists, and the split screen in several batches."""
-    monkeypatch.setattr(_assign, "REFINING_START", refining_start)
-    monkeypatch.setattr(_assign, "MIN_SHORTLISTS", 1)
-    monkeypatch.setattr(_assign, "MIN_REFINING_BYTES", 1)
+    monkeypatch.setattr(assign, "REFINING_START", refining_start)
+    monkeypatch.setattr(assign, "MIN_SHORTLISTS", 1)
+    monkeypatch.setattr(assign, "MIN_REFINING_BYTES", 1)
     rows, centers = np.split(blobs(rng, 670, 19, 3, spread=100), [600])
     rows[::7] = near_ties(rng, centers, len(rows[::7]))
     assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))

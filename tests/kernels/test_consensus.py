@@ -17,8 +17,8 @@ from cukern._shards import check_matrix
 from cukern.decomposition import GpuNMF, feature_scores
 from cukern.decomposition._consensus import spectra as module
 from cukern.decomposition._consensus.spectra import Spectra
-from cukern.decomposition._setup import load_whole
-from cukern.decomposition._start import start
+from cukern.decomposition._nmf.init import start
+from cukern.decomposition._nmf.setup import load_whole
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 2e-7), (np.float64, 2e-15)])

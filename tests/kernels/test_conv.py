@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from dense_reference import DTYPES, assert_close, correlate, in_layout, normal
 
-from cukern.functional import _convolve, _tiling, _weights, conv2d, linear
-from cukern.functional._tiling import TILES, WIDE_HALO
+from cukern.functional import conv2d, linear
+from cukern.functional._conv import launch as conv_launch
+from cukern.functional._conv import tiling, weights
+from cukern.functional._conv.tiling import TILES, WIDE_HALO
 
 LAYOUTS = "NCHW", "NHWC"
 
@@ -23,12 +25,12 @@ def force_tile(device, monkeypatch):
     def force(tile):
         if tile.slots(device.limits) < 2:
             pytest.skip("this card has no room for the tile")
-        monkeypatch.setattr(_weights, "choose_width", lambda *arguments: tile.width)
-        monkeypatch.setattr(_convolve, "choose_tile", lambda *arguments: tile)
+        monkeypatch.setattr(weights, "choose_width", lambda *arguments: tile.width)
+        monkeypatch.setattr(conv_launch, "choose_tile", lambda *arguments: tile)
 
     def forget_plans():
-        _convolve.plan_conv2d.cache_clear()
-        _weights.plan_packing.cache_clear()
+        conv_launch.plan_conv2d.cache_clear()
+        weights.plan_packing.cache_clear()
 
     forget_plans()
     yield force
@@ -87,7 +89,7 @@ def test_few_channels_go_by_rows_of_taps(
     card, rng, dtype, layout, channels, filters, taps, options
 ):
     groups = options.get("groups", 1)
-    assert not _tiling.is_direct(
+    assert not tiling.is_direct(
         channels // groups, filters // groups, np.prod(taps), np.dtype("f2")
     )
     check(rng, dtype, layout, (2, channels, 19, 13), filters, taps, **options)
@@ -114,12 +116,12 @@ def test_odd_channels_take_nothing_from_the_next_pixel(card, rng, dtype, channel
 def three_parts(device, monkeypatch):
     """Share out the depth of every tile that can be."""
     asked = []
-    monkeypatch.setattr(_tiling, "choose_parts", lambda *sizes: asked.append(sizes) or 3)
-    monkeypatch.setattr(_tiling, "SLABS", (1,))
-    for plan in _convolve.plan_conv2d, _convolve.plan_linear:
+    monkeypatch.setattr(tiling, "choose_parts", lambda *sizes: asked.append(sizes) or 3)
+    monkeypatch.setattr(tiling, "SLABS", (1,))
+    for plan in conv_launch.plan_conv2d, conv_launch.plan_linear:
         plan.cache_clear()
     yield
-    for plan in _convolve.plan_conv2d, _convolve.plan_linear:
+    for plan in conv_launch.plan_conv2d, conv_launch.plan_linear:
         plan.cache_clear()
     assert asked
 

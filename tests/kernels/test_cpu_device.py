@@ -14,7 +14,7 @@ from cukern._runtime.scope import imitating
 
 
 def faulty(name):
-    return Kernel(Path(__file__).with_name("faulty.cu"), name)
+    return Kernel(Path(__file__).parent / "sources/faulty.cu", name)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from dense_reference import DTYPES, assert_close, normal
 from sparse_reference import gathered_gradients, mixed, operands, table
 
 from cukern.sparse import NeighborMap, neighbor_map
-from cukern.sparse._gradients import conv_gradients
+from cukern.sparse._conv.backward import conv_gradients
 
 ALL = True, True, True
 

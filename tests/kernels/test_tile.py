@@ -10,7 +10,7 @@ from cukern._runtime.signature import c_name
 
 SHAPES = [(1, 16), (1, 32), (2, 48), (1, 64), (1, 96), (2, 128), (1, 256)]
 TILE_PRODUCT = Kernel(
-    Path(__file__).with_name("tile_product.cu"),
+    Path(__file__).parent / "sources/tile_product.cu",
     "tile_product",
     [(element, *shape) for element, shape in product(("Half", "BFloat16"), SHAPES)],
 )

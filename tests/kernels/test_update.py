@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dense, thinned
 
 from cukern._shards import Blocks, check_matrix, check_weights
-from cukern.cluster._sums import Sums
-from cukern.cluster._survey import survey
+from cukern.cluster._algorithms.statistics import survey
+from cukern.cluster._launch.sums import Sums
 
 FLOAT64 = np.dtype(np.float64)
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cukern._runtime.host_compiler import build_library
+from cukern._runtime.cpu.compiler import build_library
 
 CUPY = """
 import os, tempfile
@@ -32,7 +32,7 @@ cuda = Namespace(
 #: Once cukern is loaded, only the stand-ins can be found.
 ASK = """
 import sys
-from cukern._runtime.cuda_setup import cuda_problem
+from cukern._runtime.cuda.setup import cuda_problem
 sys.path[:] = [sys.argv[1], *(each for each in sys.path if "-packages" not in each)]
 print(cuda_problem())
 """

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cukern._runtime import host_compiler
+from cukern._runtime.cpu import compiler
 from cukern._runtime.disk_cache import Binary, load_cached
 
 
@@ -42,11 +42,11 @@ def test_a_truncated_file_is_built_again(load, tmp_path, which, kept):
 def test_a_truncated_library_is_never_mapped(tmp_path, monkeypatch):
     source = 'extern "C" int answer() { return 42; }'
     monkeypatch.setenv("CUKERN_CACHE_DIR", str(tmp_path / "first"))
-    host_compiler.load_library(source)
+    compiler.load_library(source)
     shutil.copytree(tmp_path / "first", tmp_path / "second")
     os.truncate(max(files(tmp_path / "second"), key=os.path.getsize), 1000)
     monkeypatch.setenv("CUKERN_CACHE_DIR", str(tmp_path / "second"))
-    assert host_compiler.load_library(source).answer() == 42
+    assert compiler.load_library(source).answer() == 42
 
 
 def test_a_folder_that_is_removed_at_any_time_is_made_again(load, tmp_path):

@@ -10,7 +10,7 @@ from cukern._linalg import DenseRows
 from cukern._runtime import Array, Kernel, running_on
 from cukern._runtime.source import KERNEL_ROOT, inlined, load_program
 from cukern.functional._pixels import _SILU
-from cukern.sparse._cells import _COMPARE
+from cukern.sparse._maps.hash_table import _COMPARE
 
 ECHO = Kernel(Path(__file__).with_name("echo.cu"), "echo", ["double"])["double"]
 

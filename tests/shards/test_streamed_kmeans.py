@@ -15,13 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from cukern._runtime import running_on
 from cukern._shards import Blocks, budget
-from cukern.cluster import (
-    GpuKMeans,
-    GpuMiniBatchKMeans,
-    _spread_shard,
-    assign_clusters,
-    kmeans_plusplus,
-)
+from cukern.cluster import GpuKMeans, GpuMiniBatchKMeans, assign_clusters, kmeans_plusplus
+from cukern.cluster._algorithms import blockwise
 
 
 def model(**options):
@@ -96,7 +91,7 @@ def test_empty_clusters_are_filled_as_in_the_whole_fit(rng, empty):
 
 
 def test_of_very_many_rows_only_the_furthest_are_compared(rng, monkeypatch):
-    monkeypatch.setattr(_spread_shard, "_MOST_CANDIDATES", 100)
+    monkeypatch.setattr(blockwise, "_MOST_CANDIDATES", 100)
     X = blobs(rng, 700, 9, 5)
     options = {"init": np.vstack([X[:2], X[:3] + 1000]), "max_iter": 1}
     least = least_memory(lambda limit: model(max_memory=limit, **options).fit(X))
@@ -116,7 +111,7 @@ def test_float16_storage_is_streamed_too_if_it_must_be(rng, metric):
 
 
 def test_float16_storage_stays_on_the_device_where_the_rows_would_not(rng, visited, monkeypatch):
-    monkeypatch.setattr("cukern.cluster._footprint.MIN_REFINING_BYTES", 0)
+    monkeypatch.setattr("cukern.cluster._algorithms.memory.MIN_REFINING_BYTES", 0)
     X, options = blobs(rng, 6000, 64, 5), {"storage_dtype": "float16", "tol": 0, "label_tol": None}
     with watching_memory() as memory:
         model(init=X[:5], max_iter=8, max_memory=X.nbytes, **options).fit(X)

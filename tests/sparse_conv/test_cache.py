@@ -7,7 +7,8 @@ import pytest
 from dense_reference import assert_close
 from sparse_reference import dense_conv, operands, scattered
 
-from cukern.sparse import _cache, cache_info, clear_cache, submanifold_conv3d
+from cukern.sparse import cache_info, clear_cache, submanifold_conv3d
+from cukern.sparse._maps import cache
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +52,7 @@ def test_the_least_recently_used_map_goes_first(rng, monkeypatch, limit):
     convolve(first)
     size = cache_info().bytes
     assert size > 100 * 27 * 4
-    monkeypatch.setattr(_cache.CACHE, limit, 2 if limit == "_max_entries" else 3 * size - 1)
+    monkeypatch.setattr(cache.CACHE, limit, 2 if limit == "_max_entries" else 3 * size - 1)
     hits = [convolve(coords) for coords in (second, first, third, first, second)]
     assert hits == [False, True, False, True, False]
     assert cache_info()[2:4] == (2, 2 * size)
@@ -60,7 +61,7 @@ def test_the_least_recently_used_map_goes_first(rng, monkeypatch, limit):
 def test_a_map_larger_than_the_cache_is_used_and_evicts_nothing(rng, monkeypatch):
     small, large = scattered(rng, 10), scattered(rng, 900)
     convolve(small)
-    monkeypatch.setattr(_cache.CACHE, "_max_bytes", 2 * cache_info().bytes)
+    monkeypatch.setattr(cache.CACHE, "_max_bytes", 2 * cache_info().bytes)
     assert [convolve(coords) for coords in (large, large, small)] == [False, False, True]
 
 
@@ -78,7 +79,7 @@ def test_clearing_drops_the_maps_and_the_counts(rng):
 
 
 def test_threads_each_get_their_own_grids_map(rng, monkeypatch):
-    monkeypatch.setattr(_cache.CACHE, "_max_entries", 3)
+    monkeypatch.setattr(cache.CACHE, "_max_entries", 3)
     grids = [scattered(rng, 200) for _ in range(5)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(convolve, [grids[index] for index in rng.integers(5, size=40)]))

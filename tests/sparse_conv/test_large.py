@@ -4,7 +4,7 @@ import pytest
 from dense_reference import TOLERANCES
 
 from cukern import sparse
-from cukern.sparse._gradients import conv_gradients
+from cukern.sparse._conv.backward import conv_gradients
 
 pytestmark = pytest.mark.gpu
 

@@ -8,7 +8,7 @@ import pytest
 from cukern._layers.weights import Filters
 from cukern._runtime import Limits
 from cukern._runtime.device import SHARED_BYTES
-from cukern.sparse._tiling import TILES, choose_width, schedule
+from cukern.sparse._conv.tiling import TILES, choose_width, schedule
 
 HOPPER = Limits(132, SHARED_BYTES[90], lends_registers=True)
 

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from ..._estimator import INPUT_ATTRIBUTES, MAX_MEMORY, MAX_RUNS, SETTINGS, copy_attributes
 from ..._runtime import Origin
 from .._checks import MAX_RANK
-from .._fit import Fit
-from .._setup import needs_own_units
+from .._nmf.fit import Fit
+from .._nmf.setup import needs_own_units
 from .._sklearn import check_units
 from .._transformer import NMFTransformer
 from .checks import check_spectra, too_few

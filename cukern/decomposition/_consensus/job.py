@@ -10,12 +10,12 @@ from sklearn.utils import check_random_state
 
 from ..._estimator import Task
 from ..._shards import Matrix
-from .._batches import Restarts, run_restarts
 from .._estimator import GpuNMF
-from .._fit import Fit
-from .._memory import Budget
-from .._progress import Progress
-from .._setup import beta_of, fit_w, load_whole, stop_of
+from .._nmf.fit import Fit
+from .._nmf.memory import Budget
+from .._nmf.progress import Progress
+from .._nmf.restarts import Restarts, run_restarts
+from .._nmf.setup import beta_of, fit_w, load_whole, stop_of
 from .spectra import spectra_bytes
 
 

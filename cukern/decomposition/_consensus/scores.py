@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..._linalg import CsrRows, Dense, DenseRows, Sparse, magnitudes, map_columns
 from ..._runtime import FLOAT64, Array, Kernel, ceil_div, current_device, origin_of
 from ..._shards import Matrix, check_matrix, finite_on_host, for_one_pass
-from .._data import operator_of
+from .._nmf.data import operator_of
 
 _DENSE_DEVIATIONS = Kernel("nmf/deviations.cu", "dense_deviations")
 _CSR_DEVIATIONS = Kernel("nmf/deviations.cu", "csr_deviations")

@@ -10,10 +10,10 @@ from ..._linalg import Dense, DenseRows, padded, to_factor, with_unit_length
 from ..._runtime import Array, Kernel, Origin, ceil_div, current_device
 from ..._runtime.interop import lend
 from ..._shards import check_matrix, deliver
-from ...cluster._distances import write_distances
-from ...cluster._fit import Options
-from ...cluster._fitting import fitting
-from ...cluster._rows import Centers, gather
+from ...cluster._algorithms.runs import Options
+from ...cluster._algorithms.setup import fitting
+from ...cluster._launch.distances import write_distances
+from ...cluster._launch.rows import Centers, gather
 
 _NEAREST_SUMS = Kernel("nmf/nearest_sums.cu", "nearest_sums")
 _MEDIANS = Kernel("nmf/medians.cu", "medians")

@@ -1,7 +1,7 @@
 // What pooling and its gradients share. A thread owns a vector of channels of one output.
 #pragma once
 #include "common/runs.cuh"
-#include "sparse/bands.cuh"
+#include "sparse/maps/bands.cuh"
 
 enum Pooling { kMean, kMax, kMaxWithZero };
 

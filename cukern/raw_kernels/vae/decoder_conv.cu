@@ -2,7 +2,7 @@
 // and the next GroupNorm's sums after. A side of 2 stands for upsampling and then 3 x 3.
 //
 // Images are channels-last, and their channels are padded with zeros to a multiple of 16.
-#include "functional/convolve.cuh"
+#include "functional/conv/convolve.cuh"
 #include "vae/epilogue.cuh"
 #include "vae/norm_loader.cuh"
 #include "vae/phases.cuh"

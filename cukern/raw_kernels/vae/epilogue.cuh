@@ -2,7 +2,7 @@
 // next GroupNorm while it is still in registers.
 #pragma once
 #include "common/outlet.cuh"
-#include "functional/windows.cuh"
+#include "functional/conv/windows.cuh"
 #include "vae/moments.cuh"
 
 template <class Real, int kSlabs, int kWidth>

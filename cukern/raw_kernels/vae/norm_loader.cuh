@@ -5,7 +5,7 @@
 // the next stage's values before it works on the present ones.
 #pragma once
 #include "functional/activation.cuh"
-#include "functional/loader.cuh"
+#include "functional/conv/loader.cuh"
 
 // GroupNorm with its statistics known is value * scale + shift.
 struct alignas(8) Affine {

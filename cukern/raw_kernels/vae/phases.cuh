@@ -4,7 +4,7 @@
 // an even or odd column are four phases, each a 2 x 2 convolution of the small image with taps that
 // pack_layer.cu has summed. The Convolution's outputs count the small image's pixels.
 #pragma once
-#include "functional/windows.cuh"
+#include "functional/conv/windows.cuh"
 
 constexpr int kPhases = 4;
 

@@ -1,0 +1,1 @@
+"""Stores the benchmarks' results, and writes the docs' tables and chart from them."""

@@ -1,0 +1,1 @@
+"""The cpu device, which runs the same kernels on the host."""

@@ -1,0 +1,1 @@
+"""The cuda device, which runs kernels on a GPU through CuPy."""

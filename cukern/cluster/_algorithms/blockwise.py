@@ -1,0 +1,145 @@
+"""A `Shard` for rows that are not all on this device. It works through their blocks in passes.
+
+Each block is a `Shard` while it is loaded. What it must remember is stored beside it, and work is
+put off until it can share a pass: an iteration assigns and sums in one.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._runtime import Array, current_device
+from ..._shards import Changed, PerBlock, Shards, Spread, SpreadWeights
+from .._launch.distances import scaled_inertia
+from .._launch.packing import Frame
+from .._launch.rows import Centers
+from .._launch.sums import Sums
+from .blockwise_seeding import SpreadMasses
+from .shard import Shard
+
+#: Up to this many rows, all their distances take part in filling an empty cluster, as they do on
+#: one device. Of more, only each block's furthest do, which can number those clusters otherwise.
+_MOST_CANDIDATES = 2**22
+
+
+class SpreadShard:
+    def __init__(self, shards: Shards, pieces: Spread) -> None:
+        self._shards, self._pieces = shards, pieces
+        self.n_rows = shards.matrix.n_rows
+        self._centers: Centers | None = None
+        self.labels = self._counted = shards.keep(unlabeled, shards.own_spans)
+
+    def restart(self, *, keep_labels: bool = False) -> None:
+        self._counted = self._shards.keep(unlabeled, self._shards.own_spans)
+
+    def assign(self, centers: Centers) -> None:
+        self._centers = centers
+
+    start_assigning = assign
+
+    def finish_assigning(self) -> bool:
+        return False
+
+    def add_to(self, sums: Sums) -> None:
+        arguments = self._pieces, Changed(self._counted), self._centers, sums.layout
+        sums.add(self._shards.sum_integers(_assign_and_add, *arguments))
+
+    def recount(self, rows: NDArray[Any], labels: NDArray[Any], sums: Sums) -> NDArray[Any]:
+        shards, (own_rows, order) = self._shards, self._shards.locate(rows)
+        before = np.concatenate(shards.map(_look_up, self._counted, own_rows))[order]
+        ends = np.cumsum([len(each) for each in own_rows.values()])
+        own_labels = PerBlock(
+            zip(own_rows, np.split(labels[np.argsort(order)], ends[:-1]), strict=True)
+        )
+        arguments = self._pieces, Changed(self._counted), own_rows, own_labels, sums.layout
+        sums.add(shards.sum_integers(_recount, *arguments))
+        return np.asarray(before)
+
+    def inertia(self, centers: Centers, *, counted: bool = False) -> float:
+        """Unless `counted`, this also makes the `labels`."""
+        shards = self._shards
+        if counted:
+            return float(sum(shards.map(_counted_inertia, self._pieces, self._counted, centers)))
+        self.labels = shards.keep(unlabeled, shards.own_spans)
+        return float(sum(shards.map(_label, self._pieces, Changed(self.labels), centers)))
+
+    def furthest(self, centers: Centers, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        shards = self._shards
+        count = max(count, _MOST_CANDIDATES * (shards.matrix.n_rows <= _MOST_CANDIDATES))
+        found = shards.map(_furthest, self._pieces, self._counted, centers, count, shards.own_spans)
+        rows, distances = map(np.concatenate, zip(*found, strict=True))
+        return rows, distances
+
+    def gather(self, picked: Array) -> Array:
+        device = current_device()
+        own_rows, order = self._shards.locate(device.download(picked))
+        return device.upload(np.vstack(self._shards.map(_gather, self._pieces, own_rows))[order])
+
+    def masses(self) -> SpreadMasses:
+        return SpreadMasses(self._shards, self._pieces)
+
+    def shares(self) -> NDArray[Any]:
+        return np.concatenate(self._shards.map(Shard.shares, self._pieces))
+
+
+AnyShard = Shard | SpreadShard
+
+
+def shard_of(
+    shards: Shards, weights: SpreadWeights, frame: Frame, *, packed_only: bool
+) -> AnyShard:
+    pieces = shards.derived(Shard.of, shards.rows, weights.pieces, frame, packed_only)
+    if shards.is_whole:
+        whole: Shard = shards.only(pieces)
+        return whole
+    return SpreadShard(shards, pieces)
+
+
+def unlabeled(span: slice) -> Array:
+    return current_device().minus_ones(span.stop - span.start)
+
+
+def _assign_and_add(
+    shard: Shard, counted: Array, centers: Centers, layout: Any
+) -> tuple[Array, ...]:
+    shard.counted, sums = counted, Sums(*layout)
+    shard.assign(centers)
+    shard.add_to(sums)
+    return sums.parts
+
+
+def _look_up(labels: Array, rows: NDArray[Any]) -> Any:
+    return current_device().download(labels)[rows]
+
+
+def _recount(
+    shard: Shard, counted: Array, rows: NDArray[Any], labels: NDArray[Any], layout: Any
+) -> tuple[Array, ...]:
+    shard.counted, sums = counted, Sums(*layout)
+    shard.recount(rows, labels, sums)
+    return sums.parts
+
+
+def _counted_inertia(shard: Shard, counted: Array, centers: Centers) -> float:
+    shard.counted = counted
+    return shard.inertia(centers, counted=True)
+
+
+def _label(shard: Shard, labels: Array, centers: Centers) -> float:
+    shard.assigner.assign(centers, labels)
+    return scaled_inertia(shard.rows, centers, labels, shard.weights)
+
+
+def _furthest(
+    shard: Shard, counted: Array, centers: Centers, count: int, span: slice
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    shard.counted = counted
+    rows, distances = shard.furthest(centers, count)
+    rows = np.argpartition(distances, -count)[-count:] if count < len(rows) else rows
+    return span.start + rows, distances[rows]
+
+
+def _gather(shard: Shard, rows: NDArray[Any]) -> NDArray[Any]:
+    device = current_device()
+    return device.download(shard.gather(device.upload(rows, np.int32)))

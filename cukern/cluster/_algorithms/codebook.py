@@ -1,0 +1,54 @@
+"""Fixed centers on the host, from where they can go to any device that has rows."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._runtime import origin_of
+from ..._runtime.interop import is_dask
+from ..._shards import Matrix, check_matrix, map_rows
+from .._checks import check_centers, check_same_features
+from .model import Model
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """Its results are the same kind of array as X. Those for a Dask array are lazy."""
+
+    centers: Any
+    name: str
+    spherical: bool
+    max_memory: float | None
+
+    def model(self) -> Model:
+        return Model(self.centers, self.name, spherical=self.spherical, max_memory=self.max_memory)
+
+    def labels(self, X: Any, matrix: Matrix) -> Any:
+        if is_dask(X):
+            return self._lazily("labels", matrix, (), np.int32)
+        return self.model().labels(matrix, origin_of(X))
+
+    def distances(self, X: Any, matrix: Matrix) -> Any:
+        if is_dask(X):
+            return self._lazily("distances", matrix, self.centers.shape[:1], matrix.result_dtype)
+        return self.model().distances(matrix, origin_of(X))
+
+    def labels_and_distances(self, X: Any, matrix: Matrix) -> tuple[Any, ...]:
+        if is_dask(X):
+            return self.labels(X, matrix), self._lazily("_nearest", matrix, (), matrix.result_dtype)
+        return tuple(self.model().labels_and_distances(matrix, origin_of(X)))
+
+    def _nearest(self, X: Any, matrix: Matrix) -> Any:
+        return self.labels_and_distances(X, matrix)[1]
+
+    def _lazily(self, method: str, matrix: Matrix, row_shape: tuple[int, ...], dtype: Any) -> Any:
+        centers = check_centers(self.centers, self.name, np.float64, spherical=self.spherical)
+        check_same_features(centers.shape, self.name, matrix)
+        apply = partial(replace(self, centers=centers.copy())._apply, method)
+        return map_rows(apply, matrix, row_shape, dtype)
+
+    def _apply(self, method: str, chunk: Any) -> Any:
+        with origin_of(chunk).running():
+            return getattr(self, method)(chunk, check_matrix(chunk, "X"))

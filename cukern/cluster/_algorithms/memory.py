@@ -1,0 +1,78 @@
+"""At most how much device memory k-means takes for a block of rows, besides the rows themselves."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ..._runtime import ceil_div, round_up
+from ..._shards import Matrix
+from ..._shards.budget import ROW_ALIGNMENT
+from .._launch.assign import MIN_REFINING_BYTES, MIN_SHORTLISTS
+
+#: Enough for all but data whose values span more than about 2^70.
+_USUAL_LIMBS = 4
+#: Weights, labels and distances: a block's own, and those that arrive with the next.
+_ROW_BYTES = 80
+_SHORTLIST_BYTES = 36
+#: k-means|| draws up to this many candidates for each center.
+_CANDIDATES = 6
+
+
+@dataclass(frozen=True)
+class ModelFootprint:
+    n_features: int
+    is_sparse: bool
+    n_clusters: int
+    result_bytes: int = 0
+
+    @classmethod
+    def of(cls, matrix: Matrix, n_clusters: int, result_bytes: int = 0) -> Self:
+        return cls(matrix.n_features, matrix.is_sparse, n_clusters, result_bytes)
+
+    def __call__(self, n_rows: int, entries: int) -> int:
+        assigning = 0 if self.is_sparse else self._screening(n_rows, self.n_clusters)
+        centers = 2 * self.centers_bytes(self.n_clusters)
+        return n_rows * (_ROW_BYTES + self.result_bytes) + assigning + centers
+
+    def centers_bytes(self, count: int) -> int:
+        return (count + 2) * (self.n_features + 4) * 8
+
+    def _screening(self, n_rows: int, n_centers: int) -> int:
+        def panels(count: int) -> int:
+            padded = round_up(count, ROW_ALIGNMENT)
+            return padded * (32 * ceil_div(self.n_features, 16) + 16)
+
+        shortlists = min(n_rows, max(n_rows // 8, MIN_SHORTLISTS)) * _SHORTLIST_BYTES
+        # The finer screen takes three times the room for each row and center, and its own doubts.
+        batch = max(panels(n_rows) // 8, MIN_REFINING_BYTES, 3 * panels(1))
+        refining = min(3 * panels(n_rows), batch) * 5 // 4 + 3 * panels(n_centers)
+        return panels(n_rows) + shortlists + refining
+
+
+@dataclass(frozen=True)
+class FitFootprint:
+    model: ModelFootprint
+    parallel: bool
+    #: For a mini-batch.
+    reserved: int
+    limbs: int = _USUAL_LIMBS
+
+    @classmethod
+    def of(
+        cls, matrix: Matrix, n_clusters: int, *, parallel: bool = False, batch_rows: int = 0
+    ) -> Self:
+        model, reserved = ModelFootprint.of(matrix, n_clusters), 0
+        if batch_rows:
+            entries = batch_rows * matrix.longest_row
+            reserved = entries * (max(matrix.dtype.itemsize, 4) + 4) + model(batch_rows, entries)
+        return cls(model, parallel, reserved)
+
+    def __call__(self, n_rows: int, entries: int) -> int:
+        model = self.model
+        # The fit's sums, a pass's and a block's; and the centers before and after a move.
+        needed = model(n_rows, entries) + (3 * self.limbs + 3) * model.centers_bytes(
+            model.n_clusters
+        )
+        if self.parallel:
+            count = _CANDIDATES * model.n_clusters
+            needed += ModelFootprint(model.n_features, False, count)(count, 0)
+        return needed + self.reserved

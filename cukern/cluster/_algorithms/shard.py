@@ -1,0 +1,116 @@
+"""Some rows on the device, and their part in an iteration."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._linalg import CsrRows, DenseRows, Weights, with_unit_length
+from ..._runtime import Array, current_device
+from ..._shards import Shards
+from .._launch.assign import Assigner, ScreenedAssigner, SparseAssigner
+from .._launch.distances import label_distances, scaled_inertia
+from .._launch.packing import Frame, Panels
+from .._launch.potentials import Masses
+from .._launch.rows import Centers, PackedRows, gather
+from .._launch.sums import Sums
+
+
+class Shard:
+    def __init__(self, assigner: Assigner, weights: Weights) -> None:
+        self.assigner = assigner
+        self.rows = assigner.rows
+        self.n_rows = self.rows.n_rows
+        self.weights = weights
+        self.labels = current_device().minus_ones(self.rows.n_rows)
+        #: The labels that the sums reflect, which are those of the assignment before the latest.
+        self.counted = current_device().minus_ones(self.rows.n_rows)
+
+    @classmethod
+    def of(
+        cls, rows: DenseRows | CsrRows, weights: Weights, frame: Frame, packed_only: bool = False
+    ) -> "Shard":
+        if isinstance(rows, CsrRows):
+            return cls(SparseAssigner(rows), weights)
+        assigner = ScreenedAssigner.packing(rows, frame)
+        if packed_only:
+            shape = rows.n_rows, rows.n_features
+            assigner = _packed_assigner(assigner.panels, frame, rows.factors, shape)
+        return cls(assigner, weights)
+
+    @classmethod
+    def packed(cls, blocks: Shards, weights: Weights, frame: Frame) -> "Shard":
+        """Keep the float16 copy of all these blocks, which start at multiples of ROW_ALIGNMENT."""
+        shape = blocks.matrix.n_rows, blocks.matrix.n_features
+        panels = Panels.for_rows(*shape)
+        factors = current_device().empty(shape[0], np.float64) if blocks.unit_length else None
+
+        def pack(rows: DenseRows, span: slice) -> None:
+            if factors is not None:
+                rows = with_unit_length(DenseRows(rows.values), factors[span])
+            panels[span].pack_rows(rows, frame)
+
+        blocks.map(pack, blocks.rows, blocks.own_spans)
+        return cls(_packed_assigner(panels, frame, factors, shape), weights)
+
+    def restart(self, *, keep_labels: bool = False) -> None:
+        """Forget the latest run. With `keep_labels`, leave its labels to whoever holds them."""
+        device = current_device()
+        if keep_labels:
+            self.labels = device.empty(self.rows.n_rows, np.int32)
+        device.fill_bytes(self.labels, 0xFF)
+        device.fill_bytes(self.counted, 0xFF)
+
+    def assign(self, centers: Centers) -> None:
+        self.assigner.assign(centers, self.labels)
+
+    def start_assigning(self, centers: Centers) -> None:
+        self.assigner.start(centers, self.labels)
+
+    def finish_assigning(self) -> bool:
+        return self.assigner.finish()
+
+    def add_to(self, sums: Sums) -> None:
+        sums.move_rows(self.rows, self.weights, self.labels, self.counted)
+
+    def recount(self, rows: NDArray[Any], labels: NDArray[Any], sums: Sums) -> NDArray[Any]:
+        """Count some rows under other labels, and return those that they had."""
+        device = current_device()
+        counted = device.download(self.counted)
+        before, counted[rows] = counted[rows], labels
+        sums.move_rows(self.rows, self.weights, device.upload(counted), self.counted)
+        return np.asarray(before)
+
+    def inertia(self, centers: Centers, *, counted: bool = False) -> float:
+        labels = self.counted if counted else self.labels
+        return scaled_inertia(self.rows, centers, labels, self.weights)
+
+    def furthest(self, centers: Centers, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return at least the `count` rows furthest from where they are counted, and how far."""
+        device = current_device()
+        distances = device.empty(self.n_rows, np.float64)
+        label_distances(self.rows, centers, self.counted, out=distances)
+        return np.arange(self.n_rows), device.download(distances)
+
+    def gather(self, picked: Array) -> Array:
+        return gather(self.rows, picked)
+
+    def masses(self) -> Masses:
+        return Masses(self.assigner, self.weights)
+
+    def shares(self) -> NDArray[Any]:
+        """Return each row's scaled weight, or zero if it has no direction."""
+        device, weights, factors = current_device(), self.weights, self.rows.factors
+        shares = np.ones(self.n_rows)
+        if weights.values is not None:
+            shares = device.download(weights.values) * weights.scale
+        if factors is not None:
+            shares[device.download(factors) == 0] = 0
+        return shares
+
+
+def _packed_assigner(
+    panels: Panels, frame: Frame, factors: Array | None, shape: tuple[int, int]
+) -> ScreenedAssigner:
+    rows = PackedRows(panels.octets, frame.origin, factors, frame.unit, *shape)
+    return ScreenedAssigner(rows, panels, frame)

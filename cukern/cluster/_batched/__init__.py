@@ -1,0 +1,1 @@
+"""Many k-means problems of one shape, which share their launches."""

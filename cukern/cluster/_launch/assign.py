@@ -1,0 +1,159 @@
+"""The assignment step: exact labels for dense and sparse rows."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._linalg import CsrRows, DenseRows
+from ..._runtime import Array, Kernel, current_device
+from ..._runtime.signature import c_name
+from ..._shards.budget import ROW_ALIGNMENT
+from .packing import Frame, Panels
+from .rows import SCREENED_TYPES, Centers, PackedRows, Rows
+from .tiling import VARIANTS, choose_tiling
+
+_SCREEN = Kernel("kmeans/screen.cu", "screen", VARIANTS)
+_SETTLE = Kernel("kmeans/settle.cu", "settle", SCREENED_TYPES)
+_ASSIGN_SPARSE = Kernel("kmeans/assign_sparse.cu", "assign_sparse", ("float", "double"))
+
+_THREADS = 256
+_WARPS = _THREADS // 32
+
+#: A finer screen costs about as much as this many float64 products to start, and then, a row, as
+#: much as two distances and one more for each so many centers.
+REFINING_START = 2**25
+_CENTERS_PER_DISTANCE = 256
+_ANY_NUMBER = 2**62
+
+#: Shortlists take 32 bytes, so on large data there is room for only a share of the rows.
+MIN_SHORTLISTS = 2**16
+_ROWS_PER_SHORTLIST = 8
+MIN_REFINING_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class _Doubts:
+    """The struct of raw_kernels/kmeans/doubts.cuh."""
+
+    rows: Array
+    shortlists: Array
+    tally: Array
+    capacity: int
+
+    @classmethod
+    def empty(cls, n_rows: int, capacity: int) -> "_Doubts":
+        device = current_device()
+        rows, shortlists = device.empty(n_rows, np.int32), device.empty((capacity, 4), np.uint64)
+        return cls(rows, shortlists, device.zeros(2, np.uint64), capacity)
+
+
+class Assigner(ABC):
+    """Labels some rows in two calls, so that the caller can queue more work between them."""
+
+    rows: Rows
+
+    @abstractmethod
+    def start(self, centers: Centers, labels: Array) -> None:
+        """Launch the work without waiting. Some rows may keep the label that they have."""
+
+    @abstractmethod
+    def finish(self) -> bool:
+        """Label any such rows, and return whether there were some."""
+
+    def assign(self, centers: Centers, labels: Array) -> None:
+        self.start(centers, labels)
+        self.finish()
+
+
+class ScreenedAssigner(Assigner):
+    """Screens on the tensor cores, then settles in float64 what the screen leaves in doubt.
+
+    If that would take too many distances, the doubted rows are first screened again, with operands
+    that are split into two float16 parts.
+    """
+
+    def __init__(self, rows: DenseRows | PackedRows, panels: Panels, frame: Frame) -> None:
+        self.rows = rows
+        self.panels = panels
+        self.frame = frame
+        #: How many rows the latest screen left in doubt.
+        self.doubted = 0
+        capacity = min(max(rows.n_rows // _ROWS_PER_SHORTLIST, MIN_SHORTLISTS), rows.n_rows)
+        self._doubts = _Doubts.empty(rows.n_rows, capacity)
+        self._report = current_device().mailbox((2,), np.int64)
+        self._unfinished: tuple[Centers, Array] | None = None
+
+    @classmethod
+    def packing(cls, rows: DenseRows, frame: Frame) -> "ScreenedAssigner":
+        panels = Panels.for_rows(rows.n_rows, rows.n_features)
+        panels.pack_rows(rows, frame)
+        return cls(rows, panels, frame)
+
+    def start(self, centers: Centers, labels: Array) -> None:
+        self._screen(self.panels, centers, None, labels, self._doubts)
+        spare = REFINING_START // self.rows.n_features
+        self._settle(centers, self._doubts, labels, spare, self._report.array)
+        self._report.post()
+        self._unfinished = centers, labels
+
+    def finish(self) -> bool:
+        if self._unfinished is None:
+            return False
+        (centers, labels), self._unfinished = self._unfinished, None
+        self.doubted, too_many = self._report.read().tolist()
+        if too_many:
+            self._refine(centers, self._doubts.rows[: self.doubted], labels)
+        return bool(too_many)
+
+    def _refine(self, centers: Centers, doubted: Array, labels: Array) -> None:
+        """Work in batches, so that the split panels stay small beside the plain ones."""
+        budget = max(self.panels.octets.nbytes // 8, MIN_REFINING_BYTES)
+        tiles = max(budget // (3 * self.panels[0:ROW_ALIGNMENT].octets.nbytes), 1)
+        size = min(tiles * ROW_ALIGNMENT, len(doubted))
+        split = Panels.for_rows(size, self.rows.n_features, split=True)
+        doubts = _Doubts.empty(size, size)
+        for start in range(0, len(doubted), size):
+            picked = doubted[start : start + size]
+            panels = split[0 : len(picked)]
+            panels.pack_rows(self.rows, self.frame, picked)
+            self._screen(panels, centers, picked, labels, doubts)
+            self._settle(centers, doubts, labels, _ANY_NUMBER, None)
+
+    def _screen(
+        self, panels: Panels, centers: Centers, picked: Array | None, labels: Array, doubts: _Doubts
+    ) -> None:
+        device = current_device()
+        tiling = choose_tiling(panels.steps, len(centers), device.limits)
+        packed = panels.pack_centers(centers, self.frame, tiling.shape.width)
+        _SCREEN[tiling.variant](
+            tiling.blocks(panels.n_rows, device.limits),
+            tiling.threads,
+            *(panels, packed, tiling, picked, labels, doubts),
+            shared=tiling.shared_bytes,
+        )
+
+    def _settle(
+        self, centers: Centers, doubts: _Doubts, labels: Array, spare: int, report: Array | None
+    ) -> None:
+        blocks = current_device().limits.blocks(len(doubts.rows), _WARPS)
+        per_row = 2 + len(centers) // _CENTERS_PER_DISTANCE
+        _SETTLE[self.rows.c_type](
+            blocks, _THREADS, self.rows, centers, doubts, spare, per_row, labels, report
+        )
+        current_device().fill_bytes(doubts.tally, 0)
+
+
+class SparseAssigner(Assigner):
+    rows: CsrRows
+
+    def __init__(self, rows: CsrRows) -> None:
+        self.rows = rows
+
+    def start(self, centers: Centers, labels: Array) -> None:
+        blocks = current_device().limits.blocks(self.rows.n_rows, _WARPS)
+        kernel = _ASSIGN_SPARSE[c_name(self.rows.values.dtype)]
+        kernel(blocks, _THREADS, self.rows, centers, centers.transposed(), labels)
+
+    def finish(self) -> bool:
+        return False

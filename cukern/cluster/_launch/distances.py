@@ -1,0 +1,82 @@
+"""Launchers for float64 distances from rows to centers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights
+from ..._runtime import Array, Kernel, ceil_div, current_device
+from ..._runtime.signature import c_name
+from .rows import ROW_TYPES, Centers, Rows, Space
+
+
+def _with_results(row_types: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(name, "double" if "double" in name else "float") for name in row_types]
+
+
+_LABEL_DISTANCES = Kernel("kmeans/label_distances.cu", "label_distances", ROW_TYPES)
+_PAIR_DISTANCES = Kernel(
+    "kmeans/all_distances.cu", "pair_distances", _with_results(DENSE_TYPES + CSR_TYPES)
+)
+_TILE_DISTANCES = Kernel("kmeans/all_distances.cu", "tile_distances", _with_results(DENSE_TYPES))
+
+_THREADS = 256
+_TEAMS = _THREADS // 8
+_TILE_SIDE = 64
+_UNWEIGHTED = Weights()
+
+
+@dataclass(frozen=True)
+class Squares:
+    """Of squared distances, in the scaled units of their space and weights."""
+
+    total: float
+    greatest: float
+
+
+def label_distances(
+    rows: Rows,
+    centers: Centers,
+    labels: Array | None = None,
+    weights: Weights = _UNWEIGHTED,
+    *,
+    undirected: float = 0.0,
+    out: Array | None = None,
+    keep_least: bool = False,
+) -> Squares:
+    """Measure each row against its labeled center, or against the first without labels."""
+    device = current_device()
+    blocks = device.limits.blocks(rows.n_rows, _TEAMS)
+    report = device.mailbox((blocks, 2), np.float64)
+    _LABEL_DISTANCES[rows.c_type](
+        blocks, _THREADS, rows, weights, centers, labels, undirected, out, keep_least, report.array
+    )
+    report.post()
+    totals, greatest = report.read().T
+    return Squares(float(totals.sum()), float(greatest.max()))
+
+
+def scaled_inertia(rows: Rows, centers: Centers, labels: Array | None, weights: Weights) -> float:
+    # Between unit vectors the squared distance is 2 (1 - cosine).
+    return label_distances(rows, centers, labels, weights, undirected=2.0).total
+
+
+def unscale_inertia(inertia: float, space: Space, weight_scale: float) -> float:
+    exponent = 2 * math.log2(space.scale) + math.log2(weight_scale) + space.spherical
+    with np.errstate(over="ignore", under="ignore"):
+        return float(np.ldexp(inertia, -round(exponent)))
+
+
+def write_distances(
+    rows: DenseRows | CsrRows, centers: Centers, out: Array, labels: Array | None = None
+) -> None:
+    """Write the distances to every center, or with `labels` to each row's own."""
+    limits, variant = current_device().limits, (rows.c_type, c_name(out.dtype))
+    if labels is None and isinstance(rows, DenseRows) and len(centers) >= _TILE_SIDE // 8:
+        tiles = ceil_div(rows.n_rows, _TILE_SIDE) * ceil_div(len(centers), _TILE_SIDE)
+        _TILE_DISTANCES[variant](limits.blocks(tiles, 1), _THREADS, rows, centers, out)
+    else:
+        _PAIR_DISTANCES[variant](
+            limits.blocks(out.size, _TEAMS), _THREADS, rows, centers, labels, out
+        )

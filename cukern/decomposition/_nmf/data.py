@@ -1,0 +1,111 @@
+"""Puts a user's matrix on the device, and checks its values."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._linalg import (
+    CsrRows,
+    Dense,
+    DenseRows,
+    Magnitudes,
+    Operator,
+    Sparse,
+    Stack,
+    column_sums,
+    magnitudes,
+    to_factor,
+)
+from ..._runtime import FLOAT32, FLOAT64, DType, cached_property
+from ..._shards import Blocks, Matrix, Shards, Spread, total
+from .blockwise import SpreadMatrix
+
+Place = Callable[[Matrix], AbstractContextManager[Shards]]
+
+#: How many powers of two a fit's products may lie from 1, which leaves room for long sums of them.
+_BINADES = {FLOAT32: 90, FLOAT64: 900}
+
+
+@dataclass(frozen=True)
+class Data:
+    matrix: Operator | SpreadMatrix
+    has_zeros: bool
+    is_zero: bool
+    #: What results are given in. The matrix itself may be wider.
+    result_dtype: DType
+
+    @property
+    def pieces(self) -> Operator | Spread:
+        return self.matrix.pieces if isinstance(self.matrix, SpreadMatrix) else self.matrix
+
+    @cached_property
+    def mean(self) -> float:
+        return float(total(_sum, self.pieces)) / (self.matrix.n_rows * self.matrix.depth)
+
+
+def whole(matrix: Matrix) -> AbstractContextManager[Shards]:
+    return nullcontext(Blocks(matrix))
+
+
+def operator_of(rows: DenseRows | CsrRows) -> Dense | Sparse:
+    return Sparse(rows) if isinstance(rows, CsrRows) else Dense.of(rows.values)
+
+
+@contextmanager
+def loaded(matrix: Matrix, place: Place, beta: float, *given: NDArray[Any]) -> Iterator[Data]:
+    """Refuse what is negative or not finite.
+
+    float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude.
+    """
+    for dtype in matrix.result_dtype, FLOAT64:
+        with place(replace(matrix, dtype=dtype)) as shards:
+            parts, entries = zip(*shards.map(_survey, shards.rows, matrix.name), strict=True)
+            found = _checked(Magnitudes.of_all(parts), matrix, beta)
+            sizes = found.greatest, *(float(factor.max()) for factor in given)
+            if dtype == np.float64 or not any(_is_extreme(size, dtype, beta) for size in sizes):
+                shape = matrix.n_rows, matrix.n_features
+                has_zeros = found.least_value == 0 or sum(entries) < shape[0] * shape[1]
+                pieces = shards.derived(operator_of, shards.rows)
+                operator = (
+                    shards.only(pieces) if shards.is_whole else SpreadMatrix(pieces, *shape, dtype)
+                )
+                yield Data(operator, has_zeros, found.greatest == 0, matrix.result_dtype)
+                return
+        del shards
+
+
+def _survey(rows: DenseRows | CsrRows, name: str) -> tuple[Magnitudes, int]:
+    return magnitudes(rows.values, name), rows.values.size
+
+
+def _checked(found: Magnitudes, matrix: Matrix, beta: float) -> Magnitudes:
+    if found.least_value < 0:
+        raise ValueError(
+            f"Negative values in data passed to NMF (input {matrix.name}): the least is"
+            f" {found.least_value:g}, but all must be at least 0."
+        )
+    if _is_extreme(found.greatest, FLOAT64, beta):
+        limit = _greatest(FLOAT64, beta)
+        raise ValueError(
+            f"The greatest value of {matrix.name} is {found.greatest:g}, but it must be between"
+            f" {1 / limit:.0e} and {limit:.0e}. Rescale {matrix.name}."
+        )
+    return found
+
+
+def _sum(matrix: Operator) -> float:
+    row_sums = matrix @ to_factor(np.ones((matrix.depth, 1)), matrix.dtype)
+    return float(column_sums(row_sums, Stack(1))[0, 0])
+
+
+def _greatest(dtype: DType, beta: float) -> float:
+    """A fit's products grow as the cube of the data, or as a higher power for an extreme beta."""
+    return float(2.0 ** (_BINADES[dtype] / max(3, beta, 2 - beta)))
+
+
+def _is_extreme(size: float, dtype: DType, beta: float) -> bool:
+    return size != 0 and not 1 / _greatest(dtype, beta) < size < _greatest(dtype, beta)

@@ -1,0 +1,123 @@
+"""The factors from which a fit starts. Random numbers are drawn as scikit-learn draws them."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+
+from ..._linalg import Stack, inner, map_columns, to_factor
+from ..._linalg.factors import REALS
+from ..._runtime import Array, Kernel, current_device
+from ..._runtime.signature import c_name
+from ..._shards import each, results, total
+from .blockwise import Tall, upload_for
+from .data import Data
+from .svd import randomized_svd
+from .units import start_unit
+
+_DRAW_NORMALS = Kernel("nmf/draw_normals.cu", "draw_normals", REALS)
+
+#: NNDSVD treats what is under this as zero.
+_NEGLIGIBLE = 1e-6
+
+
+def start(
+    data: Data, stack: Stack, init: str | None, solver: str, seeds: Sequence[Any]
+) -> tuple[Tall, Array]:
+    """Return the stacks of W and of the transpose of H, with a member for each seed.
+
+    An integer seed starts afresh for each kind of draw. A batch's seeds are integers.
+    """
+    rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.depth)
+    fits = rank <= min(sides)
+    if init == "random" or (init is None and not fits):
+        return _random(data, stack, seeds)
+    if not fits:
+        raise ValueError(
+            f"init = '{init}' can only be used when n_components <= min(n_samples, n_features),"
+            f" got n_components={rank} for X of shape {sides}."
+        )
+    unit = start_unit(data.mean, solver, init)
+    if not stack.batched:
+        return _from_svd(data, rank, init, unit, seeds[0])
+    W, Ht = (current_device().empty((side, stack.width), data.matrix.dtype) for side in sides)
+    for member, seed in enumerate(seeds):
+        for lone, stacked in zip(_from_svd(data, rank, init, unit, seed), (W, Ht), strict=True):
+            assert isinstance(lone, Array)
+            stack.copy([0], [member], (lone, stacked))
+    return W, Ht
+
+
+def _from_svd(
+    data: Data, rank: int, init: str | None, unit: float, seed: Any
+) -> tuple[Tall, Array]:
+    """`unit` is that of X, so the factors' is its root."""
+    mean, least = data.mean / math.sqrt(unit), _NEGLIGIBLE * math.sqrt(unit)
+    fill = mean if init in (None, "nndsvda") else 0.0
+    W, Ht = _nndsvd(data, rank, least, fill, check_random_state(seed))
+    if init != "nndsvdar":
+        return W, Ht
+    random, scale = check_random_state(seed), mean / 100
+    on_host = [np.vstack(results(_download, factor))[:, :rank] for factor in (W, Ht)]
+    for factor in on_host[0], on_host[1].T:
+        zeros = factor == 0
+        factor[zeros] = scale * np.abs(random.standard_normal(np.count_nonzero(zeros)))
+    return each(map_columns, upload_for(data.matrix, on_host[0])), to_factor(on_host[1], Ht.dtype)
+
+
+def _download(factor: Array) -> NDArray[Any]:
+    return current_device().download(factor)
+
+
+def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array]:
+    matrix, rank = data.matrix, stack.rank
+    device, sides = current_device(), (matrix.n_rows, matrix.depth)
+    W: Tall
+    if stack.batched:  # The host would take longer over its draws than the device over its fits.
+        W, Ht = (device.zeros((side, stack.width), matrix.dtype) for side in sides)
+        on_device = device.upload(np.array(seeds), np.uint32)
+        _DRAW_NORMALS[c_name(matrix.dtype)](
+            len(seeds), 256, on_device, W, Ht, *sides, rank, stack.pitch
+        )
+    else:
+        random = check_random_state(seeds[0])
+        Ht = device.upload(random.standard_normal((rank, matrix.depth)).T, matrix.dtype)
+        W = upload_for(matrix, random.standard_normal((matrix.n_rows, rank)))
+    fold = partial(stack.select, scales=math.sqrt(data.mean / rank) * np.array([[1], [-1]]))
+    return each(fold, W), fold(Ht)
+
+
+def _nndsvd(
+    data: Data, rank: int, least: float, fill: float, random: RandomState
+) -> tuple[Tall, Array]:
+    """Boutsidis and Gallopoulos's start: each singular pair's heavier sign, or all of the first."""
+    u, values, v = randomized_svd(data.matrix, rank, random)
+    lengths = np.sqrt([total(_signed_squares, factor, rank) for factor in (u, v)])
+    lengths[:, :, 0] = 1
+    masses = lengths[0] * lengths[1]
+    kept = np.array([masses[0] > masses[1], masses[0] <= masses[1]])
+    kept[:, 0] = True
+    weights = np.sqrt(values * masses) * kept * [[1], [-1]]
+
+    def part(factor: Tall, length: NDArray[Any]) -> Any:
+        scales = weights / np.where(length > 0, length, 1)
+        changes: dict[str, Any] = {
+            "dtype": data.matrix.dtype,
+            "scales": scales,
+            "least": least,
+            "fill": fill,
+        }
+        return each(partial(map_columns, **changes), factor, rank)
+
+    return part(u, lengths[0]), part(v, lengths[1])
+
+
+def _signed_squares(factor: Array, rank: int) -> NDArray[Any]:
+    """Return the squared lengths of each column's positive part, and of its negative part."""
+    parts = (map_columns(factor, scales=np.array(sign), least=0) for sign in (1, -1))
+    return np.array([inner(part, part).diagonal()[:rank] for part in parts])

@@ -1,0 +1,114 @@
+"""How much device memory NMF takes: a lone fit for a block of rows, and restarts for a batch."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ..._linalg import Dense, Operator, Stack, ones, padded
+from ..._linalg.transpose import table_size
+from ..._runtime import current_device
+from ..._shards import Matrix
+from ..._shards.budget import own_bytes
+from .data import Data
+from .svd import OVERSAMPLES
+
+#: Wider batches are no faster.
+_MOST_COLUMNS = 2**14
+#: Of each factor, while it is running or finished: its versions, products, and float64 copies.
+_COPIES = 12
+#: The tensor cores take a narrow stack at this width.
+_NARROWEST = 16
+#: Of the float64 sketches of an SVD.
+_SKETCHES = 6
+#: For the partial sums of products that are cut to fill the multiprocessors.
+_BYTES_A_MULTIPROCESSOR = 2**19
+
+
+@dataclass(frozen=True)
+class LoneFootprint:
+    n_features: int
+    itemsize: int
+    is_sparse: bool
+    rank: int
+    has_svd: bool
+
+    @classmethod
+    def of(cls, matrix: Matrix, rank: int, *, has_svd: bool) -> Self:
+        return cls(matrix.n_features, matrix.dtype.itemsize, matrix.is_sparse, rank, has_svd)
+
+    def __call__(self, n_rows: int, entries: int) -> int:
+        width, itemsize = padded(self.rank), self.itemsize
+        sides = n_rows + self.n_features + 2 * width
+        factors = (_COPIES * width + _NARROWEST) * sides * itemsize
+        if self.has_svd:
+            width = padded(self.rank + OVERSAMPLES)
+            factors = max(factors, (_SKETCHES + 2) * (sides + 2 * width) * width * 8)
+        # A product has a partial sum for at least 16 terms, and for at most 8192.
+        terms = 2 * (n_rows + width) * (self.n_features + width) * width * 8
+        filling = _BYTES_A_MULTIPROCESSOR * current_device().limits.multiprocessors
+        parts = min(terms // 16, filling + (0 if self.is_sparse else terms // 8192))
+        if not self.is_sparse:
+            return factors + parts
+        pieces = 2 * entries * itemsize * min(width, 64) // 64
+        return (
+            factors + parts + pieces + _transpose_bytes(n_rows, self.n_features, entries, itemsize)
+        )
+
+
+@dataclass(frozen=True)
+class Budget:
+    """For restarts, whose X is on the device as a whole."""
+
+    source: Matrix
+    data: Data
+    max_memory: float | None
+
+    @property
+    def _own_bytes(self) -> int:
+        source = replace(self.source, dtype=self.data.matrix.dtype)
+        shape = source.n_rows, source.n_features
+        entries = source.values.nnz if source.is_sparse else shape[0] * shape[1]
+        extra = _transpose_bytes(*shape, entries, source.dtype.itemsize) if source.is_sparse else 0
+        return own_bytes(source, source.n_rows, entries) + extra
+
+    def spare(self, needed: int) -> float:
+        """Return what may be allocated besides X and `needed` bytes. Refuse if that is too many."""
+        device = current_device()
+        free = max(device.free_bytes() // 2 - needed, 0)
+        if self.max_memory is None:
+            return free
+        least = needed + self._own_bytes + _BYTES_A_MULTIPROCESSOR * device.limits.multiprocessors
+        if self.max_memory < least:
+            raise ValueError(
+                f"max_memory is {self.max_memory:,.0f} bytes, but this call needs at least"
+                f" {least:,}, of which X takes {self._own_bytes:,}."
+            )
+        return min(self.max_memory - least, free)
+
+    def batch_size(self, rank: int, beta: float, init: str | None, *, later: int = 0) -> int:
+        """Return how many restarts fit at a time, if `later` bytes fit once they have ended."""
+        matrix, stack = self.data.matrix, Stack(rank, batched=True)
+        assert isinstance(matrix, Operator)
+        sides, itemsize = matrix.n_rows + matrix.depth, matrix.dtype.itemsize
+        parts = sum(each.partial_rows(stack) for each in _multiplied(matrix, stack, beta))
+        member = stack.pitch * itemsize * (_COPIES * (sides + stack.pitch) + parts)
+        first = member + sides * _NARROWEST * itemsize
+        if init != "random":
+            first += _SKETCHES * sides * padded(rank + OVERSAMPLES) * 8
+        spare = self.spare(max(first, later)) + max(later - first, 0)
+        return min(1 + int(spare // member), max(_MOST_COLUMNS // stack.pitch, 1))
+
+
+def _transpose_bytes(n_rows: int, n_features: int, entries: int, itemsize: int) -> int:
+    """Count a sparse matrix's transpose, the table that makes it, and two cuts of each."""
+    table = 4 * table_size(n_rows, n_features, entries)
+    return entries * (itemsize + 4 + 2) + table + 96 * (n_rows + n_features)
+
+
+def _multiplied(matrix: Operator, stack: Stack, beta: float) -> list[Operator]:
+    """Return what an iteration may multiply stacks by."""
+    operators: list[Operator] = []
+    for side in matrix, matrix.T:
+        denominators = ones(1 if beta == 1 else side.n_rows, side.depth, side.dtype)
+        factor = Dense(None, side.n_rows, stack.pitch, side.dtype)
+        operators += [side, factor if beta == 2 else denominators]
+    return operators

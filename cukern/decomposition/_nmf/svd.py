@@ -1,0 +1,62 @@
+"""The randomized SVD of Halko, Martinsson and Tropp, with scikit-learn's draws and step counts."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from ..._linalg import Dense, Operator, in_float64, inner, map_columns, to_factor
+from ..._runtime import Array
+from ..._shards import each, total
+from .blockwise import SpreadMatrix, Tall, upload_for
+
+OVERSAMPLES = 10
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+def randomized_svd(
+    matrix: Operator | SpreadMatrix, rank: int, random: RandomState
+) -> tuple[Tall, NDArray[Any], Tall]:
+    """Return U and V as float64 factors, with the singular values between. Signs are arbitrary."""
+    is_wide = matrix.n_rows < matrix.depth
+    tall, wide = (matrix.T, matrix) if is_wide else (matrix, matrix.T)
+    draws = random.normal(size=(tall.depth, rank + OVERSAMPLES))[:, : tall.depth]
+
+    def narrowed(factor: Tall) -> Any:
+        return each(partial(map_columns, dtype=matrix.dtype), factor)
+
+    sketch = tall @ narrowed(upload_for(wide, draws))
+    for _ in range(7 if rank < 0.1 * tall.depth else 4):
+        sketch = tall @ narrowed(_whiten(wide @ narrowed(_whiten(sketch))))
+    left = _orthonormalize(sketch)
+    projected = each(in_float64, wide @ narrowed(left))
+    right = _orthonormalize(projected)
+
+    left_turn, values, right_turn = np.linalg.svd(total(inner, projected, right))
+    u, v = each(_times, left, left_turn[:, :rank]), each(_times, right, right_turn[:rank].T)
+    return (v, values[:rank], u) if is_wide else (u, values[:rank], v)
+
+
+def _whiten(factor: Tall, dropped: float = 0.0) -> Any:
+    """Return a better conditioned basis of the same columns, through their Gram matrix.
+
+    A direction too faint for that to resolve is strengthened, and the next call resolves it. One
+    that is fainter than `dropped` becomes zero.
+    """
+    factor = each(in_float64, factor)
+    squares, directions = np.linalg.eigh(total(inner, factor, factor))
+    strongest = squares[-1] or 1.0
+    kept = squares > dropped * strongest if dropped else True
+    return each(
+        _times, factor, directions * kept / np.sqrt(np.maximum(squares, _EPSILON * strongest))
+    )
+
+
+def _orthonormalize(factor: Tall) -> Any:
+    return _whiten(_whiten(_whiten(factor)), dropped=1e-3)
+
+
+def _times(factor: Array, small: NDArray[Any]) -> Array:
+    return Dense.of(factor) @ to_factor(small, np.float64)

@@ -1,0 +1,147 @@
+"""conv2d and linear."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..._layers.checks import check_choice, check_integer
+from ..._layers.weights import PackedWeight, pack_to_keep, plan_for_call, take_bias, take_weight
+from ..._runtime import begin_call
+from .._checks import check_layout
+from .geometry import check_window
+from .launch import plan_conv2d, plan_linear
+from .weights import plan_packing
+
+_WEIGHT_LAYOUTS = ("OIHW", "OHWI")
+
+
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    layout: str = "NCHW",
+    weight_layout: str = "OIHW",
+    out: Any = None,
+) -> Any:
+    """Correlate images with filters, as ``torch.nn.functional.conv2d`` does.
+
+    Parameters
+    ----------
+    x : array of shape (N, C, H, W) or (C, H, W)
+        float64, float32, float16 or bfloat16. Every other array must have the same dtype.
+    weight : array of shape (O, C / groups, kH, kW), or the result of `pack_conv2d_weight`
+        The filters. They are not flipped.
+    bias : array of shape (O,), optional
+    stride, dilation : int or (int, int), default=1
+    padding : int, (int, int), "same" or "valid", default=0
+        Pixels added on each side. "same" needs a stride of 1, and puts an odd pixel at the end.
+    groups : int, default=1
+        A packed weight knows its own, so it may be left out then.
+    padding_mode : {"zeros", "reflect", "replicate", "circular", "symmetric"}, default="zeros"
+        "reflect" mirrors about the edge pixel, and "symmetric" repeats it.
+    layout : {"NCHW", "NHWC"}, default="NCHW"
+        The axes of `x` and of the result.
+    weight_layout : {"OIHW", "OHWI"}, default="OIHW"
+        The axes of a weight that is not packed.
+    out : array, optional
+        Where to write the result. It may overlap the other arguments.
+
+    Returns
+    -------
+    array of shape (N, O, Ho, Wo) or (O, Ho, Wo)
+        Of the same kind as `x`, and on its device.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.functional import conv2d
+    >>> image = np.arange(12.0).reshape(1, 3, 4)
+    >>> conv2d(image, np.ones((1, 1, 2, 2)))
+    array([[[10., 14., 18.],
+            [26., 30., 34.]]])
+    """
+    window = check_window(stride, padding, dilation, padding_mode)
+    groups, layout = check_integer(groups, "groups"), check_layout(layout)
+    check_choice(weight_layout, "weight_layout", _WEIGHT_LAYOUTS)
+    with begin_call(x) as call:
+        x = call.take(x, "x")
+        filters, pack = take_weight(call, weight, x.dtype, groups, weight_layout, plan_packing)
+        bias = take_bias(call, bias, filters)
+        shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, window)
+        y = call.output(shape, x.dtype, out, x, bias)
+        convolve(call, x, pack(), bias, y)
+        return call.deliver(y, out)
+
+
+def pack_conv2d_weight(
+    weight: Any, *, groups: int = 1, weight_layout: str = "OIHW"
+) -> PackedWeight:
+    """Prepare a weight once, for many calls of `conv2d`, which otherwise does so each time.
+
+    Parameters
+    ----------
+    weight : array of shape (O, C / groups, kH, kW)
+        A host array goes to the current GPU.
+    groups : int, default=1
+    weight_layout : {"OIHW", "OHWI"}, default="OIHW"
+
+    Returns
+    -------
+    PackedWeight
+        Pass it as `weight`, with any layout, stride, padding and dilation. It has the attributes
+        ``shape`` (as OIHW), ``dtype`` and ``groups``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.functional import conv2d, pack_conv2d_weight
+    >>> packed = pack_conv2d_weight(np.ones((2, 1, 3, 3)))
+    >>> conv2d(np.ones((1, 3, 3)), packed).ravel()
+    array([9., 9.])
+    """
+    groups = check_integer(groups, "groups")
+    check_choice(weight_layout, "weight_layout", _WEIGHT_LAYOUTS)
+    return pack_to_keep(weight, groups, weight_layout, plan_packing)
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    """Return ``x @ weight.T + bias``.
+
+    Parameters
+    ----------
+    x : array of shape (..., in_features)
+        float64, float32, float16 or bfloat16. Every other array must have the same dtype.
+    weight : array of shape (out_features, in_features)
+    bias : array of shape (out_features,), optional
+
+    Returns
+    -------
+    array of shape (..., out_features)
+        Of the same kind as `x`, and on its device.
+
+    Examples
+    --------
+    >>> from cukern.functional import linear
+    >>> linear([[1.0, 2.0]], [[1.0, 1.0], [1.0, -1.0]], [0.5, 0.5])
+    array([[ 3.5, -0.5]])
+    """
+    with begin_call(x) as call:
+        x = call.take(x, "x")
+        weight = call.take(weight, "weight", x.dtype)
+        if len(weight.shape) != 2 or x.shape[-1:] != weight.shape[1:]:
+            raise ValueError(
+                "x must have shape (..., in_features) and weight (out_features, in_features), got"
+                f" {x.shape} and {weight.shape}."
+            )
+        weight = weight.reshape(*weight.shape, 1, 1)
+        filters, pack = plan_for_call(call, weight, 1, "OIHW", plan_packing)
+        bias = take_bias(call, bias, filters)
+        y = call.empty((*x.shape[:-1], filters.filters), x.dtype)
+        plan_linear(call.device, math.prod(x.shape[:-1]), filters)(call, x, pack(), bias, y)
+        return call.deliver(y)

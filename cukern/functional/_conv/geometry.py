@@ -1,0 +1,111 @@
+"""The shape of a convolution, as the structs of raw_kernels/functional/conv/geometry.cuh."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..._layers.checks import MAX_AXIS, check_choice
+from ..._runtime import Shape
+from .._checks import Images, Pair, check_pair
+
+#: In the order of the kernels' PaddingMode.
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
+MAX_TAPS = 2**24
+
+
+class Window(NamedTuple):
+    """How the taps move over an image."""
+
+    stride: Pair = (1, 1)
+    padding: Pair | str = (0, 0)
+    dilation: Pair = (1, 1)
+    mode: str = "zeros"
+
+
+def check_window(stride: Any, padding: Any, dilation: Any, mode: Any = "zeros") -> Window:
+    named = isinstance(padding, str)
+    return Window(
+        check_pair(stride, "stride"),
+        check_choice(padding, "padding", ("same", "valid"))
+        if named
+        else check_pair(padding, "padding", 0),
+        check_pair(dilation, "dilation"),
+        check_choice(mode, "padding_mode", PADDING_MODES),
+    )
+
+
+@dataclass(frozen=True)
+class Axis:
+    step: int
+    size: int
+    outputs: int
+    taps: int
+    stride: int
+    dilation: int
+    padding: int
+    mode: int
+
+
+@dataclass(frozen=True)
+class Steps:
+    image: int
+    channel: int
+    pixel: int
+
+    @classmethod
+    def of(cls, images: Images) -> "Steps":
+        pixels, channels = images.height * images.width, images.channels
+        return cls(pixels * channels, *((1, channels) if images.channels_last else (pixels, 1)))
+
+
+@dataclass(frozen=True)
+class Convolution:
+    down: Axis
+    across: Axis
+    input: Steps
+    output: Steps
+    images: int
+    groups: int
+    channels: int
+    filters: int
+    result: Images
+
+    @property
+    def taps(self) -> int:
+        return self.down.taps * self.across.taps
+
+
+def lay_out(
+    x: Images, taps: Shape, window: Window, groups: int = 1, filters: int = 1
+) -> Convolution:
+    """Return the convolution of `x` with `filters` filters in each group."""
+    if window.padding == "same" and window.stride != (1, 1):
+        raise ValueError(f"padding='same' needs a stride of 1, got {window.stride}.")
+    if taps[0] * taps[1] > MAX_TAPS:
+        raise ValueError(f"A kernel_size of {taps} has over {MAX_TAPS:,} taps, which is the limit.")
+    steps = Steps.of(x)
+    down = _axis(0, x.height, steps.pixel * x.width, taps, window)
+    across = _axis(1, x.width, steps.pixel, taps, window)
+    y = x._replace(channels=groups * filters, height=down.outputs, width=across.outputs)
+    channels = x.channels // groups
+    return Convolution(down, across, steps, Steps.of(y), x.batch, groups, channels, filters, y)
+
+
+def _axis(index: int, size: int, step: int, taps: Shape, window: Window) -> Axis:
+    name = ("height", "width")[index]
+    stride = window.stride[index]
+    dilation = window.dilation[index]
+    reach = (taps[index] - 1) * dilation
+    if isinstance(window.padding, str):
+        added = reach if window.padding == "same" else 0
+    else:
+        added = 2 * window.padding[index]
+    if not reach < size + added <= MAX_AXIS:
+        raise ValueError(
+            f"x has a {name} of {size + added:,} with its padding, but needs from {reach + 1:,},"
+            f" the span of the kernel, to {MAX_AXIS:,}."
+        )
+    if size == 0 and window.mode != "zeros":
+        raise ValueError(f"x has a {name} of 0, but padding_mode={window.mode!r} needs pixels.")
+    outputs = (size + added - reach - 1) // stride + 1
+    mode = PADDING_MODES.index(window.mode)
+    return Axis(step, size, outputs, taps[index], stride, dilation, added // 2, mode)

@@ -1,0 +1,83 @@
+"""Sizes the launch of a convolution."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import astuple
+from itertools import product
+
+from ..._layers.parts import plan_adding
+from ..._layers.units import HALVES, REALS, TILE_REALS
+from ..._layers.weights import Filters
+from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, ceil_div
+from ..._runtime.signature import c_name
+from .._checks import Images, check_images
+from .geometry import Convolution, Window, lay_out
+from .tiling import DIRECT_WIDTHS, TAP_ROW_TILES, TILES, choose_tile, schedule
+
+_CONV = Kernel(
+    "functional/conv/conv.cu",
+    "conv",
+    [
+        (real, *astuple(tile))
+        for real, tile in (*product(TILE_REALS, TILES), *product(HALVES, TAP_ROW_TILES))
+    ],
+)
+_DIRECT = Kernel("functional/conv/conv_direct.cu", "conv_direct", product(REALS, DIRECT_WIDTHS))
+
+_TILE_THREADS = 3 * 128
+_DIRECT_THREADS, _STRIP = 128, 8
+
+#: Takes the call, x, the packed weight, the bias and the result.
+Convolve = Callable[[Call, Array, Array, Array | None, Array], None]
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_conv2d(
+    device: Device, shape: Shape, layout: str, weight: Filters, window: Window
+) -> tuple[Shape, Convolve]:
+    """Also return the result's shape."""
+    x = check_images(shape, layout)
+    if x.channels != weight.groups * weight.channels:
+        raise ValueError(
+            f"x has {x.channels} channels in layout {layout}, but weight needs"
+            f" {weight.groups * weight.channels}: {weight.channels} for each of"
+            f" groups={weight.groups}."
+        )
+    conv = lay_out(x, weight.taps, window, weight.groups, weight.filters)
+    return conv.result.shape, _bind(device, conv, weight)
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_linear(device: Device, rows: int, weight: Filters) -> Convolve:
+    """A row is a pixel of a 1x1 convolution. The direct kernel shares loads down a column."""
+    count, height = (1, rows) if weight.direct and 0 < rows < 2**30 else (rows, 1)
+    x = Images(count, weight.channels, height, 1, channels_last=True)
+    return _bind(device, lay_out(x, (1, 1), Window(), 1, weight.filters), weight)
+
+
+def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
+    real, limits = c_name(weight.dtype), device.limits
+    if weight.direct:
+        strips = conv.images * ceil_div(conv.down.outputs, _STRIP) * conv.across.outputs
+        items = strips * conv.groups * ceil_div(conv.filters, weight.width)
+        blocks = limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=256)
+        launch = _DIRECT[real, weight.width].bind(device, blocks, _DIRECT_THREADS, conv)
+        return lambda call, *arrays: launch(call.stream, *arrays)
+    tile = choose_tile(conv, weight.width, limits)
+    plan = schedule(conv, tile, weight.dtype, limits)
+    blocks, shared = min(plan.tiles, limits.multiprocessors), tile.shared_bytes(limits)
+    launch = _CONV[real, *astuple(tile)].bind(
+        device, blocks, _TILE_THREADS, conv, plan, shared=shared
+    )
+    if plan.parts == 1:
+        return lambda call, *arrays: launch(call.stream, *arrays, None)
+
+    size, width = conv.images * conv.output.image, conv.result.channels
+    add = plan_adding(device, weight.dtype, plan.parts, size, width, conv.output.channel)
+
+    def run(call: Call, x: Array, packed: Array, bias: Array | None, y: Array) -> None:
+        partials = call.scratch((plan.parts, size), FLOAT32)
+        launch(call.stream, x, packed, None, None, partials)
+        add(call.stream, partials, bias, y, size // width)
+
+    return run

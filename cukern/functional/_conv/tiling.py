@@ -1,0 +1,186 @@
+"""Chooses a convolution's kernel and tiles, from its shape and the device's limits alone."""
+
+import math
+from dataclasses import dataclass
+
+from ..._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
+from ..._runtime import DType, Limits, Shape, ceil_div, round_up
+from .geometry import Convolution
+
+#: The windows of raw_kernels/functional/conv/windows.cuh.
+GATHER, TAP_ROWS = "kGather", "kTapRows"
+HALO, FOLDED_HALO, WIDE_HALO = "kHalo", "kFoldedHalo", "kWideHalo"
+#: The side of the kernels that each halo serves.
+_SIDES = {HALO: 3, FOLDED_HALO: 3, WIDE_HALO: 5}
+NARROW = 16
+#: How many filters a tile of the tensor-core kernel can take, and a thread of the direct one.
+WIDTHS = (NARROW, 64, 96, 128)
+DIRECT_WIDTHS = (1, 4)
+SLABS = (1, 2)
+
+_MIN_TILE_CHANNELS = 8
+#: With fewer channels, a filter needs this many terms to be worth the tensor cores.
+_MIN_TAP_ROW_TERMS = 48
+#: A stage this deep takes whole cache lines, which load the fastest.
+_LINE_UNITS = 4
+_MAX_SLOTS = 8
+#: Barriers, and room after the last operand, all of which compute-sanitizer takes to be dense.
+_BARRIER_BYTES, _TAIL_BYTES = 256, 2048
+#: What a tile costs a pixel, against the large halo tile.
+_SMALL_TILE_COST, _GATHER_COST = 1.15, 1.5
+#: What it costs, in stages, to launch the adding of parts, and to add a tile a multiprocessor.
+_LAUNCH_STAGES, _ADDING_STAGES = 6, 8
+
+
+def is_direct(channels: int, filters: int, taps: int, dtype: DType) -> bool:
+    """Say whether a group of this size is left to plain multiply-adds."""
+    terms = channels * taps
+    if dtype.itemsize > 2:  # Filters of gray and RGB images keep all of float32's bits.
+        return dtype.itemsize == 8 or has_few(channels)
+    is_small = has_few(channels) and (filters <= NARROW or terms < _MIN_TAP_ROW_TERMS)
+    return is_small or terms > MAX_TRUNCATED_TERMS
+
+
+def has_few(channels: int) -> bool:
+    """Say whether a tile would take these channels through the window `TAP_ROWS`."""
+    return channels < _MIN_TILE_CHANNELS
+
+
+def tap_row_shape(channels: int, taps: Shape) -> tuple[int, int]:
+    """Return that window's passes and their depth."""
+    return ceil_div(taps[1], 8), 8 * channels * taps[0]
+
+
+def choose_width(filters: int, direct: bool, limits: Limits) -> int:
+    """Return how many filters make a panel. A packed weight depends on nothing else."""
+    if direct:
+        return DIRECT_WIDTHS[filters > 1]
+    if filters <= NARROW:
+        return NARROW
+    fitting = [width for width in WIDTHS[1:] if Tile(halo_for(width), 1, width).slots(limits) > 1]
+    # Each panel loads the input again, which costs about as much as 32 more filters would.
+    return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 32))
+
+
+def halo_for(width: int) -> str:
+    return FOLDED_HALO if width == NARROW else HALO
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The template arguments of functional/conv/conv.cu, and the memory that they take."""
+
+    window: str
+    slabs: int
+    width: int
+
+    @property
+    def units(self) -> int:
+        return 1 if self.window in (HALO, WIDE_HALO) else _LINE_UNITS
+
+    @property
+    def has_halo(self) -> bool:
+        return self.window in _SIDES
+
+    @property
+    def taps(self) -> int:
+        return _SIDES.get(self.window, 1) ** 2
+
+    @property
+    def rectangle(self) -> tuple[int, int]:
+        """The rows and columns of a halo's outputs."""
+        return 8 * self.slabs, 14 if self.window == FOLDED_HALO else 16
+
+    @property
+    def pixels(self) -> int:
+        if not self.has_halo:
+            return 128 * self.slabs
+        return math.prod(size + _SIDES[self.window] - 1 for size in self.rectangle)
+
+    @property
+    def slot_bytes(self) -> int:
+        plane = round_up(self.pixels, 8) + 4 // self.units
+        return self.units * (plane + self.taps * self.width) * UNIT_BYTES
+
+    def slots(self, limits: Limits) -> int:
+        room = limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
+        return min(room // self.slot_bytes, _MAX_SLOTS)
+
+    def shared_bytes(self, limits: Limits) -> int:
+        return self.slots(limits) * self.slot_bytes + _TAIL_BYTES
+
+    def serves(self, conv: Convolution) -> bool:
+        axes = {(axis.taps, axis.stride, axis.dilation) for axis in (conv.down, conv.across)}
+        return not self.has_halo or axes == {(_SIDES[self.window], 1, 1)}
+
+    def count(self, conv: Convolution) -> int:
+        """Return how many of these tiles cover the output."""
+        rows, columns = conv.down.outputs, conv.across.outputs
+        if self.has_halo:
+            height, width = self.rectangle
+            places = conv.images * ceil_div(rows, height) * ceil_div(columns, width)
+        else:
+            places = ceil_div(conv.images * rows * columns, 128 * self.slabs)
+        return places * conv.groups * ceil_div(conv.filters, self.width)
+
+
+#: No card has room for two stages of a wide halo's weights at the greatest width.
+TILES = tuple(
+    Tile(window, slabs, width)
+    for width in WIDTHS
+    for window in (halo_for(width), GATHER, WIDE_HALO)
+    if window != WIDE_HALO or width < WIDTHS[-1]
+    for slabs in SLABS
+)
+TAP_ROW_TILES = tuple(Tile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tiles: int
+    slots: int
+    segment_stages: int
+    parts: int = 1
+    part_units: int = 0
+
+
+def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
+    """Return the tile with which the busiest multiprocessor finishes first."""
+    if has_few(conv.channels):
+        return Tile(TAP_ROWS, 1, width)
+
+    def cost(tile: Tile) -> float:
+        waves = ceil_div(tile.count(conv), limits.multiprocessors)
+        size = _SMALL_TILE_COST if tile.slabs == 1 else tile.slabs
+        return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
+
+    usable = (tile for tile in TILES if tile.width == width and tile.serves(conv))
+    return min((tile for tile in usable if tile.slots(limits) > 1), key=cost)
+
+
+def schedule(conv: Convolution, tile: Tile, dtype: DType, limits: Limits) -> Schedule:
+    passes, depth = conv.taps // tile.taps, conv.channels
+    if tile.window == TAP_ROWS:
+        passes, depth = tap_row_shape(conv.channels, (conv.down.taps, conv.across.taps))
+    tiles, chunks = tile.count(conv), ceil_div(count_units(depth, dtype), tile.units)
+    parts = choose_parts(tiles, passes, chunks, limits) if tile.slabs == 1 else 1
+    part_chunks = ceil_div(chunks, parts)
+    parts, stages = ceil_div(chunks, part_chunks), passes * part_chunks
+    segments = ceil_div(stages, SEGMENT_STEPS // ceil_div(3 * tile.units * tile.taps, 2))
+    return Schedule(
+        tiles * parts,
+        tile.slots(limits),
+        ceil_div(stages, segments),
+        parts,
+        part_chunks * tile.units,
+    )
+
+
+def choose_parts(tiles: int, passes: int, chunks: int, limits: Limits) -> int:
+    """Return among how many idle multiprocessors to share a depth of `chunks` stages a pass."""
+
+    def cost(parts: int) -> float:
+        adding = _LAUNCH_STAGES + _ADDING_STAGES * parts * tiles / limits.multiprocessors
+        return passes * ceil_div(chunks, parts) + adding * (parts > 1)
+
+    return min(range(1, max(limits.multiprocessors // max(tiles, 1), 1) + 1), key=cost)

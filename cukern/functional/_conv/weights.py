@@ -1,0 +1,57 @@
+"""Puts a convolution's weight in the order that its kernel reads."""
+
+import functools
+from dataclasses import replace
+
+from ..._layers.checks import check_axes
+from ..._layers.units import HALVES, PACKED, REALS, THREADS, TILE_REALS, count_units, shuffled_run
+from ..._layers.weights import Filters, Packer
+from ..._runtime import Device, DType, Kernel, Shape
+from ..._runtime.signature import c_name
+from .._packing import Packing
+from .tiling import choose_width, has_few, is_direct, tap_row_shape
+
+_PACK = Kernel("functional/conv/pack_weight.cu", "pack_weight", TILE_REALS)
+_PACK_TAP_ROWS = Kernel("functional/conv/pack_tap_rows.cu", "pack_tap_rows", HALVES)
+_REORDER = Kernel("functional/conv/reorder_weight.cu", "reorder_weight", REALS)
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout: str) -> Packer:
+    if len(shape) != 4:
+        raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")
+    sizes = dict(zip(layout, shape, strict=True))
+    outputs, channels, taps = sizes["O"], sizes["I"], sizes["H"] * sizes["W"]
+    check_axes((outputs, channels, taps), "weight")
+    if not taps:
+        raise ValueError(f"weight must be at least 1x1, got shape {shape} in layout {layout}.")
+    if outputs % groups:
+        raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
+
+    direct = is_direct(channels, outputs // groups, taps, dtype)
+    width = choose_width(outputs // groups, direct, device.limits)
+    packing = Packing(
+        matrices=groups,
+        rows=outputs // groups,
+        row_step=channels * taps,
+        taps=taps,
+        tap_step=1 if layout == "OIHW" else channels,
+        depth=channels,
+        depth_step=taps if layout == "OIHW" else 1,
+        width=width,
+        units=channels if direct else count_units(channels, dtype),
+        run=shuffled_run(width, dtype),
+    )
+    filters = Filters(
+        dtype, groups, packing.rows, channels, (sizes["H"], sizes["W"]), direct, width
+    )
+    kernel, sides = _REORDER if direct else _PACK, Shape()
+    if has_few(channels) and not direct:
+        passes, depth = tap_row_shape(channels, filters.taps)
+        packing = replace(packing, taps=passes, units=count_units(depth, dtype))
+        kernel, sides = _PACK_TAP_ROWS, filters.taps
+    blocks = device.limits.blocks(packing.items, THREADS)
+    launch = kernel[c_name(dtype)].bind(device, blocks, THREADS, packing, *sides)
+    if direct:
+        return Packer(filters, (packing.items,), dtype, launch)
+    return Packer(filters, (packing.size,), PACKED, launch)

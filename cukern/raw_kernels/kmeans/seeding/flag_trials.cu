@@ -1,0 +1,48 @@
+// For a step of k-means++: flags the trial centers that may be nearer to a row than its closest
+// center so far. The scores are lower bounds, so no nearer trial is missed, and few rows need their
+// float64 distance.
+#include "common/reduce.cuh"
+#include "kmeans/seeding/trials.cuh"
+#include "kmeans/sweep.cuh"
+
+template <class Scores>
+struct Flagger {
+  const int n_rows;
+  const double* const closest;
+  const double zoom;
+  uint16_t* const flags;
+  int first_row;
+  double distances[Scores::kRows];
+
+  __device__ void start(int row, const Octet<Half>*) {
+    first_row = row;
+#pragma unroll
+    for (int i = 0; i < Scores::kRows; ++i)
+      distances[i] = closest[min(first_row + Scores::row(i), n_rows - 1)];
+  }
+
+  __device__ void fold(Scores& scores, int64_t batch) {
+#pragma unroll
+    for (int i = 0; i < Scores::kRows; ++i) {
+      const float limit = float(distances[i] * zoom * zoom / 2);
+      int nearer = 0;
+#pragma unroll
+      for (int j = 0; j < Scores::kColumns; ++j)
+        nearer |= int(scores(i, j) <= limit) << Scores::column(j);
+      nearer = reduce_lanes<4>(nearer, Sum{}, kWholeWarp);
+      const int row = first_row + Scores::row(i);
+      if (threadIdx.x % 4 == 0 && row < n_rows) flags[batch * n_rows + row] = nearer;
+    }
+  }
+
+  __device__ void finish() {}
+};
+
+template <int kReaders, int kSlabs, int kWidth, int kSteps>
+__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+    flag_trials(Panels rows, Panels trials, Pipeline pipeline, const double* closest, double zoom,
+                uint16_t* flags) {
+  static_assert(kWidth == kTrialsPerFlag);
+  Sweep<kReaders, kSlabs, kWidth, kSteps> sweep(rows, trials, pipeline);
+  sweep.run(Flagger<Tile<Half, kSlabs, kWidth>>{rows.n_rows, closest, zoom, flags});
+}

@@ -1,0 +1,17 @@
+// Copies a caller's table of neighbors and gives each row its key. `fault` starts as kNowhere, and
+// gets the first row with an entry that is neither kNowhere nor an input.
+#include "sparse/maps/pattern.cuh"
+
+template <class Source>
+__global__ void adopt_rows(const Source* given, int* rows, int* keys, int* fault, int count,
+                           int inputs, Window window) {
+  fill_table(window, count, rows, keys, [&](Tap tap) {
+    return [=](int row) {
+      const int64_t at = int64_t(row) * window.taps() + tap.number;
+      const bool empty = given[at] < 0 && given[at] == kNowhere;
+      const bool valid = empty || uint64_t(given[at]) < inputs;
+      if (!valid) atomicMin((uint32_t*)fault, uint32_t(row));
+      return int(given[at]);
+    };
+  });
+}

@@ -1,0 +1,1 @@
+"""Sparse convolutions and their gradients."""

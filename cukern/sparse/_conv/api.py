@@ -1,0 +1,242 @@
+"""The public face of sparse convolutions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ..._layers.checks import check_choice, check_integer
+from ..._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, take_weight
+from ..._runtime import Call, begin_call
+from .._maps.api import NeighborMap, bands_of
+from .._maps.cache import CACHE
+from .._maps.geometry import Geometry, Triple, Window, check_three
+from .._maps.hash_table import take_coords
+from .._maps.sorted_table import Bands
+from .launch import convolve
+from .weights import LAYOUTS, plan_packing
+
+
+def submanifold_conv3d(
+    features: Any,
+    neighbors: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    dilation: int | Sequence[int] | None = None,
+    groups: int = 1,
+    weight_layout: str = "ODHWI",
+    split_k: int | None = None,
+) -> Any:
+    """Correlate a sparse grid with filters, at its occupied voxels only.
+
+    The result is that of a dense convolution in which empty cells hold zeros, read at the voxels.
+
+    Parameters
+    ----------
+    features : array of shape (n, C)
+        float64, float32, float16 or bfloat16. `weight` and `bias` must have the same dtype.
+    neighbors : NeighborMap, or array of shape (n, 4) or (n, 3)
+        A map, or coordinates as for `neighbor_map`. Their map is cached, but finding it there
+        waits for the GPU.
+    weight : array of shape (O, kD, kH, kW, C / groups), or the result of `pack_conv3d_weight`
+        The filters. They are not flipped.
+    bias : array of shape (O,), optional
+    dilation : int or (int, int, int), optional
+        By default the map's, or 1 for coordinates.
+    groups : int, default=1
+        A packed weight knows its own, so it may be left out then.
+    weight_layout : {"ODHWI", "OIDHW", "DHWIO", "WHDIO"}, default="ODHWI"
+        The axes of a weight that is not packed.
+    split_k : int, optional
+        Into how many parts to cut each sum, so that a small grid fills the GPU. Each part takes a
+        float32 copy of the result. By default it is chosen from the shapes.
+
+    Returns
+    -------
+    array of shape (n, O)
+        Of the same kind as `features`, and on its device. It has a row for each of a map's outputs.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.sparse import submanifold_conv3d
+    >>> coords = [[0, 0, 0], [0, 1, 1], [7, 7, 7]]
+    >>> submanifold_conv3d([[1.0], [2.0], [4.0]], coords, np.ones((1, 3, 3, 3, 1)))
+    array([[3.],
+           [3.],
+           [4.]])
+    """
+    split_k = None if split_k is None else check_integer(split_k, "split_k")
+    spacing = None if dilation is None else check_three(dilation, "dilation", check_integer)
+    find = partial(_check_map if isinstance(neighbors, NeighborMap) else _look_up_map, spacing)
+    return _convolve(features, neighbors, weight, bias, groups, weight_layout, find, split_k)
+
+
+def conv3d(
+    features: Any,
+    neighbors: NeighborMap,
+    weight: Any,
+    bias: Any = None,
+    *,
+    groups: int = 1,
+    weight_layout: str = "ODHWI",
+) -> Any:
+    """Correlate a sparse grid with filters, at the outputs of a map.
+
+    With a map from `strided_neighbor_map`, the result is that of a dense convolution in which empty
+    cells hold zeros, read at its `out_coords`.
+
+    Parameters
+    ----------
+    features : array of shape (n_inputs, C)
+    neighbors : NeighborMap
+    weight, bias, groups, weight_layout
+        As for `submanifold_conv3d`.
+
+    Returns
+    -------
+    array of shape (n_outputs, O)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.sparse import conv3d, strided_neighbor_map
+    >>> halving = strided_neighbor_map([[0, 0, 0], [0, 1, 1], [7, 7, 7]], 2, 2)
+    >>> conv3d([[1.0], [2.0], [4.0]], halving, np.ones((1, 2, 2, 2, 1)))
+    array([[3.],
+           [4.]])
+    """
+    find = partial(_check_map, None)
+    return _convolve(features, neighbors, weight, bias, groups, weight_layout, find)
+
+
+def inverse_conv3d(
+    features: Any,
+    neighbors: NeighborMap,
+    weight: Any,
+    bias: Any = None,
+    *,
+    groups: int = 1,
+    weight_layout: str = "ODHWI",
+) -> Any:
+    """Run a map backwards: take features at its outputs to its inputs, as a U-Net's decoder does.
+
+    Each input gets the sum, over the outputs that read it, of their features times the weight of
+    the tap that does. That is a transposed convolution, read at the map's inputs.
+
+    Parameters
+    ----------
+    features : array of shape (n_outputs, C)
+    neighbors : NeighborMap
+        A map that is not strided waits for the GPU the first time, and must not have two outputs
+        that read one input through the same tap.
+    weight, bias, groups, weight_layout
+        As for `submanifold_conv3d`. The weight's first axis is that of the result's channels.
+
+    Returns
+    -------
+    array of shape (n_inputs, O)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.sparse import inverse_conv3d, strided_neighbor_map
+    >>> halving = strided_neighbor_map([[0, 0, 0], [0, 1, 1], [7, 7, 7]], 2, 2)
+    >>> inverse_conv3d([[3.0], [4.0]], halving, np.ones((1, 2, 2, 2, 1)))
+    array([[3.],
+           [3.],
+           [4.]])
+    """
+    find = partial(_check_map, None, backwards=True)
+    return _convolve(features, neighbors, weight, bias, groups, weight_layout, find)
+
+
+def pack_conv3d_weight(
+    weight: Any, *, groups: int = 1, weight_layout: str = "ODHWI"
+) -> PackedWeight:
+    """Prepare a weight once, for many convolutions, each of which otherwise does so.
+
+    Parameters
+    ----------
+    weight : array of shape (O, kD, kH, kW, C / groups)
+        A host array goes to the current GPU.
+    groups : int, default=1
+    weight_layout : {"ODHWI", "OIDHW", "DHWIO", "WHDIO"}, default="ODHWI"
+
+    Returns
+    -------
+    PackedWeight
+        Pass it as `weight`, on any grid. It has the attributes ``shape`` (as ODHWI), ``dtype`` and
+        ``groups``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.sparse import pack_conv3d_weight
+    >>> pack_conv3d_weight(np.ones((8, 4, 3, 1, 1)), weight_layout="OIDHW").shape
+    (8, 3, 1, 1, 4)
+    """
+    groups = check_integer(groups, "groups")
+    check_choice(weight_layout, "weight_layout", LAYOUTS)
+    return pack_to_keep(weight, groups, weight_layout, plan_packing)
+
+
+def _convolve(
+    features: Any,
+    neighbors: Any,
+    weight: Any,
+    bias: Any,
+    groups: int,
+    layout: str,
+    find: Callable[[Call, Any, int, Filters], Bands],
+    split_k: int | None = None,
+) -> Any:
+    groups = check_integer(groups, "groups")
+    check_choice(layout, "weight_layout", LAYOUTS)
+    with begin_call(features) as call:
+        x = call.take(features, "features")
+        filters, pack = take_weight(call, weight, x.dtype, groups, layout, plan_packing)
+        if x.shape[1:] != (filters.groups * filters.channels,):
+            raise ValueError(
+                f"features must have shape (n, {filters.groups * filters.channels}), as weight has"
+                f" {filters.channels} channels for each of groups={filters.groups}, got {x.shape}."
+            )
+        bias = take_bias(call, bias, filters)
+        bands = find(call, neighbors, len(x), filters)
+        return call.deliver(convolve(call, bands, x, filters, pack(), bias, split_k))
+
+
+def _check_map(
+    dilation: Triple | None,
+    call: Call,
+    neighbors: Any,
+    rows: int,
+    weight: Filters,
+    *,
+    backwards: bool = False,
+) -> Bands:
+    bands = bands_of(call, neighbors, rows, backwards=backwards)
+    if neighbors.kernel_size != weight.taps:
+        raise ValueError(
+            f"weight has a kernel of size {weight.taps}, but neighbors is a map for kernel_size"
+            f" {neighbors.kernel_size}. Check weight_layout."
+        )
+    if dilation not in (None, neighbors.dilation):
+        raise ValueError(
+            f"dilation is {dilation}, but neighbors is a map for dilation {neighbors.dilation}."
+        )
+    return bands
+
+
+def _look_up_map(
+    dilation: Triple | None, call: Call, neighbors: Any, inputs: int, weight: Filters
+) -> Bands:
+    coords = take_coords(call, neighbors, "neighbors")
+    if len(coords) != inputs:
+        raise ValueError(
+            f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
+        )
+    geometry = Geometry(Window(*weight.taps), dilation or (1, 1, 1))
+    bands = CACHE.bands_for(call, coords, geometry, "neighbors")
+    bands.memory.use_on(call.stream)
+    return bands

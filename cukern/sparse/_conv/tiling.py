@@ -1,0 +1,141 @@
+"""Chooses a sparse convolution's kernel and tiles, from its shape and the device's limits alone."""
+
+from typing import NamedTuple
+
+from ..._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, full_vector
+from ..._layers.weights import Filters
+from ..._runtime import DType, Limits, ceil_div
+from .._maps.sorted_table import BAND_ROWS
+
+STEP_CHANNELS = 16
+_LINE_BYTES = 128
+#: Groups with fewer channels and fewer filters than this would leave a tile nearly empty.
+_MIN_TILE_SIDE = 8
+DIRECT_WIDTHS = (1, 4)
+
+_MAX_SLOTS, _MIN_CUES, _MAX_CUES = 8, 3, 16
+#: Barriers, and room after the last operand, all of which compute-sanitizer takes to be dense.
+_BARRIER_BYTES, _TAIL_BYTES = 512, 2048
+#: A part with fewer stages than this costs more to store and add than it saves.
+_MIN_PART_STAGES = 12
+#: Large tiles are worth their longer tail once each multiprocessor gets this many.
+_LARGE_TILE_WAVES = 3
+
+
+class Tile(NamedTuple):
+    """The template arguments of sparse/conv/gather_conv.cu, and the memory they take."""
+
+    slabs: int
+    width: int
+
+    @property
+    def rows(self) -> int:
+        return 128 * self.slabs
+
+    @property
+    def threads(self) -> int:
+        return 128 * (3 if self.width > 128 else 4)
+
+    def slots(self, limits: Limits) -> int:
+        """Return 0 if the card lacks the registers."""
+        if self.slabs * self.width > 128 and not limits.lends_registers:
+            return 0
+        return min((self._room(limits) - self._cue_bytes(8)) // self._slot_bytes, _MAX_SLOTS)
+
+    def cues(self, limits: Limits) -> int:
+        left = self._room(limits) - self.slots(limits) * self._slot_bytes
+        return max(count for count in range(_MAX_CUES + 1) if self._cue_bytes(count) <= left)
+
+    def shared_bytes(self, limits: Limits) -> int:
+        slots = self.slots(limits) * self._slot_bytes
+        return self._cue_bytes(self.cues(limits)) + slots + _TAIL_BYTES
+
+    @property
+    def _slot_bytes(self) -> int:
+        return (self.rows + self.width) * _LINE_BYTES
+
+    def _cue_bytes(self, count: int) -> int:
+        return ceil_div(count * (32 + 4 * self.rows), 1024) * 1024
+
+    def _room(self, limits: Limits) -> int:
+        return limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
+
+
+TILES = (*(Tile(slabs, width) for width in (32, 64, 96, 128) for slabs in (1, 2)), Tile(1, 256))
+
+
+class Work(NamedTuple):
+    taps: int
+    tiles: int
+    panels: int
+    parts: int
+    lines: int
+    segment_stages: int
+    cues: int
+    slots: int
+    panel_by_panel: bool
+
+    @property
+    def tasks(self) -> int:
+        return self.tiles * self.panels * self.parts
+
+
+def is_direct(channels: int, filters: int, dtype: DType) -> bool:
+    """Say whether groups of this size are left to plain multiply-adds."""
+    return dtype.itemsize == 8 or not channels or max(channels, filters) < _MIN_TILE_SIDE
+
+
+def is_depthwise(weight: Filters) -> bool:
+    """Say whether the direct kernel can take a vector of groups at a time."""
+    return weight.channels == weight.filters == 1 and weight.groups % full_vector(weight.dtype) == 0
+
+
+def choose_width(filters: int, direct: bool, limits: Limits) -> int:
+    """Return how many filters make a panel. A packed weight depends on nothing else."""
+    if direct:
+        return DIRECT_WIDTHS[filters > 1]
+    fitting = [tile.width for tile in TILES if tile.slots(limits) > 1]
+    # Each panel gathers the input again, which costs about as much as 64 more filters would.
+    return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 64))
+
+
+def schedule(
+    bands: int, taps: int, weight: Filters, split_k: int | None, limits: Limits
+) -> tuple[Tile, Work]:
+    panels = weight.groups * ceil_div(weight.filters, weight.width)
+    tile = Tile(2, weight.width)
+    is_plenty = bands * panels >= _LARGE_TILE_WAVES * limits.multiprocessors
+    if not (is_plenty and tile in TILES and tile.slots(limits) > 1):
+        tile = Tile(1, weight.width)
+    tiles = bands * BAND_ROWS // tile.rows
+
+    line_channels = _LINE_BYTES // weight.dtype.itemsize
+    lines = ceil_div(weight.channels, line_channels)
+    stages, line_channels = taps * lines, min(line_channels, weight.channels)
+    if split_k is None:
+        split_k = min(limits.multiprocessors // max(tiles * panels, 1), stages // _MIN_PART_STAGES)
+    if weight.dtype.itemsize == 2:
+        parts = max(min(split_k, stages), ceil_div(stages, MAX_TRUNCATED_TERMS // line_channels))
+        segment_stages = stages
+    else:
+        parts = max(min(split_k, stages), 1)
+        part_stages = ceil_div(stages, parts)
+        most = SEGMENT_STEPS // (3 * ceil_div(line_channels, STEP_CHANNELS))
+        segment_stages = ceil_div(part_stages, ceil_div(part_stages, most))
+
+    # A block that plans further ahead than it must takes work that an idle one could have had.
+    cues = min(max(_MAX_CUES // lines, _MIN_CUES), tile.cues(limits))
+    # Whichever is larger, the weight or the features, is read from memory only once.
+    panel_by_panel = taps * weight.filters > bands * BAND_ROWS
+    work = Work(
+        taps,
+        tiles,
+        panels,
+        parts,
+        lines,
+        segment_stages,
+        cues,
+        tile.slots(limits),
+        panel_by_panel,
+    )
+    return tile, work

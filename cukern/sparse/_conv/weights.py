@@ -1,0 +1,88 @@
+"""Puts a sparse convolution's weight in the order that its kernel reads."""
+
+import functools
+import math
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..._layers.units import PACKED, REALS, THREADS, TILE_REALS
+from ..._layers.weights import Filters, Packer
+from ..._runtime import Device, DType, Kernel, Shape, ceil_div, round_up
+from ..._runtime.signature import c_name
+from .._maps.geometry import check_window
+from .tiling import STEP_CHANNELS, choose_width, is_direct
+
+_PACK_STEPS = Kernel("sparse/conv/pack_steps.cu", "pack_steps", TILE_REALS)
+_PACK_DIRECT = Kernel("sparse/conv/pack_direct.cu", "pack_direct", REALS)
+
+LAYOUTS = ("ODHWI", "OIDHW", "DHWIO", "WHDIO")
+#: Kernels count the bytes of a row in 32 bits.
+_MAX_CHANNELS = 2**28
+
+
+class _WeightLayout(NamedTuple):
+    origin: int
+    group_step: int
+    filter_step: int
+    channel_step: int
+    depth_step: int
+    height_step: int
+    width_step: int
+    groups: int
+    filters: int
+    channels: int
+    taps: int
+    height: int
+    width: int
+    panel_filters: int
+
+
+class Use(Enum):
+    """A convolution's weight as it is, or as that of the one that gives its input's gradient."""
+
+    PLAIN = auto()
+    #: With filters and channels exchanged, for the reversed map.
+    TRANSPOSED = auto()
+    #: With the taps from last to first too, for a map that is then its own reverse.
+    MIRRORED = auto()
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_packing(
+    device: Device, shape: Shape, dtype: DType, groups: int, layout: str, use: Use = Use.PLAIN
+) -> Packer:
+    if len(shape) != 5:
+        raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")
+    sizes = dict(zip(layout, shape, strict=True))
+    window = check_window(
+        [sizes[axis] for axis in "DHW"], f"The kernel of weight in layout {layout}"
+    )
+    outputs, channels = sizes["O"], sizes["I"]
+    if max(outputs, groups * channels) > _MAX_CHANNELS:
+        raise ValueError(f"weight must have at most {_MAX_CHANNELS:,} channels, got shape {shape}.")
+    if outputs % groups:
+        raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
+
+    count = outputs // groups
+    steps = [math.prod(shape[layout.index(axis) + 1 :]) for axis in "OIDHW"]
+    origin, group_step = 0, count * steps[0]
+    if use is not Use.PLAIN:
+        count, channels, steps[0], steps[1] = channels, count, steps[1], steps[0]
+    if use is Use.MIRRORED:
+        origin = sum((size - 1) * step for size, step in zip(window, steps[2:], strict=True))
+        steps[2:] = [-step for step in steps[2:]]
+    direct = is_direct(channels, count, dtype)
+    width = choose_width(count, direct, device.limits)
+    described = _WeightLayout._make(
+        (origin, group_step, *steps, groups, count, channels, window.taps, *window[1:], width)
+    )
+    depth = channels if direct else ceil_div(channels, STEP_CHANNELS)
+    items = groups * round_up(count, width) * window.taps * depth
+    kernel = (_PACK_DIRECT if direct else _PACK_STEPS)[c_name(dtype)]
+    launch = kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, described)
+    filters = Filters(dtype, groups, count, channels, tuple(window), direct, width)
+    if direct:
+        return Packer(filters, (items,), dtype, launch)
+    return Packer(
+        filters, (items * STEP_CHANNELS * dtype.itemsize // PACKED.itemsize,), PACKED, launch
+    )

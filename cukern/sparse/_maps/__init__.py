@@ -1,0 +1,1 @@
+"""Neighbor maps, and the sorting of points into voxels."""

@@ -1,0 +1,249 @@
+"""Neighbor maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ..._layers.bound import DeviceBound
+from ..._layers.checks import check_choice, check_integer
+from ..._runtime import Call, Origin, begin_call, origin_of
+from ..._runtime.scope import Scope
+from .geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_striding, check_window
+from .hash_table import find_neighbors, take_coords
+from .inputs import take_table
+from .sorted_table import Bands, adopt, restore, reverse
+from .strided import link_windows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NeighborMap(DeviceBound):
+    """For each output voxel and each tap of a kernel, the input voxel that the tap reads.
+
+    `neighbor_map`, `strided_neighbor_map` and `NeighborMap.from_rows` make one. It serves every
+    layer on its grid, whatever the channels and dtype, and does not follow later changes to the
+    array that it came from. It is good only on its device and in its process.
+
+    Attributes
+    ----------
+    rows : int32 array of shape (n_outputs, taps)
+        The last axis of the kernel varies fastest, and -1 stands for an empty cell. Each use makes
+        a new array, of the kind that the map was built from.
+    n_inputs, n_outputs : int
+    kernel_size, dilation, axis_order, axis_sign : (int, int, int)
+        A map from `from_rows` has the defaults for the last three.
+    out_coords : int32 array of shape (n_outputs, 4) or (n_outputs, 3), or None
+        The outputs of a strided map, in sorted order. Other maps have None.
+    out_spatial_shape : (int, int, int) or None
+        The size of their grid, if the map was given a `spatial_shape`.
+    """
+
+    _bands: Bands
+    _geometry: Geometry
+    _inputs: int
+    _origin: Origin
+    out_coords: Any = None
+    out_spatial_shape: Triple | None = None
+    #: The bands from outputs to inputs, once they are known.
+    _reversed: list[Bands] = field(default_factory=list)
+    #: Whether those are its own bands, with the taps from last to first.
+    _is_symmetric: bool = False
+    _remedy = "Store the coordinates, and build it again."
+
+    @classmethod
+    def from_rows(cls, rows: Any, n_inputs: int, kernel_size: int | Sequence[int]) -> Self:
+        """Make a map from your own table, such as some of another map's rows.
+
+        Parameters
+        ----------
+        rows : integer array of shape (n_outputs, taps)
+            The input row that each tap reads, or -1 for none.
+        n_inputs : int
+            How many rows the features will have.
+        kernel_size : int or (int, int, int)
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from cukern.sparse import NeighborMap, submanifold_conv3d
+        >>> ends = NeighborMap.from_rows([[-1, 0, 1], [1, 2, -1]], 3, (3, 1, 1))
+        >>> submanifold_conv3d([[1.0], [2.0], [4.0]], ends, np.ones((1, 3, 1, 1, 1)))
+        array([[3.],
+               [6.]])
+        """
+        window, n_inputs = check_window(kernel_size), check_integer(n_inputs, "n_inputs", 0)
+        origin = origin_of(rows)
+        with begin_call(rows) as call:
+            table = take_table(call, rows, "rows", floats=False)
+            if table.shape[1:] != (window.taps,):
+                raise ValueError(
+                    f"rows must have shape (n_outputs, {window.taps}) for kernel_size"
+                    f" {tuple(window)}, got {table.shape}."
+                )
+            return cls(adopt(call, table, window, n_inputs), Geometry(window), n_inputs, origin)
+
+    @property
+    def rows(self) -> Any:
+        with Scope(self._bands.device, self._origin.stream):
+            return self._origin.deliver(restore(self._bands))
+
+    @property
+    def n_inputs(self) -> int:
+        return self._inputs
+
+    @property
+    def n_outputs(self) -> int:
+        return self._bands.outputs
+
+    @property
+    def kernel_size(self) -> Triple:
+        return self._geometry.window[:]
+
+    @property
+    def dilation(self) -> Triple:
+        return self._geometry.dilation
+
+    @property
+    def axis_order(self) -> Triple:
+        return self._geometry.axis_order
+
+    @property
+    def axis_sign(self) -> Triple:
+        return self._geometry.axis_sign
+
+    def __repr__(self) -> str:
+        return (
+            f"NeighborMap(n_inputs={self.n_inputs}, n_outputs={self.n_outputs},"
+            f" kernel_size={self.kernel_size}, dilation={self.dilation},"
+            f" device={self._bands.device.name!r})"
+        )
+
+
+def bands_of(call: Call, neighbors: Any, rows: int, *, backwards: bool = False) -> Bands:
+    """Return what leads from features of so many rows through a map, or back through it."""
+    if not isinstance(neighbors, NeighborMap):
+        raise TypeError(f"neighbors must be a NeighborMap, got {type(neighbors).__name__}.")
+    bands = neighbors._bands
+    if bands.device.name != call.device.name:
+        raise ValueError(
+            f"neighbors is on {bands.device.name}, but the call runs on {call.device.name}."
+        )
+    if rows != (bands.outputs if backwards else neighbors._inputs):
+        wanted = f"with {bands.outputs} outputs" if backwards else f"of {neighbors._inputs} voxels"
+        raise ValueError(f"features has {rows} rows, but neighbors is a map {wanted}.")
+    if backwards:
+        if not neighbors._reversed:
+            if call.is_capturing():
+                raise ValueError(
+                    "neighbors cannot be reversed while a CUDA graph is being captured. Run it"
+                    " backwards once before."
+                )
+            window = neighbors._geometry.window
+            neighbors._reversed.append(reverse(call, bands, window, neighbors._inputs))
+        bands = neighbors._reversed[0]
+    bands.memory.use_on(call.stream)
+    return bands
+
+
+def neighbor_map(
+    coords: Any,
+    kernel_size: int | Sequence[int] = 3,
+    *,
+    dilation: int | Sequence[int] = 1,
+    axis_order: Sequence[int] = XYZ,
+    axis_sign: Sequence[int] = ONES,
+    duplicates: str = "raise",
+) -> NeighborMap:
+    """Find each voxel's neighbors, for `submanifold_conv3d`.
+
+    A tap reads the voxel in the same batch whose coordinates are the output's plus an offset::
+
+        offset[axis_order[a]] = axis_sign[a] * dilation[a] * (tap[a] - kernel_size[a] // 2)
+
+    Parameters
+    ----------
+    coords : array of shape (n, 4) or (n, 3)
+        Each voxel's (batch, x, y, z), or (x, y, z) for one scene: integers of any dtype, size and
+        sign, or floats that are whole. A host array gives a map on the current GPU.
+    kernel_size, dilation : int or (int, int, int), default=3 and 1
+    axis_order : (int, int, int), default=(0, 1, 2)
+        Along which of x, y and z each axis of the kernel runs.
+    axis_sign : (int, int, int), default=(1, 1, 1)
+        -1 reverses an axis of the kernel.
+    duplicates : {"raise", "first"}, default="raise"
+        With "first", the lowest row stands for its cell, and the others get that row's result.
+
+    Returns
+    -------
+    NeighborMap
+        Its outputs are the inputs, in their order.
+
+    Examples
+    --------
+    >>> from cukern.sparse import neighbor_map
+    >>> neighbor_map([[0, 0, 0], [-1, 0, 0], [5, 0, 0]], (3, 1, 1)).rows
+    array([[ 1,  0, -1],
+           [-1,  1,  0],
+           [-1,  2, -1]], dtype=int32)
+    """
+    geometry = check_geometry(kernel_size, dilation, axis_order, axis_sign)
+    unique = check_choice(duplicates, "duplicates", ("raise", "first")) == "raise"
+    origin = origin_of(coords)
+    with begin_call(coords) as call:
+        coords = take_coords(call, coords, "coords")
+        bands = find_neighbors(call, coords, geometry, "coords", unique=unique)
+    is_symmetric = unique and geometry.window.taps % 2 == 1
+    return NeighborMap(bands, geometry, bands.outputs, origin, _is_symmetric=is_symmetric)
+
+
+def strided_neighbor_map(
+    coords: Any,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int],
+    padding: int | Sequence[int] = 0,
+    *,
+    dilation: int | Sequence[int] = 1,
+    spatial_shape: Sequence[int] | None = None,
+    duplicates: str = "raise",
+) -> NeighborMap:
+    """Find the outputs of a strided convolution or pooling, and the voxels that each reads.
+
+    A cell is an output if its window holds a voxel. On each axis, a tap reads the voxel at::
+
+        output * stride - padding + tap * dilation
+
+    Parameters
+    ----------
+    coords : array of shape (n, 4) or (n, 3)
+        As for `neighbor_map`, but they and the outputs must fit int32.
+    kernel_size, stride : int or (int, int, int)
+    padding, dilation : int or (int, int, int), default=0 and 1
+    spatial_shape : (int, int, int), optional
+        The size of a grid from 0 that holds all the voxels. The outputs are then limited to those
+        of a dense convolution of that grid. By default there is no edge.
+    duplicates : {"raise", "first"}, default="raise"
+        With "first", the lowest row stands for its cell, and the others are not read.
+
+    Returns
+    -------
+    NeighborMap
+        With `out_coords` and `out_spatial_shape`.
+
+    Examples
+    --------
+    >>> from cukern.sparse import strided_neighbor_map
+    >>> halving = strided_neighbor_map([[5, 0, 0], [0, 0, 0], [1, 0, 0]], (2, 1, 1), 2)
+    >>> halving.out_coords
+    array([[0, 0, 0],
+           [2, 0, 0]], dtype=int32)
+    >>> halving.rows
+    array([[ 1,  2],
+           [-1,  0]], dtype=int32)
+    """
+    striding = check_striding(kernel_size, stride, padding, dilation, spatial_shape)
+    unique = check_choice(duplicates, "duplicates", ("raise", "first")) == "raise"
+    origin, geometry = origin_of(coords), Geometry(striding.window, striding.dilation)
+    with begin_call(coords) as call, call.scope():
+        coords = take_coords(call, coords, "coords")
+        outputs, forward, backward = link_windows(call, coords, striding, unique=unique)
+        grid = call.deliver(outputs), striding.out_spatial_shape
+    return NeighborMap(forward, geometry, len(coords), origin, *grid, [backward])

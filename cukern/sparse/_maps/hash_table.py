@@ -1,0 +1,150 @@
+"""A grid's occupied cells on the device, and the search for their neighbors."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._layers.units import THREADS
+from ..._runtime import (
+    INT32,
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    ceil_div,
+    power_of_two_above,
+)
+from ..._runtime.kernel import Specialization
+from ..._runtime.signature import c_name
+from .geometry import Geometry
+from .inputs import INTEGERS, fault_flag, read_row, take_table
+from .sorted_table import Bands, arrange, pattern_blocks
+
+_TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
+_READ = Kernel("sparse/maps/read_cells.cu", "read_cells", (*INTEGERS, "double"))
+_COMPARE = Kernel("sparse/maps/compare_cells.cu", "compare_cells")
+_INSERT = Kernel("sparse/maps/insert_cells.cu", "insert_cells", _TABLES)
+_FIND = Kernel("sparse/maps/find_neighbors.cu", "find_neighbors", _TABLES)
+
+#: Slots for each cell, at least. Most look-ups miss, and a warp waits for its longest.
+_ROOM = 4
+
+
+class _TableSize(NamedTuple):
+    slot_bits: int
+    row_bits: int
+
+
+class _Search(NamedTuple):
+    slots: int
+    insert: Bound
+    find: Bound
+
+
+class _Reach(NamedTuple):
+    step: int
+    kernel_axis: int
+
+
+class _Reaches(NamedTuple):
+    x: _Reach
+    y: _Reach
+    z: _Reach
+
+
+def take_coords(call: Call, values: Any, name: str) -> Array:
+    coords = take_table(call, values, name, floats=True)
+    if len(coords.shape) != 2 or coords.shape[1] not in (3, 4):
+        raise ValueError(
+            f"{name} must have shape (n, 4) for (batch, x, y, z) or (n, 3) for (x, y, z), got"
+            f" {coords.shape}."
+        )
+    return coords
+
+
+def copy_cells(call: Call, coords: Array, name: str) -> Array:
+    """Return coordinates of any kind as (n, 4) int64, in memory that the caller cannot change."""
+    cells = call.empty((len(coords), 4), np.dtype(np.int64))
+    fault = fault_flag(call) if coords.dtype.kind == "f" else None
+    launch = _over_cells(call.device, _READ[c_name(coords.dtype)], power_of_two_above(len(coords)))
+    launch(call.stream, coords, cells, fault, *coords.shape)
+    if fault is not None and (row := int(call.download(fault)[0])) >= 0:
+        place = read_row(call, coords, row)
+        kind = "a non-finite"
+        if np.isfinite(place).all():
+            kind = "a fractional" if np.any(np.mod(place, 1)) else "too large a"
+        raise ValueError(
+            f"{name} must be whole numbers that fit int64, but row {row} has {kind} value:"
+            f" {place}. voxelize turns points into coordinates."
+        )
+    return cells
+
+
+def find_equal(call: Call, cells: Array, others: Sequence[Array]) -> int | None:
+    """Return the index of the first of `others` that has exactly these cells, in this order."""
+    if not others:
+        return None
+    differs = call.zeros((len(others),), INT32)
+    launch = _over_cells(call.device, _COMPARE[()], power_of_two_above(len(cells)))
+    for index, other in enumerate(others):
+        launch(call.stream, cells, other, differs[index:], len(cells))
+    return next((index for index, found in enumerate(call.download(differs)) if not found), None)
+
+
+def find_neighbors(
+    call: Call, coords: Array, geometry: Geometry, name: str, *, unique: bool = True
+) -> Bands:
+    """Build a submanifold map. It is complete on return, and so good on any stream."""
+    window, stream, (count, columns) = geometry.window, call.stream, coords.shape
+    cells, capacity = coords, power_of_two_above(count)
+    search = _plan_search(call.device, capacity, coords.dtype, columns, geometry)
+    if search is None or coords.pointer % 16:
+        cells = copy_cells(call, coords, name)
+        search = _plan_search(call.device, capacity, cells.dtype, 4, geometry)
+        assert search is not None
+
+    # The flag follows the slots, so that one fill serves both.
+    slots, rows, keys = call.integers((search.slots + 1,), (count, window.taps), (count,))
+    call.device.fill_bytes(slots, 0xFF, stream)
+    repeated = slots[-1:]
+    search.insert(stream, cells, slots, repeated, count)
+    search.find(stream, cells, slots, rows, keys, count)
+    bands = arrange(call, rows, keys, room=slots)
+    if (row := call.download(repeated).item()) >= 0 and unique:
+        depth, height, width = window
+        center = (depth // 2 * height + height // 2) * width + width // 2
+        raise ValueError(
+            f"{name} has duplicate coordinates: rows {read_row(call, rows, row)[center]} and {row}"
+            f" are both {read_row(call, coords, row)}. Merge them with voxelize, or build the map"
+            ' with neighbor_map(coords, duplicates="first").'
+        )
+    return bands
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_search(
+    device: Device, capacity: int, dtype: DType, columns: int, geometry: Geometry
+) -> _Search | None:
+    """Return None if the coordinates must be copied to int64 first."""
+    window, dilation, order, sign = geometry
+    farthest = max(size // 2 * step for size, step in zip(window, dilation, strict=True))
+    if dtype.kind != "i" or farthest > np.iinfo(dtype).max:
+        return None
+    reaches = _Reaches(*(_Reach(sign[a] * dilation[a], a) for a in map(order.index, range(3))))
+    slots, variant = _ROOM * capacity, (c_name(dtype), columns)
+    size = _TableSize(slots.bit_length() - 1, capacity.bit_length())
+    blocks = pattern_blocks(capacity, device.limits)
+    return _Search(
+        slots,
+        _INSERT[variant].bind(device, ceil_div(capacity, THREADS), THREADS, size),
+        _FIND[variant].bind(device, blocks, THREADS, size, window, reaches),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _over_cells(device: Device, kernel: Specialization, capacity: int) -> Bound:
+    return kernel.bind(device, device.limits.blocks(capacity, THREADS), THREADS)

@@ -1,0 +1,1 @@
+"""Finds a checkpoint's files, and the decoder among its tensors."""

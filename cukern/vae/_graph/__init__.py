@@ -1,0 +1,1 @@
+"""A decoder as a list of fused operations, and the launches that run it."""

@@ -1,0 +1,155 @@
+"""Sizes the launches of a decoder's convolutions, and of packing their weights."""
+
+import functools
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+from ..._layers.units import (
+    PACKED,
+    REALS,
+    SEGMENT_STEPS,
+    THREADS,
+    TILE_REALS,
+    UNIT_BYTES,
+    count_units,
+)
+from ..._runtime import Bound, Device, DType, Kernel, Limits, ceil_div, round_up
+from ..._runtime.signature import c_name
+from ...functional._checks import Images
+from ...functional._conv.geometry import Convolution, Steps, Window, lay_out
+from ...functional._conv.tiling import HALO, WIDTHS, Schedule, Tile, choose_width
+from .ops import Conv
+
+_CONV = Kernel("vae/decoder_conv.cu", "decoder_conv", product(TILE_REALS, (1, 2, 3), WIDTHS))
+_PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))
+_FIT = Kernel("vae/fit_norm.cu", "fit_norm", REALS)
+
+_TILE_THREADS, _TILE_WARPS, _TILE_SIDE = 3 * 128, 8, 16
+_EPS = 1e-6
+
+
+class Batch(NamedTuple):
+    """The latents that are decoded at once, and how."""
+
+    images: int
+    height: int
+    width: int
+    dtype: DType
+    padding_mode: str
+
+
+class MomentsLayout(NamedTuple):
+    bundle_channels: int
+    bundles: int
+    parts: int
+
+
+class _Groups(NamedTuple):
+    values: float
+    eps: float
+    number: int
+    channels: int
+
+
+class _Layer(NamedTuple):
+    filters: int
+    channels: int
+    side: int
+    width: int
+    panels: int
+    units: int
+
+
+class Packer(NamedTuple):
+    """``launch(stream, weight, bias, packed weight, packed bias)`` fills arrays of these sizes."""
+
+    weight_size: int
+    bias_size: int
+    launch: Bound
+
+
+@dataclass(frozen=True)
+class DecoderTile(Tile):
+    side: int = 3
+
+    @property
+    def taps(self) -> int:
+        return self.side**2
+
+    @property
+    def pixels(self) -> int:
+        return (_TILE_SIDE + self.side - 1) ** 2
+
+
+def tile_for(side: int, width: int) -> DecoderTile:
+    return DecoderTile(HALO, 2, width, side)
+
+
+def padded(channels: int) -> int:
+    return round_up(channels, 16)
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_packing(device: Device, step: Conv, source: DType, dtype: DType) -> Packer:
+    layer = _layer(step, dtype, device.limits)
+    filters = layer.panels * layer.width
+    items = _phases(step) * filters * layer.units * step.side**2
+    blocks = device.limits.blocks(items, THREADS, per_multiprocessor=32)
+    launch = _PACK[c_name(source), c_name(dtype)].bind(device, blocks, THREADS, layer)
+    return Packer(items * UNIT_BYTES // PACKED.itemsize, filters, launch)
+
+
+def lay_out_moments(step: Conv, batch: Batch, groups: int) -> MomentsLayout:
+    bundle, scale = 1 if step.channels // groups % 4 else 4, step.inputs[0].scale
+    down, across = (ceil_div(scale * size, _TILE_SIDE) for size in (batch.height, batch.width))
+    parts = down * across * _phases(step) * _TILE_WARPS
+    return MomentsLayout(bundle, padded(step.channels) // bundle, parts)
+
+
+def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
+    """Return ``launch(stream, x, norm, weight, bias, skip, y, moments)``."""
+    limits = device.limits
+    layer, moments = _layer(step, batch.dtype, limits), lay_out_moments(step, batch, groups)
+    tile = tile_for(step.side, layer.width)
+    tiles = batch.images * moments.parts // _TILE_WARPS * layer.panels
+    segments = ceil_div(layer.units, SEGMENT_STEPS // ceil_div(3 * tile.taps, 2))
+    schedule = Schedule(tiles, tile.slots(limits), ceil_div(layer.units, segments))
+    kernel = _CONV[c_name(batch.dtype), step.side, layer.width]
+    blocks, shared = min(tiles, limits.multiprocessors), tile.shared_bytes(limits)
+    return kernel.bind(
+        device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, moments, shared=shared
+    )
+
+
+def bind_fit(device: Device, batch: Batch, groups: int, step: Conv, source: DType) -> Bound:
+    """Return ``launch(stream, moments, weight, bias, norm)``, for a GroupNorm of the step."""
+    moments, channels = lay_out_moments(step, batch, groups), step.channels // groups
+    values = channels * step.scale**2 * batch.height * batch.width
+    threads = min(ceil_div(moments.parts * channels // moments.bundle_channels, 8 * 32) * 32, 1024)
+    described = _Groups(values, _EPS, groups, channels)
+    return _FIT[c_name(source)].bind(device, batch.images * groups, threads, moments, described)
+
+
+def _lay_out(step: Conv, batch: Batch) -> Convolution:
+    """The input's steps count pixels, and the outputs are counted before any upsampling."""
+
+    def images(scale: int, channels: int) -> Images:
+        return Images(batch.images, channels, scale * batch.height, scale * batch.width, True)
+
+    source, taps = step.inputs[0], (1, 1) if step.side == 1 else (3, 3)
+    conv = lay_out(images(source.scale, 1), taps, Window(padding="same", mode=batch.padding_mode))
+    channels, filters = padded(source.channels), padded(step.channels)
+    output = Steps.of(images(step.scale, filters))
+    return replace(conv, channels=channels, filters=filters, output=output)
+
+
+def _phases(step: Conv) -> int:
+    return 4 if step.side == 2 else 1
+
+
+def _layer(step: Conv, dtype: DType, limits: Limits) -> _Layer:
+    channels, filters = step.inputs[0].channels, padded(step.channels)
+    width = choose_width(filters, False, limits)
+    units = count_units(padded(channels), dtype)
+    return _Layer(step.channels, channels, step.side, width, ceil_div(filters, width), units)

@@ -1,0 +1,144 @@
+"""Lays a decoder's steps out in memory for one size of latents, and runs them."""
+
+import functools
+import itertools
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from ..._layers.checks import check_axes
+from ..._layers.units import MAX_TRUNCATED_TERMS, REALS, THREADS, TILE_REALS
+from ..._runtime import (
+    FLOAT32,
+    INT32,
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    ceil_div,
+    in_parallel,
+)
+from ..._runtime.signature import c_name
+from ...functional._attention.launch import Run, plan_attention
+from .._architecture import Architecture
+from .launch import Batch, bind_conv, bind_fit, lay_out_moments, padded
+from .ops import Conv, Step, assign_buffers, trace
+from .weights import Weights
+
+_ENTER = Kernel("vae/enter.cu", "enter", product(REALS, REALS, TILE_REALS))
+_LEAVE = Kernel("vae/leave.cu", "leave", product(TILE_REALS, REALS))
+
+
+class _Sizes(NamedTuple):
+    images: int
+    pixels: int
+    channels: int
+
+
+class Plan:
+    def __init__(self, device: Device, architecture: Architecture, batch: Batch) -> None:
+        self._device, self._architecture, self._batch = device, architecture, batch
+        self._steps, groups = trace(architecture), architecture.groups
+        self._convs = [step for step in self._steps if isinstance(step, Conv)]
+        #: Each step that a GroupNorm follows, and the norm's name.
+        self._norms = {step.inputs[0]: step.norm for step in self._convs if step.norm}
+
+        buffers = assign_buffers(self._steps)
+        sizes = [0] * (max(buffers.values()) + 1)
+        for step, buffer in buffers.items():
+            sizes[buffer] = max(sizes[buffer], ceil_div(self._size(step), 64) * 64)
+        *starts, self._arena_size = itertools.accumulate(sizes, initial=0)
+        self._starts = {step: starts[buffer] for step, buffer in buffers.items()}
+        layouts = (
+            lay_out_moments(step, batch, groups) for step in self._convs if step in self._norms
+        )
+        self._moments_size = 2 * batch.images * max(each.bundles * each.parts for each in layouts)
+
+        jobs = [partial(self._bind, step) for step in self._steps[1:]]
+        self._launches = dict(zip(self._steps[1:], in_parallel(device, jobs), strict=True))
+        # This depends on the dtypes of the caller's weights.
+        self._fit = functools.cache(partial(bind_fit, device, batch, groups))
+
+    def run(self, call: Call, weights: Weights, z: Array, result: Array, faults: Array) -> None:
+        """Decode. The first of `faults` is set for a non-finite latent, the second for a pixel."""
+        architecture, batch, stream = self._architecture, self._batch, call.stream
+        arena = call.scratch((self._arena_size,), batch.dtype)
+        moments = call.scratch((self._moments_size,), FLOAT32)
+        norm = call.scratch((batch.images, padded(max(architecture.widths)), 2), FLOAT32)
+
+        def image(step: Step) -> Array:
+            return arena[self._starts[step] :]
+
+        has_conv = architecture.has_post_quant
+        weight, bias = weights.plain(call, "post_quant_conv") if has_conv else (None, None)
+        first, last, source = self._steps[0], self._steps[-1], weight.dtype if weight else FLOAT32
+        enter = _plan_enter(self._device, self._sizes(first), z.dtype, source, batch.dtype)
+        enter(stream, z, weight, bias, image(first), faults)
+        for step, launch in self._launches.items():
+            x, *others = map(image, step.inputs)
+            if not isinstance(step, Conv):
+                launch(call, x, *others, image(step))
+                continue
+            skip, next_norm = others[0] if others else None, self._norms.get(step)
+            layer = norm if step.norm else None, *weights.packed(call, step)
+            launch(stream, x, *layer, skip, image(step), moments if next_norm else None)
+            if next_norm:
+                weight, bias = weights.plain(call, next_norm)
+                self._fit(step, weight.dtype)(stream, moments, weight, bias, norm)
+        leave = _plan_leave(self._device, self._sizes(last), batch.dtype, result.dtype)
+        leave(stream, image(last), result, faults[1:])
+
+    def _sizes(self, step: Step) -> _Sizes:
+        return _Sizes(self._batch.images, self._pixels(step), step.channels)
+
+    def _pixels(self, step: Step) -> int:
+        return step.scale**2 * self._batch.height * self._batch.width
+
+    def _size(self, step: Step) -> int:
+        return self._batch.images * self._pixels(step) * padded(step.channels)
+
+    def _bind(self, step: Step) -> Bound:
+        if isinstance(step, Conv):
+            return bind_conv(self._device, step, self._batch, self._architecture.groups)
+
+        def attend(tokens: int) -> Run:
+            shape = self._batch.images, tokens, padded(step.channels)
+            scale = step.channels**-0.5
+            return plan_attention(self._device, shape, shape, shape, self._batch.dtype, scale)[1]
+
+        for tokens in (1, MAX_TRUNCATED_TERMS + 1):  # So that no other size has to compile.
+            attend(tokens)
+        return attend(self._pixels(step))
+
+
+plan_for = functools.lru_cache(maxsize=64)(Plan)
+
+
+def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:
+    """Return `post_quant_conv` of a batch on its own, with the bits that it has inside a plan."""
+    images, channels, height, width = z.shape
+    check_axes((images, height * width), "z")
+    sizes = _Sizes(images, height * width, channels)
+    x = call.scratch((images * height * width, padded(channels)), z.dtype)
+    result, unread = call.empty(z.shape, z.dtype), call.scratch((1,), INT32)
+    enter = _plan_enter(call.device, sizes, z.dtype, weight.dtype, z.dtype)
+    enter(call.stream, z, weight, bias, x, unread)
+    _plan_leave(call.device, sizes, z.dtype, z.dtype)(call.stream, x, result, unread)
+    return result
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_enter(device: Device, sizes: _Sizes, given: DType, source: DType, dtype: DType) -> Bound:
+    """Return ``launch(stream, z, weight, bias, x, fault)``. `source` is the weight's dtype."""
+    items = sizes.images * sizes.pixels * padded(sizes.channels) // 8
+    kernel = _ENTER[c_name(given), c_name(source), c_name(dtype)]
+    return kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, *sizes)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_leave(device: Device, sizes: _Sizes, dtype: DType, given: DType) -> Bound:
+    """Return ``launch(stream, x, planes, fault)``."""
+    blocks = device.limits.blocks(sizes.images * sizes.pixels, THREADS, per_multiprocessor=64)
+    return _LEAVE[c_name(dtype), c_name(given)].bind(device, blocks, THREADS, *sizes)
