@@ -29,9 +29,9 @@ from cukern.functional._attention.launch import (
     narrow_slots,
     narrow_width,
 )
-from cukern.functional._conv.tiling import Tile
-from cukern.sparse._conv.parameter_gradients import Tile as GradientTile
-from cukern.sparse._conv.tiling import Tile as SparseTile
+from cukern.functional._conv.tiling import ConvTile
+from cukern.sparse._conv.parameter_gradients import GradientTile
+from cukern.sparse._conv.tiling import SparseTile
 from cukern.vae._graph.launch import tile_for
 
 #: On Hopper these must keep everything in registers.
@@ -64,7 +64,7 @@ def screen_bytes(variant: Variant, limits: Limits, counts: tuple[int, ...]) -> l
     return [tiling.shared_bytes for tiling in chosen if tiling.variant == variant]
 
 
-def conv_bytes(variant: Variant, limits: Limits, kind: Callable = Tile) -> list[int]:
+def conv_bytes(variant: Variant, limits: Limits, kind: Callable = ConvTile) -> list[int]:
     tile = kind(*variant[1:])
     return [tile.shared_bytes(limits)] if tile.slots(limits) > 1 else []
 
@@ -110,7 +110,7 @@ LAUNCHES = {
 
 def launches(kernel: Specialization, capability: int) -> list[int]:
     """Return each launch's dynamic shared memory. A card never runs a kernel that has none."""
-    limits = Limits(1, SHARED_BYTES[capability], lends_registers=capability == 90)
+    limits = Limits(1, SHARED_BYTES[capability], has_setmaxnreg=capability == 90)
     return LAUNCHES[kernel.name](kernel.variant, limits) if kernel.name in LAUNCHES else [0]
 
 

@@ -97,7 +97,7 @@ def our_iterations(rows: Tensor, start: Tensor) -> Row:
         latest, doubted = [], []
 
         def prepare() -> Iterator[Any]:
-            centers = fit.survey.space.upload(values)
+            centers = fit.stats.space.upload(values)
             shard.restart()
             shard.assign(centers)
             return lloyd(shard, fit.new_sums(), centers, values.dtype)

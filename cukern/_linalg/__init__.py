@@ -10,7 +10,7 @@ from .rows import (
     CsrRows,
     DenseRows,
     Weights,
-    survey_features,
+    check_features,
     with_unit_length,
 )
 from .sort import sort_order
@@ -30,6 +30,7 @@ __all__ = [
     "Stack",
     "Weights",
     "add_to",
+    "check_features",
     "column_sums",
     "grams",
     "in_float64",
@@ -40,7 +41,6 @@ __all__ = [
     "padded",
     "power_of_two_scale",
     "sort_order",
-    "survey_features",
     "to_factor",
     "with_unit_length",
 ]

@@ -28,13 +28,13 @@ class Magnitudes:
         )
 
     @property
-    def binades(self) -> int:
+    def exponent_range(self) -> int:
         """How many powers of two lie between the tiniest and the greatest."""
         return math.frexp(self.greatest)[1] - math.frexp(self.tiniest)[1] if self.greatest else 0
 
 
 def magnitudes(values: Array, name: str) -> Magnitudes:
-    """Survey an array, and refuse it under `name` if it holds NaN or infinity."""
+    """Measure an array's range, and refuse it under `name` if it holds NaN or infinity."""
     if values.size == 0:
         return Magnitudes()
     device = current_device()

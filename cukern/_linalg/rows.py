@@ -55,7 +55,7 @@ class Weights:
     values: Array | None = None
     scale: float = 1.0
     #: How many powers of two the weights that are not zero span.
-    binades: int = 0
+    exponent_range: int = 0
 
 
 _Rows = TypeVar("_Rows", bound=DenseRows | CsrRows)
@@ -69,7 +69,7 @@ def with_unit_length(rows: _Rows, factors: Array | None = None) -> _Rows:
     return replace(rows, factors=factors)
 
 
-def survey_features(rows: CsrRows) -> tuple[bool, bool]:
+def check_features(rows: CsrRows) -> tuple[bool, bool]:
     """Say whether any column index is out of bounds, and whether any is unsorted or repeated."""
     device = current_device()
     faults, blocks = device.zeros(2, np.int32), device.limits.blocks(rows.n_rows, 8)

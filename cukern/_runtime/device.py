@@ -46,7 +46,7 @@ class Limits:
     multiprocessors: int
     shared_bytes: int
     #: Whether a loading warpgroup can hand its registers to the others, as large tiles need.
-    lends_registers: bool
+    has_setmaxnreg: bool
 
     def blocks(self, items: int, per_block: int, *, per_multiprocessor: int = 8) -> int:
         """Size the grid of a kernel whose blocks stride over `items`."""

@@ -6,9 +6,9 @@ from .lazy import describe, map_rows
 from .matrix import Matrix, check_matrix, finite_on_host
 from .placement import for_one_pass
 from .remote import DaskMatrix, holding, placed
-from .spread import Changed, PerBlock, Shards, Spread, deliver, each, results, total
+from .sharded import Changed, PerBlock, Sharded, Shards, deliver, each, results, total
 from .weightless import WeightedRows, weighted_rows
-from .weights import SpreadWeights, check_weights, spread_weights
+from .weights import ShardedWeights, check_weights, shard_weights
 
 __all__ = [
     "Blocks",
@@ -17,9 +17,9 @@ __all__ = [
     "Footprint",
     "Matrix",
     "PerBlock",
+    "Sharded",
+    "ShardedWeights",
     "Shards",
-    "Spread",
-    "SpreadWeights",
     "WeightedRows",
     "check_matrix",
     "check_weights",
@@ -32,7 +32,7 @@ __all__ = [
     "map_rows",
     "placed",
     "results",
-    "spread_weights",
+    "shard_weights",
     "total",
     "weighted_rows",
 ]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._linalg import survey_features, with_unit_length
+from .._linalg import check_features, with_unit_length
 from .._runtime import Origin, current_device
 from .._runtime.interop import to_device, to_host
 from .loading import Loaded, Loading, prefetched
 from .matrix import Matrix, malformed
-from .spread import ROWS, Changed, PerBlock, Shards, Spread, Step
+from .sharded import ROWS, Changed, PerBlock, Sharded, Shards, Step
 
 
 class Blocks(Shards):
@@ -44,7 +44,7 @@ class Blocks(Shards):
         indices = [
             i for i in range(len(self.spans)) if all(self.first + i in each for each in given)
         ]
-        changed = [each.spread.key for each in arguments if isinstance(each, Changed)]
+        changed = [each.sharded.key for each in arguments if isinstance(each, Changed)]
         kept = []
         for index, pieces in self._walk(indices, keys):
             result = [step(*(self._piece(each, index, pieces) for each in arguments))]
@@ -70,15 +70,15 @@ class Blocks(Shards):
     def forgetting(self, key: int) -> Callable[[], object]:
         return partial((self._resident if self.is_whole else self._stored).pop, key, None)
 
-    def join(self, spread: Spread, origin: Origin) -> Any:
+    def join(self, sharded: Sharded, origin: Origin) -> Any:
         if self.is_whole:
-            return origin.deliver(self._resident[spread.key])
-        return origin.deliver(self.download(spread))
+            return origin.deliver(self._resident[sharded.key])
+        return origin.deliver(self.download(sharded))
 
-    def download(self, spread: Spread) -> NDArray[Any]:
+    def download(self, sharded: Sharded) -> NDArray[Any]:
         if self.is_whole:
-            return current_device().download(self._resident[spread.key])
-        return np.concatenate(list(map(to_host, self._stored[spread.key][1])))
+            return current_device().download(self._resident[sharded.key])
+        return np.concatenate(list(map(to_host, self._stored[sharded.key][1])))
 
     def collect(
         self, origin: Origin, fill: Callable[..., object], *outputs: tuple[tuple[int, ...], Any]
@@ -130,7 +130,7 @@ class Blocks(Shards):
     def _make_canonical(self, index: int, pieces: Loaded) -> None:
         """Kernels need each row's columns sorted and distinct. If they are not, load a copy."""
         matrix, span = self._canonical[index] = self.matrix, self.spans[index]
-        is_outside, is_unsorted = survey_features(pieces[ROWS])
+        is_outside, is_unsorted = check_features(pieces[ROWS])
         if is_outside:
             raise malformed(matrix.name, f"indices must be from 0 to {matrix.n_features - 1}")
         if is_unsorted:
@@ -143,20 +143,20 @@ class Blocks(Shards):
     def _piece(self, argument: Any, index: int, pieces: Loaded) -> Any:
         if isinstance(argument, PerBlock):
             return argument[self.first + index]
-        spread = argument.spread if isinstance(argument, Changed) else argument
-        if not isinstance(spread, Spread):
+        sharded = argument.sharded if isinstance(argument, Changed) else argument
+        if not isinstance(sharded, Sharded):
             return argument
-        if spread.recipe and spread.key not in pieces:
-            make, arguments = spread.recipe
-            pieces[spread.key] = make(*(self._piece(each, index, pieces) for each in arguments))
-        return pieces[spread.key]
+        if sharded.recipe and sharded.key not in pieces:
+            make, arguments = sharded.recipe
+            pieces[sharded.key] = make(*(self._piece(each, index, pieces) for each in arguments))
+        return pieces[sharded.key]
 
 
 def _loaded_keys(arguments: tuple[Any, ...]) -> set[int]:
     """Return the keys of the rows and stored arrays that these arguments need."""
     keys = set()
     for argument in arguments:
-        spread = argument.spread if isinstance(argument, Changed) else argument
-        if isinstance(spread, Spread):
-            keys |= _loaded_keys(spread.recipe[1]) if spread.recipe else {spread.key}
+        sharded = argument.sharded if isinstance(argument, Changed) else argument
+        if isinstance(sharded, Sharded):
+            keys |= _loaded_keys(sharded.recipe[1]) if sharded.recipe else {sharded.key}
     return keys

@@ -21,7 +21,7 @@ from .budget import Footprint
 from .lazy import by_rows, dense_meta, for_each_chunk, from_pieces
 from .matrix import MAX_SIDE, Matrix, check_matrix
 from .placement import for_many_passes
-from .spread import PerBlock, Shards, Spread, Step, add_up, locate
+from .sharded import PerBlock, Sharded, Shards, Step, add_up, locate
 from .transport import pack
 
 
@@ -174,23 +174,23 @@ class DaskShards(Shards):
     def forgetting(self, key: int) -> Callable[[], object]:
         return partial(self._forgotten.append, key)
 
-    def join(self, spread: Spread, origin: Origin) -> Any:
+    def join(self, sharded: Sharded, origin: Origin) -> Any:
         """Return a Dask array with the matrix's chunks of rows, which stay where they are."""
         matrix = self.matrix
-        ((shape, dtype),) = self.map(_layout, spread, PerBlock({0: None}))
+        ((shape, dtype),) = self.map(_layout, sharded, PerBlock({0: None}))
         meta = dense_meta(matrix.values, shape, dtype)
-        return from_pieces(self._joined(spread), matrix.row_chunks, meta)
+        return from_pieces(self._joined(sharded), matrix.row_chunks, meta)
 
-    def download(self, spread: Spread) -> NDArray[Any]:
-        return np.concatenate(self._call("download", spread))
+    def download(self, sharded: Sharded) -> NDArray[Any]:
+        return np.concatenate(self._call("download", sharded))
 
-    def _joined(self, spread: Spread) -> list[Any]:
+    def _joined(self, sharded: Sharded) -> list[Any]:
         matrix = self.matrix
         if matrix.client is None:
-            return self._call("join", spread)
+            return self._call("join", sharded)
         from distributed import wait
 
-        call = pack(((), "join", (spread,)))
+        call = pack(((), "join", (sharded,)))
         futures = [
             matrix.client.submit(
                 *(worker.fetch, matrix.token, chunk.address, number, call),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._runtime.interop import to_host
 from .matrix import Matrix
-from .weights import LEAST_WEIGHT, read_weights, survey_weights
+from .weights import LEAST_WEIGHT, measure_weights, read_weights
 
 
 class WeightedRows(NamedTuple):
@@ -24,7 +24,7 @@ def weighted_rows(matrix: Matrix, sample_weight: Any) -> Iterator[WeightedRows]:
     """Check the weights, and give the rows that have any."""
     weights = read_weights(sample_weight, matrix.n_rows)
     if weights is not None:
-        scale, least = survey_weights(weights)
+        scale, least = measure_weights(weights)
         if least * scale < LEAST_WEIGHT:
             weights = np.asarray(to_host(weights), np.float64)
             rows = np.flatnonzero(weights * scale >= LEAST_WEIGHT)

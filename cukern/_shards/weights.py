@@ -10,19 +10,19 @@ from .._linalg import Magnitudes, Weights, magnitudes, power_of_two_scale
 from .._runtime import FLOAT64
 from .._runtime.interop import is_cupy, to_device, unwrap
 from .matrix import check_device_array, convert_array
-from .spread import Shards, Spread
+from .sharded import Sharded, Shards
 
 _NAME = "sample_weight"
 #: A scaled weight under this counts as zero, as in raw_kernels/common/rows.cuh.
 LEAST_WEIGHT = 2.0**-500
 
 
-class SpreadWeights(NamedTuple):
+class ShardedWeights(NamedTuple):
     #: The `Weights` of each block.
-    pieces: Spread | Weights
+    pieces: Sharded | Weights
     scale: float = 1.0
     #: How many powers of two the weights that are not zero span, or None if there are no weights.
-    binades: int | None = None
+    exponent_range: int | None = None
 
 
 def read_weights(weights: Any, n_rows: int) -> Any:
@@ -40,7 +40,7 @@ def read_weights(weights: Any, n_rows: int) -> Any:
     return weights if n_rows else None
 
 
-def survey_weights(weights: Any) -> tuple[float, float]:
+def measure_weights(weights: Any) -> tuple[float, float]:
     """Check what `read_weights` has given. Return their scale, and the least of them."""
     if is_cupy(weights):
         found = magnitudes(to_device(weights, FLOAT64), _NAME)
@@ -58,19 +58,19 @@ def check_weights(weights: Any, n_rows: int) -> Weights:
     return Weights(values, *weight_range([magnitudes(values, _NAME)]))
 
 
-def spread_weights(weights: Any, shards: Shards) -> SpreadWeights:
+def shard_weights(weights: Any, shards: Shards) -> ShardedWeights:
     if (given := read_weights(weights, shards.matrix.n_rows)) is None:
-        return SpreadWeights(Weights())
+        return ShardedWeights(Weights())
     values = shards.split(given, FLOAT64)
     found = weight_range(shards.map(magnitudes, values, _NAME))
-    return SpreadWeights(shards.derived(Weights, values, *found), *found)
+    return ShardedWeights(shards.derived(Weights, values, *found), *found)
 
 
 def weight_range(parts: list[Magnitudes]) -> tuple[float, int]:
-    """Refuse negative weights, or all zeros. Return their scale and binades."""
+    """Refuse negative weights, or all zeros. Return their scale and range of exponents."""
     found = Magnitudes.of_all(parts)
     if found.least_value < 0:
         raise ValueError(f"{_NAME} must not be negative, got {found.least_value}.")
     if found.greatest == 0:
         raise ValueError(f"{_NAME} is all zero, but needs at least one positive weight.")
-    return power_of_two_scale(found.greatest), found.binades
+    return power_of_two_scale(found.greatest), found.exponent_range

@@ -20,7 +20,7 @@ from .blocks import Blocks
 from .budget import Footprint
 from .matrix import Matrix, check_matrix
 from .placement import for_many_passes
-from .spread import PerBlock, Spread, Step, add_up
+from .sharded import PerBlock, Sharded, Step, add_up
 from .transport import pack
 
 
@@ -90,8 +90,8 @@ class Holding:
         self.blocks[chunk].store(key, values, dtype)
         return [None]
 
-    def join(self, chunks: list[int], spread: Spread) -> list[Any]:
-        return [self.blocks[chunk].join(spread, self.origins[chunk]) for chunk in chunks]
+    def join(self, chunks: list[int], sharded: Sharded) -> list[Any]:
+        return [self.blocks[chunk].join(sharded, self.origins[chunk]) for chunk in chunks]
 
     def view(self, chunks: list[int], token: str, rows: PerBlock) -> list[Any]:
         """Hold some rows of these chunks under another token."""
@@ -99,8 +99,8 @@ class Holding:
         viewed.matrices = {chunk: self.matrices[chunk].view(rows[chunk]) for chunk in chunks}
         return [_describe(viewed.matrices[chunk], self.address) for chunk in chunks]
 
-    def download(self, chunks: list[int], spread: Spread) -> list[Any]:
-        return [self.blocks[chunk].download(spread) for chunk in chunks]
+    def download(self, chunks: list[int], sharded: Sharded) -> list[Any]:
+        return [self.blocks[chunk].download(sharded) for chunk in chunks]
 
     def take(self, chunks: list[int], rows: PerBlock) -> list[Any]:
         return [to_host(self.matrices[chunk].take(rows[chunk]).values) for chunk in chunks]

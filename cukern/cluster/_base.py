@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._estimator import GpuEstimator, warn
 from .._runtime import Array, origin_of
 from .._runtime.interop import is_tensor
-from .._shards import DaskMatrix, Matrix, Spread, deliver, describe, spread_weights
+from .._shards import DaskMatrix, Matrix, Sharded, deliver, describe, shard_weights
 from .._shards.matrix import SomeRows
 from ._algorithms.codebook import Codebook
 from ._checks import check_centers
@@ -94,9 +94,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         spherical = self.metric == "cosine"
         return Codebook(self.cluster_centers_, "cluster_centers_", spherical, self.max_memory)
 
-    def _deliver_labels(self, X: Any, matrix: Matrix, labels: Array | Spread) -> Any:
+    def _deliver_labels(self, X: Any, matrix: Matrix, labels: Array | Sharded) -> Any:
         if isinstance(matrix, DaskMatrix):  # The model must outlive both X and the workers.
-            assert isinstance(labels, Spread)
+            assert isinstance(labels, Sharded)
             return matrix.snapshot(labels.shards.download(labels))
         return deliver(labels, origin_of(X))
 
@@ -106,7 +106,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if not isinstance(matrix, DaskMatrix):
             return model.labels(matrix, origin_of(X))
         with model.passing(matrix) as shards:
-            labels, _ = model.label_and_score(shards, spread_weights(None, shards))
+            labels, _ = model.label_and_score(shards, shard_weights(None, shards))
             return self._deliver_labels(X, matrix, labels)
 
     def _describe(self, X: Any) -> Matrix:

@@ -12,13 +12,13 @@ from sklearn.utils import check_random_state, check_scalar
 from .._estimator import check_max_memory
 from .._runtime import origin_of
 from .._runtime.interop import count_axes
-from .._shards import describe, holding, placed, spread_weights, weighted_rows
+from .._shards import describe, holding, placed, shard_weights, weighted_rows
 from ._algorithms.blockwise import shard_of
 from ._algorithms.codebook import Codebook
 from ._algorithms.memory import FitFootprint
 from ._algorithms.runs import Options
 from ._algorithms.seeding import plusplus_rows
-from ._algorithms.statistics import survey
+from ._algorithms.statistics import compute_stats
 from ._batched.dispatch import BatchedKMeans, BatchFit, assign_batch
 from ._batched.inputs import Batch
 from ._checks import METRICS, check_enough_rows, check_enough_weighted
@@ -192,7 +192,7 @@ def kmeans_plusplus(
             check_enough_weighted(kept, n_clusters)
             footprint = FitFootprint.of(kept.matrix, int(n_clusters))
             with placed(kept.matrix, footprint, None) as shards:
-                weights, found = spread_weights(kept.weights, shards), survey(shards)
+                weights, found = shard_weights(kept.weights, shards), compute_stats(shards)
                 shard = shard_of(shards, weights, found.frame, packed_only=False)
                 seeds = plusplus_rows(shard, found, int(n_clusters), random, n_local_trials)
                 centers = device.download(shard.gather(seeds)).astype(matrix.result_dtype)

@@ -17,7 +17,7 @@ from .._runtime.interop import to_host
 from .._shards import Matrix, WeightedRows, weighted_rows
 from . import _sklearn
 from ._algorithms.codebook import Codebook
-from ._algorithms.minibatch import Learner, Patience, Sampler
+from ._algorithms.minibatch import EarlyStopping, Learner, Sampler
 from ._algorithms.runs import Fit, Options
 from ._algorithms.setup import fitting
 from ._base import BaseKMeans
@@ -250,7 +250,7 @@ class GpuMiniBatchKMeans(BaseKMeans):
 
     def _learner(self, fit: Fit, random: RandomState) -> Learner:
         return Learner(
-            fit.survey.space.upload(self.cluster_centers_),
+            fit.stats.space.upload(self.cluster_centers_),
             self._counts.astype(np.float64),
             self._n_since_last_reassign,
             self._batch_size,
@@ -264,9 +264,11 @@ class GpuMiniBatchKMeans(BaseKMeans):
         self, matrix: Matrix, fit: Fit, learner: Learner, sampler: Sampler, n_steps: int, task: Task
     ) -> float:
         """Take the steps, and return an estimate of the mean inertia of a row."""
-        found, size = fit.survey, self._batch_size
+        found, size = fit.stats, self._batch_size
         share, max_shift = min(2 * size / (matrix.n_rows + 1), 1), self.tol * found.variance or None
-        patience = Patience(n_steps, share, max_shift, self.max_no_improvement, bool(self.verbose))
+        stopping = EarlyStopping(
+            n_steps, share, max_shift, self.max_no_improvement, bool(self.verbose)
+        )
 
         def attributes() -> dict[str, Any]:
             return {"cluster_centers_": learner.centers.download(learner.dtype)}
@@ -278,9 +280,9 @@ class GpuMiniBatchKMeans(BaseKMeans):
             inertia = unscale_inertia(batch.inertia(learner.centers), found.space, 1.0) / size
             shifts = learner.step(batch, fit.new_sums())
             del batch
-            if subtask.end(attributes) | patience.is_over(self.n_steps_, inertia, shifts):
+            if subtask.end(attributes) | stopping.is_over(self.n_steps_, inertia, shifts):
                 break
-        return inertia if patience.mean is None else patience.mean
+        return inertia if stopping.mean is None else stopping.mean
 
     def _finish(self, X: Any, kept: WeightedRows, fit: Fit, learner: Learner) -> None:
         self.cluster_centers_ = learner.centers.download(learner.dtype)

@@ -9,7 +9,7 @@ from .._layers.units import REALS, THREADS, VECTORS, full_vector, vector_within
 from .._runtime import Bound, Device, DType, Kernel, Shape, begin_call, ceil_div
 from .._runtime.signature import c_name
 from ._checks import Pair, check_images, check_layout, check_pair
-from ._conv.geometry import Window, check_window, lay_out
+from ._conv.geometry import ConvOptions, check_window, lay_out
 
 _SILU = Kernel("functional/silu.cu", "silu", REALS)
 _UPSAMPLE = Kernel("functional/upsample.cu", "upsample", VECTORS)
@@ -183,7 +183,7 @@ def _plan_im2col(
     dtype: DType,
     layout: str,
     taps: Pair,
-    window: Window,
+    window: ConvOptions,
     bounds: tuple[int | None, ...],
 ) -> tuple[Shape, Bound]:
     x = check_images(shape, layout)

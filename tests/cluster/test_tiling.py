@@ -8,7 +8,7 @@ from cukern.cluster._launch.tiling import VARIANTS, choose_tiling
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 @pytest.mark.parametrize("n_centers", [1, 16, 17, 64, 128, 129, 100_000])
 def test_every_depth_gets_a_tiling_that_fits_and_cannot_deadlock(capability, n_centers):
-    limits = Limits(132, SHARED_BYTES[capability], lends_registers=capability == 90)
+    limits = Limits(132, SHARED_BYTES[capability], has_setmaxnreg=capability == 90)
     for steps in range(1, 1000):
         tiling = choose_tiling(steps, n_centers, limits)
         assert tiling.variant in VARIANTS

@@ -12,7 +12,7 @@ from cukern._runtime.kernel import Specialization
 from cukern.functional._attention import launch as attention_launch
 from cukern.functional._checks import Images
 from cukern.functional._conv import tiling
-from cukern.functional._conv.geometry import Window, lay_out
+from cukern.functional._conv.geometry import ConvOptions, lay_out
 from cukern.functional._norm import launch as norm_launch
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
@@ -20,13 +20,13 @@ FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
 @pytest.fixture(params=SHARED_BYTES)
 def limits(request):
-    return Limits(132, SHARED_BYTES[request.param], lends_registers=request.param == 90)
+    return Limits(132, SHARED_BYTES[request.param], has_setmaxnreg=request.param == 90)
 
 
 def test_every_convolution_gets_a_tile_that_fits_twice(limits):
     for filters, side, taps in product(range(1, 600, 5), (1, 30, 2000), (1, 3)):
         conv = lay_out(
-            Images(1, 64, side, side, False), (taps, taps), Window(padding=(1, 1)), 1, filters
+            Images(1, 64, side, side, False), (taps, taps), ConvOptions(padding=(1, 1)), 1, filters
         )
         tile = tiling.choose_tile(conv, tiling.choose_width(filters, False, limits), limits)
         assert 2 * tile.slot_bytes <= tile.shared_bytes(limits) < limits.shared_bytes

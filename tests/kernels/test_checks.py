@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from cukern._linalg import CsrRows, survey_features
+from cukern._linalg import CsrRows, check_features
 from cukern.vae import to_uint8
 
 
@@ -19,7 +19,7 @@ def test_a_sparse_matrixs_columns_are_judged_as_scipy_judges_them(device, seed):
             theirs = scipy.sparse.csr_array((clean.data, indices, clean.indptr), clean.shape)
             starts = device.upload(clean.indptr, np.int64)
             rows = CsrRows(device.empty(clean.nnz, np.float32), device.upload(indices), starts, 150)
-            assert survey_features(rows) == (not 0 <= value < 150, not theirs.has_canonical_format)
+            assert check_features(rows) == (not 0 <= value < 150, not theirs.has_canonical_format)
 
 
 def test_a_nan_is_found_wherever_it_is_in_an_image(card, rng):

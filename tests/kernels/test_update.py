@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dense, thinned
 
 from cukern._shards import Blocks, check_matrix, check_weights
-from cukern.cluster._algorithms.statistics import survey
+from cukern.cluster._algorithms.statistics import compute_stats
 from cukern.cluster._launch.sums import Sums
 
 FLOAT64 = np.dtype(np.float64)
@@ -17,8 +17,8 @@ FLOAT64 = np.dtype(np.float64)
 def means_after(device, rows, labelings, n_clusters, weights=None):
     """Return the means, and how many rows moved last, after taking on each labeling in turn."""
     blocks = Blocks(check_matrix(rows, "X"))
-    found, weights = survey(blocks), check_weights(weights, rows.shape[0])
-    precision = found.precision.weighted(None if weights.values is None else weights.binades)
+    found, weights = compute_stats(blocks), check_weights(weights, rows.shape[0])
+    precision = found.precision.weighted(None if weights.values is None else weights.exponent_range)
     rows = blocks.only(blocks.rows)
     sums = Sums(n_clusters, rows.n_features, found.space, precision)
     counted = device.minus_ones(rows.n_rows)

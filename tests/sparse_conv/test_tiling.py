@@ -10,7 +10,7 @@ from cukern._runtime import Limits
 from cukern._runtime.device import SHARED_BYTES
 from cukern.sparse._conv.tiling import TILES, choose_width, schedule
 
-HOPPER = Limits(132, SHARED_BYTES[90], lends_registers=True)
+HOPPER = Limits(132, SHARED_BYTES[90], has_setmaxnreg=True)
 
 
 def plan(bands, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
@@ -21,7 +21,7 @@ def plan(bands, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_every_layer_gets_a_tile_that_fits_the_card(capability):
-    limits = Limits(40, SHARED_BYTES[capability], lends_registers=capability == 90)
+    limits = Limits(40, SHARED_BYTES[capability], has_setmaxnreg=capability == 90)
     for bands, channels in itertools.product([0, 1, 100, 10**5], range(8, 1100, 7)):
         tile, work = plan(bands, channels, limits)
         assert tile in TILES

@@ -58,7 +58,7 @@ class CpuDevice(Device):
         self.limits = Limits(
             multiprocessors=setting.multiprocessors or 2,
             shared_bytes=setting.shared_bytes,
-            lends_registers=setting.tile_body == "wgmma",
+            has_setmaxnreg=setting.tile_body == "wgmma",
         )
 
     def compile(self, program: Program) -> Launch:

@@ -78,7 +78,7 @@ class CudaDevice(Device):
         self.limits = Limits(
             multiprocessors=setting.multiprocessors or card["multiProcessorCount"],
             shared_bytes=min(self._card_shared_bytes, setting.shared_bytes),
-            lends_registers=level == 90,
+            has_setmaxnreg=level == 90,
         )
 
     def activate(self, stream: int | None) -> object:

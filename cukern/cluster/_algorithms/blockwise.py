@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._runtime import Array, current_device
-from ..._shards import Changed, PerBlock, Shards, Spread, SpreadWeights
+from ..._shards import Changed, PerBlock, Sharded, ShardedWeights, Shards
 from .._launch.distances import scaled_inertia
 from .._launch.packing import Frame
 from .._launch.rows import Centers
 from .._launch.sums import Sums
-from .blockwise_seeding import SpreadMasses
+from .blockwise_seeding import BlockwiseMasses
 from .shard import Shard
 
 #: Up to this many rows, all their distances take part in filling an empty cluster, as they do on
@@ -23,8 +23,8 @@ from .shard import Shard
 _MOST_CANDIDATES = 2**22
 
 
-class SpreadShard:
-    def __init__(self, shards: Shards, pieces: Spread) -> None:
+class BlockwiseShard:
+    def __init__(self, shards: Shards, pieces: Sharded) -> None:
         self._shards, self._pieces = shards, pieces
         self.n_rows = shards.matrix.n_rows
         self._centers: Centers | None = None
@@ -76,24 +76,24 @@ class SpreadShard:
         own_rows, order = self._shards.locate(device.download(picked))
         return device.upload(np.vstack(self._shards.map(_gather, self._pieces, own_rows))[order])
 
-    def masses(self) -> SpreadMasses:
-        return SpreadMasses(self._shards, self._pieces)
+    def masses(self) -> BlockwiseMasses:
+        return BlockwiseMasses(self._shards, self._pieces)
 
     def shares(self) -> NDArray[Any]:
         return np.concatenate(self._shards.map(Shard.shares, self._pieces))
 
 
-AnyShard = Shard | SpreadShard
+AnyShard = Shard | BlockwiseShard
 
 
 def shard_of(
-    shards: Shards, weights: SpreadWeights, frame: Frame, *, packed_only: bool
+    shards: Shards, weights: ShardedWeights, frame: Frame, *, packed_only: bool
 ) -> AnyShard:
     pieces = shards.derived(Shard.of, shards.rows, weights.pieces, frame, packed_only)
     if shards.is_whole:
         whole: Shard = shards.only(pieces)
         return whole
-    return SpreadShard(shards, pieces)
+    return BlockwiseShard(shards, pieces)
 
 
 def unlabeled(span: slice) -> Array:

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._runtime import Array, current_device
-from ..._shards import Changed, PerBlock, Shards, Spread
+from ..._shards import Changed, PerBlock, Sharded, Shards
 from .._launch.potentials import Masses
 from .._launch.rows import Centers
 from .shard import Shard
 
 
-class SpreadMasses:
-    def __init__(self, shards: Shards, pieces: Spread) -> None:
+class BlockwiseMasses:
+    def __init__(self, shards: Shards, pieces: Sharded) -> None:
         self._shards, self._pieces = shards, pieces
         self._closest: Changed | None = None
         #: The latest trial that was kept. Each visit adds it first, which does no harm twice.

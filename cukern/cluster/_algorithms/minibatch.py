@@ -96,7 +96,7 @@ class Sampler:
 
 
 @dataclass
-class Patience:
+class EarlyStopping:
     """Stops when the centers barely move, or a running mean of the inertia stops falling."""
 
     n_steps: int

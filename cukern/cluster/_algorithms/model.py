@@ -13,12 +13,12 @@ from ..._shards import (
     Blocks,
     Changed,
     Matrix,
+    Sharded,
+    ShardedWeights,
     Shards,
-    Spread,
-    SpreadWeights,
     for_one_pass,
     placed,
-    spread_weights,
+    shard_weights,
     weighted_rows,
 )
 from .._checks import check_centers, check_same_features
@@ -71,10 +71,10 @@ class Model:
     def score(self, matrix: Matrix, sample_weight: Any) -> float:
         """Return the inertia."""
         with weighted_rows(matrix, sample_weight) as kept, self.passing(kept.matrix) as shards:
-            weights = spread_weights(kept.weights, shards)
+            weights = shard_weights(kept.weights, shards)
             return math.fsum(shards.map(self._score, shards.rows, weights.pieces))
 
-    def label_and_score(self, shards: Shards, weights: SpreadWeights) -> tuple[Spread, float]:
+    def label_and_score(self, shards: Shards, weights: ShardedWeights) -> tuple[Sharded, float]:
         labels = shards.keep(unlabeled, shards.own_spans)
         inertias = shards.map(self._score, shards.rows, weights.pieces, Changed(labels))
         return labels, math.fsum(inertias)

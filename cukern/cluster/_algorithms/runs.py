@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..._estimator import Task
 from ..._linalg import DenseRows, Weights, with_unit_length
 from ..._runtime import Array, current_device
-from ..._shards import Blocks, Shards, Spread, SpreadWeights
+from ..._shards import Blocks, Sharded, ShardedWeights, Shards
 from .._launch.distances import unscale_inertia
 from .._launch.labels import same_clustering
 from .._launch.rows import Centers, gather, unit_vectors
@@ -22,7 +22,7 @@ from .lloyd import StoppingRule, lloyd
 from .model import Model
 from .seeding import seed
 from .shard import Shard
-from .statistics import Survey
+from .statistics import DataStats
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Options:
 @dataclass(frozen=True)
 class Run:
     centers: NDArray[Any]
-    labels: Array | Spread
+    labels: Array | Sharded
     inertia: float
     n_iter: int
 
@@ -52,17 +52,17 @@ class Fit:
         self,
         shard: AnyShard,
         shards: Shards,
-        weights: SpreadWeights,
-        found: Survey,
+        weights: ShardedWeights,
+        found: DataStats,
         options: Options,
     ) -> None:
         self._shards, self._weights, self._options = shards, weights, options
-        self.shard, self.survey = shard, found
+        self.shard, self.stats = shard, found
         self._matrix = matrix = shards.matrix
         endless = options.tol == 0 and options.label_tol is None
         self._stop = StoppingRule(
             options.max_iter,
-            max_shift=None if endless else options.tol * self.survey.variance,
+            max_shift=None if endless else options.tol * self.stats.variance,
             max_moved_rows=None if options.label_tol is None else options.label_tol * matrix.n_rows,
         )
 
@@ -87,18 +87,16 @@ class Fit:
             model = Model(best.centers, "cluster_centers_", spherical=options.spherical)
             labels, inertia = model.label_and_score(self._shards, weights)
             return replace(best, labels=labels, inertia=inertia)
-        return replace(
-            best, inertia=unscale_inertia(best.inertia, self.survey.space, weights.scale)
-        )
+        return replace(best, inertia=unscale_inertia(best.inertia, self.stats.space, weights.scale))
 
     @property
     def weight_scale(self) -> float:
         return self._weights.scale
 
-    def label(self, centers: Centers) -> tuple[Array | Spread, float]:
+    def label(self, centers: Centers) -> tuple[Array | Sharded, float]:
         """Return the labels and the inertia."""
         self.shard.assign(centers)
-        inertia = unscale_inertia(self.shard.inertia(centers), self.survey.space, self.weight_scale)
+        inertia = unscale_inertia(self.shard.inertia(centers), self.stats.space, self.weight_scale)
         return self.shard.labels, inertia
 
     def sample(self, rows: NDArray[Any]) -> Shard:
@@ -112,22 +110,22 @@ class Fit:
         else:
             blocks = Blocks(self._matrix.take(rows), unit_length=spherical)
             copy = blocks.only(blocks.rows)
-        return Shard.of(copy, Weights(), self.survey.frame)
+        return Shard.of(copy, Weights(), self.stats.frame)
 
     def new_sums(self) -> Sums:
         shape = self._options.n_clusters, self._matrix.n_features
-        return Sums(*shape, self.survey.space, self.survey.weighted_precision)
+        return Sums(*shape, self.stats.space, self.stats.weighted_precision)
 
     def starting_centers(self, start: str | NDArray[Any], random: RandomState) -> Centers:
         options = self._options
         if isinstance(start, str):
-            seeds = seed(start, self.shard, self.survey, options.n_clusters, random)
+            seeds = seed(start, self.shard, self.stats, options.n_clusters, random)
             start = current_device().download(seeds)
         if options.spherical:
             start = unit_vectors(start)
         if options.verbose:
             print("Initialization complete")
-        return self.survey.space.upload(start.astype(self._matrix.result_dtype))
+        return self.stats.space.upload(start.astype(self._matrix.result_dtype))
 
     def _run(self, centers: Centers, task: Task) -> Run:
         shard, stop, dtype = self.shard, self._stop, self._matrix.result_dtype
@@ -150,7 +148,7 @@ class Fit:
 
     def _report(self, iteration: int, before: Centers, change: Change) -> None:
         """Print what scikit-learn would."""
-        space, stop = self.survey.space, self._stop
+        space, stop = self.stats.space, self._stop
         scaled = self.shard.inertia(before, counted=True)
         print(
             f"Iteration {iteration}, inertia {unscale_inertia(scaled, space, self._weights.scale)}."

@@ -16,13 +16,13 @@ from .._launch.sums import Sums
 from .blockwise import AnyShard
 from .lloyd import lloyd
 from .shard import Shard
-from .statistics import Survey
+from .statistics import DataStats
 
 _PARALLEL_ROUNDS = 5
 _PARALLEL_ITERATIONS = 10
 
 
-def seed(method: str, shard: AnyShard, found: Survey, count: int, random: RandomState) -> Array:
+def seed(method: str, shard: AnyShard, found: DataStats, count: int, random: RandomState) -> Array:
     """Return `count` starting centers, in float64."""
     if method == "k-means||":
         return _parallel_centers(shard, found, count, random)
@@ -33,7 +33,7 @@ def seed(method: str, shard: AnyShard, found: Survey, count: int, random: Random
 
 
 def plusplus_rows(
-    shard: AnyShard, found: Survey, count: int, random: RandomState, n_trials: int | None = None
+    shard: AnyShard, found: DataStats, count: int, random: RandomState, n_trials: int | None = None
 ) -> Array:
     """Greedy k-means++: each step draws a few trial rows, and keeps the one that helps most."""
     device, space = current_device(), found.space
@@ -62,7 +62,7 @@ def random_rows(
     return random.choice(len(shares), size=count, replace=False, p=shares / shares.sum())
 
 
-def _parallel_centers(shard: AnyShard, found: Survey, count: int, random: RandomState) -> Array:
+def _parallel_centers(shard: AnyShard, found: DataStats, count: int, random: RandomState) -> Array:
     """k-means||: draw many candidates in a few passes, then cluster them by what they attract."""
     picked = _draw_candidates(shard, found.space, count, random)
     if len(picked) < count:  # A few rows held nearly all the mass.
@@ -73,7 +73,7 @@ def _parallel_centers(shard: AnyShard, found: Survey, count: int, random: Random
     dense = replace(found, space=replace(found.space, sparse=False))
     small = Shard.of(candidates.rows, weights, found.frame)
     start = dense.space.centers(seed("k-means++", small, dense, count, random))
-    precision = replace(found.precision, n_rows=len(picked)).weighted(weights.binades)
+    precision = replace(found.precision, n_rows=len(picked)).weighted(weights.exponent_range)
     sums = Sums(count, small.rows.n_features, dense.space, precision)
     small.assign(start)
     iterations = lloyd(small, sums, start, FLOAT64)
@@ -97,7 +97,7 @@ def _draw_candidates(shard: AnyShard, space: Space, count: int, random: RandomSt
     return device.upload(picked)
 
 
-def _attracted_weights(shard: AnyShard, found: Survey, candidates: Centers) -> Weights:
+def _attracted_weights(shard: AnyShard, found: DataStats, candidates: Centers) -> Weights:
     """Add up the weights of the rows nearest to each candidate, as sums with no features."""
     sums = Sums(len(candidates), 0, found.space, found.weighted_precision)
     shard.assign(candidates)

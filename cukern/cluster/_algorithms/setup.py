@@ -1,4 +1,4 @@
-"""Makes a fit ready: puts its rows where there is room for them, and surveys them."""
+"""Chooses resident, streamed or Dask storage for X, then computes its range, mean and variance."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from ..._runtime.interop import is_dask
-from ..._shards import Blocks, Matrix, check_weights, placed, spread_weights
+from ..._shards import Blocks, Matrix, check_weights, placed, shard_weights
 from ..._shards.budget import ROW_ALIGNMENT, block_rows, has_room
 from .._launch.sums import FLOAT64_BITS
 from .blockwise import shard_of
 from .memory import FitFootprint
 from .runs import Fit, Options
 from .shard import Shard
-from .statistics import discount_light_rows, survey
+from .statistics import compute_stats, discount_light_rows
 
 
 @contextmanager
@@ -32,8 +32,10 @@ def fitting(
             shards = packing or stack.enter_context(
                 placed(matrix, footprint, options.max_memory, unit_length=options.spherical)
             )
-            weights = spread_weights(sample_weight, shards)
-            found = replace(survey(shards, given), weight_binades=weights.binades)
+            weights = shard_weights(sample_weight, shards)
+            found = replace(
+                compute_stats(shards, given), weight_exponent_range=weights.exponent_range
+            )
             if options.packed_only:
                 found = replace(found, precision=replace(found.precision, mantissa=FLOAT64_BITS))
             if found.weighted_precision.limbs <= footprint.limbs:

@@ -1,4 +1,4 @@
-"""Learns what a fit needs to know of its data: its range, its mean and its spread."""
+"""Computes what a fit needs to know of its data: the range, the mean and the variance."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..._linalg import CsrRows, DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
 from ..._runtime import FLOAT64, Array, DType, compile_together, current_device
-from ..._shards import Shards, Spread, SpreadWeights
+from ..._shards import Sharded, ShardedWeights, Shards
 from .._launch.distances import label_distances, scaled_inertia
 from .._launch.packing import Frame
 from .._launch.rows import Space
@@ -19,24 +19,24 @@ from .._launch.sums import FLOAT64_BITS, Precision, Sums
 #: Scaled values stay under 2 to this power, so that 2^60 of their squares can be added up.
 SCALED_EXPONENT = 480
 #: Unit vectors are summed to float64 accuracy for elements down to 2 to the minus this.
-_UNIT_BINADES = 16
+_UNIT_EXPONENT_RANGE = 16
 _FLOAT32_BITS = 24
 _MOST_INFLATION = 4
 
 
 @dataclass(frozen=True)
-class Survey:
+class DataStats:
     space: Space
     frame: Frame
     precision: Precision
     #: The mean of the features' variances, in scaled units.
     variance: float
     #: How many powers of two the weights span, if there are any.
-    weight_binades: int | None = None
+    weight_exponent_range: int | None = None
 
     @property
     def weighted_precision(self) -> Precision:
-        return self.precision.weighted(self.weight_binades)
+        return self.precision.weighted(self.weight_exponent_range)
 
 
 def space_for(greatest: float, *, spherical: bool, sparse: bool) -> Space:
@@ -46,9 +46,9 @@ def space_for(greatest: float, *, spherical: bool, sparse: bool) -> Space:
 
 def precision_for(n_rows: int, found: Magnitudes, dtype: DType, *, spherical: bool) -> Precision:
     if spherical:
-        return Precision(n_rows, 1.0, _UNIT_BINADES, FLOAT64_BITS)
+        return Precision(n_rows, 1.0, _UNIT_EXPONENT_RANGE, FLOAT64_BITS)
     mantissa = FLOAT64_BITS if dtype == np.float64 else _FLOAT32_BITS
-    return Precision(n_rows, found.greatest, found.binades, mantissa)
+    return Precision(n_rows, found.greatest, found.exponent_range, mantissa)
 
 
 def frame_for(space: Space, origin: Array, radius: float) -> Frame:
@@ -56,7 +56,7 @@ def frame_for(space: Space, origin: Array, radius: float) -> Frame:
     return Frame.around(origin, space.scale, 2.0 if space.spherical else radius)
 
 
-def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
+def compute_stats(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> DataStats:
     """Refuse data that is not finite, and fit a frame to it and to any given starting centers."""
     device, matrix = current_device(), shards.matrix
     found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name))
@@ -75,16 +75,16 @@ def survey(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> Survey:
     # distance to a row, and weights add a few float64 roundings.
     radius = 3 * math.sqrt(max(spread.greatest for spread in spreads))
     radius += 2.0**-50 * greatest * space.scale * math.sqrt(matrix.n_features)
-    return Survey(space, frame_for(space, origin, radius), precision, variance)
+    return DataStats(space, frame_for(space, origin, radius), precision, variance)
 
 
-def discount_light_rows(found: Survey, shards: Shards, weights: SpreadWeights) -> Survey:
+def discount_light_rows(found: DataStats, shards: Shards, weights: ShardedWeights) -> DataStats:
     """Keep far rows of little weight from inflating the variance, and so ending a fit early.
 
     scikit-learn's variance ignores the weights. It stays, unless it is far above the weighted one.
     """
     # Weights within this ratio of each other cannot change the variance by more than it.
-    if weights.binades is None or 2 ** (weights.binades + 1) <= _MOST_INFLATION:
+    if weights.exponent_range is None or 2 ** (weights.exponent_range + 1) <= _MOST_INFLATION:
         return found
     space = found.space
     origin, sums = _mean(shards, weights.pieces, space, found.weighted_precision)
@@ -96,7 +96,7 @@ def discount_light_rows(found: Survey, shards: Shards, weights: SpreadWeights) -
 
 
 def _mean(
-    shards: Shards, weights: Spread | Weights, space: Space, precision: Precision
+    shards: Shards, weights: Sharded | Weights, space: Space, precision: Precision
 ) -> tuple[Array, Sums]:
     n_features = shards.matrix.n_features
     sums = Sums(1, n_features, space, precision)

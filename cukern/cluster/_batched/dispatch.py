@@ -20,14 +20,14 @@ from .._launch.labels import count_clusters
 from .._launch.rows import Space
 from .inputs import Batch, Output
 from .launch import Problems
-from .lloyd import Together
+from .lloyd import BatchedLloyd
 
 Init = str | NDArray[Any]
 
 #: A problem is seeded by one block, which is slow if it has this many values for each problem.
 _MOST_SEEDED = 2**16
-#: Problems share their sums' fixed point, which has room for values that span this many binades.
-_MOST_BINADES = 900
+#: Problems share their sums' fixed point, which has room for exponents that differ by this much.
+_MOST_EXPONENT_RANGE = 900
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +74,16 @@ class BatchFit:
         if is_slow or batch.is_large(k):
             return everyone
         values = batch.on_device(group)
-        if (found := magnitudes(values, "X")).binades > _MOST_BINADES:
+        if (found := magnitudes(values, "X")).exponent_range > _MOST_EXPONENT_RANGE:
             return everyone
 
         problems = Problems(values, k, given, spherical=options.spherical)
-        together, labels = Together(problems, found, self._centers.dtype), self._labels.room(group)
-        starts = together.starts(init if given is None else given, self._random)
-        runs = together.run(starts, labels, options.max_iter, options.tol)
+        batched, labels = (
+            BatchedLloyd(problems, found, self._centers.dtype),
+            self._labels.room(group),
+        )
+        starts = batched.starts(init if given is None else given, self._random)
+        runs = batched.run(starts, labels, options.max_iter, options.tol)
         self._centers[group], self._inertia[group], self._n_iter[group], failed = runs
         self._labels.accept(group, labels)
         return {group.start + each: starts[each] for each in failed.tolist()}

@@ -24,7 +24,7 @@ class Runs(NamedTuple):
     failed: NDArray[Any]
 
 
-class Together:
+class BatchedLloyd:
     def __init__(self, problems: Problems, found: Magnitudes, dtype: DType) -> None:
         self._problems, self._dtype = problems, dtype
         spherical = problems.rows.factors is not None

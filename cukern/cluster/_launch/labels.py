@@ -4,17 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._runtime import Array, Kernel, current_device
-from ..._shards import Spread, results
+from ..._shards import Sharded, results
 
 _MATCH_LABELS = Kernel("kmeans/match_labels.cu", "match_labels")
 
 
-def count_clusters(labels: Array | Spread, n_clusters: int) -> int:
+def count_clusters(labels: Array | Sharded, n_clusters: int) -> int:
     images = np.array(results(_match, labels, labels, n_clusters))
     return int(np.count_nonzero(images.max(axis=0)[:-1] >= 0))
 
 
-def same_clustering(first: Array | Spread, second: Array | Spread, n_clusters: int) -> bool:
+def same_clustering(first: Array | Sharded, second: Array | Sharded, n_clusters: int) -> bool:
     """Whether rows that share a label in `first` also share one in `second`."""
     images = np.array(results(_match, first, second, n_clusters))
     return bool(images[:, -1].max() < 0 and ((images < 0) | (images == images.max(axis=0))).all())

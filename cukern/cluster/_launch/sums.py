@@ -35,14 +35,16 @@ class Precision:
     n_rows: int
     greatest: float
     #: How many powers of two lie between the tiniest value and the greatest.
-    binades: int
+    exponent_range: int
     mantissa: int
 
-    def weighted(self, binades: int | None) -> "Precision":
+    def weighted(self, exponent_range: int | None) -> "Precision":
         """Allow for weights that span so many powers of two, if there are any."""
-        if binades is None:
+        if exponent_range is None:
             return self
-        return replace(self, binades=self.binades + binades + 1, mantissa=FLOAT64_BITS)
+        return replace(
+            self, exponent_range=self.exponent_range + exponent_range + 1, mantissa=FLOAT64_BITS
+        )
 
     @property
     def digit_bits(self) -> int:
@@ -52,7 +54,9 @@ class Precision:
     def limbs(self) -> int:
         # Not zero only where the power of two that scales the values ran out of range.
         unused = -math.frexp(self.greatest * power_of_two_scale(self.greatest))[1]
-        return ceil_div(min(unused + self.binades + self.mantissa, _FLOAT64_RANGE), self.digit_bits)
+        return ceil_div(
+            min(unused + self.exponent_range + self.mantissa, _FLOAT64_RANGE), self.digit_bits
+        )
 
 
 @dataclass(frozen=True)

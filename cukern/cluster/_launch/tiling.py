@@ -80,7 +80,7 @@ class Tiling:
 @functools.cache
 def choose_tiling(steps: int, n_centers: int, limits: Limits) -> Tiling:
     """Tile rows that are `steps` times 16 features deep."""
-    if not limits.lends_registers:
+    if not limits.has_setmaxnreg:
         shape = next((shape for shape in _SMALL if n_centers <= shape.width), _SMALL[-1])
         return _chunked(shape, steps, limits)
     if n_centers <= 2 * _NARROW.width:

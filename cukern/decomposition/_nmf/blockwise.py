@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from ..._linalg import Operator, map_columns
 from ..._linalg.products import plan_gram
 from ..._runtime import Array, DType, Mailbox, current_device
-from ..._shards import Changed, Spread, each
+from ..._shards import Changed, Sharded, each
 from .iterate import Method, Shard
 from .solvers import Factor, Sums
 
-#: A factor. Only one that has X's rows can be spread.
-Tall = Array | Spread
+#: A factor. Only one that has X's rows can be sharded.
+Tall = Array | Sharded
 
 
 @dataclass(frozen=True)
-class SpreadMatrix:
+class ShardedMatrix:
     #: An `Operator` for each block of X.
-    pieces: Spread
+    pieces: Sharded
     n_rows: int
     depth: int
     dtype: DType
@@ -38,19 +38,19 @@ class SpreadMatrix:
         return map_columns(total, dtype=self.dtype)
 
 
-def upload_for(matrix: Operator | SpreadMatrix, values: NDArray[Any]) -> Tall:
+def upload_for(matrix: Operator | ShardedMatrix, values: NDArray[Any]) -> Tall:
     """Put an array that has a row for each of the matrix's where those are, in its dtype."""
-    if isinstance(matrix, SpreadMatrix) and not matrix.transposed:
+    if isinstance(matrix, ShardedMatrix) and not matrix.transposed:
         return matrix.pieces.shards.split(values, matrix.dtype)
     return current_device().upload(values, matrix.dtype)
 
 
-class SpreadShard:
+class BlockwiseShard:
     """Improves W in place, and takes the sums for H in the same pass."""
 
-    def __init__(self, matrix: SpreadMatrix, W: Spread, method: Method) -> None:
+    def __init__(self, matrix: ShardedMatrix, W: Sharded, method: Method) -> None:
         self._matrix, self._W, self._method = matrix, W, method
-        self._fixed_sums: tuple[Spread, Array] | None = None
+        self._fixed_sums: tuple[Sharded, Array] | None = None
         self._sums_for_h: list[Array] = []
 
     def improve_w(self, Ht: Array) -> Factor:

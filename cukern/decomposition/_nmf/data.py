@@ -21,26 +21,26 @@ from ..._linalg import (
     to_factor,
 )
 from ..._runtime import FLOAT32, FLOAT64, DType, cached_property
-from ..._shards import Blocks, Matrix, Shards, Spread, total
-from .blockwise import SpreadMatrix
+from ..._shards import Blocks, Matrix, Sharded, Shards, total
+from .blockwise import ShardedMatrix
 
 Place = Callable[[Matrix], AbstractContextManager[Shards]]
 
 #: How many powers of two a fit's products may lie from 1, which leaves room for long sums of them.
-_BINADES = {FLOAT32: 90, FLOAT64: 900}
+_GREATEST_EXPONENT = {FLOAT32: 90, FLOAT64: 900}
 
 
 @dataclass(frozen=True)
 class Data:
-    matrix: Operator | SpreadMatrix
+    matrix: Operator | ShardedMatrix
     has_zeros: bool
     is_zero: bool
     #: What results are given in. The matrix itself may be wider.
     result_dtype: DType
 
     @property
-    def pieces(self) -> Operator | Spread:
-        return self.matrix.pieces if isinstance(self.matrix, SpreadMatrix) else self.matrix
+    def pieces(self) -> Operator | Sharded:
+        return self.matrix.pieces if isinstance(self.matrix, ShardedMatrix) else self.matrix
 
     @cached_property
     def mean(self) -> float:
@@ -63,7 +63,7 @@ def loaded(matrix: Matrix, place: Place, beta: float, *given: NDArray[Any]) -> I
     """
     for dtype in matrix.result_dtype, FLOAT64:
         with place(replace(matrix, dtype=dtype)) as shards:
-            parts, entries = zip(*shards.map(_survey, shards.rows, matrix.name), strict=True)
+            parts, entries = zip(*shards.map(_measure, shards.rows, matrix.name), strict=True)
             found = _checked(Magnitudes.of_all(parts), matrix, beta)
             sizes = found.greatest, *(float(factor.max()) for factor in given)
             if dtype == np.float64 or not any(_is_extreme(size, dtype, beta) for size in sizes):
@@ -71,14 +71,14 @@ def loaded(matrix: Matrix, place: Place, beta: float, *given: NDArray[Any]) -> I
                 has_zeros = found.least_value == 0 or sum(entries) < shape[0] * shape[1]
                 pieces = shards.derived(operator_of, shards.rows)
                 operator = (
-                    shards.only(pieces) if shards.is_whole else SpreadMatrix(pieces, *shape, dtype)
+                    shards.only(pieces) if shards.is_whole else ShardedMatrix(pieces, *shape, dtype)
                 )
                 yield Data(operator, has_zeros, found.greatest == 0, matrix.result_dtype)
                 return
         del shards
 
 
-def _survey(rows: DenseRows | CsrRows, name: str) -> tuple[Magnitudes, int]:
+def _measure(rows: DenseRows | CsrRows, name: str) -> tuple[Magnitudes, int]:
     return magnitudes(rows.values, name), rows.values.size
 
 
@@ -104,7 +104,7 @@ def _sum(matrix: Operator) -> float:
 
 def _greatest(dtype: DType, beta: float) -> float:
     """A fit's products grow as the cube of the data, or as a higher power for an extreme beta."""
-    return float(2.0 ** (_BINADES[dtype] / max(3, beta, 2 - beta)))
+    return float(2.0 ** (_GREATEST_EXPONENT[dtype] / max(3, beta, 2 - beta)))
 
 
 def _is_extreme(size: float, dtype: DType, beta: float) -> bool:

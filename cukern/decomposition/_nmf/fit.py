@@ -14,11 +14,11 @@ from ..._estimator import Task, warn
 from ..._linalg import Magnitudes, Stack, grams, in_float64, magnitudes, map_columns
 from ..._runtime import Array, Origin, current_device
 from ..._shards import deliver, each, results, total
-from .blockwise import SpreadMatrix, SpreadShard, Tall
+from .blockwise import BlockwiseShard, ShardedMatrix, Tall
 from .data import Data
 from .divergence import divergences
 from .iterate import Iterate, Method, Shard, iterate, one_ahead, replayed
-from .stopping import Level, Rule, Stationary, Stop
+from .stopping import LossPlateau, ProjectedGradient, Rule, Stop
 
 
 class Fit:
@@ -48,8 +48,8 @@ class Fit:
 
     def rule(self, stop: Stop) -> Rule:
         if self.method.solver == "mu":
-            return Level(stop, self.method.stack.members, self.errors)
-        return Stationary(stop)
+            return LossPlateau(stop, self.method.stack.members, self.errors)
+        return ProjectedGradient(stop)
 
     def steps(self, rule: Rule, max_iter: int) -> Iterator[NDArray[np.bool_]]:
         """Go on up to `max_iter`, and say after each iteration which members have converged."""
@@ -129,8 +129,8 @@ class Fit:
 
     def _iterates(self, count: int) -> Iterator[Iterate]:
         matrix, method = self.data.matrix, self.method
-        if isinstance(matrix, SpreadMatrix):
-            iterates = iterate(SpreadShard(matrix, self.W, method), self.Ht, method)
+        if isinstance(matrix, ShardedMatrix):
+            iterates = iterate(BlockwiseShard(matrix, self.W, method), self.Ht, method)
             return map(Iterate.post, itertools.islice(iterates, count))
         iterates = iterate(Shard(matrix, self.W, method), self.Ht, method)
         iterates = iterates if method.shufflers else replayed(iterates)

@@ -14,7 +14,7 @@ from ..._linalg import Stack, map_columns, to_factor
 from ..._runtime import Array, DType, current_device
 from ..._shards import Matrix, Shards, each, placed
 from .._checks import BETAS, MAX_RANK, check_components, check_factor, check_same_dtype
-from .blockwise import SpreadMatrix, Tall, upload_for
+from .blockwise import ShardedMatrix, Tall, upload_for
 from .data import Data, Place, loaded, whole
 from .fit import Fit
 from .init import start
@@ -81,7 +81,7 @@ def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
         level = matched_level(data.mean, H, method.beta) or math.sqrt(data.mean / len(H))
     matrix, arguments = data.matrix, (len(H), level, data.matrix.dtype)
     W: Tall
-    if isinstance(matrix, SpreadMatrix):
+    if isinstance(matrix, ShardedMatrix):
         W = matrix.pieces.shards.keep(_level, matrix.pieces.shards.own_spans, *arguments)
     else:
         W = _level(slice(0, matrix.n_rows), *arguments)

@@ -35,7 +35,7 @@ class Shuffler(Protocol):
 
 
 class Factor(NamedTuple):
-    #: An array, or for W a `Spread`.
+    #: An array, or for W a `Sharded`.
     values: Any
     #: A sweep's violations, as (members, blocks).
     report: Mailbox | None = None

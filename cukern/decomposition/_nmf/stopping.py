@@ -28,7 +28,7 @@ class Rule(Protocol):
         """Forget all other members."""
 
 
-class Stationary:
+class ProjectedGradient:
     """Stop when the projected gradient is at most `tol` of the first iteration's."""
 
     def __init__(self, stop: Stop) -> None:
@@ -51,7 +51,7 @@ class Stationary:
         self._first = self._first[members]
 
 
-class Level:
+class LossPlateau:
     """Stop when ten iterations have lowered the error by less than `tol` of the start's.
 
     `errors` measures the factors as they stand.

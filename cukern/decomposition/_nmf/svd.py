@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from ..._linalg import Dense, Operator, in_float64, inner, map_columns, to_factor
 from ..._runtime import Array
 from ..._shards import each, total
-from .blockwise import SpreadMatrix, Tall, upload_for
+from .blockwise import ShardedMatrix, Tall, upload_for
 
 OVERSAMPLES = 10
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
 def randomized_svd(
-    matrix: Operator | SpreadMatrix, rank: int, random: RandomState
+    matrix: Operator | ShardedMatrix, rank: int, random: RandomState
 ) -> tuple[Tall, NDArray[Any], Tall]:
     """Return U and V as float64 factors, with the singular values between. Signs are arbitrary."""
     is_wide = matrix.n_rows < matrix.depth

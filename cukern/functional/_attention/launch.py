@@ -103,7 +103,7 @@ def narrow_width(heads: Heads, dtype: DType, limits: Limits) -> int | None:
         or not 0 < heads.keys <= MAX_TRUNCATED_TERMS
     ):
         return None
-    widths = _NARROW_WIDTHS[: None if limits.lends_registers else -1]
+    widths = _NARROW_WIDTHS[: None if limits.has_setmaxnreg else -1]
     return next((width for width in widths if width >= max(depths)), None)
 
 
@@ -162,7 +162,7 @@ def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
 
 def choose_width(value_depth: int, apart: bool, limits: Limits) -> int:
     """Return the narrowest panel that takes the values in the fewest parts."""
-    widths = _WIDTHS[apart][: None if limits.lends_registers else -1]
+    widths = _WIDTHS[apart][: None if limits.has_setmaxnreg else -1]
     fitting = [width for width in widths if _room(width, limits) >= 2 + _MIN_KEY_SLOTS]
     return min(fitting, key=lambda width: ceil_div(value_depth, width))
 

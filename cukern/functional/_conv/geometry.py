@@ -12,7 +12,7 @@ PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 MAX_TAPS = 2**24
 
 
-class Window(NamedTuple):
+class ConvOptions(NamedTuple):
     """How the taps move over an image."""
 
     stride: Pair = (1, 1)
@@ -21,9 +21,9 @@ class Window(NamedTuple):
     mode: str = "zeros"
 
 
-def check_window(stride: Any, padding: Any, dilation: Any, mode: Any = "zeros") -> Window:
+def check_window(stride: Any, padding: Any, dilation: Any, mode: Any = "zeros") -> ConvOptions:
     named = isinstance(padding, str)
-    return Window(
+    return ConvOptions(
         check_pair(stride, "stride"),
         check_choice(padding, "padding", ("same", "valid"))
         if named
@@ -75,7 +75,7 @@ class Convolution:
 
 
 def lay_out(
-    x: Images, taps: Shape, window: Window, groups: int = 1, filters: int = 1
+    x: Images, taps: Shape, window: ConvOptions, groups: int = 1, filters: int = 1
 ) -> Convolution:
     """Return the convolution of `x` with `filters` filters in each group."""
     if window.padding == "same" and window.stride != (1, 1):
@@ -90,7 +90,7 @@ def lay_out(
     return Convolution(down, across, steps, Steps.of(y), x.batch, groups, channels, filters, y)
 
 
-def _axis(index: int, size: int, step: int, taps: Shape, window: Window) -> Axis:
+def _axis(index: int, size: int, step: int, taps: Shape, window: ConvOptions) -> Axis:
     name = ("height", "width")[index]
     stride = window.stride[index]
     dilation = window.dilation[index]

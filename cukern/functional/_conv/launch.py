@@ -11,7 +11,7 @@ from ..._layers.weights import Filters
 from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, ceil_div
 from ..._runtime.signature import c_name
 from .._checks import Images, check_images
-from .geometry import Convolution, Window, lay_out
+from .geometry import Convolution, ConvOptions, lay_out
 from .tiling import DIRECT_WIDTHS, TAP_ROW_TILES, TILES, choose_tile, schedule
 
 _CONV = Kernel(
@@ -33,7 +33,7 @@ Convolve = Callable[[Call, Array, Array, Array | None, Array], None]
 
 @functools.lru_cache(maxsize=1024)
 def plan_conv2d(
-    device: Device, shape: Shape, layout: str, weight: Filters, window: Window
+    device: Device, shape: Shape, layout: str, weight: Filters, window: ConvOptions
 ) -> tuple[Shape, Convolve]:
     """Also return the result's shape."""
     x = check_images(shape, layout)
@@ -52,7 +52,7 @@ def plan_linear(device: Device, rows: int, weight: Filters) -> Convolve:
     """A row is a pixel of a 1x1 convolution. The direct kernel shares loads down a column."""
     count, height = (1, rows) if weight.direct and 0 < rows < 2**30 else (rows, 1)
     x = Images(count, weight.channels, height, 1, channels_last=True)
-    return _bind(device, lay_out(x, (1, 1), Window(), 1, weight.filters), weight)
+    return _bind(device, lay_out(x, (1, 1), ConvOptions(), 1, weight.filters), weight)
 
 
 def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:

@@ -57,7 +57,9 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
         return DIRECT_WIDTHS[filters > 1]
     if filters <= NARROW:
         return NARROW
-    fitting = [width for width in WIDTHS[1:] if Tile(halo_for(width), 1, width).slots(limits) > 1]
+    fitting = [
+        width for width in WIDTHS[1:] if ConvTile(halo_for(width), 1, width).slots(limits) > 1
+    ]
     # Each panel loads the input again, which costs about as much as 32 more filters would.
     return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 32))
 
@@ -67,7 +69,7 @@ def halo_for(width: int) -> str:
 
 
 @dataclass(frozen=True)
-class Tile:
+class ConvTile:
     """The template arguments of functional/conv/conv.cu, and the memory that they take."""
 
     window: str
@@ -126,13 +128,13 @@ class Tile:
 
 #: No card has room for two stages of a wide halo's weights at the greatest width.
 TILES = tuple(
-    Tile(window, slabs, width)
+    ConvTile(window, slabs, width)
     for width in WIDTHS
     for window in (halo_for(width), GATHER, WIDE_HALO)
     if window != WIDE_HALO or width < WIDTHS[-1]
     for slabs in SLABS
 )
-TAP_ROW_TILES = tuple(Tile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
+TAP_ROW_TILES = tuple(ConvTile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
 
 
 @dataclass(frozen=True)
@@ -144,12 +146,12 @@ class Schedule:
     part_units: int = 0
 
 
-def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
+def choose_tile(conv: Convolution, width: int, limits: Limits) -> ConvTile:
     """Return the tile with which the busiest multiprocessor finishes first."""
     if has_few(conv.channels):
-        return Tile(TAP_ROWS, 1, width)
+        return ConvTile(TAP_ROWS, 1, width)
 
-    def cost(tile: Tile) -> float:
+    def cost(tile: ConvTile) -> float:
         waves = ceil_div(tile.count(conv), limits.multiprocessors)
         size = _SMALL_TILE_COST if tile.slabs == 1 else tile.slabs
         return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
@@ -158,7 +160,7 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> Tile:
     return min((tile for tile in usable if tile.slots(limits) > 1), key=cost)
 
 
-def schedule(conv: Convolution, tile: Tile, dtype: DType, limits: Limits) -> Schedule:
+def schedule(conv: Convolution, tile: ConvTile, dtype: DType, limits: Limits) -> Schedule:
     passes, depth = conv.taps // tile.taps, conv.channels
     if tile.window == TAP_ROWS:
         passes, depth = tap_row_shape(conv.channels, (conv.down.taps, conv.across.taps))

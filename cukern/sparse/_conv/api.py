@@ -9,7 +9,7 @@ from ..._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, t
 from ..._runtime import Call, begin_call
 from .._maps.api import NeighborMap, bands_of
 from .._maps.cache import CACHE
-from .._maps.geometry import Geometry, Triple, Window, check_three
+from .._maps.geometry import Geometry, KernelSize, Triple, check_three
 from .._maps.hash_table import take_coords
 from .._maps.sorted_table import Bands
 from .launch import convolve
@@ -236,7 +236,7 @@ def _look_up_map(
         raise ValueError(
             f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
         )
-    geometry = Geometry(Window(*weight.taps), dilation or (1, 1, 1))
+    geometry = Geometry(KernelSize(*weight.taps), dilation or (1, 1, 1))
     bands = CACHE.bands_for(call, coords, geometry, "neighbors")
     bands.memory.use_on(call.stream)
     return bands

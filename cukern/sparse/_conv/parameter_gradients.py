@@ -42,15 +42,15 @@ _WAVES, _LEAST_PART_BANDS = 8, 4
 _BIAS_PART_ROWS = 512
 
 
-class Tile(NamedTuple):
+class GradientTile(NamedTuple):
     """The template arguments of sparse/conv/weight_gradient.cu, and the memory they take."""
 
     width: int
     lines: int
 
     @classmethod
-    def choose(cls, filters: int, limits: Limits) -> "Tile":
-        if not limits.lends_registers:
+    def choose(cls, filters: int, limits: Limits) -> "GradientTile":
+        if not limits.has_setmaxnreg:
             return cls(64, 2)
         return cls(64, 4) if filters <= 64 else cls(128, 2)
 
@@ -155,7 +155,7 @@ def _plan_weight(
         blocks, layout = ceil_div(parts * math.prod(shape), THREADS), layout._replace(parts=parts)
         return _DIRECT[real, _wide(real)].bind(device, blocks, THREADS, layout), layout
 
-    tile, pitch = Tile.choose(filters, limits), round_up(channels, 8)
+    tile, pitch = GradientTile.choose(filters, limits), round_up(channels, 8)
     tiles = ceil_div(taps * pitch, _READERS * tile.lines * _LINE)
     blocks = tiles * groups * ceil_div(filters, tile.width)
     parts = min(

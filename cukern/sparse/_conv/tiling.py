@@ -22,7 +22,7 @@ _MIN_PART_STAGES = 12
 _LARGE_TILE_WAVES = 3
 
 
-class Tile(NamedTuple):
+class SparseTile(NamedTuple):
     """The template arguments of sparse/conv/gather_conv.cu, and the memory they take."""
 
     slabs: int
@@ -38,7 +38,7 @@ class Tile(NamedTuple):
 
     def slots(self, limits: Limits) -> int:
         """Return 0 if the card lacks the registers."""
-        if self.slabs * self.width > 128 and not limits.lends_registers:
+        if self.slabs * self.width > 128 and not limits.has_setmaxnreg:
             return 0
         return min((self._room(limits) - self._cue_bytes(8)) // self._slot_bytes, _MAX_SLOTS)
 
@@ -61,7 +61,10 @@ class Tile(NamedTuple):
         return limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
 
 
-TILES = (*(Tile(slabs, width) for width in (32, 64, 96, 128) for slabs in (1, 2)), Tile(1, 256))
+TILES = (
+    *(SparseTile(slabs, width) for width in (32, 64, 96, 128) for slabs in (1, 2)),
+    SparseTile(1, 256),
+)
 
 
 class Work(NamedTuple):
@@ -101,12 +104,12 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
 
 def schedule(
     bands: int, taps: int, weight: Filters, split_k: int | None, limits: Limits
-) -> tuple[Tile, Work]:
+) -> tuple[SparseTile, Work]:
     panels = weight.groups * ceil_div(weight.filters, weight.width)
-    tile = Tile(2, weight.width)
+    tile = SparseTile(2, weight.width)
     is_plenty = bands * panels >= _LARGE_TILE_WAVES * limits.multiprocessors
     if not (is_plenty and tile in TILES and tile.slots(limits) > 1):
-        tile = Tile(1, weight.width)
+        tile = SparseTile(1, weight.width)
     tiles = bands * BAND_ROWS // tile.rows
 
     line_channels = _LINE_BYTES // weight.dtype.itemsize

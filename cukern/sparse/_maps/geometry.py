@@ -14,7 +14,7 @@ MAX_TAPS = 2**20
 XYZ, ONES = (0, 1, 2), (1, 1, 1)
 
 
-class Window(NamedTuple):
+class KernelSize(NamedTuple):
     """A kernel's size."""
 
     depth: int
@@ -27,7 +27,7 @@ class Window(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    window: Window
+    window: KernelSize
     dilation: Triple = ONES
     axis_order: Triple = XYZ
     axis_sign: Triple = ONES
@@ -36,7 +36,7 @@ class Geometry(NamedTuple):
 class Striding(NamedTuple):
     """Where a strided kernel's windows lie."""
 
-    window: Window
+    window: KernelSize
     stride: Triple
     padding: Triple
     dilation: Triple
@@ -94,11 +94,11 @@ def _cube(kernel_size: int, dilation: int) -> Geometry:
     return check_geometry([kernel_size] * 3, dilation, XYZ, ONES)
 
 
-def check_window(kernel_size: Any, name: str = "kernel_size") -> Window:
+def check_window(kernel_size: Any, name: str = "kernel_size") -> KernelSize:
     sizes = check_three(kernel_size, name, check_integer)
     if math.prod(sizes) > MAX_TAPS:
         raise ValueError(f"{name} must have at most {MAX_TAPS:,} taps, got {sizes}.")
-    return Window(*sizes)
+    return KernelSize(*sizes)
 
 
 def check_three(

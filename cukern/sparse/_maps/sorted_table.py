@@ -21,7 +21,7 @@ from ..._runtime import (
     power_of_two_above,
 )
 from ..._runtime.signature import c_name
-from .geometry import Window
+from .geometry import KernelSize
 from .inputs import INTEGERS, fault_flag, read_row
 
 _ARRANGE = Kernel("sparse/maps/arrange_bands.cu", "arrange_bands")[()]
@@ -97,7 +97,7 @@ def _plan_arrange(device: Device, capacity: int, taps: int) -> tuple[Bound, int]
 
 
 def arrange_table(
-    call: Call, table: Array, window: Window, inputs: int, fault: Array | None
+    call: Call, table: Array, window: KernelSize, inputs: int, fault: Array | None
 ) -> Bands:
     """Arrange a table that has no keys yet. `fault` may be None if no entry can be wrong."""
     device, count = call.device, len(table)
@@ -108,7 +108,7 @@ def arrange_table(
     return arrange(call, rows, keys)
 
 
-def adopt(call: Call, given: Array, window: Window, inputs: int) -> Bands:
+def adopt(call: Call, given: Array, window: KernelSize, inputs: int) -> Bands:
     """Check and arrange a caller's table. It is complete on return, and so good on any stream."""
     fault = fault_flag(call)
     bands = arrange_table(call, given, window, inputs, fault)
@@ -120,7 +120,7 @@ def adopt(call: Call, given: Array, window: Window, inputs: int) -> Bands:
     return bands
 
 
-def reverse(call: Call, bands: Bands, window: Window, inputs: int) -> Bands:
+def reverse(call: Call, bands: Bands, window: KernelSize, inputs: int) -> Bands:
     """Return the bands that lead from each input to the outputs that read it, complete."""
     with call.scope() as device:
         table, turned = restore(bands), device.minus_ones((inputs, bands.taps))

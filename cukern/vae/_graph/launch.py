@@ -17,8 +17,8 @@ from ..._layers.units import (
 from ..._runtime import Bound, Device, DType, Kernel, Limits, ceil_div, round_up
 from ..._runtime.signature import c_name
 from ...functional._checks import Images
-from ...functional._conv.geometry import Convolution, Steps, Window, lay_out
-from ...functional._conv.tiling import HALO, WIDTHS, Schedule, Tile, choose_width
+from ...functional._conv.geometry import Convolution, ConvOptions, Steps, lay_out
+from ...functional._conv.tiling import HALO, WIDTHS, ConvTile, Schedule, choose_width
 from .ops import Conv
 
 _CONV = Kernel("vae/decoder_conv.cu", "decoder_conv", product(TILE_REALS, (1, 2, 3), WIDTHS))
@@ -70,7 +70,7 @@ class Packer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DecoderTile(Tile):
+class DecoderTile(ConvTile):
     side: int = 3
 
     @property
@@ -138,7 +138,9 @@ def _lay_out(step: Conv, batch: Batch) -> Convolution:
         return Images(batch.images, channels, scale * batch.height, scale * batch.width, True)
 
     source, taps = step.inputs[0], (1, 1) if step.side == 1 else (3, 3)
-    conv = lay_out(images(source.scale, 1), taps, Window(padding="same", mode=batch.padding_mode))
+    conv = lay_out(
+        images(source.scale, 1), taps, ConvOptions(padding="same", mode=batch.padding_mode)
+    )
     channels, filters = padded(source.channels), padded(step.channels)
     output = Steps.of(images(step.scale, filters))
     return replace(conv, channels=channels, filters=filters, output=output)

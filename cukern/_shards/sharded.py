@@ -1,7 +1,7 @@
 """Values of which each block of rows has its own piece, and work that is done block by block.
 
 An algorithm hands `Shards` a function and its arguments. It is called once for each block, wherever
-that is, with the block's piece in place of each `Spread`. So that it can travel, the function must
+that is, with the block's piece in place of each `Sharded`. So that it can travel, the function must
 be importable.
 """
 
@@ -25,7 +25,7 @@ ROWS = 0
 _keys = itertools.count(ROWS + 1)
 
 
-class Spread:
+class Sharded:
     """Its pieces are stored arrays, or else come from a recipe when their block is loaded."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Spread:
 class Changed(NamedTuple):
     """Marks an argument that the step writes to."""
 
-    spread: Spread
+    sharded: Sharded
 
 
 class PerBlock(dict[int, Any]):
@@ -76,46 +76,46 @@ class Shards(ABC):
         """Return what drops a key's pieces, as the action of a `Finalizer`."""
 
     @abstractmethod
-    def join(self, spread: Spread, origin: Origin) -> Any:
+    def join(self, sharded: Sharded, origin: Origin) -> Any:
         """Return stored pieces as one of the user's arrays."""
 
     @abstractmethod
-    def download(self, spread: Spread) -> NDArray[Any]:
+    def download(self, sharded: Sharded) -> NDArray[Any]:
         """Return stored pieces as one array on this host."""
 
     @property
-    def rows(self) -> Spread:
+    def rows(self) -> Sharded:
         """A `DenseRows` or a `CsrRows` for each block."""
-        return Spread(self, is_rows=True)
+        return Sharded(self, is_rows=True)
 
     @property
     def own_spans(self) -> PerBlock:
         return PerBlock(enumerate(self.spans))
 
-    def derived(self, make: Step, *arguments: Any) -> Spread:
+    def derived(self, make: Step, *arguments: Any) -> Sharded:
         """Return what is made on first use, and kept for as long as its block stays loaded."""
-        return Spread(self, (make, arguments))
+        return Sharded(self, (make, arguments))
 
-    def split(self, values: Any, dtype: np.dtype[Any]) -> Spread:
+    def split(self, values: Any, dtype: np.dtype[Any]) -> Sharded:
         """Deal out a NumPy or CuPy array that has a row for each of the matrix's."""
-        spread = Spread(self)
-        self.store(spread.key, values, dtype)
-        return spread
+        sharded = Sharded(self)
+        self.store(sharded.key, values, dtype)
+        return sharded
 
     def map(self, step: Step, *arguments: Any) -> list[Any]:
         """Return each block's result, which should be small."""
         return list(self.visit(step, arguments, None))
 
-    def only(self, spread: Spread) -> Any:
+    def only(self, sharded: Sharded) -> Any:
         """Return the one piece of rows that are whole."""
-        (piece,) = self.map(lambda piece: piece, spread)
+        (piece,) = self.map(lambda piece: piece, sharded)
         return piece
 
-    def keep(self, step: Step, *arguments: Any) -> Spread:
+    def keep(self, step: Step, *arguments: Any) -> Sharded:
         """Store the array that each block returns."""
-        spread = Spread(self)
-        list(self.visit(step, arguments, spread.key))
-        return spread
+        sharded = Sharded(self)
+        list(self.visit(step, arguments, sharded.key))
+        return sharded
 
     def sum(self, step: Step, *arguments: Any) -> list[Array]:
         """Add up the tuples of arrays that the blocks return, in order and with floats widened."""
@@ -152,13 +152,13 @@ def add_up(results: Iterable[Sequence[Array]]) -> list[Array]:
 
 
 def each(step: Step, *arguments: Any) -> Any:
-    """Call a step that gives a row for each row. If an argument is spread, so is the result."""
+    """Call a step that gives a row for each row. If an argument is sharded, so is the result."""
     shards = _shards_of(arguments)
     return shards.keep(step, *arguments) if shards else step(*arguments)
 
 
 def results(step: Step, *arguments: Any) -> list[Any]:
-    """Return a step's result for each block, or its only one if no argument is spread."""
+    """Return a step's result for each block, or its only one if no argument is sharded."""
     shards = _shards_of(arguments)
     return shards.map(step, *arguments) if shards else [step(*arguments)]
 
@@ -169,11 +169,13 @@ def total(step: Step, *arguments: Any) -> Any:
     return sum(others, first)
 
 
-def deliver(values: Array | Spread, origin: Origin) -> Any:
+def deliver(values: Array | Sharded, origin: Origin) -> Any:
     return (
-        values.shards.join(values, origin) if isinstance(values, Spread) else origin.deliver(values)
+        values.shards.join(values, origin)
+        if isinstance(values, Sharded)
+        else origin.deliver(values)
     )
 
 
 def _shards_of(arguments: tuple[Any, ...]) -> Shards | None:
-    return next((each.shards for each in arguments if isinstance(each, Spread)), None)
+    return next((each.shards for each in arguments if isinstance(each, Sharded)), None)
