@@ -38,7 +38,7 @@ from cukern.vae._graph.launch import tile_for
 HOT = {
     "screen",
     "flag_trials",
-    "settle",
+    "recheck",
     "move_rows",
     "pack",
     "conv",

@@ -94,7 +94,7 @@ def our_iterations(rows: Tensor, start: Tensor) -> Row:
     )
     with origin.running(), fitting(check_matrix(rows, "X"), None, options) as fit:
         shard: Any = fit.shard
-        latest, doubted = [], []
+        latest, undecided_rows = [], []
 
         def prepare() -> Iterator[Any]:
             centers = fit.stats.space.upload(values)
@@ -105,7 +105,7 @@ def our_iterations(rows: Tensor, start: Tensor) -> Row:
         def iterate(iterations: Iterator[Any]) -> None:
             for centers, _ in islice(iterations, ITERATIONS):
                 latest[:] = [centers]
-                doubted.append(shard.assigner.doubted)
+                undecided_rows.append(shard.assigner.undecided_rows)
             shard.finish_assigning()
 
         ms = median_ms(iterate, prepare=prepare) / ITERATIONS
@@ -114,7 +114,7 @@ def our_iterations(rows: Tensor, start: Tensor) -> Row:
     require(wrong_share(rows, centers, labels) == 0, "a label is not the nearest center")
     expected = means(rows, counted, centers)
     require(torch.allclose(centers, expected, rtol=1e-7, atol=1e-12), "a center is not its mean")
-    return {"ms": ms, "rechecked": float(np.mean(doubted)) / len(rows)}
+    return {"ms": ms, "rechecked": float(np.mean(undecided_rows)) / len(rows)}
 
 
 def mistakes(rows: Tensor, start: Tensor, dtype: torch.dtype, offset: int) -> Row:

@@ -15,7 +15,7 @@ _COPY_MEMBERS = Kernel("linalg/copy_members.cu", "copy_members", REALS)
 
 @dataclass(frozen=True)
 class Stack:
-    """The layout of `members` factors of one rank. A lone factor is a stack of one."""
+    """The layout of `members` factors of one rank. A single factor is a stack of one."""
 
     rank: int
     members: int = 1

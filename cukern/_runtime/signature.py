@@ -219,8 +219,8 @@ class Signature:
             raise ValueError(f"{self._name} has a parameter that cannot be read: {declaration!r}.")
         const, kind, arguments, pointer, name = parsed.groups()
         if pointer:
-            element = _ELEMENTS[arguments if kind == "Octet" else kind]
-            alignment = element.itemsize * (8 if kind == "Octet" else 1)
+            element = _ELEMENTS[arguments if kind == "Vec8" else kind]
+            alignment = element.itemsize * (8 if kind == "Vec8" else 1)
             leaf = _Leaf(index, prefix + name, "Q", element, alignment, written=not const)
         elif kind in _SCALARS:
             leaf = _Leaf(index, prefix + name, _SCALARS[kind])

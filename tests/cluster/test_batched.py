@@ -21,7 +21,7 @@ def X(rng):
 
 
 @pytest.fixture
-def lone_fits(monkeypatch):
+def single_fits(monkeypatch):
     calls, fitting = [], dispatch.fitting
     monkeypatch.setattr(dispatch, "fitting", lambda *given: calls.append(1) or fitting(*given))
     return calls
@@ -45,11 +45,11 @@ def assert_as_alone(X, k=4, init="k-means++", **options):
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("dtype", ["float64", "float32", ml_dtypes.bfloat16])
-def test_each_problem_gets_the_bits_of_its_own_fit(X, lone_fits, init, metric, dtype):
+def test_each_problem_gets_the_bits_of_its_own_fit(X, single_fits, init, metric, dtype):
     X[:, 7] = 0
     result = assert_as_alone(X.astype(dtype), init=init, metric=metric, tol=1e-3)
     assert len(set(result.n_iter)) > 1
-    assert not lone_fits
+    assert not single_fits
 
 
 def test_a_start_may_be_shared_or_each_problems_own(X):
@@ -57,11 +57,11 @@ def test_a_start_may_be_shared_or_each_problems_own(X):
     assert_as_alone(X - X.mean(axis=1, keepdims=True), init=np.eye(4, 5), max_iter=2)
 
 
-def test_only_a_problem_that_meets_an_empty_cluster_is_fitted_alone(X, lone_fits):
+def test_only_a_problem_that_meets_an_empty_cluster_is_fitted_alone(X, single_fits):
     init = X[:, :4].copy()
     init[2, 1] += 1000
     assert_as_alone(X, init=init)
-    assert len(lone_fits) == 1
+    assert len(single_fits) == 1
 
 
 def test_too_few_distinct_rows_warn_once(X):
@@ -78,11 +78,11 @@ def test_each_problem_has_its_own_scale(X, exponent):
 
 
 @pytest.mark.parametrize("limit", ["_GROUP_BYTES", "_MOST_SCREENED", "_MOST_SEEDED"])
-def test_groups_and_large_problems_change_nothing(X, monkeypatch, lone_fits, limit):
+def test_groups_and_large_problems_change_nothing(X, monkeypatch, single_fits, limit):
     module = dispatch if limit == "_MOST_SEEDED" else inputs
     monkeypatch.setattr(module, limit, 30_000 if limit == "_GROUP_BYTES" else 0)
     result = assert_as_alone(X)
-    assert len(lone_fits) == (0 if limit == "_GROUP_BYTES" else 5)
+    assert len(single_fits) == (0 if limit == "_GROUP_BYTES" else 5)
     assert_same_bits(assign_clusters(X, result.cluster_centers), result.labels)
 
 
@@ -146,7 +146,7 @@ def test_bad_input_is_refused(changes, kind, message):
 
 
 @pytest.mark.gpu
-def test_gpu_arrays_give_gpu_arrays_with_the_bits_of_lone_fits(to_gpu, rng):
+def test_gpu_arrays_give_gpu_arrays_with_the_bits_of_single_fits(to_gpu, rng):
     X = rng.normal(size=(12, 20_000, 8)).astype(np.float32)
     expected, on_gpu = assert_as_alone(X, 256, init=X[:, :256], max_iter=5), to_gpu(X)
     result = k_means_batched(on_gpu, 256, init=on_gpu[:, :256], max_iter=5)

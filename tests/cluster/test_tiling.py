@@ -16,6 +16,6 @@ def test_every_depth_gets_a_tiling_that_fits_and_cannot_deadlock(capability, n_c
         # A slot is released only after the next one has been filled.
         assert 2 <= tiling.row_slots <= 8
         assert 2 <= tiling.center_slots <= 8
-        # A reader holds its turn until it has had all the chunks of a tile.
+        # A consumer holds its turn until it has had all the chunks of a tile.
         slots = min(tiling.row_slots, tiling.center_slots)
-        assert not tiling.take_turns or slots * tiling.chunk_steps >= steps
+        assert not tiling.ping_pong or slots * tiling.chunk_steps >= steps

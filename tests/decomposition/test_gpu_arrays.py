@@ -102,18 +102,18 @@ def test_a_fit_across_many_blocks_is_scikit_learns_and_repeats(rng, store, solve
 
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_wide_batch_stops_as_lone_fits_do_and_changes_no_bits(rng, store, dtype):
+def test_a_wide_batch_stops_as_single_fits_do_and_changes_no_bits(rng, store, dtype):
     X = store(rng.poisson(4 * planted(rng, 9000, 700, density=0.3)).astype(dtype))
     options = {"init": "random", "tol": 1e-3, "max_iter": 1000}
     together, picked = nmf_restarts(X, 5, seeds=range(100), **options), [0, 41, 99]
     apart = nmf_restarts(X, 5, seeds=picked, **options)
     for name, values in vars(apart).items():
         assert_same_bits(values, getattr(together, name)[picked])
-    lone = [model(random_state=seed, **options).fit(X) for seed in picked]
+    single = [model(random_state=seed, **options).fit(X) for seed in picked]
     slack = 0.05 if dtype == "float32" else 0
-    assert apart.n_iter == pytest.approx([fit.n_iter_ for fit in lone], rel=slack)
+    assert apart.n_iter == pytest.approx([fit.n_iter_ for fit in single], rel=slack)
     assert apart.reconstruction_err == pytest.approx(
-        [fit.reconstruction_err_ for fit in lone], 1e-5
+        [fit.reconstruction_err_ for fit in single], 1e-5
     )
 
 

@@ -1,4 +1,4 @@
-"""Restarts that share their passes over X, against lone fits, scikit-learn and one another."""
+"""Restarts that share their passes over X, against single fits, scikit-learn and one another."""
 
 import re
 import signal
@@ -61,7 +61,7 @@ def test_each_restart_is_scikit_learns_fit_and_stops_with_it(X, method):
     assert_allclose(result.reconstruction_err, [fit.reconstruction_err_ for fit in fits], 1e-9)
 
 
-def test_a_floor_and_normalizing_act_as_in_a_lone_fit(X):
+def test_a_floor_and_normalizing_act_as_in_a_single_fit(X):
     options = {"floor": 1e-3, "normalize": True, "tol": 1e-2}
     result = nmf_restarts(X, 3, seeds=SEEDS, **options)
     fits = [GpuNMF(3, init="random", random_state=seed, **options).fit(X) for seed in SEEDS]
@@ -70,7 +70,7 @@ def test_a_floor_and_normalizing_act_as_in_a_lone_fit(X):
     assert result.components.min() >= 1e-3
 
 
-def test_float32_on_tensor_cores_is_the_lone_fit_to_rounding(rng, monkeypatch):
+def test_float32_on_tensor_cores_is_the_single_fit_to_rounding(rng, monkeypatch):
     monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
     X, options = planted(rng, 70, 40).astype(np.float32), {"init": "random", "tol": 2e-2}
     result = nmf_restarts(X, 5, seeds=SEEDS[:4], **options)

@@ -62,7 +62,7 @@ def test_data_that_defeats_the_screen_is_still_labeled_exactly(rng, monkeypatch,
     assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
 
 
-def test_a_center_that_is_far_longer_leaves_few_more_rows_in_doubt(device, rng):
+def test_a_center_that_is_far_longer_leaves_few_more_rows_undecided(device, rng):
     rows, centers = rng.normal(size=(600, 40)), 0.3 * rng.normal(size=(140, 40))
     centers[77] *= 3000
     frame = Frame.around(device.zeros((1, 40), np.float64), 1.0, np.linalg.norm(centers[77]))
@@ -70,7 +70,7 @@ def test_a_center_that_is_far_longer_leaves_few_more_rows_in_doubt(device, rng):
     labels = device.empty(600, np.int32)
     assigner.assign(Space(1.0, spherical=False, sparse=False).upload(centers), labels)
     assert_array_equal(device.download(labels), nearest(rows, centers))
-    assert assigner.doubted < 20
+    assert assigner.undecided_rows < 20
 
 
 @pytest.mark.parametrize(("split", "tightness"), [(False, 2e-3), (True, 4e-5)])
@@ -83,9 +83,9 @@ def test_the_packed_product_is_a_tight_lower_bound(device, rng, split, tightness
     packed = panels.pack_centers(Space(1.0, False, False).upload(points), frame, 64)
 
     def unpack(panels):
-        octets = device.download(panels.octets).astype(float).transpose(0, 2, 1, 3)
-        octets = np.concatenate([octets, octets[:, :, -1:]], axis=2)  # The extras count twice.
-        return octets.reshape(-1, 8 * octets.shape[2])[:300]
+        vec8s = device.download(panels.vec8s).astype(float).transpose(0, 2, 1, 3)
+        vec8s = np.concatenate([vec8s, vec8s[:, :, -1:]], axis=2)  # The extras count twice.
+        return vec8s.reshape(-1, 8 * vec8s.shape[2])[:300]
 
     gaps = distances(points, points, "sqeuclidean") * frame.zoom**2 / 2
     gaps -= unpack(panels) @ unpack(packed).T

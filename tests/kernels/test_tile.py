@@ -19,11 +19,11 @@ TILE_PRODUCT = Kernel(
 def multiply(device, a, b, slabs, first_row=0):
     """Return 64 * slabs rows of a @ b.T, and the error that the tile layer allows a step."""
 
-    def octets(matrix):
+    def vec8s(matrix):
         return device.upload(matrix.reshape(len(matrix), -1, 8).transpose(1, 0, 2))
 
     result = device.empty(64 * slabs * len(b) + 1, np.float32)
-    arguments = octets(a), octets(b), a.shape[1] // 16, first_row, len(a), result
+    arguments = vec8s(a), vec8s(b), a.shape[1] // 16, first_row, len(a), result
     TILE_PRODUCT[c_name(a.dtype), slabs, len(b)](1, 128, *arguments, shared=a.nbytes + b.nbytes)
     values = device.download(result)
     return values[:-1].reshape(-1, len(b)), values[-1]

@@ -26,7 +26,7 @@ def test_every_layer_gets_a_tile_that_fits_the_card(capability):
         tile, work = plan(bands, channels, limits)
         assert tile in TILES
         assert tile.shared_bytes(limits) < limits.shared_bytes
-        assert min(work.slots, work.cues) >= 2
+        assert min(work.slots, work.items) >= 2
 
 
 def test_only_a_grid_too_small_for_the_card_is_split():

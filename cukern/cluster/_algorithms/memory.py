@@ -42,7 +42,7 @@ class ModelFootprint:
             return padded * (32 * ceil_div(self.n_features, 16) + 16)
 
         shortlists = min(n_rows, max(n_rows // 8, MIN_SHORTLISTS)) * _SHORTLIST_BYTES
-        # The finer screen takes three times the room for each row and center, and its own doubts.
+        # The finer screen takes three times the room for each row and center, and its own lists.
         batch = max(panels(n_rows) // 8, MIN_REFINING_BYTES, 3 * panels(1))
         refining = min(3 * panels(n_rows), batch) * 5 // 4 + 3 * panels(n_centers)
         return panels(n_rows) + shortlists + refining

@@ -21,7 +21,7 @@ _ROWS_BETWEEN_REASSIGNING = 10
 
 @dataclass
 class Learner:
-    """What one step hands to the next."""
+    """Mini-batch state: the centers, their accumulated weights and the reassignment counter."""
 
     centers: Centers
     #: The weight that each center has seen.

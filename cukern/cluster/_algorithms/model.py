@@ -43,7 +43,7 @@ class Model:
         self._max_memory = max_memory
         self._values = device.upload(centers)
         self._greatest = max(centers.max(), -centers.min())
-        # Any origin gives the same labels; one amid the centers leaves the fewest rows in doubt.
+        # Any origin gives the same labels; one amid the centers leaves the fewest rows undecided.
         sample = centers[:: ceil_div(len(centers), _ORIGIN_SAMPLE)]
         if spherical:
             origin = unit_vectors(sample).mean(axis=0)

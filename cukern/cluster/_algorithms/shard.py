@@ -112,5 +112,5 @@ class Shard:
 def _packed_assigner(
     panels: Panels, frame: Frame, factors: Array | None, shape: tuple[int, int]
 ) -> ScreenedAssigner:
-    rows = PackedRows(panels.octets, frame.origin, factors, frame.unit, *shape)
+    rows = PackedRows(panels.vec8s, frame.origin, factors, frame.unit, *shape)
     return ScreenedAssigner(rows, panels, frame)

@@ -10,11 +10,11 @@ from ..._runtime import Array, current_device
 from ..._runtime.interop import as_dense, is_cupy, to_device, to_host
 from ..._shards import Matrix, check_matrix
 from .._checks import check_centers
-from .launch import OCTETS
+from .launch import VEC8S
 
 _GROUP_BYTES = 1 << 30
 #: A problem whose assignment takes more multiply-adds than this pays for launches of its own, and
-#: is better off with a lone fit's screen. The second is for rows too long for that of a batch.
+#: is better off with a single fit's screen. The second is for rows too long for that of a batch.
 _MOST_SCREENED, _MOST_UNSCREENED = 2**32, 2**27
 
 
@@ -47,7 +47,7 @@ class Batch:
 
     def is_large(self, n_clusters: int, max_memory: float | None = None) -> bool:
         """Whether its problems are better taken one at a time."""
-        most = _MOST_SCREENED if self.n_features <= 8 * max(OCTETS) else _MOST_UNSCREENED
+        most = _MOST_SCREENED if self.n_features <= 8 * max(VEC8S) else _MOST_UNSCREENED
         work = self.n_rows * n_clusters * self.n_features
         return work > most or not self._group_size(n_clusters, max_memory)
 

@@ -13,8 +13,8 @@ from ..._runtime.signature import c_name
 from .._algorithms.statistics import SCALED_EXPONENT
 from .._launch.rows import Centers, gather
 
-#: The screen is compiled for rows of up to these many octets of features.
-OCTETS = (1, 2, 4, 8)
+#: The screen is compiled for rows of up to these many Vec8s of features.
+VEC8S = (1, 2, 4, 8)
 #: A problem with no more distances than this takes less time without it.
 _MOST_UNSCREENED = 128
 #: The screen takes a slab of rows and a tile of centers at a time.
@@ -31,7 +31,7 @@ _SEED = Kernel("kmeans/batched/seed_problems.cu", "seed_problems", _ELEMENTS)
 _ASSIGN = Kernel(
     "kmeans/batched/assign_problems.cu",
     "assign_problems",
-    product(_ELEMENTS, (0, *OCTETS)),
+    product(_ELEMENTS, (0, *VEC8S)),
 )
 _SHIFTS = Kernel("kmeans/batched/measure_problems.cu", "problem_shifts")
 _DISTANCES = Kernel(
@@ -92,20 +92,20 @@ class Problems:
     def assign(
         self, centers: Centers, labels: Array, active: Array | None = None, *, joint: bool = False
     ) -> None:
-        octets = next((each for each in OCTETS if 8 * each >= self.n_features), 0)
-        octets = octets if self.n_rows * self.n_clusters > _MOST_UNSCREENED else 0
+        vec8s = next((each for each in VEC8S if 8 * each >= self.n_features), 0)
+        vec8s = vec8s if self.n_rows * self.n_clusters > _MOST_UNSCREENED else 0
         count = self.count if active is None else len(active)
-        tile_bytes = _TILE * 16 * (2 * octets + 1)
+        tile_bytes = _TILE * 16 * (2 * vec8s + 1)
         tiles = min(ceil_div(self.n_clusters, _TILE), _STAGE_BYTES // tile_bytes)
         # Long blocks share their centers among more rows, but there must be enough of them.
         slabs = ceil_div(self.n_rows, _TILE)
         fair = ceil_div(count * slabs, 8 * current_device().limits.multiprocessors)
-        block_rows = _TILE * min(max(fair, 2), _BLOCK_SLABS if octets else 2, slabs)
-        _ASSIGN[self._element, octets](
+        block_rows = _TILE * min(max(fair, 2), _BLOCK_SLABS if vec8s else 2, slabs)
+        _ASSIGN[self._element, vec8s](
             count * ceil_div(self.n_rows, block_rows),
-            128 if octets else min(round_up(self.n_rows, 32), 128),
+            128 if vec8s else min(round_up(self.n_rows, 32), 128),
             *(self.rows, centers.rows, self, active, joint, block_rows, tiles * _TILE, labels),
-            shared=tiles * tile_bytes + _RANKING_BYTES * block_rows if octets else 0,
+            shared=tiles * tile_bytes + _RANKING_BYTES * block_rows if vec8s else 0,
         )
 
     def changes(self, old: Centers, new: Centers, masses: Array) -> NDArray[Any]:

@@ -20,7 +20,7 @@ class Runs(NamedTuple):
     centers: NDArray[Any]
     inertia: NDArray[Any]
     n_iter: NDArray[Any]
-    #: The problems that met an empty cluster, which only a lone fit fills. Their results are void.
+    #: The problems that met an empty cluster, which only a single fit fills. Their results are void.
     failed: NDArray[Any]
 
 
@@ -33,7 +33,7 @@ class BatchedLloyd:
         self._precision = precision_for(problems.n_rows, found, stored, spherical=spherical)
 
     def starts(self, init: str | NDArray[Any], random: RandomState) -> NDArray[Any]:
-        """Return (problems, clusters, features), drawn as lone fits would draw them in turn."""
+        """Return (problems, clusters, features), drawn as one fit after another would."""
         problems = self._problems
         if isinstance(init, str):
             is_random = init == "random"

@@ -14,7 +14,7 @@ from .rows import SCREENED_TYPES, Centers, PackedRows, Rows
 from .tiling import VARIANTS, choose_tiling
 
 _SCREEN = Kernel("kmeans/screen.cu", "screen", VARIANTS)
-_SETTLE = Kernel("kmeans/settle.cu", "settle", SCREENED_TYPES)
+_RECHECK = Kernel("kmeans/recheck.cu", "recheck", SCREENED_TYPES)
 _ASSIGN_SPARSE = Kernel("kmeans/assign_sparse.cu", "assign_sparse", ("float", "double"))
 
 _THREADS = 256
@@ -33,8 +33,8 @@ MIN_REFINING_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class _Doubts:
-    """The struct of raw_kernels/kmeans/doubts.cuh."""
+class _UndecidedRows:
+    """The struct of raw_kernels/kmeans/undecided.cuh."""
 
     rows: Array
     shortlists: Array
@@ -42,7 +42,7 @@ class _Doubts:
     capacity: int
 
     @classmethod
-    def empty(cls, n_rows: int, capacity: int) -> "_Doubts":
+    def empty(cls, n_rows: int, capacity: int) -> "_UndecidedRows":
         device = current_device()
         rows, shortlists = device.empty(n_rows, np.int32), device.empty((capacity, 4), np.uint64)
         return cls(rows, shortlists, device.zeros(2, np.uint64), capacity)
@@ -67,9 +67,9 @@ class Assigner(ABC):
 
 
 class ScreenedAssigner(Assigner):
-    """Screens on the tensor cores, then settles in float64 what the screen leaves in doubt.
+    """Screens on the tensor cores, then rechecks in float64 the rows that stay undecided.
 
-    If that would take too many distances, the doubted rows are first screened again, with operands
+    If that would take too many distances, the undecided rows are first screened again, with operands
     that are split into two float16 parts.
     """
 
@@ -77,10 +77,10 @@ class ScreenedAssigner(Assigner):
         self.rows = rows
         self.panels = panels
         self.frame = frame
-        #: How many rows the latest screen left in doubt.
-        self.doubted = 0
+        #: How many rows the latest screen left undecided.
+        self.undecided_rows = 0
         capacity = min(max(rows.n_rows // _ROWS_PER_SHORTLIST, MIN_SHORTLISTS), rows.n_rows)
-        self._doubts = _Doubts.empty(rows.n_rows, capacity)
+        self._undecided = _UndecidedRows.empty(rows.n_rows, capacity)
         self._report = current_device().mailbox((2,), np.int64)
         self._unfinished: tuple[Centers, Array] | None = None
 
@@ -91,9 +91,9 @@ class ScreenedAssigner(Assigner):
         return cls(rows, panels, frame)
 
     def start(self, centers: Centers, labels: Array) -> None:
-        self._screen(self.panels, centers, None, labels, self._doubts)
+        self._screen(self.panels, centers, None, labels, self._undecided)
         spare = REFINING_START // self.rows.n_features
-        self._settle(centers, self._doubts, labels, spare, self._report.array)
+        self._recheck(centers, self._undecided, labels, spare, self._report.array)
         self._report.post()
         self._unfinished = centers, labels
 
@@ -101,27 +101,32 @@ class ScreenedAssigner(Assigner):
         if self._unfinished is None:
             return False
         (centers, labels), self._unfinished = self._unfinished, None
-        self.doubted, too_many = self._report.read().tolist()
+        self.undecided_rows, too_many = self._report.read().tolist()
         if too_many:
-            self._refine(centers, self._doubts.rows[: self.doubted], labels)
+            self._refine(centers, self._undecided.rows[: self.undecided_rows], labels)
         return bool(too_many)
 
-    def _refine(self, centers: Centers, doubted: Array, labels: Array) -> None:
+    def _refine(self, centers: Centers, undecided_rows: Array, labels: Array) -> None:
         """Work in batches, so that the split panels stay small beside the plain ones."""
-        budget = max(self.panels.octets.nbytes // 8, MIN_REFINING_BYTES)
-        tiles = max(budget // (3 * self.panels[0:ROW_ALIGNMENT].octets.nbytes), 1)
-        size = min(tiles * ROW_ALIGNMENT, len(doubted))
+        budget = max(self.panels.vec8s.nbytes // 8, MIN_REFINING_BYTES)
+        tiles = max(budget // (3 * self.panels[0:ROW_ALIGNMENT].vec8s.nbytes), 1)
+        size = min(tiles * ROW_ALIGNMENT, len(undecided_rows))
         split = Panels.for_rows(size, self.rows.n_features, split=True)
-        doubts = _Doubts.empty(size, size)
-        for start in range(0, len(doubted), size):
-            picked = doubted[start : start + size]
+        undecided = _UndecidedRows.empty(size, size)
+        for start in range(0, len(undecided_rows), size):
+            picked = undecided_rows[start : start + size]
             panels = split[0 : len(picked)]
             panels.pack_rows(self.rows, self.frame, picked)
-            self._screen(panels, centers, picked, labels, doubts)
-            self._settle(centers, doubts, labels, _ANY_NUMBER, None)
+            self._screen(panels, centers, picked, labels, undecided)
+            self._recheck(centers, undecided, labels, _ANY_NUMBER, None)
 
     def _screen(
-        self, panels: Panels, centers: Centers, picked: Array | None, labels: Array, doubts: _Doubts
+        self,
+        panels: Panels,
+        centers: Centers,
+        picked: Array | None,
+        labels: Array,
+        undecided: _UndecidedRows,
     ) -> None:
         device = current_device()
         tiling = choose_tiling(panels.steps, len(centers), device.limits)
@@ -129,19 +134,24 @@ class ScreenedAssigner(Assigner):
         _SCREEN[tiling.variant](
             tiling.blocks(panels.n_rows, device.limits),
             tiling.threads,
-            *(panels, packed, tiling, picked, labels, doubts),
+            *(panels, packed, tiling, picked, labels, undecided),
             shared=tiling.shared_bytes,
         )
 
-    def _settle(
-        self, centers: Centers, doubts: _Doubts, labels: Array, spare: int, report: Array | None
+    def _recheck(
+        self,
+        centers: Centers,
+        undecided: _UndecidedRows,
+        labels: Array,
+        spare: int,
+        report: Array | None,
     ) -> None:
-        blocks = current_device().limits.blocks(len(doubts.rows), _WARPS)
+        blocks = current_device().limits.blocks(len(undecided.rows), _WARPS)
         per_row = 2 + len(centers) // _CENTERS_PER_DISTANCE
-        _SETTLE[self.rows.c_type](
-            blocks, _THREADS, self.rows, centers, doubts, spare, per_row, labels, report
+        _RECHECK[self.rows.c_type](
+            blocks, _THREADS, self.rows, centers, undecided, spare, per_row, labels, report
         )
-        current_device().fill_bytes(doubts.tally, 0)
+        current_device().fill_bytes(undecided.tally, 0)
 
 
 class SparseAssigner(Assigner):

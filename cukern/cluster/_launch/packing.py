@@ -40,9 +40,9 @@ class Frame:
 
 @dataclass(frozen=True)
 class Panels:
-    """The struct of raw_kernels/kmeans/panels.cuh. `octets` is (panels, octets, points, 8)."""
+    """The struct of raw_kernels/kmeans/panels.cuh. `vec8s` is (panels, Vec8s, points, 8)."""
 
-    octets: Array
+    vec8s: Array
     n_rows: int
     panel_rows: int
     steps: int
@@ -58,14 +58,14 @@ class Panels:
     ) -> "Panels":
         steps = ceil_div(n_features, 16) * (3 if split else 1)
         panels = round_up(count, tile) // panel_rows
-        octets = current_device().empty((panels, 2 * steps + 1, panel_rows, 8), np.float16)
-        return cls(octets, count, panel_rows, steps, split)
+        vec8s = current_device().empty((panels, 2 * steps + 1, panel_rows, 8), np.float16)
+        return cls(vec8s, count, panel_rows, steps, split)
 
     def __getitem__(self, span: slice) -> "Panels":
         """Return the panels of rows that start at a multiple of `ROW_ALIGNMENT`."""
         end = round_up(span.stop, ROW_ALIGNMENT)
-        octets = self.octets[span.start // self.panel_rows : end // self.panel_rows]
-        return replace(self, octets=octets, n_rows=span.stop - span.start)
+        vec8s = self.vec8s[span.start // self.panel_rows : end // self.panel_rows]
+        return replace(self, vec8s=vec8s, n_rows=span.stop - span.start)
 
     def pack_rows(self, rows: Rows, frame: Frame, picked: Array | None = None) -> None:
         self._pack(rows, frame, picked, is_center=False)
@@ -77,7 +77,7 @@ class Panels:
         return panels
 
     def _pack(self, rows: Rows, frame: Frame, picked: Array | None, *, is_center: bool) -> None:
-        padded = len(self.octets) * self.panel_rows
+        padded = len(self.vec8s) * self.panel_rows
         _PACK[rows.c_type](
             current_device().limits.blocks(padded, 16, per_multiprocessor=16),
             128,

@@ -81,7 +81,7 @@ class Masses:
         panels, frame = assigner.panels, assigner.frame
         tiling = choose_tiling(panels.steps, _TRIALS_PER_FLAG, device.limits)
         packed = panels.pack_centers(trials, frame, tiling.shape.width)
-        flags = device.empty((len(packed.octets), self.n_rows), np.uint16)
+        flags = device.empty((len(packed.vec8s), self.n_rows), np.uint16)
         _FLAG_TRIALS[tiling.variant](
             tiling.blocks(self.n_rows, device.limits),
             tiling.threads,

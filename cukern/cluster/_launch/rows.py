@@ -14,7 +14,7 @@ from ..._runtime import Array, Kernel, current_device, round_up
 class PackedRows:
     """The float16 panels, read back as rows."""
 
-    octets: Array
+    vec8s: Array
     origin: Array
     factors: Array | None
     unit: float

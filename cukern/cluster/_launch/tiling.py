@@ -9,15 +9,15 @@ from ..._runtime import Limits, ceil_div
 
 class Shape(NamedTuple):
     #: Warpgroups that multiply.
-    readers: int
-    #: Of 64 rows, for each reader.
+    consumers: int
+    #: Of 64 rows, for each consumer.
     slabs: int
     #: Centers a tile.
     width: int
 
     @property
     def rows(self) -> int:
-        return self.readers * self.slabs * 64
+        return self.consumers * self.slabs * 64
 
 
 #: With few centers the time goes into each row's bookkeeping, which more warps hide better.
@@ -34,7 +34,7 @@ _MAX_CHUNK_STEPS = 4
 _MAX_SLOTS = 8
 _MIN_CHUNKED_SLOTS = 3
 _STATIC_BYTES = 1024
-#: The extras are one octet read twice, but memcheck assumes that a second follows the last slot's.
+#: The extras are one Vec8 read twice, but memcheck assumes that a second follows the last slot's.
 _TAIL_BYTES = 16 * _WIDE.width
 
 #: The template arguments of a sweep: a shape, and its fixed number of steps or 0.
@@ -56,7 +56,7 @@ class Tiling:
     chunk_steps: int
     row_slots: int
     center_slots: int
-    take_turns: bool = False
+    ping_pong: bool = False
     #: Whether one chunk holds all the steps, and their number is compiled in.
     whole: bool = False
 
@@ -66,7 +66,7 @@ class Tiling:
 
     @property
     def threads(self) -> int:
-        return (self.shape.readers + 1) * 128
+        return (self.shape.consumers + 1) * 128
 
     @property
     def shared_bytes(self) -> int:
@@ -94,7 +94,7 @@ def _whole(shape: Shape, steps: int, limits: Limits) -> Tiling | None:
     slots = min(_points_that_fit(steps, limits) // (shape.rows + shape.width), _MAX_SLOTS)
     if steps > _MAX_WHOLE_STEPS or slots < 2:
         return None
-    return Tiling(shape, steps, slots, slots, take_turns=shape == _TALL, whole=True)
+    return Tiling(shape, steps, slots, slots, ping_pong=shape == _TALL, whole=True)
 
 
 def _chunked(shape: Shape, steps: int, limits: Limits) -> Tiling:
@@ -108,8 +108,8 @@ def _chunked(shape: Shape, steps: int, limits: Limits) -> Tiling:
         if slots < chunks <= _MAX_SLOTS and beside_rows >= _MIN_CHUNKED_SLOTS:
             return Tiling(shape, chunk_steps, chunks, beside_rows)
         if slots >= _MIN_CHUNKED_SLOTS:
-            take_turns = shape == _WIDE and chunks <= slots
-            return Tiling(shape, chunk_steps, slots, slots, take_turns)
+            ping_pong = shape == _WIDE and chunks <= slots
+            return Tiling(shape, chunk_steps, slots, slots, ping_pong)
     raise ValueError(f"Tiles of {shape} do not fit {limits.shared_bytes} bytes of shared memory.")
 
 

@@ -31,7 +31,7 @@ def start(
 ) -> tuple[Tall, Array]:
     """Return the stacks of W and of the transpose of H, with a member for each seed.
 
-    An integer seed starts afresh for each kind of draw. A batch's seeds are integers.
+    An integer seed starts opaque for each kind of draw. A batch's seeds are integers.
     """
     rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.depth)
     fits = rank <= min(sides)
@@ -47,9 +47,9 @@ def start(
         return _from_svd(data, rank, init, unit, seeds[0])
     W, Ht = (current_device().empty((side, stack.width), data.matrix.dtype) for side in sides)
     for member, seed in enumerate(seeds):
-        for lone, stacked in zip(_from_svd(data, rank, init, unit, seed), (W, Ht), strict=True):
-            assert isinstance(lone, Array)
-            stack.copy([0], [member], (lone, stacked))
+        for single, stacked in zip(_from_svd(data, rank, init, unit, seed), (W, Ht), strict=True):
+            assert isinstance(single, Array)
+            stack.copy([0], [member], (single, stacked))
     return W, Ht
 
 

@@ -1,4 +1,4 @@
-"""How much device memory NMF takes: a lone fit for a block of rows, and restarts for a batch."""
+"""How much device memory NMF takes: a single fit for a block of rows, and restarts for a batch."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -24,7 +24,7 @@ _BYTES_A_MULTIPROCESSOR = 2**19
 
 
 @dataclass(frozen=True)
-class LoneFootprint:
+class SingleFitFootprint:
     n_features: int
     itemsize: int
     is_sparse: bool

@@ -19,7 +19,7 @@ from .data import Data, Place, loaded, whole
 from .fit import Fit
 from .init import start
 from .iterate import Method, Penalty
-from .memory import LoneFootprint
+from .memory import SingleFitFootprint
 from .stopping import Stop
 from .units import guard_unit, matched_level
 
@@ -136,10 +136,12 @@ def load_whole(model: Any, matrix: Matrix) -> Data:
 def placed_for(
     model: Any, matrix: Matrix, rank: int, *given: NDArray[Any]
 ) -> AbstractContextManager[Data]:
-    """Put X where a lone fit has room for it. Unless factors are `given`, it makes a start."""
+    """Put X where a single fit has room for it. Unless factors are `given`, it makes a start."""
 
     def place(matrix: Matrix) -> AbstractContextManager[Shards]:
-        footprint = LoneFootprint.of(matrix, rank, has_svd=not given and model.init != "random")
+        footprint = SingleFitFootprint.of(
+            matrix, rank, has_svd=not given and model.init != "random"
+        )
         return placed(matrix, footprint, model.max_memory)
 
     return _loaded(model, matrix, place, *given)

@@ -1,11 +1,11 @@
-// A barrier in shared memory that threads arrive at without waiting, and the copies that count
-// towards one. Hopper has both in hardware, Ampere has the barrier, and the rest count by hand.
+// An mbarrier in shared memory, and the asynchronous copies that signal it. Hopper has bulk copies,
+// Ampere has cp.async, and Turing and the cpu device emulate the barrier with a counter.
 #pragma once
 #include "common/base.cuh"
 
-// How many threads of a loading warp, or of a loading warpgroup, take part in a copy.
-constexpr int kLoadingLanes = CUKERN_LEVEL == 90 || CUKERN_LEVEL == 0 ? 1 : kWarpSize;
-constexpr int kLoaders = kLoadingLanes == 1 ? 1 : kWarpgroupSize;
+// How many threads of a producer warp, or of a producer warpgroup, take part in a copy.
+constexpr int kProducerLanes = CUKERN_LEVEL == 90 || CUKERN_LEVEL == 0 ? 1 : kWarpSize;
+constexpr int kProducerThreads = kProducerLanes == 1 ? 1 : kWarpgroupSize;
 
 // Hopper's tensor cores and bulk copies see ordinary writes to shared memory only after this.
 __device__ inline void fence_shared_writes() {
@@ -17,9 +17,10 @@ __device__ inline void fence_shared_writes() {
 // A phase ends when `arrivals` threads have arrived; wait(parity) returns once the latest phase of
 // that parity has ended. A new barrier counts as having just ended a phase of parity 1.
 //
-// To fill shared memory, each loader calls copy() as often as it needs, then arrive_after_copies()
-// with the total. Addresses and sizes are multiples of 16 bytes. For scattered data, each thread
-// calls copy_octet() and then arrive_after_octets(), or stores and then arrive_after_stores().
+// To fill shared memory, each producer calls copy() as often as it needs, then
+// arrive_after_copies() with the total. Addresses and sizes are multiples of 16 bytes. For
+// scattered data, each thread calls copy_vec8() and then arrive_after_vec8s(), or stores and then
+// arrive_after_stores().
 class alignas(8) Barrier {
  public:
 #if CUKERN_LEVEL >= 80
@@ -67,7 +68,7 @@ class alignas(8) Barrier {
   }
 #endif
 
-  template <int kThreads = kLoaders>
+  template <int kThreads = kProducerThreads>
   __device__ void copy(void* to, const void* from, int bytes) {
 #if CUKERN_LEVEL == 90
     asm volatile(
@@ -95,13 +96,13 @@ class alignas(8) Barrier {
                  "r"(bytes)
                  : "memory");
 #else
-    arrive_after_octets();
+    arrive_after_vec8s();
 #endif
   }
 
-  // Copies 16 bytes, or writes zeros and leaves `from` unread. A neighboring octet is likely to be
+  // Copies 16 bytes, or writes zeros and leaves `from` unread. A neighboring Vec8 is likely to be
   // wanted soon, so the L2 cache is asked for the whole line.
-  __device__ void copy_octet(void* to, const void* from, bool present) {
+  __device__ void copy_vec8(void* to, const void* from, bool present) {
 #if CUKERN_LEVEL >= 80
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(present ? 16 : 0)
@@ -114,7 +115,7 @@ class alignas(8) Barrier {
 #endif
   }
 
-  __device__ void arrive_after_octets() {
+  __device__ void arrive_after_vec8s() {
 #if CUKERN_LEVEL >= 80
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
                  : "memory");

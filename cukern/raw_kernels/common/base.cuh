@@ -31,7 +31,7 @@ __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
 
 // Hides where a value came from, so that what follows from it is worked out here, and not kept in
 // registers from before a loop.
-__device__ inline int afresh(int value) {
+__device__ inline int opaque(int value) {
 #if CUKERN_LEVEL
   asm volatile("" : "+r"(value));
 #endif

@@ -1,4 +1,4 @@
-// The 16-bit floating-point types, and conversions that lose nothing they need not.
+// The 16-bit floating-point types, and conversions between floats that round at most once.
 #pragma once
 #include "common/base.cuh"
 
@@ -34,7 +34,7 @@ __device__ inline Half to_half(float value) {
   return result;
 }
 
-// CuPy compiles with -ftz=true, under which a cast would turn a subnormal float into zero.
+// Kernels are compiled with -ftz=true, under which a cast would turn a subnormal float into zero.
 __device__ inline double widen(float value) {
   double result;
   asm("cvt.f64.f32 %0, %1;" : "=d"(result) : "f"(value));
@@ -147,7 +147,7 @@ constexpr int kFullVector = 16 / sizeof(Real);
 
 // Eight 16-bit values: a row of a tensor-core matrix.
 template <class Element>
-using Octet = Vector<Element, 8>;
+using Vec8 = Vector<Element, 8>;
 
 // The nearest float32.
 __device__ inline double as_single(double value) {

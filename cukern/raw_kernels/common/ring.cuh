@@ -1,4 +1,5 @@
-// A ring of slots in shared memory, which one warpgroup fills while the others multiply.
+// A producer-consumer pipeline: a ring buffer in shared memory, whose slots a producer fills while
+// the consumer warpgroups multiply. Each slot has a full barrier and an empty barrier.
 #pragma once
 #include "common/barrier.cuh"
 
@@ -6,21 +7,21 @@ constexpr int kMaxSlots = 8;
 
 template <int kSlots>
 struct BarriersOfRing {
-  Barrier filled[kSlots];
-  Barrier emptied[kSlots];
+  Barrier full[kSlots];
+  Barrier empty[kSlots];
 
   // One thread calls this, before a __syncthreads().
-  __device__ void initialize(int reading_threads, int loaders_arrivals = kLoaders) {
+  __device__ void initialize(int consumer_threads, int producer_arrivals = kProducerThreads) {
     for (int slot = 0; slot < kSlots; ++slot) {
-      filled[slot].initialize(loaders_arrivals);
-      emptied[slot].initialize(reading_threads);
+      full[slot].initialize(producer_arrivals);
+      empty[slot].initialize(consumer_threads);
     }
   }
 };
 
 using RingBarriers = BarriersOfRing<kMaxSlots>;
 
-// One thread's position in a ring. Loaders and readers walk the same slots in the same order.
+// One thread's position in a ring. Producers and consumers walk the same slots in the same order.
 template <class T, int kSlots = kMaxSlots>
 struct Ring {
   BarriersOfRing<kSlots>* barriers;
@@ -28,50 +29,51 @@ struct Ring {
   int slot_size;
   int slots;
   int slot = 0;
-  int lap = 0;
+  int phase = 0;
 
   __device__ int offset() const { return first + slot * slot_size; }
   __device__ T* data() const { return (T*)dynamic_shared() + offset(); }
 
   __device__ void advance() {
-    if (++slot == slots) slot = 0, lap ^= 1;
+    if (++slot == slots) slot = 0, phase ^= 1;
   }
 
-  // For loaders: waits for the slot to be free, and gives the barrier to copy through.
+  // For producers: waits for the slot to be free, and gives the barrier to copy through.
   __device__ Barrier& claim() const {
-    barriers->emptied[slot].wait(lap ^ 1);
-    return barriers->filled[slot];
+    barriers->empty[slot].wait(phase ^ 1);
+    return barriers->full[slot];
   }
 
-  // For readers. Each thread releases for itself, which lets racecheck follow the ring.
-  __device__ void await() const { barriers->filled[slot].wait(lap); }
-  __device__ void release(int used_slot) const { barriers->emptied[used_slot].arrive(); }
+  // For consumers. Each thread releases for itself, which lets racecheck follow the ring.
+  __device__ void await() const { barriers->full[slot].wait(phase); }
+  __device__ void release(int used_slot) const { barriers->empty[used_slot].arrive(); }
 };
 
-// Makes the reading warpgroups use the tensor cores in turn, so that one's epilogue runs beside
-// another's products. Left alone they fall into step, and the tensor cores idle through both.
-template <int kReaders>
-struct Turns {
+// Ping-pong: makes the consumer warpgroups use the tensor cores in turn, so that one's epilogue
+// runs beside another's products. Left alone they fall into step, and the tensor cores idle through
+// both.
+template <int kConsumers>
+struct PingPong {
   struct Barriers {
-    Barrier of_reader[kReaders];
+    Barrier of_consumer[kConsumers];
 
     __device__ void initialize() {
-      for (Barrier& barrier : of_reader) barrier.initialize(kWarpgroupSize / kWarpSize);
+      for (Barrier& barrier : of_consumer) barrier.initialize(kWarpgroupSize / kWarpSize);
     }
   };
 
   Barriers* barriers;
-  int reader;
-  int lap = reader == 0;
+  int consumer;
+  int phase = consumer == 0;
 
   __device__ void await() {
-    barriers->of_reader[reader].wait(lap);
-    lap ^= 1;
+    barriers->of_consumer[consumer].wait(phase);
+    phase ^= 1;
   }
 
   __device__ void pass() const {
     __syncwarp();
-    if (lane_index() == 0) barriers->of_reader[(reader + 1) % kReaders].arrive();
+    if (lane_index() == 0) barriers->of_consumer[(consumer + 1) % kConsumers].arrive();
   }
 };
 
@@ -80,8 +82,8 @@ __device__ inline int warpgroup_index() {
   return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);
 }
 
-// On Hopper each of kGivers loading warpgroups keeps kKept registers, and hands the rest to the
-// kReaders that multiply. The kernel needs __launch_bounds__ of all their threads, and 1 block.
+// On Hopper each of kProducers producer warpgroups keeps kKept registers, and hands the rest to the
+// kConsumers that multiply. The kernel needs __launch_bounds__ of all their threads, and 1 block.
 constexpr int kFewestRegisters = 24;
 
 template <int kKept = kFewestRegisters>
@@ -91,11 +93,11 @@ __device__ inline void give_up_registers() {
 #endif
 }
 
-template <int kReaders, int kKept = kFewestRegisters, int kGivers = 1>
+template <int kConsumers, int kKept = kFewestRegisters, int kProducers = 1>
 __device__ inline void take_registers() {
 #if CUKERN_LEVEL == 90
-  constexpr int kAll = kReaders + kGivers, kAtLaunch = 512 / kAll / 8 * 8;
-  constexpr int kRegisters = (kAtLaunch * kAll - kGivers * kKept) / kReaders / 8 * 8;
+  constexpr int kAll = kConsumers + kProducers, kAtLaunch = 512 / kAll / 8 * 8;
+  constexpr int kRegisters = (kAtLaunch * kAll - kProducers * kKept) / kConsumers / 8 * 8;
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 #endif
 }

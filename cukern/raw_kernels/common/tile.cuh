@@ -25,9 +25,9 @@ constexpr int kStepDepth = 16;
 // Ampere adds 8 products at a time with one guard bit, so 2 (8 / 2 + 1); multiply-adds lose 16 / 2.
 constexpr float kStepError = CUKERN_LEVEL == 90 ? 0x1p-20f : 0x1p-19f;
 
-// A matrix of depth 16 in dynamic shared memory: one octet a row from octet number `first`, and the
-// rest of each row `gap` octets later. A's rows may be spread out, as a patch of an image is: each
-// eight start `pitch` octets after the eight before, and each slab `slab_pitch` after the last.
+// A matrix of depth 16 in dynamic shared memory: one Vec8 a row from Vec8 number `first`, and the
+// rest of each row `gap` Vec8s later. A's rows may be spread out, as a patch of an image is: each
+// eight start `pitch` Vec8s after the eight before, and each slab `slab_pitch` after the last.
 struct Operand {
   int first;
   int gap;
@@ -36,23 +36,23 @@ struct Operand {
   bool swizzled = false;
 };
 
-// An operand may instead be swizzled: each row is a line of 8 octets, which an asynchronous copy
-// fills with one request rather than eight. `gap` is then 1, and octet number n is stored at
-// swizzle(n), so that the same octets of neighboring rows are in different banks.
-constexpr int kLineOctets = 8;
+// An operand may instead be swizzled: each row is a line of 8 Vec8s, which an asynchronous copy
+// fills with one request rather than eight. `gap` is then 1, and Vec8 number n is stored at
+// swizzle(n), so that the same Vec8s of neighboring rows are in different banks.
+constexpr int kLineVec8s = 8;
 
-__device__ inline int swizzle(int octet) {
+__device__ inline int swizzle(int vec8) {
 #if CUKERN_LEVEL
   const int start = shared_address(dynamic_shared()) / 16;  // wgmma goes by the address.
 #else
   const int start = 0;
 #endif
-  return octet ^ ((start + octet) >> 3 & 7);
+  return vec8 ^ ((start + vec8) >> 3 & 7);
 }
 
 // A matrix of depth 16 that is stored transposed: a swizzled line holds 64 of its rows at one
-// depth. The depths' lines follow one another from octet number `first`, and those of the next 64
-// rows start `gap` octets later.
+// depth. The depths' lines follow one another from Vec8 number `first`, and those of the next 64
+// rows start `gap` Vec8s later.
 struct Lines {
   int first;
   int gap;
@@ -139,10 +139,10 @@ class Tile {
   }
 
   __device__ static uint64_t describe_lines(Lines lines) {
-    return describe({lines.first, lines.gap, 8 * kLineOctets, 0, true});
+    return describe({lines.first, lines.gap, 8 * kLineVec8s, 0, true});
   }
 
-  // Counted in octets: the start, the step along the depth, and the step to the next 8 rows.
+  // Counted in Vec8s: the start, the step along the depth, and the step to the next 8 rows.
   __device__ static uint64_t describe(Operand matrix) {
     return shared_address(dynamic_shared()) / 16 + matrix.first + (matrix.gap << 16) |
            uint64_t(matrix.pitch) << 32 | uint64_t(matrix.swizzled) << 62;
@@ -167,22 +167,22 @@ class Tile {
 
  private:
   __device__ static const Element* element(Lines matrix, int row, int depth) {
-    const int octet = matrix.first + row / 64 * matrix.gap + depth * kLineOctets + row % 64 / 8;
-    return ((const Octet<Element>*)dynamic_shared())[swizzle(octet)].values + row % 8;
+    const int vec8 = matrix.first + row / 64 * matrix.gap + depth * kLineVec8s + row % 64 / 8;
+    return ((const Vec8<Element>*)dynamic_shared())[swizzle(vec8)].values + row % 8;
   }
 
-  __device__ static const Octet<Element>* octet(Operand matrix, int row, int half) {
+  __device__ static const Vec8<Element>* vec8(Operand matrix, int row, int half) {
     const int eight = matrix.first + half * matrix.gap + row / kSlabRows * matrix.slab_pitch +
                       row % kSlabRows / 8 * matrix.pitch;
-    return (const Octet<Element>*)dynamic_shared() +
-           (matrix.swizzled ? swizzle(eight + row % 8 * kLineOctets) : eight + row % 8);
+    return (const Vec8<Element>*)dynamic_shared() +
+           (matrix.swizzled ? swizzle(eight + row % 8 * kLineVec8s) : eight + row % 8);
   }
 
 #if CUKERN_LEVEL == 80
   __device__ static void fetch(Operand a, int slab, uint32_t (&pairs)[4]) {
     const int lane = lane_index(), first_row = row(0) - lane / 4;
     a.first += slab * a.slab_pitch;
-    load_matrices(pairs, octet(a, first_row + lane % 16, lane / 16));
+    load_matrices(pairs, vec8(a, first_row + lane % 16, lane / 16));
   }
 
   template <class Left>
@@ -199,7 +199,7 @@ class Tile {
   // B's 16 rows from `first` on.
   __device__ static void fetch_right(Operand b, int first, uint32_t (&pairs)[4]) {
     const int lane = lane_index();
-    load_matrices(pairs, octet(b, lane / 16 * 8 + lane % 8, lane / 8 % 2) + first / 8 * b.pitch);
+    load_matrices(pairs, vec8(b, lane / 16 * 8 + lane % 8, lane / 8 % 2) + first / 8 * b.pitch);
   }
 
   __device__ static void fetch_right(Lines b, int first, uint32_t (&pairs)[4]) {
@@ -222,33 +222,33 @@ class Tile {
     }
   }
 #else
-  __device__ static Octet<Element> gather(Lines matrix, int row, int half) {
-    Octet<Element> gathered;
+  __device__ static Vec8<Element> gather(Lines matrix, int row, int half) {
+    Vec8<Element> gathered;
 #pragma unroll
     for (int k = 0; k < 8; ++k) gathered.values[k] = *element(matrix, row, 8 * half + k);
     return gathered;
   }
 
-  __device__ static Octet<Element> fetch_right(Lines b, int j, int half) {
+  __device__ static Vec8<Element> fetch_right(Lines b, int j, int half) {
     return gather(b, column(j), half);
   }
 
-  __device__ static Octet<Element> fetch_right(Operand b, int j, int half) {
-    return octet(b, column(j % 2), half)[j / 2 * b.pitch];
+  __device__ static Vec8<Element> fetch_right(Operand b, int j, int half) {
+    return vec8(b, column(j % 2), half)[j / 2 * b.pitch];
   }
 
-  __device__ static Octet<Element> fetch(Lines a, int i, int half) {
+  __device__ static Vec8<Element> fetch(Lines a, int i, int half) {
     return gather(a, row(i), half);
   }
 
-  __device__ static Octet<Element> fetch(Operand a, int i, int half) {
-    return *octet(a, row(i), half);
+  __device__ static Vec8<Element> fetch(Operand a, int i, int half) {
+    return *vec8(a, row(i), half);
   }
 
   template <class Left>
-  __device__ static Octet<Element> fetch(const Left& a, int i, int half) {
+  __device__ static Vec8<Element> fetch(const Left& a, int i, int half) {
     const uint32_t* pairs = fragment_of(a, i / 2).pairs + i % 2;
-    Octet<Element> gathered;
+    Vec8<Element> gathered;
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
       const uint32_t pair =
@@ -267,13 +267,13 @@ class Tile {
       float left[8][kRows];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const Octet<Element> part = fetch(a, i, half);
+        const Vec8<Element> part = fetch(a, i, half);
 #pragma unroll
         for (int k = 0; k < 8; ++k) left[k][i] = to_float(part.values[k]);
       }
 #pragma unroll
       for (int j = 0; j < kColumns; ++j) {
-        const Octet<Element> right = fetch_right(b, j, half);
+        const Vec8<Element> right = fetch_right(b, j, half);
 #pragma unroll
         for (int k = 0; k < 8; ++k)
 #pragma unroll

@@ -1,8 +1,8 @@
 // Tile products of float32, float16 or bfloat16 matrices, written once.
 //
-// A unit is 32 bytes of a row, and becomes two octets of an operand. For a 16-bit type those are
+// A unit is 32 bytes of a row, and becomes two Vec8s of an operand. For a 16-bit type those are
 // its sixteen values. Eight float32 values are each split into a bfloat16 and the bfloat16 nearest
-// to what that leaves: an octet of high parts and one of low parts. High x high, high x low and
+// to what that leaves: a Vec8 of high parts and one of low parts. High x high, high x low and
 // low x high then carry 16 bits of a product, over the whole range of float32.
 #pragma once
 #include "common/runs.cuh"
@@ -58,7 +58,7 @@ struct Unit {
              read_run<kHalf, kWhole>(first + kHalf * (kWhole ? 1 : step), step, count - kHalf)}};
   }
 
-  __device__ void store(Octet<Part<Real>>* first, Octet<Part<Real>>* second) const {
+  __device__ void store(Vec8<Part<Real>>* first, Vec8<Part<Real>>* second) const {
     if constexpr (kIsSplit<Real>) {
       Vector<uint32_t, 4> high, low;
 #pragma unroll

@@ -1,9 +1,9 @@
 // Matrices packed for the tensor cores, so that a bulk copy brings in any range of units.
 //
-// Packed octets are laid out as [matrix][panel][unit][2][tap][row of the panel], and padded with
+// Packed Vec8s are laid out as [matrix][panel][unit][2][tap][row of the panel], and padded with
 // zeros. Only a convolution's weight has more than one tap.
 #pragma once
-#include "common/outlet.cuh"
+#include "common/output_tile.cuh"
 
 // Where the values are, in steps between neighbors, and how they are to be packed.
 struct Packing {
@@ -38,7 +38,7 @@ __device__ inline void pack_panels(const Real* source, const Packing& packing, u
     const auto unit = whole ? Unit<Real>::template read<true>(first, 1, left)
                             : Unit<Real>::template read<false>(first, packing.depth_step, left);
     const int64_t half = int64_t(packing.taps) * packing.width;
-    auto* to = (Octet<Part<Real>>*)packed + 2 * item - (int64_t(tap) * packing.width + place);
+    auto* to = (Vec8<Part<Real>>*)packed + 2 * item - (int64_t(tap) * packing.width + place);
     unit.store(to, to + half);
   }
 }

@@ -1,5 +1,5 @@
 // Writes rows or centers as float16 panels, with the extras that bound their rounding error.
-// A team owns a point, and each of its lanes every eighth octet.
+// A team owns a point, and each of its lanes every eighth Vec8.
 #include "kmeans/distance.cuh"
 #include "kmeans/panels.cuh"
 
@@ -26,15 +26,15 @@ __device__ inline Half round_up(double size) {
 __device__ inline Half negated(Half value) { return {uint16_t(value.bits ^ 0x8000)}; }
 
 // `square` is the point's squared length, and `lost` that of what rounding removed.
-__device__ inline Octet<Half> make_extras(double square, double lost, int steps, bool is_center,
-                                          bool is_padding) {
+__device__ inline Vec8<Half> make_extras(double square, double lost, int steps, bool is_center,
+                                         bool is_padding) {
   const double length = (sqrt(square) + sqrt(lost)) * (1 + 0x1p-10);
   const Half half_length = round_up(length / 2);
   const Half slack = round_up((sqrt(lost) + (steps + 2) * kStepError * length / 2) * (1 + 0x1p-7));
   // Padding centers are put further away than any two real points can be.
   double rest = is_center && is_padding ? kGreatestHalf * square_unit(0)
                                         : square / 2 * (1 - 2.0 * kStepError);
-  Octet<Half> extras;
+  Vec8<Half> extras;
 #pragma unroll
   for (int part = 0; part < 3; ++part) {
     const Half digit = round_down(rest / square_unit(part)), unit = to_half(square_unit(part) / 2);
@@ -55,20 +55,20 @@ __device__ inline Octet<Half> make_extras(double square, double lost, int steps,
 template <class Rows>
 __global__ void pack(Rows rows, const int* picked, const double* origin, double scale, double zoom,
                      Panels panels, int padded_rows, bool is_center, bool split) {
-  const int steps = ceil_div(rows.n_features, kStepDepth), octets = 2 * steps;
+  const int steps = ceil_div(rows.n_features, kStepDepth), vec8s = 2 * steps;
   for (int64_t point : grid_stride<kTeamSize>(padded_rows)) {
     const bool is_padding = point >= panels.n_rows;
     const auto read = rows.read(is_padding ? 0 : picked ? picked[point] : point, scale);
     const int n_features = is_padding ? 0 : rows.n_features;
     double square = 0, lost = 0;
-    for (int octet = threadIdx.x % kTeamSize; octet < octets; octet += kTeamSize) {
+    for (int vec8 = threadIdx.x % kTeamSize; vec8 < vec8s; vec8 += kTeamSize) {
       double values[8];
 #pragma unroll
-      for (int i = 0, feature = octet * 8; i < 8; ++i, ++feature)
+      for (int i = 0, feature = vec8 * 8; i < 8; ++i, ++feature)
         values[i] = feature < n_features
                         ? (read(feature) - origin[feature] * scale) * (is_center ? -zoom : zoom)
                         : 0;
-      Octet<Half> high, low;
+      Vec8<Half> high, low;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         high.values[i] = round_near(values[i]);
@@ -78,10 +78,10 @@ __global__ void pack(Rows rows, const int* picked, const double* origin, double 
         lost += rest * rest;
       }
       if (split) {
-        panels.at(point, octet + (is_center ? octets : 0)) = low;
-        panels.at(point, octet + (is_center ? 0 : octets)) = high;
+        panels.at(point, vec8 + (is_center ? vec8s : 0)) = low;
+        panels.at(point, vec8 + (is_center ? 0 : vec8s)) = high;
       }
-      panels.at(point, octet + (split ? 2 * octets : 0)) = high;
+      panels.at(point, vec8 + (split ? 2 * vec8s : 0)) = high;
     }
     square = reduce_lanes<kTeamSize>(square, Sum{});
     lost = reduce_lanes<kTeamSize>(lost, Sum{});

@@ -1,7 +1,7 @@
 // The float16 copy of rows or centers that tensor cores read, and the error bound built into it.
 //
 // Points are first moved and scaled so that none is longer than 2^14. A panel holds `panel_rows`
-// points as [octet][point][8]: two octets for each step of 16 features, then one octet of extras.
+// points as [Vec8][point][8]: two Vec8s for each step of 16 features, then one Vec8 of extras.
 // Centers are stored negated, and the extras are laid out so that the product of a row x and a
 // center c, over all steps, is the score
 //
@@ -15,18 +15,18 @@
 constexpr int kRowPanel = 128;
 
 struct Panels {
-  Octet<Half>* octets;
+  Vec8<Half>* vec8s;
   int n_rows;
   int panel_rows;
   int steps;
 
-  __device__ Octet<Half>& at(int64_t row, int octet) const {
+  __device__ Vec8<Half>& at(int64_t row, int vec8) const {
     const uint32_t panel = uint32_t(row) / panel_rows, within = uint32_t(row) % panel_rows;
-    return octets[(int64_t(panel) * (2 * steps + 1) + octet) * panel_rows + within];
+    return vec8s[(int64_t(panel) * (2 * steps + 1) + vec8) * panel_rows + within];
   }
 };
 
-// The extras octet serves as both halves of the last step, so each product in it counts twice.
+// The extras Vec8 serves as both halves of the last step, so each product in it counts twice.
 //
 //   row      square[0..2]       units[0..2] / 2    length / 2    slack
 //   center   units[0..2] / 2    square[0..2]       -slack        -length / 2
@@ -44,7 +44,7 @@ struct Reach {
     Half first, second;
   };
 
-  __device__ static Stored load(const Octet<Half>& extras) {
+  __device__ static Stored load(const Vec8<Half>& extras) {
     return *(const Stored*)&extras.values[6];
   }
   __device__ static Reach of_row(Stored pair) {
@@ -64,7 +64,7 @@ __device__ inline float score_shortfall(Reach x, Reach c) {
 // Panels read back as rows, for a fit that keeps no other copy. `unit` undoes the scaling. The
 // factors were applied in packing, and are kept to tell which rows have no direction.
 struct PackedRows {
-  const Octet<Half>* octets;
+  const Vec8<Half>* vec8s;
   const double* origin;
   const double* factors;
   double unit;
@@ -72,12 +72,12 @@ struct PackedRows {
   int n_features;
 
   struct Reader {
-    const Octet<Half>* octets;
+    const Vec8<Half>* vec8s;
     const double* origin;
     double unit, scale;
 
     __device__ double operator()(int feature) const {
-      const Half stored = octets[int64_t(feature / 8) * kRowPanel].values[feature % 8];
+      const Half stored = vec8s[int64_t(feature / 8) * kRowPanel].values[feature % 8];
       return fma(widen(stored), unit, origin[feature] * scale);
     }
   };
@@ -85,6 +85,6 @@ struct PackedRows {
   __device__ Reader read(int64_t row, double scale) const {
     if (row_factor(factors, row) == 0) scale = 0;
     const int64_t panel_size = (2 * ceil_div(n_features, kStepDepth) + 1) * int64_t(kRowPanel);
-    return {octets + row / kRowPanel * panel_size + row % kRowPanel, origin, unit * scale, scale};
+    return {vec8s + row / kRowPanel * panel_size + row % kRowPanel, origin, unit * scale, scale};
   }
 };

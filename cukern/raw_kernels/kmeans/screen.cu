@@ -8,8 +8,8 @@
 // low group. Scores are compared as integers, which Hopper does three at a time. That misorders
 // only negative scores among themselves, and those are all under the threshold anyway.
 #include "common/reduce.cuh"
-#include "kmeans/doubts.cuh"
 #include "kmeans/sweep.cuh"
+#include "kmeans/undecided.cuh"
 
 template <int kCount, class Score>
 __device__ inline int least_of(int least, Score score) {
@@ -70,13 +70,13 @@ struct Screen {
   const Panels rows, centers;
   const int* const picked;
   int* const labels;
-  const Doubts doubts;
+  const UndecidedRows undecided;
   const Reach longest;
   int first_row;
   Minima<kColumns> minima[kRows];
   Reach::Stored reach[kRows];
 
-  __device__ void start(int row, const Octet<Half>* extras) {
+  __device__ void start(int row, const Vec8<Half>* extras) {
     first_row = row;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) reach[i] = Reach::load(extras[Scores::row(i)]);
@@ -125,7 +125,7 @@ struct Screen {
   }
 
   __device__ void finish() {
-    if (kGroups > 1 || !label_all_at_once()) label_or_doubt();
+    if (kGroups > 1 || !label_all_at_once()) label_or_defer();
   }
 
   // Among few centers, most warps' rows are all certain even with the longest one's shortfall,
@@ -152,7 +152,7 @@ struct Screen {
         Shortlist::center(minima[i].groups[0], __ffs(column_bit) - 1, threadIdx.x % 4);
   }
 
-  __device__ void label_or_doubt() {
+  __device__ void label_or_defer() {
     const int quad_lane = threadIdx.x % 4;
     Shortlist lists[kRows];
     int candidates[kRows];
@@ -164,28 +164,30 @@ struct Screen {
       lists[i] = minima[i].shortlist(reduce_lanes<4>(thresholds[i], Least{}, kWholeWarp));
       candidates[i] = reduce_lanes<4>(lists[i].size(centers.n_rows), Sum{}, kWholeWarp);
     }
-    uint32_t doubted = 0;  // Bit 4 q + i is row i of quad q.
+    uint32_t undecided_rows = 0;  // Bit 4 q + i is row i of quad q.
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       if (first_row + Scores::row(i) >= rows.n_rows) candidates[i] = 0;
       if (candidates[i] == 1 && lists[i].columns) label(i, lists[i].columns);
-      doubted |= __ballot_sync(kWholeWarp, candidates[i] > 1 && quad_lane == i);
+      undecided_rows |= __ballot_sync(kWholeWarp, candidates[i] > 1 && quad_lane == i);
     }
-    if (!doubted) return;
+    if (!undecided_rows) return;
 
     int first_slot = 0;
-    if (lane_index() == 0) first_slot = atomicAdd(doubts.tally, uint64_t(__popc(doubted)));
+    if (lane_index() == 0)
+      first_slot = atomicAdd(undecided.tally, uint64_t(__popc(undecided_rows)));
     first_slot = __shfl_sync(kWholeWarp, first_slot, 0);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       if (candidates[i] <= 1) continue;
-      const int slot = first_slot + __popc(doubted & ((1u << (lane_index() - quad_lane + i)) - 1));
-      if (slot < doubts.capacity)
-        doubts.shortlists[4 * int64_t(slot) + quad_lane] = lists[i].encode();
+      const int slot =
+          first_slot + __popc(undecided_rows & ((1u << (lane_index() - quad_lane + i)) - 1));
+      if (slot < undecided.capacity)
+        undecided.shortlists[4 * int64_t(slot) + quad_lane] = lists[i].encode();
       if (quad_lane == 0) {
-        doubts.rows[slot] = row_id(i);
-        atomicAdd(doubts.tally + 1,
-                  uint64_t(slot < doubts.capacity ? candidates[i] : centers.n_rows));
+        undecided.rows[slot] = row_id(i);
+        atomicAdd(undecided.tally + 1,
+                  uint64_t(slot < undecided.capacity ? candidates[i] : centers.n_rows));
       }
     }
   }
@@ -201,12 +203,12 @@ __device__ inline Reach longest_reach(const Panels& centers) {
 }
 
 // Row i of the panels is row picked[i] of the data, or row i without `picked`.
-template <int kReaders, int kSlabs, int kWidth, int kSteps>
-__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+template <int kConsumers, int kSlabs, int kWidth, int kSteps>
+__global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     screen(Panels rows, Panels centers, Pipeline pipeline, const int* picked, int* labels,
-           Doubts doubts) {
+           UndecidedRows undecided) {
   rows.panel_rows = kRowPanel, centers.panel_rows = kWidth;  // Constants make the divisions shifts.
-  Sweep<kReaders, kSlabs, kWidth, kSteps> sweep(rows, centers, pipeline);
-  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, doubts,
+  Sweep<kConsumers, kSlabs, kWidth, kSteps> sweep(rows, centers, pipeline);
+  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, undecided,
                                                longest_reach(centers)});
 }

@@ -14,16 +14,16 @@ struct Pipeline {
   int chunk_steps;
   int row_slots;
   int center_slots;
-  bool take_turns;  // Only if the rings can hold all the chunks of a tile.
+  bool ping_pong;  // Only if the rings can hold all the chunks of a tile.
 };
 
 // kSteps is 0 for any depth. Otherwise it is the rows' depth, taken as one chunk: there is little
 // to multiply then, and constants spare the bookkeeping that would leave the tensor cores idle.
-template <int kReaders, int kSlabs, int kWidth, int kSteps>
+template <int kConsumers, int kSlabs, int kWidth, int kSteps>
 class Sweep {
  public:
   using Scores = Tile<Half, kSlabs, kWidth>;
-  static constexpr int kBlockRows = kReaders * kSlabs * kSlabRows;
+  static constexpr int kBlockRows = kConsumers * kSlabs * kSlabRows;
   static constexpr int kPanels = kBlockRows / kRowPanel;
 
   __device__ Sweep(const Panels& rows, const Panels& centers, const Pipeline& pipeline)
@@ -35,14 +35,14 @@ class Sweep {
         row_tiles_(ceil_div<uint32_t>(rows.n_rows, kBlockRows)),
         center_tiles_(ceil_div(centers.n_rows, kWidth)),
         rows_stay_(kSteps || chunks_ <= pipeline.row_slots),
-        take_turns_(pipeline.take_turns) {
+        ping_pong_(pipeline.ping_pong) {
     auto& barriers = block_shared<Barriers>();
-    row_ring_ = {&barriers.rows, 0, slot_octets() * kBlockRows, pipeline.row_slots};
-    center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots,
-                    slot_octets() * kWidth, pipeline.center_slots};
+    row_ring_ = {&barriers.rows, 0, slot_vec8s() * kBlockRows, pipeline.row_slots};
+    center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots, slot_vec8s() * kWidth,
+                    pipeline.center_slots};
     if (threadIdx.x == 0) {
-      barriers.rows.initialize(kReaders * kWarpgroupSize);
-      barriers.centers.initialize(kReaders * kWarpgroupSize);
+      barriers.rows.initialize(kConsumers * kWarpgroupSize);
+      barriers.centers.initialize(kConsumers * kWarpgroupSize);
       barriers.turns.initialize();
     }
     __syncthreads();
@@ -53,11 +53,11 @@ class Sweep {
   template <class Epilogue>
   __device__ void run(Epilogue epilogue) {
     const int warpgroup = warpgroup_index();
-    if (warpgroup == kReaders) {
+    if (warpgroup == kConsumers) {
       give_up_registers();
-      if (threadIdx.x % kWarpgroupSize < kLoaders) load();
+      if (threadIdx.x % kWarpgroupSize < kProducerThreads) load();
     } else {
-      take_registers<kReaders>();
+      take_registers<kConsumers>();
       read(warpgroup, epilogue);
     }
   }
@@ -65,11 +65,11 @@ class Sweep {
  private:
   struct Barriers {
     RingBarriers rows, centers;
-    typename Turns<kReaders>::Barriers turns;
+    typename PingPong<kConsumers>::Barriers turns;
   };
 
   // The last chunk carries the extras too.
-  __device__ int slot_octets() const { return 2 * chunk_steps_ + 1; }
+  __device__ int slot_vec8s() const { return 2 * chunk_steps_ + 1; }
 
   __device__ void load() {
     for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x)
@@ -82,31 +82,31 @@ class Sweep {
   }
 
   template <int kCount, int kPanelRows>
-  __device__ void fill(Ring<Octet<Half>>& ring, const Panels& panels, int64_t tile,
+  __device__ void fill(Ring<Vec8<Half>>& ring, const Panels& panels, int64_t tile,
                        int chunk) const {
     const int depth = 2 * steps_ + 1, first = 2 * chunk_steps_ * chunk;
     const int bytes =
-        (chunk + 1 < chunks_ ? 2 * chunk_steps_ : depth - first) * kPanelRows * sizeof(Octet<Half>);
+        (chunk + 1 < chunks_ ? 2 * chunk_steps_ : depth - first) * kPanelRows * sizeof(Vec8<Half>);
     Barrier& barrier = ring.claim();
 #pragma unroll
     for (int panel = 0; panel < kCount; ++panel)
-      barrier.copy(ring.data() + panel * slot_octets() * kPanelRows,
-                   panels.octets + ((tile * kCount + panel) * depth + first) * kPanelRows, bytes);
+      barrier.copy(ring.data() + panel * slot_vec8s() * kPanelRows,
+                   panels.vec8s + ((tile * kCount + panel) * depth + first) * kPanelRows, bytes);
     barrier.arrive_after_copies(kCount * bytes);
     ring.advance();
   }
 
   template <class Epilogue>
-  __device__ void read(int reader, Epilogue& epilogue) {
-    const int own_row = reader * kSlabs * kSlabRows;
-    const int own_offset = own_row / kRowPanel * slot_octets() * kRowPanel + own_row % kRowPanel;
-    Turns<kReaders> turns{&block_shared<Barriers>().turns, reader};
+  __device__ void read(int consumer, Epilogue& epilogue) {
+    const int own_row = consumer * kSlabs * kSlabRows;
+    const int own_offset = own_row / kRowPanel * slot_vec8s() * kRowPanel + own_row % kRowPanel;
+    PingPong<kConsumers> turns{&block_shared<Barriers>().turns, consumer};
     Scores scores;
     for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x) {
       const auto first_chunk = row_ring_;
       for (int center_tile = 0; center_tile < center_tiles_; ++center_tile) {
         if (rows_stay_) row_ring_ = first_chunk;
-        const auto with_extras = [&](const Octet<Half>* extras) {
+        const auto with_extras = [&](const Vec8<Half>* extras) {
           if (center_tile == 0) epilogue.start(row_tile * kBlockRows + own_row, extras);
         };
         multiply(scores, turns, own_offset, center_tile, with_extras);
@@ -118,8 +118,8 @@ class Sweep {
 
   // A chunk's slots are released one chunk late, so that the tensor cores always have work queued.
   template <class WithExtras>
-  __device__ void multiply(Scores& scores, Turns<kReaders>& turns, int own_offset, int center_tile,
-                           WithExtras with_extras) {
+  __device__ void multiply(Scores& scores, PingPong<kConsumers>& turns, int own_offset,
+                           int center_tile, WithExtras with_extras) {
     int row_slot = 0, center_slot = 0;
     const auto release = [&] {
       center_ring_.release(center_slot);
@@ -130,10 +130,10 @@ class Sweep {
       center_ring_.await();
       const int steps = min(chunk_steps_, steps_ - done);
       const bool last = done + steps == steps_;
-      if (done == 0 && take_turns_) turns.await();
+      if (done == 0 && ping_pong_) turns.await();
       multiply_chunk(scores, row_ring_.offset() + own_offset, center_ring_.offset(), steps + last,
                      done > 0, last);
-      if (last && take_turns_) turns.pass();
+      if (last && ping_pong_) turns.pass();
       if (last) with_extras(row_ring_.data() + own_offset + 2 * steps * kRowPanel);
       if (done > 0) {
         scores.template wait<1>();
@@ -166,6 +166,6 @@ class Sweep {
 
   const Panels rows_, centers_;
   const int steps_, chunk_steps_, chunks_, row_tiles_, center_tiles_;
-  const bool rows_stay_, take_turns_;
-  Ring<Octet<Half>> row_ring_, center_ring_;
+  const bool rows_stay_, ping_pong_;
+  Ring<Vec8<Half>> row_ring_, center_ring_;
 };

@@ -20,7 +20,7 @@ struct WindowOf<2> {
 };
 
 template <class Real, int kSide, int kWidth>
-__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+__global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     decoder_conv(const Real* x, const float* norm, const uint16_t* weight, const float* bias,
                  const Real* skip, Real* y, float* moments, Convolution shape, Schedule schedule,
                  MomentsLayout layout) {

@@ -1,15 +1,15 @@
 // Finishes a decoder's convolution: adds the bias and the skip, and measures the result for the
 // next GroupNorm while it is still in registers.
 #pragma once
-#include "common/outlet.cuh"
+#include "common/output_tile.cuh"
 #include "functional/conv/windows.cuh"
 #include "vae/moments.cuh"
 
 template <class Real, int kSlabs, int kWidth>
 struct Epilogue {
-  using Place = Outlet<Real, kSlabs, kWidth>;
+  using Place = OutputTile<Real, kSlabs, kWidth>;
   using Sums = typename Place::Sums;
-  static constexpr int kWarps = kReaders * kWarpgroupSize / kWarpSize;
+  static constexpr int kWarps = kConsumers * kWarpgroupSize / kWarpSize;
 
   const float* bias;
   const Real* skip;  // Or null.
@@ -17,42 +17,42 @@ struct Epilogue {
   MomentsLayout layout;
 
   // The four lanes that share a row each ask for a line of its skip.
-  __device__ void prepare(const Place& outlet) const {
+  __device__ void prepare(const Place& output_tile) const {
     const int channel = threadIdx.x % 4 * (128 / sizeof(Real));
-    if (!skip || channel >= min(kWidth, outlet.channels)) return;
+    if (!skip || channel >= min(kWidth, output_tile.channels)) return;
 #pragma unroll
     for (int i = 0; i < Sums::kRows; ++i)
-      if (outlet.offsets[i] != kNowhere)
-        prefetch(skip + outlet.offsets[i] + outlet.first_channel + channel);
+      if (output_tile.offsets[i] != kNowhere)
+        prefetch(skip + output_tile.offsets[i] + output_tile.first_channel + channel);
   }
 
-  __device__ void finish(Sums& sums, const Place& outlet, uint32_t window) const {
-    outlet.add_to_channels(sums, bias);
-    if (skip) outlet.add(sums, skip);
+  __device__ void finish(Sums& sums, const Place& output_tile, uint32_t window) const {
+    output_tile.add_to_channels(sums, bias);
+    if (skip) output_tile.add(sums, skip);
     if (!moments) return;
-    clear_outside(sums, outlet);
+    clear_outside(sums, output_tile);
     const uint32_t part = window * kWarps + threadIdx.x / kWarpSize, parts = layout.parts;
     Moments* own = moments + layout.first(part / parts, 0) + part % parts;
     if (layout.bundle_channels == 4)
-      measure<4>(sums, outlet, own);
+      measure<4>(sums, output_tile, own);
     else
-      measure<1>(sums, outlet, own);
+      measure<1>(sums, output_tile, own);
   }
 
-  __device__ static void clear_outside(Sums& sums, const Place& outlet) {
+  __device__ static void clear_outside(Sums& sums, const Place& output_tile) {
     int64_t any = 0;
 #pragma unroll
-    for (int i = 0; i < Sums::kRows; ++i) any |= outlet.offsets[i];
+    for (int i = 0; i < Sums::kRows; ++i) any |= output_tile.offsets[i];
     if (!__ballot_sync(kWholeWarp, any < 0)) return;
 #pragma unroll
     for (int item = 0; item < Sums::kRows * Sums::kColumns; ++item)
-      if (outlet.offsets[item % Sums::kRows] == kNowhere)
+      if (output_tile.offsets[item % Sums::kRows] == kNowhere)
         sums(item % Sums::kRows, item / Sums::kRows) = 0;
   }
 
   // Eight lanes have the same columns. They add up eight bundles at a time, and each stores one.
   template <int kBundle>
-  __device__ void measure(Sums& sums, const Place& outlet, Moments* own) const {
+  __device__ void measure(Sums& sums, const Place& output_tile, Moments* own) const {
 #pragma unroll
     for (int first = 0; first < Sums::kColumns; first += 8 * kBundle) {
       Moments found[8] = {};
@@ -65,8 +65,8 @@ struct Epilogue {
       }
       deal_sums<4>(found), deal_sums<2>(found), deal_sums<1>(found);
       const int j = first + lane_index() / 4 * kBundle, channel = unshuffled(j, Place::kLength);
-      if (j < Sums::kColumns && channel < outlet.channels)
-        own[layout.first(0, (outlet.first_channel + channel) / kBundle)] = found[0];
+      if (j < Sums::kColumns && channel < output_tile.channels)
+        own[layout.first(0, (output_tile.first_channel + channel) / kBundle)] = found[0];
     }
   }
 

@@ -25,7 +25,7 @@ class NormLoader {
  public:
   using Layout = WindowLoader<Real, Window>;
   using Shared = typename Layout::Shared;
-  static constexpr int kOctets = Layout::kOctets;
+  static constexpr int kVec8s = Layout::kVec8s;
   static constexpr int kKeptRegisters = 120;
 
   __device__ NormLoader(Input<Real> input, const Convolution& conv)
@@ -41,7 +41,7 @@ class NormLoader {
   __device__ void aim(const Window& window, int) {
     constexpr int kPitch = Window::kPitch;
     const int first = window.source_if_inside();
-    const uint32_t own = afresh(pixel(0));
+    const uint32_t own = opaque(pixel(0));
 #pragma unroll
     for (uint32_t round = 0, at = own; round < kRounds; ++round, at += kRoundPixels)
       sources_[round] = first + at / kPitch * width_ + at % kPitch;
@@ -124,9 +124,9 @@ class NormLoader {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round)
       if (exists(round))
-        barrier.copy_octet(place(slot, round, half()), address(round, first),
-                           sources_[round] != kNowhere);
-    barrier.arrive_after_octets();
+        barrier.copy_vec8(place(slot, round, half()), address(round, first),
+                          sources_[round] != kNowhere);
+    barrier.arrive_after_vec8s();
   }
 
   // bfloat16 keeps too few bits to tell the rough SiLU, which is half the work, from the exact one.

@@ -1,7 +1,7 @@
 // Packs a convolution's OIHW weight for decoder_conv.cu, as functional/panels.cuh lays it out, and
 // its bias as float32. For a side of 2 it sums the 3 x 3 taps into a matrix for each phase, before
 // they are rounded. A thread packs one unit of one filter, and its neighbors the other taps.
-#include "common/outlet.cuh"
+#include "common/output_tile.cuh"
 
 struct Layer {
   int filters;
@@ -54,7 +54,7 @@ __global__ void pack_layer(const Source* weight, const Source* bias, uint16_t* p
     constexpr int kHalf = kFullVector<Real>;
     const Unit<Real> unit{{round_run<Real, kHalf>([&](int k) { return sums[k]; }),
                            round_run<Real, kHalf>([&](int k) { return sums[kHalf + k]; })}};
-    auto* to = (Octet<Part<Real>>*)packed + (2 * unit_number * taps + tap) * layer.width + place;
+    auto* to = (Vec8<Part<Real>>*)packed + (2 * unit_number * taps + tap) * layer.width + place;
     unit.store(to, to + taps * layer.width);
   }
 }

@@ -33,7 +33,7 @@ from ..._runtime.signature import c_name
 from .._maps.sorted_table import BAND_ROWS, Bands
 from .tiling import STEP_CHANNELS, is_direct
 
-_LINE, _READERS, _TILE_THREADS = 64, 2, 512
+_LINE, _CONSUMERS, _TILE_THREADS = 64, 2, 512
 _MOST_OWN_SLOTS, _MOST_SHARED_SLOTS = 9, 6
 #: Barriers, alignment, and room after the last operand, as a convolution's tile leaves.
 _BARRIER_BYTES, _SPARE_BYTES = 1024, 3072
@@ -58,11 +58,11 @@ class GradientTile(NamedTuple):
         """Return those of each multiplying warpgroup's own ring, and of the shared one."""
         blocks = (limits.shared_bytes - _BARRIER_BYTES - _SPARE_BYTES) // (_LINE**2 * itemsize)
         own = min(max(blocks // 3, 1), _MOST_OWN_SLOTS)
-        return own, min((blocks - _READERS * own) // (self.width // _LINE), _MOST_SHARED_SLOTS)
+        return own, min((blocks - _CONSUMERS * own) // (self.width // _LINE), _MOST_SHARED_SLOTS)
 
     def shared_bytes(self, itemsize: int, limits: Limits) -> int:
         own, shared = self.slots(itemsize, limits)
-        return (_READERS * own * _LINE + shared * self.width) * _LINE * itemsize + _SPARE_BYTES
+        return (_CONSUMERS * own * _LINE + shared * self.width) * _LINE * itemsize + _SPARE_BYTES
 
 
 def _wide(real: str) -> str:
@@ -156,7 +156,7 @@ def _plan_weight(
         return _DIRECT[real, _wide(real)].bind(device, blocks, THREADS, layout), layout
 
     tile, pitch = GradientTile.choose(filters, limits), round_up(channels, 8)
-    tiles = ceil_div(taps * pitch, _READERS * tile.lines * _LINE)
+    tiles = ceil_div(taps * pitch, _CONSUMERS * tile.lines * _LINE)
     blocks = tiles * groups * ceil_div(filters, tile.width)
     parts = min(
         ceil_div(_WAVES * limits.multiprocessors, blocks), ceil_div(bands, _LEAST_PART_BANDS)

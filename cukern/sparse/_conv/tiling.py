@@ -13,7 +13,7 @@ _LINE_BYTES = 128
 _MIN_TILE_SIDE = 8
 DIRECT_WIDTHS = (1, 4)
 
-_MAX_SLOTS, _MIN_CUES, _MAX_CUES = 8, 3, 16
+_MAX_SLOTS, _MIN_ITEMS, _MAX_ITEMS = 8, 3, 16
 #: Barriers, and room after the last operand, all of which compute-sanitizer takes to be dense.
 _BARRIER_BYTES, _TAIL_BYTES = 512, 2048
 #: A part with fewer stages than this costs more to store and add than it saves.
@@ -40,21 +40,21 @@ class SparseTile(NamedTuple):
         """Return 0 if the card lacks the registers."""
         if self.slabs * self.width > 128 and not limits.has_setmaxnreg:
             return 0
-        return min((self._room(limits) - self._cue_bytes(8)) // self._slot_bytes, _MAX_SLOTS)
+        return min((self._room(limits) - self._item_bytes(8)) // self._slot_bytes, _MAX_SLOTS)
 
-    def cues(self, limits: Limits) -> int:
+    def items(self, limits: Limits) -> int:
         left = self._room(limits) - self.slots(limits) * self._slot_bytes
-        return max(count for count in range(_MAX_CUES + 1) if self._cue_bytes(count) <= left)
+        return max(count for count in range(_MAX_ITEMS + 1) if self._item_bytes(count) <= left)
 
     def shared_bytes(self, limits: Limits) -> int:
         slots = self.slots(limits) * self._slot_bytes
-        return self._cue_bytes(self.cues(limits)) + slots + _TAIL_BYTES
+        return self._item_bytes(self.items(limits)) + slots + _TAIL_BYTES
 
     @property
     def _slot_bytes(self) -> int:
         return (self.rows + self.width) * _LINE_BYTES
 
-    def _cue_bytes(self, count: int) -> int:
+    def _item_bytes(self, count: int) -> int:
         return ceil_div(count * (32 + 4 * self.rows), 1024) * 1024
 
     def _room(self, limits: Limits) -> int:
@@ -74,7 +74,7 @@ class Work(NamedTuple):
     parts: int
     lines: int
     segment_stages: int
-    cues: int
+    items: int
     slots: int
     panel_by_panel: bool
 
@@ -127,7 +127,7 @@ def schedule(
         segment_stages = ceil_div(part_stages, ceil_div(part_stages, most))
 
     # A block that plans further ahead than it must takes work that an idle one could have had.
-    cues = min(max(_MAX_CUES // lines, _MIN_CUES), tile.cues(limits))
+    items = min(max(_MAX_ITEMS // lines, _MIN_ITEMS), tile.items(limits))
     # Whichever is larger, the weight or the features, is read from memory only once.
     panel_by_panel = taps * weight.filters > bands * BAND_ROWS
     work = Work(
@@ -137,7 +137,7 @@ def schedule(
         parts,
         lines,
         segment_stages,
-        cues,
+        items,
         tile.slots(limits),
         panel_by_panel,
     )

@@ -1,15 +1,15 @@
-// Multiplies A and B, each stored as [octet][row][8], through one warpgroup's tile product.
+// Multiplies A and B, each stored as [Vec8][row][8], through one warpgroup's tile product.
 #include "common/barrier.cuh"
 #include "common/tile.cuh"
 
 template <class Element, int kSlabs, int kWidth>
-__global__ void tile_product(const Octet<Element>* a, const Octet<Element>* b, int steps,
+__global__ void tile_product(const Vec8<Element>* a, const Vec8<Element>* b, int steps,
                              int first_row, int a_rows, float* product) {
   Barrier& barrier = block_shared<Barrier>();
-  if (threadIdx.x == 0) barrier.initialize(kLoaders);
+  if (threadIdx.x == 0) barrier.initialize(kProducerThreads);
   __syncthreads();
   const int a_size = 2 * steps * a_rows, b_size = 2 * steps * kWidth;
-  if (threadIdx.x < kLoaders) {
+  if (threadIdx.x < kProducerThreads) {
     barrier.copy(dynamic_shared(), a, 16 * a_size);
     barrier.copy(dynamic_shared() + 16 * a_size, b, 16 * b_size);
     barrier.arrive_after_copies(16 * (a_size + b_size));

@@ -4,7 +4,7 @@
 // keys kTokens at a time. Wider values are several panels, each of which computes the scores again.
 // The last warpgroup copies what pack_heads.cu made into two rings. Each of the others has 64 of
 // the queries, which stay in their ring for the whole walk if they fit it.
-#include "common/outlet.cuh"
+#include "common/output_tile.cuh"
 #include "common/ring.cuh"
 #include "functional/attention/heads.cuh"
 #include "functional/attention/softmax.cuh"
@@ -27,37 +27,37 @@ class Attention {
         panels_(ceil_div(heads.value_depth, kWidth)),
         queries_stay_(units_ <= kChunkUnits * slots.for_queries) {
     auto& barriers = block_shared<Barriers>();
-    query_ring_ = {&barriers.queries, 0, kSlotOctets, slots.for_queries};
-    key_ring_ = {&barriers.keys, kSlotOctets * slots.for_queries, kSlotOctets, slots.for_keys};
+    query_ring_ = {&barriers.queries, 0, kSlotVec8s, slots.for_queries};
+    key_ring_ = {&barriers.keys, kSlotVec8s * slots.for_queries, kSlotVec8s, slots.for_keys};
     if (threadIdx.x == 0) {
-      barriers.queries.initialize(kReaders * kWarpgroupSize);
-      barriers.keys.initialize(kReaders * kWarpgroupSize);
+      barriers.queries.initialize(kConsumers * kWarpgroupSize);
+      barriers.keys.initialize(kConsumers * kWarpgroupSize);
     }
     __syncthreads();
   }
 
   __device__ void run(const uint16_t* packed, Real* output) {
     const int warpgroup = warpgroup_index();
-    if (warpgroup == kReaders) {
+    if (warpgroup == kConsumers) {
       give_up_registers<kSpared>();
-      if (threadIdx.x % kWarpgroupSize < kLoaders) load((const Shared*)packed);
+      if (threadIdx.x % kWarpgroupSize < kProducerThreads) load((const Shared*)packed);
     } else {
-      take_registers<kReaders, kSpared>();
+      take_registers<kConsumers, kSpared>();
       for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x)
         attend(tile, warpgroup, output);
     }
   }
 
  private:
-  using Shared = Octet<Part<Real>>;
+  using Shared = Vec8<Part<Real>>;
   using Scores = Tile<Part<Real>, 1, kTokens>;
-  using Place = Outlet<Real, 1, kWidth>;
+  using Place = OutputTile<Real, 1, kWidth>;
   using Sums = typename Place::Sums;
 
   static constexpr int kSpared = 40;
   // A slot holds kChunkUnits units of a tile of queries or keys, or kSlotKeys keys of the values.
-  static constexpr int kChunkUnits = kWidth == 64 ? 2 : 4, kSlotOctets = kChunkUnits * 2 * kTokens;
-  static constexpr int kSlotKeys = kSlotOctets / (2 * kWidth) * kUnitDepth<Real>;
+  static constexpr int kChunkUnits = kWidth == 64 ? 2 : 4, kSlotVec8s = kChunkUnits * 2 * kTokens;
+  static constexpr int kSlotKeys = kSlotVec8s / (2 * kWidth) * kUnitDepth<Real>;
   static constexpr int kValueSlots = kTokens / kSlotKeys;
 
   struct Barriers {
@@ -77,38 +77,37 @@ class Attention {
   }
 
   __device__ void load(const Shared* queries) {
-    const int64_t tile_octets = int64_t(units_) * 2 * kTokens;
-    const Shared* keys = queries + heads_.count * query_tiles_ * tile_octets;
-    const Shared* values = keys + heads_.count * key_tiles_ * tile_octets;
+    const int64_t tile_vec8s = int64_t(units_) * 2 * kTokens;
+    const Shared* keys = queries + heads_.count * query_tiles_ * tile_vec8s;
+    const Shared* values = keys + heads_.count * key_tiles_ * tile_vec8s;
     for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
       const auto [query_tile, panel, head] = task(tile);
-      const Shared* query = queries + (head * query_tiles_ + query_tile) * tile_octets;
-      const Shared* key = keys + head * key_tiles_ * tile_octets;
+      const Shared* query = queries + (head * query_tiles_ + query_tile) * tile_vec8s;
+      const Shared* key = keys + head * key_tiles_ * tile_vec8s;
       const Shared* value =
-          values + (head * panels_ + panel) * key_tiles_ * kValueSlots * kSlotOctets;
+          values + (head * panels_ + panel) * key_tiles_ * kValueSlots * kSlotVec8s;
       for (int key_tile = 0; key_tile < key_tiles_; ++key_tile) {
         for (int unit = 0; unit < units_; unit += kChunkUnits) {
-          const int octets = min(kChunkUnits, units_ - unit) * 2 * kTokens;
-          if (key_tile == 0 || !queries_stay_)
-            fill(query_ring_, query + unit * 2 * kTokens, octets);
-          fill(key_ring_, key, octets);
-          key += octets;
+          const int vec8s = min(kChunkUnits, units_ - unit) * 2 * kTokens;
+          if (key_tile == 0 || !queries_stay_) fill(query_ring_, query + unit * 2 * kTokens, vec8s);
+          fill(key_ring_, key, vec8s);
+          key += vec8s;
         }
 #pragma unroll 1
-        for (int slot = 0; slot < kValueSlots; ++slot, value += kSlotOctets)
-          fill(key_ring_, value, kSlotOctets);
+        for (int slot = 0; slot < kValueSlots; ++slot, value += kSlotVec8s)
+          fill(key_ring_, value, kSlotVec8s);
       }
     }
   }
 
-  __device__ static void fill(Ring<Shared>& ring, const Shared* from, int octets) {
+  __device__ static void fill(Ring<Shared>& ring, const Shared* from, int vec8s) {
     Barrier& barrier = ring.claim();
-    barrier.copy(ring.data(), from, octets * sizeof(Shared));
-    barrier.arrive_after_copies(octets * sizeof(Shared));
+    barrier.copy(ring.data(), from, vec8s * sizeof(Shared));
+    barrier.arrive_after_copies(vec8s * sizeof(Shared));
     ring.advance();
   }
 
-  __device__ void attend(uint32_t tile, int reader, Real* output) {
+  __device__ void attend(uint32_t tile, int consumer, Real* output) {
     const auto first_chunk = query_ring_;
     RunningSoftmax softmax(heads_.scale);
     Sums total;
@@ -117,7 +116,7 @@ class Attention {
       if (queries_stay_) query_ring_ = first_chunk;
       Scores scores;
       scores.clear();
-      score(scores, reader, key_tile);
+      score(scores, consumer, key_tile);
       softmax.weigh(scores, heads_.keys - key_tile * kTokens);
       if constexpr (kSumsApart) {
         Sums sums;
@@ -134,11 +133,11 @@ class Attention {
       }
     }
     softmax.divide(total);
-    find_outlet(task(tile), reader).store(total, output);
+    find_output_tile(task(tile), consumer).store(total, output);
   }
 
   // Slots are released one chunk late, so that the tensor cores always have work queued.
-  __device__ void score(Scores& scores, int reader, int key_tile) {
+  __device__ void score(Scores& scores, int consumer, int key_tile) {
     int query_slot = 0, key_slot = 0;
     const auto release = [&] {
       key_ring_.release(key_slot);
@@ -152,7 +151,7 @@ class Attention {
       if (!queries_stay_ || key_tile == 0) query_ring_.await();
       key_ring_.await();
       multiply_some_units<Real, kChunkUnits>(scores, units_ - unit,
-                                             rows(query_ring_.offset() + reader * kSlabRows),
+                                             rows(query_ring_.offset() + consumer * kSlabRows),
                                              rows(key_ring_.offset()), true);
       if (unit > 0) {
         scores.template wait<1>();
@@ -207,16 +206,16 @@ class Attention {
     key_ring_.release(used_slot);
   }
 
-  __device__ Place find_outlet(const Task& task, int reader) const {
+  __device__ Place find_output_tile(const Task& task, int consumer) const {
     const int first = task.panel * kWidth, depth = heads_.value_depth;
-    Place outlet{first, depth - first, 1, depth % Place::kLength == 0};
+    Place output_tile{first, depth - first, 1, depth % Place::kLength == 0};
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int query = task.query_tile * kTokens + reader * kSlabRows + Sums::row(i);
+      const int query = task.query_tile * kTokens + consumer * kSlabRows + Sums::row(i);
       const int64_t row = (heads_.first + task.head) * heads_.queries + query;
-      outlet.offsets[i] = query < heads_.queries ? row * depth : kNowhere;
+      output_tile.offsets[i] = query < heads_.queries ? row * depth : kNowhere;
     }
-    return outlet;
+    return output_tile;
   }
 
   const Heads& heads_;
@@ -229,7 +228,7 @@ class Attention {
 };
 
 template <class Real, int kWidth, bool kSumsApart>
-__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+__global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     attention(const uint16_t* packed, Real* output, Heads heads, Slots slots) {
   Attention<Real, kWidth, kSumsApart>(heads, slots).run(packed, output);
 }

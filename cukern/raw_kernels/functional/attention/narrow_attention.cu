@@ -1,4 +1,4 @@
-// Attention for 16-bit heads of at most kWidth values, in whole octets, with nothing packed first.
+// Attention for 16-bit heads of at most kWidth values, in whole Vec8s, with nothing packed first.
 //
 // A block takes kTokens queries at a time. The last warpgroup copies tiles of keys and of values
 // into a ring, as swizzled lines. Each of the others keeps 64 queries in its registers. With heads
@@ -18,19 +18,19 @@ class NarrowAttention {
         ring_{&block_shared<Barriers>().ring, 0, kWidth / 8 * kTokens, slots},
         turns_{&block_shared<Barriers>().turns, warpgroup_index()} {
     if (threadIdx.x == 0) {
-      ring_.barriers->initialize(kReaders * kWarpgroupSize, kWarpgroupSize);
+      ring_.barriers->initialize(kConsumers * kWarpgroupSize, kWarpgroupSize);
       turns_.barriers->initialize();
     }
     __syncthreads();
   }
 
   __device__ void run(const Real* query, const Real* key, const Real* value, Real* output) {
-    if (turns_.reader == kReaders) {
+    if (turns_.consumer == kConsumers) {
       give_up_registers<kSpared>();
       for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x)
         load(tile / query_tiles_, key, value);
     } else {
-      take_registers<kReaders, kSpared>();
+      take_registers<kConsumers, kSpared>();
       read_queries(blockIdx.x, query);
       for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x)
         attend(tile, query, output);
@@ -44,11 +44,11 @@ class NarrowAttention {
   static constexpr int kSpared = 40;
   static constexpr int kDepthSteps = kWidth / kStepDepth, kKeySteps = kTokens / kStepDepth;
   // A slot has a line for each token, for each 64 columns in turn.
-  static constexpr int kColumnOctets = kTokens * kLineOctets;
+  static constexpr int kColumnVec8s = kTokens * kLineVec8s;
 
   struct Barriers {
     RingBarriers ring;
-    Turns<kReaders>::Barriers turns;
+    PingPong<kConsumers>::Barriers turns;
   };
 
   __device__ uint32_t tiles() const { return heads_.count * query_tiles_; }
@@ -62,19 +62,19 @@ class NarrowAttention {
 
   // Tokens and columns that do not exist become zeros.
   __device__ void fill(const Real* tokens, int depth, int64_t head, int first) {
-    constexpr int kAtOnce = kWarpgroupSize / kLineOctets;
-    const int own = threadIdx.x % kWarpgroupSize, column = own % kLineOctets * 8;
-    const int token = first + own / kLineOctets;
+    constexpr int kAtOnce = kWarpgroupSize / kLineVec8s;
+    const int own = threadIdx.x % kWarpgroupSize, column = own % kLineVec8s * 8;
+    const int token = first + own / kLineVec8s;
     const Real* from = tokens + (head * heads_.keys + token) * depth + column;
-    auto* to = (Octet<Real>*)dynamic_shared() + swizzle(ring_.offset() + own);
+    auto* to = (Vec8<Real>*)dynamic_shared() + swizzle(ring_.offset() + own);
     Barrier& barrier = ring_.claim();
 #pragma unroll
     for (int done = 0; done < kTokens; done += kAtOnce, from += kAtOnce * depth)
 #pragma unroll
       for (int skip = 0; skip < kWidth; skip += 64)
-        barrier.copy_octet(to + done * kLineOctets + skip / 64 * kColumnOctets, from + skip,
-                           token + done < heads_.keys && column + skip < depth);
-    barrier.arrive_after_octets();
+        barrier.copy_vec8(to + done * kLineVec8s + skip / 64 * kColumnVec8s, from + skip,
+                          token + done < heads_.keys && column + skip < depth);
+    barrier.arrive_after_vec8s();
     ring_.advance();
   }
 
@@ -84,7 +84,7 @@ class NarrowAttention {
   __device__ void for_pairs(uint32_t tile, Value* tensor, int depth, Visit visit) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int query = tile % query_tiles_ * kTokens + turns_.reader * kSlabRows + Sums::row(i);
+      const int query = tile % query_tiles_ * kTokens + turns_.consumer * kSlabRows + Sums::row(i);
       const int count = tile < tiles() && query < heads_.queries ? depth : 0;
       Value* row = tensor + (int64_t(tile / query_tiles_) * heads_.queries + query) * depth;
 #pragma unroll
@@ -140,15 +140,15 @@ class NarrowAttention {
 
   __device__ int queue_scores(Scores& scores) {
     return queue<kDepthSteps>(scores, [&](int step, int first) {
-      const int octet = first + step / 4 * kColumnOctets + step % 4 * 2;
-      const Operand keys{octet, 1, 8 * kLineOctets, kSlabRows * kLineOctets, true};
+      const int vec8 = first + step / 4 * kColumnVec8s + step % 4 * 2;
+      const Operand keys{vec8, 1, 8 * kLineVec8s, kSlabRows * kLineVec8s, true};
       scores.multiply(queries_[step], keys, step > 0);
     });
   }
 
   __device__ int queue_values(Sums& total) {
     return queue<kKeySteps>(total, [&](int step, int first) {
-      total.add(weights_[step], {first + step * kStepDepth * kLineOctets, kColumnOctets});
+      total.add(weights_[step], {first + step * kStepDepth * kLineVec8s, kColumnVec8s});
     });
   }
 
@@ -168,13 +168,13 @@ class NarrowAttention {
 
   const Heads& heads_;
   const uint32_t query_tiles_;
-  Ring<Octet<Real>> ring_;
-  Turns<kReaders> turns_;
+  Ring<Vec8<Real>> ring_;
+  PingPong<kConsumers> turns_;
   Fragment queries_[kDepthSteps], weights_[kKeySteps];
 };
 
 template <class Real, int kWidth>
-__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+__global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     narrow_attention(const Real* query, const Real* key, const Real* value, Real* output,
                      Heads heads, int slots) {
   NarrowAttention<Real, kWidth>(heads, slots).run(query, key, value, output);

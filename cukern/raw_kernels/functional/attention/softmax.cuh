@@ -4,8 +4,8 @@
 #include "common/tile.cuh"
 #include "functional/activation.cuh"
 
-constexpr int kReaders = 2;
-constexpr int kTokens = kReaders * kSlabRows;
+constexpr int kConsumers = 2;
+constexpr int kTokens = kConsumers * kSlabRows;
 
 class RunningSoftmax {
  public:

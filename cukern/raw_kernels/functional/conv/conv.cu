@@ -12,13 +12,13 @@ struct AddBias {
   __device__ void prepare(const Place&) const {}
 
   template <class Sums, class Place>
-  __device__ void finish(Sums& sums, const Place& outlet, int) const {
-    if (bias) outlet.add_to_channels(sums, bias);
+  __device__ void finish(Sums& sums, const Place& output_tile, int) const {
+    if (bias) output_tile.add_to_channels(sums, bias);
   }
 };
 
 template <class Real, int kWindow, int kSlabs, int kWidth>
-__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+__global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     conv(const Real* x, const uint16_t* weight, const Real* bias, Real* y, float* partials,
          Convolution shape, Schedule schedule) {
   const AddBias<Real> add_bias{bias};

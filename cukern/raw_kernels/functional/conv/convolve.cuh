@@ -4,7 +4,7 @@
 // with stages, each a window of the input and the weights for it. The other two multiply their own
 // pixels, and hand the sums to an epilogue.
 #pragma once
-#include "common/outlet.cuh"
+#include "common/output_tile.cuh"
 #include "common/ring.cuh"
 #include "functional/conv/loader.cuh"
 #include "functional/conv/windows.cuh"
@@ -24,7 +24,7 @@ template <class Real, class Window, int kSlabs, int kWidth,
           class Loader = WindowLoader<Real, Window>>
 class Convolver {
  public:
-  using Place = Outlet<Real, kSlabs, kWidth>;
+  using Place = OutputTile<Real, kSlabs, kWidth>;
   using Sums = typename Place::Sums;
 
   __device__ Convolver(const Convolution& conv, const Schedule& schedule)
@@ -32,25 +32,25 @@ class Convolver {
         schedule_(schedule),
         units_(ceil_div(Window::depth(conv), kUnitDepth<Real>)),
         panels_(ceil_div(conv.filters, kWidth)),
-        ring_{&block_shared<RingBarriers>(), 0, Loader::kOctets + Window::kUnits * kUnitOctets,
+        ring_{&block_shared<RingBarriers>(), 0, Loader::kVec8s + Window::kUnits * kUnitVec8s,
               schedule.slots} {
     if (threadIdx.x == 0)
-      ring_.barriers->initialize(kReaders * kWarpgroupSize, kLoaders + kWarpgroupSize);
+      ring_.barriers->initialize(kConsumers * kWarpgroupSize, kProducerThreads + kWarpgroupSize);
     __syncthreads();
   }
 
-  // Stores the convolution of the loader's input in y. epilogue.prepare(outlet) runs beside a
-  // tile's last products. Then epilogue.finish(sums, outlet, window's number) sees them, and may
-  // change them. Several parts store their sums in `partials` instead, each laid out as y is.
+  // Stores the convolution of the loader's input in y. epilogue.prepare(output_tile) runs beside a
+  // tile's last products. Then epilogue.finish(sums, output_tile, window's number) sees them, and
+  // may change them. Several parts store their sums in `partials` instead, each laid out as y is.
   template <class Epilogue>
   __device__ void run(Loader loader, const uint16_t* weight, Real* y, Epilogue epilogue,
                       float* partials = nullptr) {
     const int warpgroup = warpgroup_index();
-    if (warpgroup == kReaders) {
+    if (warpgroup == kConsumers) {
       if constexpr (kLends) give_up_registers<kLoaderRegisters>();
       load(loader, (const Shared*)weight);
     } else {
-      if constexpr (kLends) take_registers<kReaders, kLoaderRegisters>();
+      if constexpr (kLends) take_registers<kConsumers, kLoaderRegisters>();
       multiply(warpgroup, loader.copies(), y, partials, epilogue);
     }
   }
@@ -60,9 +60,9 @@ class Convolver {
   static constexpr int kLoaderRegisters = Loader::kKeptRegisters;
   static constexpr bool kLends = kLoaderRegisters && kSlabs * kWidth > 128;
   using Products = Tile<Part<Real>, kSlabs, Window::kSpan * kWidth>;
-  // The weights that a pass has for one octet of a window, and for one unit.
-  static constexpr int kHalfOctets = Window::kPatches * Window::kSpan * kWidth;
-  static constexpr int kUnitOctets = 2 * kHalfOctets;
+  // The weights that a pass has for one Vec8 of a window, and for one unit.
+  static constexpr int kHalfVec8s = Window::kPatches * Window::kSpan * kWidth;
+  static constexpr int kUnitVec8s = 2 * kHalfVec8s;
 
   // Blocks that run together share their input, since the filters vary fastest.
   struct Task {
@@ -100,7 +100,7 @@ class Convolver {
         loader.aim(task.window, pass);
         for (int unit = units.begin; unit < units.end; unit += Window::kUnits) {
           const int done = unit * kUnitDepth<Real>;
-          const Shared* from = weight + (2 * (first_unit + unit) * passes + pass) * kHalfOctets;
+          const Shared* from = weight + (2 * (first_unit + unit) * passes + pass) * kHalfVec8s;
           loader.load(ring_.offset(), task.group * depth + done, depth - done,
                       [&]() -> Barrier& { return claim(from, passes, units_ - unit); });
           ring_.advance();
@@ -111,24 +111,24 @@ class Convolver {
 
   // Waits for the slot, and starts the copy of its weights.
   __device__ Barrier& claim(const Shared* weight, int64_t passes, int units_left) const {
-    constexpr int kBytes = kHalfOctets * sizeof(Shared);
+    constexpr int kBytes = kHalfVec8s * sizeof(Shared);
     Barrier& barrier = ring_.claim();
-    if (threadIdx.x % kWarpgroupSize < kLoaders) {
+    if (threadIdx.x % kWarpgroupSize < kProducerThreads) {
       const int halves = 2 * min(units_left, Window::kUnits);
-      Shared* to = ring_.data() + Loader::kOctets;
+      Shared* to = ring_.data() + Loader::kVec8s;
       if (passes == 1)
         barrier.copy(to, weight, halves * kBytes);
       else
 #pragma unroll 1
         for (int half = 0; half < halves; ++half)
-          barrier.copy(to + half * kHalfOctets, weight + half * passes * kHalfOctets, kBytes);
+          barrier.copy(to + half * kHalfVec8s, weight + half * passes * kHalfVec8s, kBytes);
       barrier.arrive_after_copies(halves * kBytes);
     }
     return barrier;
   }
 
   template <class Epilogue>
-  __device__ void multiply(int reader, bool fence, Real* y, float* partials, Epilogue& epilogue) {
+  __device__ void multiply(int consumer, bool fence, Real* y, float* partials, Epilogue& epilogue) {
     Products products;
     int unit = 0;
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
@@ -136,26 +136,26 @@ class Convolver {
       const int stages = Window::passes(conv_) * ceil_div(units, Window::kUnits);
       const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
       for (int done = 0; done < stages; done += segment_stages) {
-        const int last_slot =
-            queue_stages(products, reader, fence, min(segment_stages, stages - done), units, unit);
+        const int last_slot = queue_stages(products, consumer, fence,
+                                           min(segment_stages, stages - done), units, unit);
         const Task task = this->task(tile);
-        const Place outlet = find_outlet(task, reader);
+        const Place output_tile = find_output_tile(task, consumer);
         const bool is_last = done + segment_stages >= stages;
-        if (is_last) epilogue.prepare(outlet);
+        if (is_last) epilogue.prepare(output_tile);
         products.wait();
         ring_.release(last_slot);
         auto&& sums = sums_of(products);
         const auto finish = [&](auto* target) {
           if constexpr (kIsSplit<Real>)
-            if (done > 0) outlet.add(sums, target);
-          if (is_last) epilogue.finish(sums, outlet, task.number);
-          outlet.store(sums, target);
+            if (done > 0) output_tile.add(sums, target);
+          if (is_last) epilogue.finish(sums, output_tile, task.number);
+          output_tile.store(sums, target);
         };
         float* part = partials + tile % parts() * conv_.images * conv_.output.image;
         if constexpr (kIsSplit<Real>)
           finish(parts() > 1 ? part : y);
         else
-          parts() > 1 ? outlet.store(sums, part) : finish(y);
+          parts() > 1 ? output_tile.store(sums, part) : finish(y);
       }
     }
   }
@@ -169,21 +169,21 @@ class Convolver {
 
   // A slot is released one stage late, so that the tensor cores always have work queued. The last
   // stage is left running, and its slot is returned.
-  __device__ int queue_stages(Products& products, int reader, bool fence, int stages, int units,
+  __device__ int queue_stages(Products& products, int consumer, bool fence, int stages, int units,
                               int& unit) {
     int used_slot = 0;
     for (int stage = 0; stage < stages; ++stage) {
       const auto pixels = [&](int step) {
-        const Patch patch = Window::patch(reader * kSlabs, step % Window::kPatches);
+        const Patch patch = Window::patch(consumer * kSlabs, step % Window::kPatches);
         return Loader::operand(ring_.offset(), patch, step / Window::kPatches);
       };
       const auto filters = [&](int step) {
-        const int first = step / Window::kPatches * kUnitOctets +
-                          step % Window::kPatches * Window::kSpan * kWidth;
-        return Operand{ring_.offset() + Loader::kOctets + first, kHalfOctets};
+        const int first =
+            step / Window::kPatches * kUnitVec8s + step % Window::kPatches * Window::kSpan * kWidth;
+        return Operand{ring_.offset() + Loader::kVec8s + first, kHalfVec8s};
       };
       ring_.await();
-      if (fence) fence_shared_writes();  // For what copy_octet() wrote.
+      if (fence) fence_shared_writes();  // For what copy_vec8() wrote.
       multiply_some_units<Real, Window::kUnits, Window::kPatches>(products, units - unit, pixels,
                                                                   filters, stage > 0);
       if (stage > 0) {
@@ -197,15 +197,15 @@ class Convolver {
     return used_slot;
   }
 
-  __device__ Place find_outlet(const Task& task, int reader) const {
-    Place outlet{task.group * conv_.filters + task.panel * kWidth,
-                 conv_.filters - task.panel * kWidth, conv_.output.channel,
-                 conv_.filters % Place::kLength == 0};
-    const int first_row = afresh(reader) * kSlabs * kSlabRows;
+  __device__ Place find_output_tile(const Task& task, int consumer) const {
+    Place output_tile{task.group * conv_.filters + task.panel * kWidth,
+                      conv_.filters - task.panel * kWidth, conv_.output.channel,
+                      conv_.filters % Place::kLength == 0};
+    const int first_row = opaque(consumer) * kSlabs * kSlabRows;
 #pragma unroll
     for (int i = 0; i < Sums::kRows; ++i)
-      outlet.offsets[i] = task.window.target(first_row + Sums::row(i));
-    return outlet;
+      output_tile.offsets[i] = task.window.target(first_row + Sums::row(i));
+    return output_tile;
   }
 
   const Convolution& conv_;

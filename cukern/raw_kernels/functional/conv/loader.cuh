@@ -1,20 +1,20 @@
-// Brings a window of the input into shared memory: as a swizzled line of octets for each pixel if
-// it is that deep, and otherwise as a plane of pixels for each octet.
+// Brings a window of the input into shared memory: as a swizzled line of Vec8s for each pixel if
+// it is that deep, and otherwise as a plane of pixels for each Vec8.
 //
 // One warpgroup does it, straight from the caller's tensor, so that neither layout, padding nor the
 // split of float32 costs a pass over memory.
 #pragma once
 #include "common/barrier.cuh"
-#include "common/loose.cuh"
+#include "common/unaligned.cuh"
 #include "functional/conv/windows.cuh"
 
 template <class Real, class Window>
 class WindowLoader {
  public:
-  using Shared = Octet<Part<Real>>;
-  // Octets from one plane to the next. The extra keeps a pixel's octets in different banks.
+  using Shared = Vec8<Part<Real>>;
+  // Vec8s from one plane to the next. The extra keeps a pixel's Vec8s in different banks.
   static constexpr int kPlane = ceil_div(Window::kPixels, 8) * 8 + 4 / Window::kUnits;
-  static constexpr int kOctets = 2 * Window::kUnits * kPlane;
+  static constexpr int kVec8s = 2 * Window::kUnits * kPlane;
 
   // Adding a large tile to a float32 output takes registers, which the loader can spare. With
   // 0 it keeps all that it has.
@@ -22,12 +22,12 @@ class WindowLoader {
 
   __device__ WindowLoader(const Real* x, const Convolution& conv) : x_(x), conv_(conv) {}
 
-  // Whether some of the window may come by copy_octet().
+  // Whether some of the window may come by copy_vec8().
   __device__ bool copies() const { return !kIsSplit<Real>; }
 
-  // One unit of a patch of the window that is at octet number `slot`.
+  // One unit of a patch of the window that is at Vec8 number `slot`.
   __device__ static Operand operand(int slot, Patch patch, int unit) {
-    return {slot + patch.first * kPixelStep + 2 * unit * kOctetStep, kOctetStep,
+    return {slot + patch.first * kPixelStep + 2 * unit * kVec8Step, kVec8Step,
             patch.pitch * kPixelStep, patch.slab_pitch * kPixelStep, kSwizzled};
   }
 
@@ -47,7 +47,7 @@ class WindowLoader {
     const bool adjoin = conv_.input.channel == 1, whole = conv_.channels % kFullVector<Real> == 0;
     if constexpr (kHasRoom)
       if (adjoin && !whole && !has_last_pixel())
-        return load_through_registers<kLoose>(slot, first, count, claim);
+        return load_through_registers<kUnaligned>(slot, first, count, claim);
     if (!adjoin || !whole)
       load_through_registers<kScattered>(slot, first, count, claim);
     else if constexpr (kIsSplit<Real>)
@@ -58,17 +58,16 @@ class WindowLoader {
 
  private:
   static constexpr int kRounds = ceil_div(Window::kPixels, kWarpgroupSize);
-  static constexpr int kLoadedRegisters = 96, kLooseRegisters = 12;
+  static constexpr int kLoadedRegisters = 96, kUnalignedRegisters = 12;
   // Whether registers are left to remember its pixels' spots, and for loose units.
   static constexpr bool kHasRoom = !kIsSplit<Real> || kRounds * Window::kUnits <= 4;
   // Split units are paired by their distance, which a swizzled operand cannot give.
-  static constexpr bool kSwizzled = 2 * Window::kUnits == kLineOctets && !kIsSplit<Real>;
-  static constexpr int kPixelStep = kSwizzled ? kLineOctets : 1,
-                       kOctetStep = kSwizzled ? 1 : kPlane;
+  static constexpr bool kSwizzled = 2 * Window::kUnits == kLineVec8s && !kIsSplit<Real>;
+  static constexpr int kPixelStep = kSwizzled ? kLineVec8s : 1, kVec8Step = kSwizzled ? 1 : kPlane;
 
   // The swizzle repeats every 8 lines. Saying so lets a thread's many places share their registers.
-  __device__ static Shared* place(int slot, int round, uint32_t lane, int octet) {
-    const int near = slot + lane % 8 * kPixelStep + octet * kOctetStep;
+  __device__ static Shared* place(int slot, int round, uint32_t lane, int vec8) {
+    const int near = slot + lane % 8 * kPixelStep + vec8 * kVec8Step;
     return (Shared*)dynamic_shared() + pixel(round, lane / 8 * 8) * kPixelStep +
            (kSwizzled ? swizzle(near) : near);
   }
@@ -81,8 +80,8 @@ class WindowLoader {
     return (round + 1) * kWarpgroupSize <= Window::kPixels || pixel(round, lane) < Window::kPixels;
   }
 
-  // Neighboring lanes take a pixel's neighboring octets. Shuffles wait in line with the tensor
-  // cores for shared memory, so a lane takes several octets of a deep pixel.
+  // Neighboring lanes take a pixel's neighboring Vec8s. Shuffles wait in line with the tensor
+  // cores for shared memory, so a lane takes several Vec8s of a deep pixel.
   __device__ void copy(int slot, int first, int count, Barrier& barrier) const {
     constexpr int kEach = Window::kUnits > 2 ? 2 : 1, kLanes = 2 * Window::kUnits / kEach;
     const int own = lane_index() % kLanes, first_owner = lane_index() / kLanes;
@@ -98,14 +97,14 @@ class WindowLoader {
 #pragma unroll
         for (int skip = 0; skip < kEach * kLanes; skip += kLanes)
           if (exists(round, owner))
-            barrier.copy_octet(place(slot, round, owner, own + skip), from + 8 * skip,
-                               (insiders >> done & 1) && 8 * (own + skip) < count);
+            barrier.copy_vec8(place(slot, round, owner, own + skip), from + 8 * skip,
+                              (insiders >> done & 1) && 8 * (own + skip) < count);
       }
     }
-    barrier.arrive_after_octets();
+    barrier.arrive_after_vec8s();
   }
 
-  // Whether this warp has the input's last pixel, after which a LooseUnit would read too far.
+  // Whether this warp has the input's last pixel, after which an UnalignedUnit would read too far.
   __device__ bool has_last_pixel() const {
     bool found = false;
 #pragma unroll
@@ -115,12 +114,12 @@ class WindowLoader {
   }
 
   // How a unit's values lie: in aligned vectors, side by side, or anywhere.
-  enum Fit { kWhole, kLoose, kScattered };
+  enum Fit { kWhole, kUnaligned, kScattered };
 
   template <Fit kFit>
   __device__ auto read(const Real* from, int count) const {
-    if constexpr (kFit == kLoose)
-      return LooseUnit<Real>::read(from, count);
+    if constexpr (kFit == kUnaligned)
+      return UnalignedUnit<Real>::read(from, count);
     else if constexpr (kFit == kWhole)
       return Unit<Real>::template read<true>(from, 1, count);
     else
@@ -133,9 +132,9 @@ class WindowLoader {
     using Loaded = decltype(read<kFit>(x_, 0));
     constexpr int kLanes = kFit == kScattered ? 1 : Window::kUnits;
     // A value that is loaded alone takes a whole register, however short it is.
-    constexpr int kUnitRegisters = kFit == kScattered ? kUnitDepth<Real>
-                                   : kFit == kLoose   ? kLooseRegisters
-                                                      : 8;
+    constexpr int kUnitRegisters = kFit == kScattered   ? kUnitDepth<Real>
+                                   : kFit == kUnaligned ? kUnalignedRegisters
+                                                        : 8;
     constexpr int kBatch = kLoadedRegisters / (Window::kUnits * kUnitRegisters),
                   kLeft = kRounds - kFirstRound;
     constexpr int kItems = (kBatch < kLeft ? kBatch : kLeft) * Window::kUnits;

@@ -1,4 +1,4 @@
-// Brings a TapRows window of 16-bit values into shared memory, as a plane of pixels for each octet.
+// Brings a TapRows window of 16-bit values into shared memory, as a plane of pixels for each Vec8.
 // A thread takes one pixel. It has the methods of WindowLoader.
 #pragma once
 #include "common/barrier.cuh"
@@ -8,9 +8,9 @@
 template <class Real>
 class TapLoader {
  public:
-  using Shared = Octet<Real>;
+  using Shared = Vec8<Real>;
   static constexpr int kPlane = TapRows::kPixels, kPlanes = 2 * TapRows::kUnits;
-  static constexpr int kOctets = kPlanes * kPlane, kKeptRegisters = 0;
+  static constexpr int kVec8s = kPlanes * kPlane, kKeptRegisters = 0;
 
   __device__ TapLoader(const Real* x, const Convolution& conv) : x_(x), conv_(conv) {}
 
@@ -41,16 +41,16 @@ class TapLoader {
       rows[plane] = y == kNowhere ? kNowhere : image + y * conv_.down.step;
       if (++tap == conv_.down.taps) tap = 0, ++channel;
     }
-    Shared octets[kPlanes] = {};
+    Shared vec8s[kPlanes] = {};
     const int step = conv_.across.step;
 #pragma unroll
     for (int i = 0; i < 8 * kPlanes; ++i)
       if (rows[i / 8] >= 0 && columns_[i % 8] >= 0)
-        octets[i / 8].values[i % 8] = (x_ + rows[i / 8])[int64_t(columns_[i % 8]) * step];
+        vec8s[i / 8].values[i % 8] = (x_ + rows[i / 8])[int64_t(columns_[i % 8]) * step];
     Barrier& barrier = claim();
 #pragma unroll
     for (int plane = 0; plane < kPlanes; ++plane)
-      ((Shared*)dynamic_shared())[slot + plane * kPlane + threadIdx.x % kPlane] = octets[plane];
+      ((Shared*)dynamic_shared())[slot + plane * kPlane + threadIdx.x % kPlane] = vec8s[plane];
     barrier.arrive_after_stores();
   }
 

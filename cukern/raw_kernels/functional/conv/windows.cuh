@@ -10,7 +10,7 @@
 #include "common/tile.cuh"
 #include "functional/conv/geometry.cuh"
 
-constexpr int kReaders = 2;
+constexpr int kConsumers = 2;
 
 // Rows of the product, as an Operand's are, but counted in the window's pixels.
 struct Patch {
@@ -67,8 +67,8 @@ class Rectangle {
 
 // Each slab is a square of 8 x 8 outputs, and each tap is a product with an offset.
 template <int kSide, int kSlabs>
-struct Halo : Rectangle<kSide, 8 * kSlabs, 8 * kReaders> {
-  using Base = Rectangle<kSide, 8 * kSlabs, 8 * kReaders>;
+struct Halo : Rectangle<kSide, 8 * kSlabs, 8 * kConsumers> {
+  using Base = Rectangle<kSide, 8 * kSlabs, 8 * kConsumers>;
   using Base::Base, Base::kPitch;
   static constexpr int kUnits = 1, kPatches = kSide * kSide, kSpan = 1;
 
@@ -86,8 +86,8 @@ struct Halo : Rectangle<kSide, 8 * kSlabs, 8 * kReaders> {
 // With few filters, a product lasts as long as its pixels take to read, so one serves a whole row
 // of taps. A warp has a row of 16 input pixels, and fold() adds up what each gave its neighbors.
 template <int kSide, int kSlabs>
-struct FoldedHalo : Rectangle<kSide, 4 * kReaders * kSlabs, 17 - kSide> {
-  using Base = Rectangle<kSide, 4 * kReaders * kSlabs, 17 - kSide>;
+struct FoldedHalo : Rectangle<kSide, 4 * kConsumers * kSlabs, 17 - kSide> {
+  using Base = Rectangle<kSide, 4 * kConsumers * kSlabs, 17 - kSide>;
   using Base::Base, Base::kPitch;
   static constexpr int kUnits = 4, kPatches = kSide, kSpan = kSide;
 
@@ -116,11 +116,11 @@ struct FoldedHalo : Rectangle<kSide, 4 * kReaders * kSlabs, 17 - kSide> {
   }
 };
 
-// For any convolution: consecutive outputs, whose inputs are gathered afresh for each tap.
+// For any convolution: consecutive outputs, whose inputs are gathered again for each tap.
 template <int kSlabs>
 class Gather {
  public:
-  static constexpr int kPixels = kReaders * kSlabs * kSlabRows;
+  static constexpr int kPixels = kConsumers * kSlabs * kSlabRows;
   static constexpr int kUnits = 4, kPatches = 1, kSpan = 1;
 
   __device__ Gather(const Convolution& conv, uint32_t tile)
@@ -163,7 +163,7 @@ class Gather {
   int64_t first_;
 };
 
-// For too few channels to fill a step. An octet holds 8 neighboring taps instead, and a pixel has
+// For too few channels to fill a step. A Vec8 holds 8 neighboring taps instead, and a pixel has
 // one for each channel and each row of taps. A wider kernel takes several passes.
 struct TapRows : Gather<1> {
   using Gather<1>::Gather;

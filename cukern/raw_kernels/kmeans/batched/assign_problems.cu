@@ -1,14 +1,14 @@
 // Exact labels for the rows of many problems. A block takes `block_rows` rows of one.
 //
-// They are screened unless kOctets is 0. Those left in doubt are measured in float64, against the
+// They are screened unless kVec8s is 0. Those left undecided are measured in float64, against the
 // centers that the screen could not rule out.
 #include "common/runs.cuh"
 #include "kmeans/batched/problems.cuh"
 #include "kmeans/batched/split_screen.cuh"
 
-// The warp labels its lanes' doubted rows together, one at a time.
+// The warp labels its lanes' undecided rows together, one at a time.
 template <class Rows>
-__device__ inline int settle(const Rows& rows, int row, const Centers& centers, Ranking ranking) {
+__device__ inline int recheck(const Rows& rows, int row, const Centers& centers, Ranking ranking) {
   int label = ranking.center;
   for (uint32_t waiting = __ballot_sync(kWholeWarp, label < 0); waiting; waiting &= waiting - 1) {
     const int client = __ffs(waiting) - 1, clients_row = __shfl_sync(kWholeWarp, row, client);
@@ -28,8 +28,8 @@ __device__ inline int settle(const Rows& rows, int row, const Centers& centers, 
 // centers of all problems, and otherwise each one's own.
 //
 // The rows' rankings follow the screen's `capacity` centers in dynamic shared memory.
-template <class Element, int kOctets>
-__global__ void __launch_bounds__(kWarpgroupSize, kOctets < 2 ? 6 : 4)
+template <class Element, int kVec8s>
+__global__ void __launch_bounds__(kWarpgroupSize, kVec8s < 2 ? 6 : 4)
     assign_problems(DenseRows<Element> rows, DenseRows<double> all_centers, Problems problems,
                     const int* active, bool joint, int block_rows, int capacity, int* labels) {
   Digits digits{blockIdx.x};
@@ -39,9 +39,9 @@ __global__ void __launch_bounds__(kWarpgroupSize, kOctets < 2 ? 6 : 4)
   const int count = min(block_rows, problems.n_rows - begin);
   const Centers centers = problems.own(all_centers, problem);
 
-  Ranking* rankings = (Ranking*)((Octet<Half>*)dynamic_shared() + (2 * kOctets + 1) * capacity);
-  if constexpr (kOctets > 0) {
-    SplitScreen<kOctets> screen(centers, capacity);
+  Ranking* rankings = (Ranking*)((Vec8<Half>*)dynamic_shared() + (2 * kVec8s + 1) * capacity);
+  if constexpr (kVec8s > 0) {
+    SplitScreen<kVec8s> screen(centers, capacity);
     for (int first = 0; first < problems.n_clusters; first += capacity) {
       screen.stage(first);
       for (int slab = 0; slab < count; slab += kSlabRows) {
@@ -56,10 +56,10 @@ __global__ void __launch_bounds__(kWarpgroupSize, kOctets < 2 ? 6 : 4)
     }
   }
   for (int own = threadIdx.x; own - lane_index() < count; own += blockDim.x) {
-    const Ranking screened = own >= count  ? Ranking{}
-                             : kOctets > 0 ? rankings[own]
-                                           : Ranking::unknown();
-    const int label = settle(rows, first_row + own, centers, screened);
+    const Ranking screened = own >= count ? Ranking{}
+                             : kVec8s > 0 ? rankings[own]
+                                          : Ranking::unknown();
+    const int label = recheck(rows, first_row + own, centers, screened);
     if (own < count) labels[first_row + own] = label + (joint ? problem * problems.n_clusters : 0);
   }
 }

@@ -1,4 +1,4 @@
-// Ranks the centers of one problem for rows of at most 8 kOctets features, on the tensor cores.
+// Ranks the centers of one problem for rows of at most 8 kVec8s features, on the tensor cores.
 //
 // Points go into a frame with the first center at the origin and all within kRadius of it, and are
 // split into two float16 parts. A row x scores |c|^2 / 2 - x . c + 1.01 |x| + 0.01 for a center c,
@@ -77,11 +77,11 @@ __device__ inline Ranking rank_lane(Scores& scores, int i, int first_center, flo
   return {__int_as_float(least), center, Cell::own(first_center)};
 }
 
-// Dynamic shared memory has `capacity` centers, as [part][center] octets: kOctets high parts, the
-// terms that do not depend on the features, and kOctets low parts. Centers are stored negated.
-template <int kOctets>
+// Dynamic shared memory has `capacity` centers, as [part][center] Vec8s: kVec8s high parts, the
+// terms that do not depend on the features, and kVec8s low parts. Centers are stored negated.
+template <int kVec8s>
 class SplitScreen {
-  static constexpr int kHighSteps = kOctets / 2 + 1;
+  static constexpr int kHighSteps = kVec8s / 2 + 1;
   static constexpr float kRadius = 128, kFar = 0x1p15f;
   static constexpr uint32_t kOnes = 0x3c003c00;  // A pair of them.
 
@@ -110,19 +110,19 @@ class SplitScreen {
       const auto c = placed(centers_.rows, first + min(i, count_ - 1));
       double square = 0;
 #pragma unroll 1
-      for (int octet = 0; octet < kOctets; ++octet) {
+      for (int vec8 = 0; vec8 < kVec8s; ++vec8) {
         Vector<uint32_t, 4> high, low;
 #pragma unroll
         for (int pair = 0; pair < 4; ++pair) {
-          const double even = c(8 * octet + 2 * pair), odd = c(8 * octet + 2 * pair + 1);
+          const double even = c(8 * vec8 + 2 * pair), odd = c(8 * vec8 + 2 * pair + 1);
           split(-even, -odd, high.values[pair], low.values[pair]);
           square += even * even + odd * odd;
         }
-        own[octet * capacity_] = high, own[(kOctets + 1 + octet) * capacity_] = low;
+        own[vec8 * capacity_] = high, own[(kVec8s + 1 + vec8) * capacity_] = low;
       }
       const float half = square / 2;
-      own[kOctets * capacity_] = {round_pair(Half{}, half, half - to_float(to_half(half))),
-                                  round_pair(Half{}, kRadius, i < count_ ? 0 : kFar), 0, 0};
+      own[kVec8s * capacity_] = {round_pair(Half{}, half, half - to_float(to_half(half))),
+                                 round_pair(Half{}, kRadius, i < count_ ? 0 : kFar), 0, 0};
     }
     fence_shared_writes();
     __syncthreads();
@@ -131,21 +131,21 @@ class SplitScreen {
   // The block merges the staged centers into the rankings of `count` rows, at most a slab.
   template <class Rows>
   __device__ void rank(const Rows& rows, int first_row, int count, Ranking* rankings) const {
-    // A Fragment's pairs are [octet][row].
-    uint32_t high[2 * kHighSteps][2] = {}, low[kOctets][2];
+    // A Fragment's pairs are [Vec8][row].
+    uint32_t high[2 * kHighSteps][2] = {}, low[kVec8s][2];
     float squares[2] = {}, margins[2];
     bool has_direction[2];
-    const int column = afresh(Scores::column(0));
+    const int column = opaque(Scores::column(0));
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = first_row + min(Scores::row(i), count - 1);
       const auto x = placed(rows, row);
       has_direction[i] = !lacks_direction(rows, row);
 #pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet) {
+      for (int vec8 = 0; vec8 < kVec8s; ++vec8) {
         float even, odd;
-        narrow(x(8 * octet + column), even), narrow(x(8 * octet + column + 1), odd);
-        split(even, odd, high[octet][i], low[octet][i]);
+        narrow(x(8 * vec8 + column), even), narrow(x(8 * vec8 + column + 1), odd);
+        split(even, odd, high[vec8][i], low[vec8][i]);
         squares[i] += even * even + odd * odd;
       }
     }
@@ -154,7 +154,7 @@ class SplitScreen {
       const float square = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp) + 1;
       const float length = square * rsqrtf(square);
       const uint32_t offset = round_pair(Half{}, 1.01f * length + 0.01f * kRadius, kFar);
-      high[kOctets][i] = threadIdx.x % 2 ? offset : kOnes;
+      high[kVec8s][i] = threadIdx.x % 2 ? offset : kOnes;
       // Twice the error, with room for that of the comparisons and of float64 distances.
       const float margin = (2 * kHighSteps * kStepError + 0x1.2p-20f) * kRadius *
                            (2.25f * length + 0.625f * kRadius);
@@ -170,12 +170,12 @@ class SplitScreen {
     for (int tile = 0; tile < count_; tile += kTileCenters) {
       scores.begin();
 #pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet)
-        scores.multiply(both(low[octet], high[octet]),
-                        {octet * capacity_ + tile, (kOctets + 1) * capacity_}, octet > 0);
+      for (int vec8 = 0; vec8 < kVec8s; ++vec8)
+        scores.multiply(both(low[vec8], high[vec8]),
+                        {vec8 * capacity_ + tile, (kVec8s + 1) * capacity_}, vec8 > 0);
 #pragma unroll
-      for (int octet = 0; octet <= kOctets; octet += 2)
-        scores.multiply(both(high[octet], high[octet + 1]), {octet * capacity_ + tile, capacity_},
+      for (int vec8 = 0; vec8 <= kVec8s; vec8 += 2)
+        scores.multiply(both(high[vec8], high[vec8 + 1]), {vec8 * capacity_ + tile, capacity_},
                         true);
       scores.commit();
       scores.wait();

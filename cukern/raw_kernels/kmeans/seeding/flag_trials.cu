@@ -14,7 +14,7 @@ struct Flagger {
   int first_row;
   double distances[Scores::kRows];
 
-  __device__ void start(int row, const Octet<Half>*) {
+  __device__ void start(int row, const Vec8<Half>*) {
     first_row = row;
 #pragma unroll
     for (int i = 0; i < Scores::kRows; ++i)
@@ -38,11 +38,11 @@ struct Flagger {
   __device__ void finish() {}
 };
 
-template <int kReaders, int kSlabs, int kWidth, int kSteps>
-__global__ void __launch_bounds__((kReaders + 1) * kWarpgroupSize, 1)
+template <int kConsumers, int kSlabs, int kWidth, int kSteps>
+__global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     flag_trials(Panels rows, Panels trials, Pipeline pipeline, const double* closest, double zoom,
                 uint16_t* flags) {
   static_assert(kWidth == kTrialsPerFlag);
-  Sweep<kReaders, kSlabs, kWidth, kSteps> sweep(rows, trials, pipeline);
+  Sweep<kConsumers, kSlabs, kWidth, kSteps> sweep(rows, trials, pipeline);
   sweep.run(Flagger<Tile<Half, kSlabs, kWidth>>{rows.n_rows, closest, zoom, flags});
 }

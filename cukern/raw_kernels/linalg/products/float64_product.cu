@@ -30,10 +30,10 @@ __global__ void __launch_bounds__(kStageThreads, kWidth <= 32 ? 2 : 1)
 #pragma unroll
     for (int done = 0; done < kWidth; done += 2 * kCopiers) {
       const int column = strip.panel * kWidth + done + own;
-      barrier.copy_octet(ahead.data() + deep * kPitch + done + own, row + packing.unpacked(column),
-                         begin + deep < strip.end && column < packing.columns);
+      barrier.copy_vec8(ahead.data() + deep * kPitch + done + own, row + packing.unpacked(column),
+                        begin + deep < strip.end && column < packing.columns);
     }
-    barrier.arrive_after_octets();
+    barrier.arrive_after_vec8s();
     ahead.advance();
   };
   fill(strip.begin);

@@ -1,4 +1,4 @@
-// Splits a float32 stack for tiled_product.cu, as [panel][step][high, low][2][column] octets.
+// Splits a float32 stack for tiled_product.cu, as [panel][step][high, low][2][column] Vec8s.
 //
 // A fragment holds a step's depths 2q, 2q + 1, 2q + 8 and 2q + 9 in lane q of a quad. They stand
 // for the factor's rows 4q to 4q + 3, so that the lane can load its part of the matrix as one
@@ -20,7 +20,7 @@ __global__ void pack_factor(const float* factor, uint16_t* packed, int rows, int
       unit.halves[i / 4].values[i % 4] =
           row < rows && column < packing.columns ? factor[row * width + source] : 0;
     }
-    auto* high = (Octet<BFloat16>*)packed + 2 * item - (half * panel_width + place);
+    auto* high = (Vec8<BFloat16>*)packed + 2 * item - (half * panel_width + place);
     unit.store(high, high + 2 * panel_width);
   }
 }

@@ -25,7 +25,7 @@ struct Fragments {
     }
   }
 
-  // Replaces the sums by the product with a tile of the packed factor, at octet number `first`.
+  // Replaces the sums by the product with a tile of the packed factor, at Vec8 number `first`.
   template <class Sums>
   __device__ void multiply(Sums& sums, int first, int panel_width, bool is_gram) const {
     const auto part = [&](int step, bool is_low) {
@@ -57,25 +57,25 @@ template <int kTileWidth, int kTiles>
 __global__ void __launch_bounds__(kStageThreads, kTileWidth <= 32 ? 2 : 1)
     tiled_product(const float* matrix, const float* factor, const uint16_t* packed, float* parts,
                   DenseProduct shape, Packing packing) {
-  using Shared = Octet<BFloat16>;
+  using Shared = Vec8<BFloat16>;
   using Sums = Tile<BFloat16, 1, kTileWidth>;
-  constexpr int kWidth = kTiles * kTileWidth, kSlotOctets = kSteps * 4 * kWidth;
+  constexpr int kWidth = kTiles * kTileWidth, kSlotVec8s = kSteps * 4 * kWidth;
   const auto strip = Strip<float>::find(matrix, factor, shape, kStageRows);
   const int row = Stage<float>::row(), stages = ceil_div(strip.end - strip.begin, kStageDepth);
   Stage<float> values;
   values.read(strip, strip.begin);
 
-  Ring<Shared> ring{&block_shared<RingBarriers>(), 0, kSlotOctets, kSlots}, ahead = ring;
+  Ring<Shared> ring{&block_shared<RingBarriers>(), 0, kSlotVec8s, kSlots}, ahead = ring;
   if (threadIdx.x == 0) ring.barriers->initialize(kStageThreads);
   __syncthreads();
   const int64_t first_stage =
       int64_t(strip.panel) * ceil_div(shape.depth, kStageDepth) + strip.begin / kStageDepth;
   const auto fill = [&](int stage) {
-    if (threadIdx.x >= kLoaders || stage >= stages) return;
+    if (threadIdx.x >= kProducerThreads || stage >= stages) return;
     Barrier& barrier = ahead.claim();
-    barrier.copy(ahead.data(), (const Shared*)packed + (first_stage + stage) * kSlotOctets,
-                 kSlotOctets * sizeof(Shared));
-    barrier.arrive_after_copies(kSlotOctets * sizeof(Shared));
+    barrier.copy(ahead.data(), (const Shared*)packed + (first_stage + stage) * kSlotVec8s,
+                 kSlotVec8s * sizeof(Shared));
+    barrier.arrive_after_copies(kSlotVec8s * sizeof(Shared));
     ahead.advance();
   };
   fill(0);

@@ -2,17 +2,17 @@
 // gathered row, then the weights for those channels. A step is 16 channels, so a line has four
 // steps, or two in float32.
 //
-// A packed weight is [group][panel][tap][step][octet of the step][filter of the panel]. In float32
-// a step has four octets: two of high parts, then two of low parts.
+// A packed weight is [group][panel][tap][step][Vec8 of the step][filter of the panel]. In float32
+// a step has four Vec8s: two of high parts, then two of low parts.
 #pragma once
 #include "common/barrier.cuh"
-#include "common/outlet.cuh"
+#include "common/output_tile.cuh"
 
 template <class Real>
-constexpr int kStepOctets = kStepDepth / kFullVector<Real>;
+constexpr int kStepVec8s = kStepDepth / kFullVector<Real>;
 
 template <class Real>
-constexpr int kLineSteps = kLineOctets / kStepOctets<Real>;
+constexpr int kLineSteps = kLineVec8s / kStepVec8s<Real>;
 
 // Which of its step's channels a column of the product stands for. A thread splits float32 values
 // itself, and this lets it read the four that it has of a row at once.
@@ -21,12 +21,12 @@ __device__ inline int channel_of(int column) {
   return kIsSplit<Real> ? column % 8 / 2 * 4 + column / 8 * 2 + column % 2 : column;
 }
 
-// Where a row's 16 bytes number `octet` are, among the lines that start at octet number `slot`.
+// Where a row's 16 bytes number `vec8` are, among the lines that start at Vec8 number `slot`.
 // Either way, the rows that are read together are in different banks.
 template <class Real>
-__device__ inline int place_in_lines(int slot, int row, int octet) {
-  const int line = row * kLineOctets;
-  return slot + (kIsSplit<Real> ? line + (octet ^ row % 2 * 4) : swizzle(line + octet));
+__device__ inline int place_in_lines(int slot, int row, int vec8) {
+  const int line = row * kLineVec8s;
+  return slot + (kIsSplit<Real> ? line + (vec8 ^ row % 2 * 4) : swizzle(line + vec8));
 }
 
 // Adds the product of a slot's lines from `first_row` on, `steps` deep, and its weights. For 16-bit
@@ -64,10 +64,10 @@ __device__ inline void multiply_lines(Tile<Part<Real>, kSlabs, kWidth>& sums, in
     steps > 1 ? multiply(Constant<2>{}) : multiply(Constant<1>{});
   } else {
     const auto rows = [&](int step) {
-      return Operand{slot + first_row * kLineOctets + 2 * step, 1, 8 * kLineOctets,
-                     kSlabRows * kLineOctets, true};
+      return Operand{slot + first_row * kLineVec8s + 2 * step, 1, 8 * kLineVec8s,
+                     kSlabRows * kLineVec8s, true};
     };
-    fence_shared_writes();  // For what copy_octet() wrote.
+    fence_shared_writes();  // For what copy_vec8() wrote.
     multiply_some_units<Real, kLineSteps<Real>>(sums, steps, rows, filters, true);
   }
 }

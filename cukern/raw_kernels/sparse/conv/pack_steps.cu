@@ -18,8 +18,8 @@ __global__ void pack_steps(const Real* weight, uint16_t* packed, WeightLayout la
       units[vector / 2].halves[vector % 2].values[column % kFullVector<Real>] = layout.read(
           weight, digits.rest, filter, tap, step * kStepDepth + channel_of<Real>(column));
     }
-    auto* to = (Octet<Part<Real>>*)packed + (item - place) * kStepOctets<Real> + place;
-    constexpr int kUnits = kStepOctets<Real> / 2;
+    auto* to = (Vec8<Part<Real>>*)packed + (item - place) * kStepVec8s<Real> + place;
+    constexpr int kUnits = kStepVec8s<Real> / 2;
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) units[i].store(to + i * width, to + (i + kUnits) * width);
   }

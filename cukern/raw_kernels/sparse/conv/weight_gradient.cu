@@ -6,14 +6,15 @@
 // have. Gathered rows are the operands' depth, so the tensor cores read them transposed.
 //
 // Each warpgroup has a ring of the features' lines, and both share one of the result's gradient. A
-// loading warp fills whole slots, always the same ones, so its waits for addresses overlap others'.
+// producer warp fills whole slots, always the same ones, so its waits for addresses overlap
+// others'.
 #include "common/ring.cuh"
 #include "common/units.cuh"
 #include "sparse/conv/gradient.cuh"
 
-constexpr int kReaders = 2, kGivers = 2, kMostSlots = 9;
-constexpr int kWarpsOfRing = 3, kWarpsOfSharedRing = 4 * kGivers - kReaders * kWarpsOfRing;
-constexpr int kBlockOctets = kSlabRows * kLineOctets;  // One line for each row of a slab.
+constexpr int kConsumers = 2, kProducers = 2, kMostSlots = 9;
+constexpr int kWarpsOfRing = 3, kWarpsOfSharedRing = 4 * kProducers - kConsumers * kWarpsOfRing;
+constexpr int kBlockVec8s = kSlabRows * kLineVec8s;  // One line for each row of a slab.
 
 struct Schedule {
   int tiles;  // Of the columns.
@@ -24,16 +25,16 @@ struct Schedule {
 };
 
 struct Rings {
-  BarriersOfRing<kMostSlots> own[kReaders], shared;
+  BarriersOfRing<kMostSlots> own[kConsumers], shared;
 };
 
 template <class Real, int kWidth, int kLines>
 struct WeightGradient {
-  using Shared = Octet<Part<Real>>;
+  using Shared = Vec8<Part<Real>>;
   using Slots = Ring<Shared, kMostSlots>;
   using Sums = Tile<Part<Real>, 1, kWidth>;
   // In float32, a block of low parts follows each block of high ones.
-  static constexpr int kStride = kBlockOctets * (1 + kIsSplit<Real>);
+  static constexpr int kStride = kBlockVec8s * (1 + kIsSplit<Real>);
 
   const int *rows, *masks, *turns;
   const Gradient& shape;
@@ -42,11 +43,11 @@ struct WeightGradient {
 
   __device__ BandLayout layout() const { return {shape.taps}; }
 
-  // Columns are counted in octets. The warpgroups take the tile's lines alternately.
-  __device__ uint32_t first_octet(int line) const {
-    return (tile * kReaders * kLines + line) * uint32_t(kLineOctets);
+  // Columns are counted in Vec8s. The warpgroups take the tile's lines alternately.
+  __device__ uint32_t first_vec8(int line) const {
+    return (tile * kConsumers * kLines + line) * uint32_t(kLineVec8s);
   }
-  __device__ int tap_of(uint32_t octet) const { return octet / uint32_t(shape.pitch / 8); }
+  __device__ int tap_of(uint32_t vec8) const { return vec8 / uint32_t(shape.pitch / 8); }
 
   __device__ bool has_tap(int band, int place, int tap) const {
     return tap < shape.taps &&
@@ -61,9 +62,9 @@ struct WeightGradient {
       const int band = turns[min(turn, end_turn - 1)];
       uint32_t lines = 0;
 #pragma unroll 1
-      for (int line = 0; line < kReaders * kLines; ++line) {
-        const int last = tap_of(first_octet(line + 1) - 1);
-        for (int tap = tap_of(first_octet(line)); tap <= last; ++tap)
+      for (int line = 0; line < kConsumers * kLines; ++line) {
+        const int last = tap_of(first_vec8(line + 1) - 1);
+        for (int tap = tap_of(first_vec8(line)); tap <= last; ++tap)
           lines |= has_tap(band, lane_index() % kBandSlabs * kSlabRows, tap) << line;
       }
       for (uint32_t left = __ballot_sync(kWholeWarp, lines && turn < end_turn); left;
@@ -75,14 +76,14 @@ struct WeightGradient {
     }
   }
 
-  __device__ void load_features(int reader, int warp, Slots ring, const Real* x) const {
+  __device__ void load_features(int consumer, int warp, Slots ring, const Real* x) const {
     const auto load = [&](int band, int place, uint32_t lines) {
 #pragma unroll 1
-      for (int line = reader; line < kReaders * kLines; line += kReaders) {
+      for (int line = consumer; line < kConsumers * kLines; line += kConsumers) {
         if (!(lines >> line & 1)) continue;
         if (ring.slot % kWarpsOfRing == warp) {
-          const uint32_t octet = first_octet(line) + lane_index() % kLineOctets;
-          const int tap = tap_of(octet), channel = octet % uint32_t(shape.pitch / 8) * 8;
+          const uint32_t vec8 = first_vec8(line) + lane_index() % kLineVec8s;
+          const int tap = tap_of(vec8), channel = vec8 % uint32_t(shape.pitch / 8) * 8;
           const int* picked =
               has_tap(band, place, tap) ? rows + layout().rows(band, tap) + place : nullptr;
           fill<1>(ring, picked, x, shape.channels, channel);
@@ -97,18 +98,18 @@ struct WeightGradient {
     const auto load = [&](int band, int place, uint32_t) {
       if (ring.slot % kWarpsOfSharedRing == warp)
         fill<kWidth / 64>(ring, rows + layout().outputs(band) + place, dy, shape.filters,
-                          first_filter + lane_index() % kLineOctets * 8);
+                          first_filter + lane_index() % kLineVec8s * 8);
       ring.advance();
     };
     for_slabs(shape.first_turn(part), shape.first_turn(part + 1), load);
   }
 
-  // A lane takes one octet of each line, from its `column` of the group's `width`, for four rows in
+  // A lane takes one Vec8 of each line, from its `column` of the group's `width`, for four rows in
   // every sixteen. Without `picked` it writes zeros.
   template <int kCount>
   __device__ void fill(const Slots& ring, const int* picked, const Real* values, int width,
                        int column) const {
-    const int first_row = lane_index() / kLineOctets * 4;
+    const int first_row = lane_index() / kLineVec8s * 4;
     const auto four = [&](int i) {
       constexpr FourRows kNone{kNowhere, kNowhere, kNowhere, kNowhere};
       return picked ? *(const FourRows*)(picked + first_row + 16 * i) : kNone;
@@ -117,8 +118,8 @@ struct WeightGradient {
       return values + (int64_t(row) * shape.groups + group) * width + column + 64 * line;
     };
     const auto to = [&](int i, int k, int line) {
-      const int octet = (first_row + 16 * i + k) * kLineOctets + lane_index() % kLineOctets;
-      return (Shared*)dynamic_shared() + swizzle(ring.offset() + line * kStride + octet);
+      const int vec8 = (first_row + 16 * i + k) * kLineVec8s + lane_index() % kLineVec8s;
+      return (Shared*)dynamic_shared() + swizzle(ring.offset() + line * kStride + vec8);
     };
 
     if (!kIsSplit<Real> && width % 8 == 0) {
@@ -128,10 +129,10 @@ struct WeightGradient {
       for (int item = 0; item < 16 * kCount; ++item) {
         const int line = item % kCount, i = item / kCount / 4, k = item / kCount % 4;
         const int row = all[i].values[k];
-        barrier.copy_octet(to(i, k, line), from(row, line),
-                           row != kNowhere && column + 64 * line < width);
+        barrier.copy_vec8(to(i, k, line), from(row, line),
+                          row != kNowhere && column + 64 * line < width);
       }
-      return barrier.arrive_after_octets();
+      return barrier.arrive_after_vec8s();
     }
 
     Barrier& barrier = ring.claim();
@@ -151,7 +152,7 @@ struct WeightGradient {
         for (int k = 0; k < kBatch; ++k) {
           Shared* first = to(i, item % 4 + k, line);
           if constexpr (kIsSplit<Real>)
-            units[k].store(first, first + kBlockOctets);
+            units[k].store(first, first + kBlockVec8s);
           else
             *first = units[k].halves[0];
         }
@@ -164,7 +165,7 @@ struct WeightGradient {
     barrier.arrive_after_stores();
   }
 
-  __device__ void multiply(int reader, Slots own, Slots shared, float* parts) const {
+  __device__ void multiply(int consumer, Slots own, Slots shared, float* parts) const {
     const int first = shape.first_turn(part), end = shape.first_turn(part + 1);
     Sums sums[kLines];
     for (int from = first; from < end; from += schedule.segment_bands) {
@@ -174,23 +175,25 @@ struct WeightGradient {
         shared.await();
 #pragma unroll
         for (int i = 0; i < kLines; ++i)
-          if (lines >> (kReaders * i + reader) & 1) multiply_line(sums[i], own, shared.offset());
+          if (lines >> (kConsumers * i + consumer) & 1)
+            multiply_line(sums[i], own, shared.offset());
         shared.release(shared.slot);
         shared.advance();
       });
 #pragma unroll
-      for (int i = 0; i < kLines; ++i) store(sums[i], kReaders * i + reader, parts, from > first);
+      for (int i = 0; i < kLines; ++i)
+        store(sums[i], kConsumers * i + consumer, parts, from > first);
     }
   }
 
   __device__ static void multiply_line(Sums& sums, Slots& own, int gradients) {
     own.await();
-    fence_shared_writes();  // For what copy_octet() wrote.
+    fence_shared_writes();  // For what copy_vec8() wrote.
     sums.begin();
 #pragma unroll
-    for (int done = 0; done < kBlockOctets; done += kStepDepth * kLineOctets) {
+    for (int done = 0; done < kBlockVec8s; done += kStepDepth * kLineVec8s) {
       const auto part = [&](int slot, bool is_low) {
-        return Lines{slot + done + is_low * kBlockOctets, kStride};
+        return Lines{slot + done + is_low * kBlockVec8s, kStride};
       };
       if constexpr (kIsSplit<Real>) {
         sums.add(part(own.offset(), true), part(gradients, false));
@@ -205,9 +208,9 @@ struct WeightGradient {
   }
 
   __device__ void store(Sums& sums, int line, float* parts, bool adds) const {
-    const int64_t columns = int64_t(afresh(shape.taps)) * shape.pitch;
-    const int64_t column = int64_t(first_octet(line)) * 8 + afresh(Sums::row(0));
-    const int filter = first_filter + afresh(Sums::column(0));
+    const int64_t columns = int64_t(opaque(shape.taps)) * shape.pitch;
+    const int64_t column = int64_t(first_vec8(line)) * 8 + opaque(Sums::row(0));
+    const int filter = first_filter + opaque(Sums::column(0));
     float* to = parts + shape.first_value(part, group, filter) + column;
     // A batch's loads come first, or each would wait for the store before it.
     constexpr int kBatch = 4;
@@ -228,7 +231,7 @@ struct WeightGradient {
 };
 
 template <class Real, int kWidth, int kLines>
-__global__ void __launch_bounds__((kReaders + kGivers) * kWarpgroupSize, 1)
+__global__ void __launch_bounds__((kConsumers + kProducers) * kWarpgroupSize, 1)
     weight_gradient(const Real* x, const Real* dy, const int* rows, const int* masks,
                     const int* turns, float* parts, Gradient shape, Schedule schedule) {
   using Block = WeightGradient<Real, kWidth, kLines>;
@@ -240,29 +243,29 @@ __global__ void __launch_bounds__((kReaders + kGivers) * kWarpgroupSize, 1)
                     tile, first_filter, group, int(digits.rest)};
 
   Rings& rings = block_shared<Rings>();
-  if (threadIdx.x <= kReaders)
-    threadIdx.x < kReaders ? rings.own[threadIdx.x].initialize(kWarpgroupSize, kWarpSize)
-                           : rings.shared.initialize(kReaders * kWarpgroupSize, kWarpSize);
+  if (threadIdx.x <= kConsumers)
+    threadIdx.x < kConsumers ? rings.own[threadIdx.x].initialize(kWarpgroupSize, kWarpSize)
+                             : rings.shared.initialize(kConsumers * kWarpgroupSize, kWarpSize);
   __syncthreads();
   // Slots start where the swizzle's pattern does.
-  const int start = (8 - swizzle(0)) % 8 * kLineOctets;
+  const int start = (8 - swizzle(0)) % 8 * kLineVec8s;
   const typename Block::Slots shared{&rings.shared, start, kWidth / 64 * Block::kStride,
                                      schedule.shared_slots};
-  const auto own = [&](int reader) {
+  const auto own = [&](int consumer) {
     const int first =
-        start + shared.slots * shared.slot_size + reader * schedule.own_slots * Block::kStride;
-    return typename Block::Slots{rings.own + reader, first, Block::kStride, schedule.own_slots};
+        start + shared.slots * shared.slot_size + consumer * schedule.own_slots * Block::kStride;
+    return typename Block::Slots{rings.own + consumer, first, Block::kStride, schedule.own_slots};
   };
 
   constexpr bool kLends = kWidth * kLines > 128;
   constexpr int kKept = kIsSplit<Real> ? 80 : 72;
-  if (const int reader = warpgroup_index(); reader < kReaders) {
-    if constexpr (kLends) take_registers<kReaders, kKept, kGivers>();
-    return block.multiply(reader, own(reader), shared, parts);
+  if (const int consumer = warpgroup_index(); consumer < kConsumers) {
+    if constexpr (kLends) take_registers<kConsumers, kKept, kProducers>();
+    return block.multiply(consumer, own(consumer), shared, parts);
   }
   if constexpr (kLends) give_up_registers<kKept>();
-  const int warp = threadIdx.x / kWarpSize - 4 * kReaders, ring = warp / kWarpsOfRing;
-  if (ring < kReaders)
+  const int warp = threadIdx.x / kWarpSize - 4 * kConsumers, ring = warp / kWarpsOfRing;
+  if (ring < kConsumers)
     block.load_features(ring, warp % kWarpsOfRing, own(ring), x);
   else
     block.load_gradients(warp % kWarpsOfRing, shared, dy);

@@ -42,7 +42,7 @@ struct Shortlist {
 
 // `rows` has room for every row, and `shortlists` for four each of the first `capacity`; later rows
 // keep all centers. `tally` counts the rows, then their candidates.
-struct Doubts {
+struct UndecidedRows {
   int* rows;
   uint64_t* shortlists;
   uint64_t* tally;

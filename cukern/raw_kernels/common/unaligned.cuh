@@ -1,17 +1,17 @@
-// A unit whose values are side by side, but not aligned. Loading them one by one would take up to
+// A unit whose values are contiguous, but not aligned. Loading them one by one would take up to
 // sixteen instructions, so it is cut out of the three aligned vectors around it. Those may reach
 // 15 bytes past its last value.
 #pragma once
 #include "common/units.cuh"
 
 template <class Real>
-struct LooseUnit {
+struct UnalignedUnit {
   Vector<uint32_t, 4> vectors[3];
   int skipped, bytes;
 
   // Values from `count` on become zeros.
-  __device__ static LooseUnit read(const Real* first, int count) {
-    LooseUnit unit;
+  __device__ static UnalignedUnit read(const Real* first, int count) {
+    UnalignedUnit unit;
     unit.skipped = uint64_t(first) % 16;
     unit.bytes = min(max(count, 0), kUnitDepth<Real>) * sizeof(Real);
     const auto* aligned = (const uint32_t*)((const char*)first - unit.skipped);
@@ -22,7 +22,7 @@ struct LooseUnit {
     return unit;
   }
 
-  __device__ void store(Octet<Part<Real>>* first, Octet<Part<Real>>* second) const {
+  __device__ void store(Vec8<Part<Real>>* first, Vec8<Part<Real>>* second) const {
     // Registers cannot be indexed, so the words move down by each bit of the distance in turn.
     uint32_t words[12];
 #pragma unroll

@@ -1,8 +1,8 @@
-// Decides the doubted rows in float64. A warp owns a row, and its teams share the candidates. The
+// Decides the undecided rows in float64. A warp owns a row, and its teams share the candidates. The
 // rare row with many would hold up the launch, so the whole block shares that.
 #include "kmeans/distance.cuh"
-#include "kmeans/doubts.cuh"
 #include "kmeans/panels.cuh"
+#include "kmeans/undecided.cuh"
 
 constexpr int kWarps = 8;
 constexpr int kFewCandidates = 2 * kTeams;
@@ -12,11 +12,13 @@ struct Candidates {
   int n_centers;
   int count = 0;
 
-  __device__ Candidates(const Doubts& doubts, int64_t slot, int n_centers) : n_centers(n_centers) {
+  __device__ Candidates(const UndecidedRows& undecided, int64_t slot, int n_centers)
+      : n_centers(n_centers) {
 #pragma unroll
     for (int lane = 0; lane < 4; ++lane) {
-      lists[lane] = slot < doubts.capacity ? Shortlist::decode(doubts.shortlists[4 * slot + lane])
-                                           : Shortlist{0xffff, 0, Shortlist::kAllGroups};
+      lists[lane] = slot < undecided.capacity
+                        ? Shortlist::decode(undecided.shortlists[4 * slot + lane])
+                        : Shortlist{0xffff, 0, Shortlist::kAllGroups};
       count += lists[lane].size(n_centers);
     }
   }
@@ -50,13 +52,13 @@ struct Crowded {
 };
 
 // With more than `spare + per_row * rows` candidates in all, a finer screen is quicker, and nothing
-// is done. `report` gets the number of doubted rows, and whether they were left.
+// is done. `report` gets the number of undecided rows, and whether they were left.
 template <class Rows>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    settle(Rows rows, Centers centers, Doubts doubts, int64_t spare, int per_row, int* labels,
-           int64_t* report) {
-  const int64_t count = doubts.tally[0];
-  const bool too_many = int64_t(doubts.tally[1]) > spare + per_row * count;
+    recheck(Rows rows, Centers centers, UndecidedRows undecided, int64_t spare, int per_row,
+            int* labels, int64_t* report) {
+  const int64_t count = undecided.tally[0];
+  const bool too_many = int64_t(undecided.tally[1]) > spare + per_row * count;
   if (report && blockIdx.x == 0 && threadIdx.x == 0) report[0] = count, report[1] = too_many;
   if (too_many) return;
 
@@ -64,8 +66,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   const int own_warp = threadIdx.x / kWarpSize;
   for (int64_t first = blockIdx.x * kWarps; first < count; first += gridDim.x * kWarps) {
     const int64_t slot = min(first + own_warp, count - 1);
-    const int row = doubts.rows[slot];
-    const Candidates own(doubts, slot, centers.rows.n_rows);
+    const int row = undecided.rows[slot];
+    const Candidates own(undecided, slot, centers.rows.n_rows);
     if (lane_index() == 0)
       crowded[own_warp] = first + own_warp < count && own.count > kFewCandidates;
     if (first + own_warp < count && own.count <= kFewCandidates) {
@@ -75,8 +77,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     __syncthreads();
     for (int warp = 0; warp < kWarps; ++warp) {
       if (!crowded[warp]) continue;
-      const int shared_row = doubts.rows[first + warp];
-      Nearest nearest = Candidates(doubts, first + warp, centers.rows.n_rows)
+      const int shared_row = undecided.rows[first + warp];
+      Nearest nearest = Candidates(undecided, first + warp, centers.rows.n_rows)
                             .nearest(rows, shared_row, centers, blockDim.x);
       nearest.merge_block();
       if (threadIdx.x == 0) labels[shared_row] = nearest.center;

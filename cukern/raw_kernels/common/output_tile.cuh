@@ -1,5 +1,5 @@
-// Where a thread's share of a tile of sums belongs in a tensor, whose channels are the tile's
-// shuffled columns. Epilogues add to the sums and store them by it.
+// Maps this thread's accumulators to addresses in the output, whose channels are the tile's
+// columns in shuffled order. Epilogues use it to add a bias or a tensor, and to store the tile.
 #pragma once
 #include "common/units.cuh"
 
@@ -19,7 +19,7 @@ __device__ inline int source_row(int place, int run) {
 }
 
 template <class Real, int kSlabs, int kWidth>
-struct Outlet {
+struct OutputTile {
   using Sums = Tile<Part<Real>, kSlabs, kWidth>;
   static constexpr int kLength = kRun<Real, kWidth>;
 
@@ -61,7 +61,7 @@ struct Outlet {
   __device__ void store(Sums& sums, Stored* tensor) const {
     constexpr bool kHasRoom = !kIsSplit<Real> || kSlabs * kWidth <= 128;  // In its registers.
     if constexpr (kHasRoom && kLength == kFullVector<Stored>)
-      if (!aligned && channel_step == 1) return store_loosely(sums, tensor);
+      if (!aligned && channel_step == 1) return store_unaligned(sums, tensor);
     for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
       const auto run = round_run<Stored, kLength>([&](int k) { return sums(i, j + k); });
       write_run<whole.kValue>(tensor + offset, channel_step, count, run);
@@ -72,7 +72,7 @@ struct Outlet {
   // Runs that are not aligned would go value by value, each to a sector of its own. So the warp
   // first trades words, until each half of it has 64 neighboring bytes of one row.
   template <class Stored>
-  __device__ void store_loosely(Sums& sums, Stored* tensor) const {
+  __device__ void store_unaligned(Sums& sums, Stored* tensor) const {
     constexpr int kInWord = 4 / sizeof(Stored);
     const int lane = lane_index(), own = lane % 16 * kInWord;
 #pragma unroll

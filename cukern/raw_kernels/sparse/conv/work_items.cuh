@@ -1,4 +1,5 @@
-// Walks a block's share of a sparse convolution, and tells its other warps what comes next.
+// The scheduler of a sparse convolution: one warp reads the tap masks, and queues work items for
+// the block's producers and consumers.
 //
 // Finding a tile's rows takes a chain of dependent loads. One warp does that well ahead, and passes
 // the results through a ring, so that nothing else waits for global memory to learn an address.
@@ -6,8 +7,8 @@
 #include "common/ring.cuh"
 #include "sparse/maps/bands.cuh"
 
-constexpr int kReaders = 2;
-constexpr int kMaxCues = 16;
+constexpr int kConsumers = 2;
+constexpr int kMaxItems = 16;
 
 // A task is a tile of outputs, a panel of filters and a part of the stages. A stage is one line of
 // channels for one tap.
@@ -20,7 +21,7 @@ struct Work {
   // Tensor cores truncate their sums, so float32 ones are emptied into the output at every multiple
   // of this many stages. Skipped stages count too, so a voxel's sum does not depend on its tile.
   int segment_stages;
-  int cues;
+  int items;
   int slots;
   bool panel_by_panel;  // Or tile by tile.
 };
@@ -32,7 +33,7 @@ struct alignas(16) Step {
   int panel;
   union {
     struct {
-      int tap, readers, first_line, end_line;
+      int tap, consumers, first_line, end_line;
     } multiply;
     struct {
       int part, is_first, is_last;
@@ -40,15 +41,15 @@ struct alignas(16) Step {
   };
 };
 
-// The rows are the inputs of the readers that multiply, or the outputs to store.
+// The rows are the inputs of the consumers that multiply, or the outputs to store.
 template <int kRows>
-struct Cue {
+struct WorkItem {
   Step step;
   int rows[kRows];
 };
 
 template <int kRows>
-using CueRing = Ring<Cue<kRows>, kMaxCues>;
+using ItemRing = Ring<WorkItem<kRows>, kMaxItems>;
 
 template <int kRows>
 struct Planner {
@@ -56,7 +57,7 @@ struct Planner {
   const int* masks;
   const int* turns;  // The bands, in the order in which to take them.
   const Work& work;
-  CueRing<kRows> ring;
+  ItemRing<kRows> ring;
   const BandLayout layout{work.taps};
 
   // Each lane arrives for its copies, and the first for the step too.
@@ -96,30 +97,30 @@ struct Planner {
     const int word_stages = kWordTaps * work.lines;
     for (int word = from / word_stages; word <= (to - 1) / word_stages; ++word) {
       const int* own = masks + layout.mask(band, word, place);
-      constexpr int kSlabs = kBandSlabs * kRows / kBandRows / kReaders;
+      constexpr int kSlabs = kBandSlabs * kRows / kBandRows / kConsumers;
       const uint32_t upper = own[0] | own[kSlabs - 1], lower = own[kSlabs] | own[2 * kSlabs - 1];
       for (uint32_t left = upper | lower; left; left &= left - 1) {
         const int bit = __ffs(left) - 1, tap = word * kWordTaps + bit;
-        const int readers = (upper >> bit & 1) | (lower >> bit & 1) << 1, done = tap * work.lines;
+        const int consumers = (upper >> bit & 1) | (lower >> bit & 1) << 1, done = tap * work.lines;
         const Step step{
-            kMultiply, panel, {{tap, readers, max(from - done, 0), min(to - done, work.lines)}}};
+            kMultiply, panel, {{tap, consumers, max(from - done, 0), min(to - done, work.lines)}}};
         if (step.multiply.first_line < step.multiply.end_line)
-          send(step, rows + layout.rows(band, tap) + place, readers);
+          send(step, rows + layout.rows(band, tap) + place, consumers);
       }
     }
   }
 
-  __device__ void send(const Step& step, const int* from, int readers) {
+  __device__ void send(const Step& step, const int* from, int consumers) {
     Barrier& barrier = ring.claim();
-    Cue<kRows>& cue = *ring.data();
+    WorkItem<kRows>& item = *ring.data();
 #pragma unroll
     for (int done = 0; done < kRows; done += 4 * kWarpSize) {
       const int at = done + 4 * lane_index();
-      if (readers >> at / (kRows / kReaders) & 1)
-        barrier.copy_octet(cue.rows + at, from + at, true);
+      if (consumers >> at / (kRows / kConsumers) & 1)
+        barrier.copy_vec8(item.rows + at, from + at, true);
     }
-    barrier.arrive_after_octets();
-    if (lane_index() == 0) cue.step = step, barrier.arrive();
+    barrier.arrive_after_vec8s();
+    if (lane_index() == 0) item.step = step, barrier.arrive();
     ring.advance();
   }
 };
