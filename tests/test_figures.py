@@ -9,8 +9,9 @@ from bench.report import chart, limits, records, tables
 ROWS = [row for family in records.FAMILIES for row in records.rows(family)]
 
 
-def test_the_performance_tables_are_those_of_the_recorded_results():
-    assert tables.current_docs() == tables.DOCS.read_text(), "Run python -m bench."
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_tables_are_those_of_the_recorded_results(page):
+    assert tables.current_text(page) == page.read_text(), "Run python -m bench."
 
 
 def test_the_chart_is_that_of_the_recorded_results():

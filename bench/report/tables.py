@@ -1,4 +1,4 @@
-"""Generates the tables of docs/performance.md from bench/results.
+"""Generates the tables of docs/performance.md, and the README's figures, from bench/results.
 
 A table replaces whatever stands between ``<!-- FAMILY TABLE -->`` and ``<!-- end -->``.
 """
@@ -11,7 +11,8 @@ from . import records
 from .limits import share_of_limit
 from .records import Row
 
-DOCS = Path(__file__).parents[2] / "docs" / "performance.md"
+_ROOT = Path(__file__).parents[2]
+PAGES = _ROOT / "docs" / "performance.md", _ROOT / "README.md"
 
 Columns = dict[str, Callable[[Row], str]]
 
@@ -140,6 +141,8 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
 def _render(family: str, name: str) -> str:
     if name == "losses":
         return _losses()
+    if name == "headlines":
+        return _headlines()
     if (run := records.load(family)) is None:
         return "No run of this benchmark is recorded.\n" if name == "machine" else ""
     if name == "machine":
@@ -166,10 +169,36 @@ def _losses() -> str:
                 (f"whole fit {_shape(row)}", "flashlib", row.get("fit_ms"), row.get("peer_fit_ms")),
             )
             lost += [
-                (family, *names) for *names, ours, theirs in rivals if theirs and theirs < ours
+                (family, *names, f"{theirs / ours:.2f}x")
+                for *names, ours, theirs in rivals
+                if theirs and theirs < ours
             ]
-    columns = zip(("family", "case", "what is faster"), zip(*lost, strict=True), strict=False)
+    columns = zip(
+        ("family", "case", "what is faster", "our speed"), zip(*lost, strict=True), strict=False
+    )
     return _table(dict(columns), "---")
+
+
+def _headlines() -> str:
+    """Compare whole calls on host arrays with scikit-learn's."""
+    jobs = {
+        ("kmeans", "fit from NumPy 1000000x128 k=1024 given init 5 iterations"): (
+            "Five iterations of k-means on a 1,000,000 x 128 NumPy array, k=1024",
+            "",
+        ),
+        ("consensus", "pbmc3k 2000 genes k=5..13 100 restarts"): (
+            "900 restarts of consensus NMF on single-cell counts",
+            ", extrapolated from a sample of the restarts",
+        ),
+    }
+    rows = [
+        (name, f"{row['ms'] / 1e3:.2g} s", f"{row['peer_ms'] / 1e3:.3g} s{remark}")
+        for (family, case), (name, remark) in jobs.items()
+        for row in records.rows(family)
+        if row["case"] == case
+    ]
+    headings = "job", "cukern", "scikit-learn on every core"
+    return _table(dict(zip(headings, zip(*rows, strict=True), strict=False)), "---")
 
 
 def _table(columns: Mapping[str, Sequence[str]], rule: str) -> str:
@@ -178,11 +207,12 @@ def _table(columns: Mapping[str, Sequence[str]], rule: str) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def current_docs() -> str:
+def current_text(page: Path) -> str:
     return _MARKED.sub(
-        lambda found: found[1] + _render(found[2], found[3]) + found[4], DOCS.read_text()
+        lambda found: found[1] + _render(found[2], found[3]) + found[4], page.read_text()
     )
 
 
 def rewrite_docs() -> None:
-    DOCS.write_text(current_docs())
+    for page in PAGES:
+        page.write_text(current_text(page))
