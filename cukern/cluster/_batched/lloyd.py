@@ -20,7 +20,7 @@ class Runs(NamedTuple):
     centers: NDArray[Any]
     inertia: NDArray[Any]
     n_iter: NDArray[Any]
-    #: The problems that met an empty cluster, which only a single fit fills. Their results are void.
+    #: The problems that met an empty cluster. Their results are void: only a single fit fills one.
     failed: NDArray[Any]
 
 

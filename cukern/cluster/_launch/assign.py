@@ -69,7 +69,7 @@ class Assigner(ABC):
 class ScreenedAssigner(Assigner):
     """Screens on the tensor cores, then rechecks in float64 the rows that stay undecided.
 
-    If that would take too many distances, the undecided rows are first screened again, with operands
+    If that would take too many distances, those rows are first screened again, with operands
     that are split into two float16 parts.
     """
 
