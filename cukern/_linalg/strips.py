@@ -1,10 +1,9 @@
 """Cuts a dense product into the strips of linalg/products/strip.cuh, from the shapes alone."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from .._runtime import DType, Limits, ceil_div, round_up
+from .._runtime import DType, Limits, cached_plan, ceil_div, round_up
 from .factors import LANE_VALUES, team_lanes
 from .stack import Stack
 
@@ -85,7 +84,7 @@ def walk_block(width: int, team_rows: int) -> Block:
     return Block(WALK_THREADS // lanes * team_rows, lanes * LANE_VALUES, WALK_DEPTH, 4)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def choose_range(tiles: int, depth: int, block: Block, limits: Limits) -> int:
     """Return the range of the depth with which the last wave of blocks ends first."""
     steps, at_once = ceil_div(depth, block.step), block.per_multiprocessor * limits.multiprocessors

@@ -7,6 +7,7 @@ from .interop import Origin, origin_of
 from .kernel import Bound, Kernel, compile_together, in_parallel
 from .libraries import begin_call
 from .locks import cached_property, fork_safe_lock
+from .plans import cached_plan, clear_plans
 from .scope import current_device, running_on
 from .sharing import SharedMemory
 
@@ -27,8 +28,10 @@ __all__ = [
     "Shape",
     "SharedMemory",
     "begin_call",
+    "cached_plan",
     "cached_property",
     "ceil_div",
+    "clear_plans",
     "compile_together",
     "current_device",
     "fork_safe_lock",

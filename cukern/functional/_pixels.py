@@ -1,12 +1,11 @@
 """The functions that only map or move values: silu, upsample_nearest and im2col."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._layers.checks import check_axes
 from .._layers.units import REALS, THREADS, VECTORS, full_vector, vector_within
-from .._runtime import Bound, Device, DType, Kernel, Shape, begin_call, ceil_div
+from .._runtime import Bound, Device, DType, Kernel, Shape, begin_call, cached_plan, ceil_div
 from .._runtime.signature import c_name
 from ._checks import Pair, check_images, check_layout, check_pair
 from ._conv.geometry import ConvOptions, check_window, lay_out
@@ -153,13 +152,13 @@ def _check_slice(rows: Any) -> tuple[int | None, ...]:
     return tuple(None if end is None else int(end) for end in (rows.start, rows.stop, rows.step))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def _plan_silu(device: Device, count: int, dtype: DType) -> Bound:
     blocks = ceil_div(count, THREADS * _SILU_BATCH * full_vector(dtype))
     return _SILU[c_name(dtype)].bind(device, blocks, THREADS, count)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def _plan_upsample(
     device: Device, shape: Shape, dtype: DType, layout: str, factors: Pair
 ) -> tuple[Shape, Bound]:
@@ -176,7 +175,7 @@ def _plan_upsample(
     )
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def _plan_im2col(
     device: Device,
     shape: Shape,

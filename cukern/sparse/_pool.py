@@ -1,12 +1,21 @@
 """Pooling over the voxels that a map's outputs read, and its gradient."""
 
-import functools
 from enum import IntEnum
 from typing import Any
 
 from .._layers.checks import check_axes
 from .._layers.units import THREADS, VECTORS, vector_within
-from .._runtime import Array, Bound, Call, Device, DType, Kernel, begin_call, power_of_two_above
+from .._runtime import (
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    begin_call,
+    cached_plan,
+    power_of_two_above,
+)
 from .._runtime.signature import c_name
 from ._maps.api import NeighborMap, bands_of
 from ._maps.sorted_table import BandLayout, Bands
@@ -110,7 +119,7 @@ def _pool(
     return y
 
 
-@functools.lru_cache(maxsize=256)
+@cached_plan
 def _plan(
     device: Device,
     kernel: Kernel,

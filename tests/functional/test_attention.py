@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from dense_reference import DTYPES, assert_close, assert_same_bits, attend, normal
 
+from cukern._runtime import clear_plans
 from cukern.functional import attention
 from cukern.functional._attention import launch as attention_launch
 
@@ -39,6 +40,6 @@ def test_heads_are_packed_in_batches_when_memory_is_short(rng, monkeypatch):
     arrays = normal(rng, (3, 5, 20, 16))
     expected = attention(*arrays)
     monkeypatch.setattr(attention_launch, "_SCRATCH_BYTES", 100_000)
-    attention_launch.plan_attention.cache_clear()
+    clear_plans()
     assert_same_bits(attention(*arrays), expected)
-    attention_launch.plan_attention.cache_clear()
+    clear_plans()

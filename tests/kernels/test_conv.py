@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dense_reference import DTYPES, assert_close, correlate, in_layout, normal
 
+from cukern._runtime import clear_plans
 from cukern.functional import conv2d, linear
 from cukern.functional._conv import launch as conv_launch
 from cukern.functional._conv import tiling, weights
@@ -29,8 +30,7 @@ def force_tile(device, monkeypatch):
         monkeypatch.setattr(conv_launch, "choose_tile", lambda *arguments: tile)
 
     def forget_plans():
-        conv_launch.plan_conv2d.cache_clear()
-        weights.plan_packing.cache_clear()
+        clear_plans()
 
     forget_plans()
     yield force
@@ -118,11 +118,9 @@ def three_parts(device, monkeypatch):
     asked = []
     monkeypatch.setattr(tiling, "choose_parts", lambda *sizes: asked.append(sizes) or 3)
     monkeypatch.setattr(tiling, "SLABS", (1,))
-    for plan in conv_launch.plan_conv2d, conv_launch.plan_linear:
-        plan.cache_clear()
+    clear_plans()
     yield
-    for plan in conv_launch.plan_conv2d, conv_launch.plan_linear:
-        plan.cache_clear()
+    clear_plans()
     assert asked
 
 

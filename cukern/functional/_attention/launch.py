@@ -1,6 +1,5 @@
 """Sizes the launches of attention."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,7 +16,18 @@ from ..._layers.units import (
     count_units,
     shuffled_run,
 )
-from ..._runtime import Array, Call, Device, DType, Kernel, Limits, Shape, ceil_div, round_up
+from ..._runtime import (
+    Array,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    Limits,
+    Shape,
+    cached_plan,
+    ceil_div,
+    round_up,
+)
 from ..._runtime.signature import c_name
 from .._packing import Packing
 
@@ -69,7 +79,7 @@ class Slots:
     nbytes: int
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_attention(
     device: Device, query: Shape, key: Shape, value: Shape, dtype: DType, scale: float | None
 ) -> tuple[Shape, Run]:

@@ -1,6 +1,5 @@
 """Sizes the launch of a convolution."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import astuple
 from itertools import product
@@ -8,7 +7,7 @@ from itertools import product
 from ..._layers.parts import plan_adding
 from ..._layers.units import HALVES, REALS, TILE_REALS
 from ..._layers.weights import Filters
-from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, ceil_div
+from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, cached_plan, ceil_div
 from ..._runtime.signature import c_name
 from .._checks import Images, check_images
 from .geometry import Convolution, ConvOptions, lay_out
@@ -31,7 +30,7 @@ _DIRECT_THREADS, _STRIP = 128, 8
 Convolve = Callable[[Call, Array, Array, Array | None, Array], None]
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_conv2d(
     device: Device, shape: Shape, layout: str, weight: Filters, window: ConvOptions
 ) -> tuple[Shape, Convolve]:
@@ -47,7 +46,7 @@ def plan_conv2d(
     return conv.result.shape, _bind(device, conv, weight)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_linear(device: Device, rows: int, weight: Filters) -> Convolve:
     """A row is a pixel of a 1x1 convolution. The direct kernel shares loads down a column."""
     count, height = (1, rows) if weight.direct and 0 < rows < 2**30 else (rows, 1)

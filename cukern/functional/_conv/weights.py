@@ -1,12 +1,11 @@
 """Puts a convolution's weight in the order that its kernel reads."""
 
-import functools
 from dataclasses import replace
 
 from ..._layers.checks import check_axes
 from ..._layers.units import HALVES, PACKED, REALS, THREADS, TILE_REALS, count_units, shuffled_run
 from ..._layers.weights import Filters, Packer
-from ..._runtime import Device, DType, Kernel, Shape
+from ..._runtime import Device, DType, Kernel, Shape, cached_plan
 from ..._runtime.signature import c_name
 from .._packing import Packing
 from .tiling import choose_width, has_few, is_direct, tap_row_shape
@@ -16,7 +15,7 @@ _PACK_TAP_ROWS = Kernel("functional/conv/pack_tap_rows.cu", "pack_tap_rows", HAL
 _REORDER = Kernel("functional/conv/reorder_weight.cu", "reorder_weight", REALS)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout: str) -> Packer:
     if len(shape) != 4:
         raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")

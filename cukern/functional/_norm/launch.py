@@ -1,6 +1,5 @@
 """Sizes the launches of GroupNorm."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from ..._runtime import (
     DType,
     Kernel,
     Shape,
+    cached_plan,
     ceil_div,
     power_of_two_above,
 )
@@ -85,7 +85,7 @@ class Walk:
         return ceil_div(teams * self.column_lanes * self.row_lanes, THREADS)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_group_norm(
     device: Device, shape: Shape, dtype: DType, layout: str, groups: int, eps: float, activate: bool
 ) -> Plan:

@@ -1,6 +1,5 @@
 """Sizes the launches of a sparse convolution."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from ..._runtime import (
     Call,
     Device,
     Kernel,
+    cached_plan,
     ceil_div,
     round_up,
 )
@@ -63,7 +63,7 @@ def convolve(
     return y
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_conv(device: Device, bands: int, weight: Filters, split_k: int | None) -> Convolve:
     layer = _Layer(bands * BAND_ROWS, weight.groups, weight.channels, weight.filters)
     if weight.direct:

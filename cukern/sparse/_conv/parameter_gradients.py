@@ -1,6 +1,5 @@
 """Sizes the launches that sum over all voxels: the gradients of a weight and of a bias."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,6 +24,7 @@ from ..._runtime import (
     Kernel,
     Limits,
     Shape,
+    cached_plan,
     ceil_div,
     power_of_two_above,
     round_up,
@@ -143,7 +143,7 @@ def _sum_parts(
     return result
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def _plan_weight(
     device: Device, bands: int, shape: Shape, groups: int, dtype: DType
 ) -> tuple[Bound, _Gradient]:
@@ -171,7 +171,7 @@ def _plan_weight(
     return launch, layout
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def _plan_bias(device: Device, parts: int, filters: int, dtype: DType) -> Bound:
     real, length = c_name(dtype), vector_within(filters, dtype)
     across = min(power_of_two_above(filters // length), 32)
@@ -179,7 +179,7 @@ def _plan_bias(device: Device, parts: int, filters: int, dtype: DType) -> Bound:
     return _BIAS[real, _wide(real), length].bind(device, blocks, THREADS, filters, across)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def _plan_sum(device: Device, parts: int, shape: Shape, pitch: int, dtype: DType) -> Bound:
     real = c_name(dtype)
     blocks = device.limits.blocks(math.prod(shape), THREADS, per_multiprocessor=64)

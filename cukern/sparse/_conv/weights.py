@@ -1,13 +1,12 @@
 """Puts a sparse convolution's weight in the order that its kernel reads."""
 
-import functools
 import math
 from enum import Enum, auto
 from typing import NamedTuple
 
 from ..._layers.units import PACKED, REALS, THREADS, TILE_REALS
 from ..._layers.weights import Filters, Packer
-from ..._runtime import Device, DType, Kernel, Shape, ceil_div, round_up
+from ..._runtime import Device, DType, Kernel, Shape, cached_plan, ceil_div, round_up
 from ..._runtime.signature import c_name
 from .._maps.geometry import check_window
 from .tiling import STEP_CHANNELS, choose_width, is_direct
@@ -47,7 +46,7 @@ class Use(Enum):
     MIRRORED = auto()
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_packing(
     device: Device, shape: Shape, dtype: DType, groups: int, layout: str, use: Use = Use.PLAIN
 ) -> Packer:

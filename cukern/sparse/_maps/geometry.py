@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ..._layers.checks import check_integer
+from ..._runtime import cached_plan
 
 Triple = tuple[int, int, int]
 Item = TypeVar("Item")
@@ -89,7 +90,7 @@ def check_geometry(kernel_size: Any, dilation: Any, axis_order: Any, axis_sign: 
     )
 
 
-@functools.lru_cache(maxsize=64)
+@cached_plan
 def _cube(kernel_size: int, dilation: int) -> Geometry:
     return check_geometry([kernel_size] * 3, dilation, XYZ, ONES)
 

@@ -1,6 +1,5 @@
 """A grid's occupied cells on the device, and the search for their neighbors."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from ..._runtime import (
     Device,
     DType,
     Kernel,
+    cached_plan,
     ceil_div,
     power_of_two_above,
 )
@@ -125,7 +125,7 @@ def find_neighbors(
     return bands
 
 
-@functools.lru_cache(maxsize=256)
+@cached_plan
 def _plan_search(
     device: Device, capacity: int, dtype: DType, columns: int, geometry: Geometry
 ) -> _Search | None:
@@ -145,6 +145,6 @@ def _plan_search(
     )
 
 
-@functools.lru_cache(maxsize=256)
+@cached_plan
 def _over_cells(device: Device, kernel: Specialization, capacity: int) -> Bound:
     return kernel.bind(device, device.limits.blocks(capacity, THREADS), THREADS)

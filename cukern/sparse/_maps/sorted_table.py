@@ -1,6 +1,5 @@
 """A neighbor map in the form that convolutions read. sparse/maps/bands.cuh describes it."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from ..._runtime import (
     Kernel,
     Limits,
     SharedMemory,
+    cached_plan,
     ceil_div,
     current_device,
     power_of_two_above,
@@ -87,7 +87,7 @@ def arrange(call: Call, neighbors: Array, keys: Array, room: Array | None = None
     return Bands(rows, masks, turns, count, taps, call.device, memory)
 
 
-@functools.lru_cache(maxsize=256)
+@cached_plan
 def _plan_arrange(device: Device, capacity: int, taps: int) -> tuple[Bound, int]:
     """Return the launch, and the bits of the keys that it gives the bands, if it does."""
     stretch_bits = (capacity - 1 >> _STRETCH_BITS).bit_length()

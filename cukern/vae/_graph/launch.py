@@ -1,6 +1,5 @@
 """Sizes the launches of a decoder's convolutions, and of packing their weights."""
 
-import functools
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from ..._layers.units import (
     UNIT_BYTES,
     count_units,
 )
-from ..._runtime import Bound, Device, DType, Kernel, Limits, ceil_div, round_up
+from ..._runtime import Bound, Device, DType, Kernel, Limits, cached_plan, ceil_div, round_up
 from ..._runtime.signature import c_name
 from ...functional._checks import Images
 from ...functional._conv.geometry import Convolution, ConvOptions, Steps, lay_out
@@ -90,7 +89,7 @@ def padded(channels: int) -> int:
     return round_up(channels, 16)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_plan
 def plan_packing(device: Device, step: Conv, source: DType, dtype: DType) -> Packer:
     layer = _layer(step, dtype, device.limits)
     filters = layer.panels * layer.width

@@ -1,8 +1,8 @@
 """A decoder as a list of fused steps."""
 
-import functools
 from dataclasses import dataclass
 
+from ..._runtime import cached_plan
 from .._architecture import MID_ATTENTION, Architecture, Residual
 
 
@@ -59,7 +59,7 @@ class _Tracer:
         return step
 
 
-@functools.lru_cache(maxsize=64)
+@cached_plan
 def trace(architecture: Architecture) -> list[Step]:
     """Return the steps in order. The first is the latents, after `post_quant_conv`."""
     network = _Tracer(architecture)

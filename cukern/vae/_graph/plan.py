@@ -17,6 +17,7 @@ from ..._runtime import (
     Device,
     DType,
     Kernel,
+    cached_plan,
     ceil_div,
     in_parallel,
 )
@@ -113,7 +114,7 @@ class Plan:
         return attend(self._pixels(step))
 
 
-plan_for = functools.lru_cache(maxsize=64)(Plan)
+plan_for = cached_plan(Plan)
 
 
 def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:
@@ -129,7 +130,7 @@ def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:
     return result
 
 
-@functools.lru_cache(maxsize=256)
+@cached_plan
 def _plan_enter(device: Device, sizes: _Sizes, given: DType, source: DType, dtype: DType) -> Bound:
     """Return ``launch(stream, z, weight, bias, x, fault)``. `source` is the weight's dtype."""
     items = sizes.images * sizes.pixels * padded(sizes.channels) // 8
@@ -137,7 +138,7 @@ def _plan_enter(device: Device, sizes: _Sizes, given: DType, source: DType, dtyp
     return kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, *sizes)
 
 
-@functools.lru_cache(maxsize=256)
+@cached_plan
 def _plan_leave(device: Device, sizes: _Sizes, dtype: DType, given: DType) -> Bound:
     """Return ``launch(stream, x, planes, fault)``."""
     blocks = device.limits.blocks(sizes.images * sizes.pixels, THREADS, per_multiprocessor=64)
