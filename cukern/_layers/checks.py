@@ -3,9 +3,12 @@
 import math
 import numbers
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .._runtime import Array, Shape
+
+Item = TypeVar("Item")
 
 #: Kernels count along one axis in 32 bits, with room to spare. Whole tensors may be larger.
 MAX_AXIS = 2**30 - 1
@@ -41,6 +44,22 @@ def check_real(value: Any, name: str, least: float = -math.inf) -> float:
         bound = f" and at least {least:g}" if math.isfinite(least) else ""
         raise ValueError(f"{name} must be finite{bound}, got {value}.")
     return float(value)
+
+
+def check_per_axis(value: Any, name: str, axes: int, check: Callable[[Any, str], Item]) -> Any:
+    """Return a tuple with a checked value for each axis, from one for each or one for all."""
+    if not isinstance(value, tuple | list):
+        if not hasattr(value, "tolist"):
+            return (check(value, name),) * axes
+        return check_per_axis(value.tolist(), name, axes, check)
+    if len(value) != axes:
+        raise ValueError(f"{name} must have one value for each of {axes} axes, got {value!r}.")
+    return tuple([check(each, name) for each in value])
+
+
+def count_outputs(padded_size: int, taps: int, stride: int, dilation: int) -> int:
+    """Return how many places a kernel takes along one axis."""
+    return (padded_size - dilation * (taps - 1) - 1) // stride + 1
 
 
 def check_per_channel(values: Array | None, name: str, count: int) -> None:

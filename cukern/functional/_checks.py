@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .._layers.checks import MAX_AXIS, check_axes, check_choice, check_integer
+from .._layers.checks import MAX_AXIS, check_axes, check_choice, check_integer, check_per_axis
 from .._runtime import Shape
 
 Pair = tuple[int, int]
@@ -39,12 +39,10 @@ def check_layout(layout: Any) -> str:
 
 
 def check_pair(value: Any, name: str, least: int = 1) -> Pair:
-    """Return an integer, or a pair of them, as (down, across)."""
+    """Return an integer, or a pair of them, as (height, width)."""
     if type(value) is int and least <= value <= MAX_AXIS:
         return value, value
-    if not isinstance(value, (tuple, list)):
-        value = check_integer(value, name, least)
-        return value, value
-    if len(value) not in (1, 2):
-        raise ValueError(f"{name} must be an integer or a pair of integers, got {value!r}.")
-    return check_integer(value[0], name, least), check_integer(value[-1], name, least)
+    if isinstance(value, tuple | list) and len(value) == 1:  # As PyTorch allows.
+        value = value[0]
+    pair: Pair = check_per_axis(value, name, 2, lambda each, _: check_integer(each, name, least))
+    return pair

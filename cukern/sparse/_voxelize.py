@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._layers.checks import check_axes, check_choice, check_real
+from .._layers.checks import check_axes, check_choice, check_per_axis, check_real
 from .._runtime import FLOAT64, Array, Call, begin_call
 from .._runtime.interop import as_dense, is_tensor, to_device
-from ._maps.geometry import check_three
 from ._maps.inputs import refuse_capture
 from ._maps.sort_points import (
     REDUCTIONS,
@@ -76,8 +75,8 @@ def voxelize(
     >>> voxels.features, voxels.inverse
     (array([5. , 1.5]), array([1, 0, 1]))
     """
-    corner = check_three(origin, "origin", check_real)
-    sizes = check_three(voxel_size, "voxel_size", check_real)
+    corner = check_per_axis(origin, "origin", 3, check_real)
+    sizes = check_per_axis(voxel_size, "voxel_size", 3, check_real)
     if min(sizes) <= 0:
         raise ValueError(f"voxel_size must be positive, got {voxel_size!r}.")
     check_choice(reduce, "reduce", REDUCTIONS)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from .._layers.checks import check_integer
-from ..sparse._maps.geometry import ONES, check_three, check_window
+from .._layers.checks import check_integer, check_per_axis
+from ..sparse._maps.geometry import ONES, check_window
 from ._containers import SparseModule
 from ._links import Link, Strided, inverse_link, pointwise_link, submanifold_link
 from ._ops import autocast, sparse_conv
@@ -39,9 +39,9 @@ class _Convolution(SparseModule):
         self.in_channels = check_integer(in_channels, "in_channels")
         self.out_channels = check_integer(out_channels, "out_channels")
         self.kernel_size = check_window(kernel_size)[:]
-        self.stride = check_three(stride, "stride", check_integer)
-        self.padding = check_three(padding, "padding", partial(check_integer, least=0))
-        self.dilation = check_three(dilation, "dilation", check_integer)
+        self.stride = check_per_axis(stride, "stride", 3, check_integer)
+        self.padding = check_per_axis(padding, "padding", 3, partial(check_integer, least=0))
+        self.dilation = check_per_axis(dilation, "dilation", 3, check_integer)
         self.groups, self.indice_key = check_integer(groups, "groups"), indice_key
         if in_channels % groups or out_channels % groups:
             raise ValueError(f"groups={groups} must divide {in_channels=} and {out_channels=}.")

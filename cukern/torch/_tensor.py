@@ -8,8 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from .._layers.checks import check_integer
-from ..sparse._maps.geometry import check_three
+from .._layers.checks import check_integer, check_per_axis
 
 
 class SparseConvTensor:
@@ -59,7 +58,7 @@ class SparseConvTensor:
                 f"indices must have shape (n, 4) for (batch, x, y, z), got {tuple(indices.shape)}."
             )
         self.features, self.indices = _check_features(features, indices), indices
-        self.spatial_shape = list(check_three(spatial_shape, "spatial_shape", _check_size))
+        self.spatial_shape = list(check_per_axis(spatial_shape, "spatial_shape", 3, _check_size))
         self.batch_size = _check_size(batch_size, "batch_size")
         self.indice_dict = {} if indice_dict is None else indice_dict
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._layers.checks import MAX_AXIS, check_choice
+from ..._layers.checks import MAX_AXIS, check_choice, count_outputs
 from ..._runtime import Shape
 from .._checks import Images, Pair, check_pair
 
@@ -106,6 +106,6 @@ def _axis(index: int, size: int, step: int, taps: Shape, window: ConvOptions) ->
         )
     if size == 0 and window.mode != "zeros":
         raise ValueError(f"x has a {name} of 0, but padding_mode={window.mode!r} needs pixels.")
-    outputs = (size + added - reach - 1) // stride + 1
+    outputs = count_outputs(size + added, taps[index], stride, dilation)
     mode = PADDING_MODES.index(window.mode)
     return Axis(step, size, outputs, taps[index], stride, dilation, added // 2, mode)

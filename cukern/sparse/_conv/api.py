@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..._layers.checks import check_choice, check_integer
+from ..._layers.checks import check_choice, check_integer, check_per_axis
 from ..._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, take_weight
 from ..._runtime import Call, begin_call
 from .._maps.api import NeighborMap, bands_of
 from .._maps.cache import CACHE
-from .._maps.geometry import Geometry, KernelSize, Triple, check_three
+from .._maps.geometry import Geometry, KernelSize, Triple
 from .._maps.hash_table import take_coords
 from .._maps.sorted_table import Bands
 from .launch import convolve
@@ -67,7 +67,7 @@ def submanifold_conv3d(
            [4.]])
     """
     split_k = None if split_k is None else check_integer(split_k, "split_k")
-    spacing = None if dilation is None else check_three(dilation, "dilation", check_integer)
+    spacing = None if dilation is None else check_per_axis(dilation, "dilation", 3, check_integer)
     find = partial(_check_map if isinstance(neighbors, NeighborMap) else _look_up_map, spacing)
     return _convolve(features, neighbors, weight, bias, groups, weight_layout, find, split_k)
 

@@ -2,14 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from ..._layers.checks import check_integer
+from ..._layers.checks import check_integer, check_per_axis, count_outputs
 from ..._runtime import cached_plan
 
 Triple = tuple[int, int, int]
-Item = TypeVar("Item")
 
 MAX_TAPS = 2**20
 XYZ, ONES = (0, 1, 2), (1, 1, 1)
@@ -48,7 +46,7 @@ class Striding(NamedTuple):
         if self.spatial_shape is None:
             return None
         x, y, z = (
-            (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+            count_outputs(size + 2 * padding, taps, stride, dilation)
             for taps, stride, padding, dilation, size in zip(
                 *self[:4], self.spatial_shape, strict=True
             )
@@ -61,12 +59,12 @@ def check_striding(
 ) -> Striding:
     striding = Striding(
         check_window(kernel_size),
-        check_three(stride, "stride", check_integer),
-        check_three(padding, "padding", functools.partial(check_integer, least=0)),
-        check_three(dilation, "dilation", check_integer),
+        check_per_axis(stride, "stride", 3, check_integer),
+        check_per_axis(padding, "padding", 3, functools.partial(check_integer, least=0)),
+        check_per_axis(dilation, "dilation", 3, check_integer),
         None
         if spatial_shape is None
-        else check_three(spatial_shape, "spatial_shape", check_integer),
+        else check_per_axis(spatial_shape, "spatial_shape", 3, check_integer),
     )
     if min(striding.out_spatial_shape or ONES) < 1:
         raise ValueError(
@@ -79,14 +77,17 @@ def check_striding(
 def check_geometry(kernel_size: Any, dilation: Any, axis_order: Any, axis_sign: Any) -> Geometry:
     if type(kernel_size) is type(dilation) is int and axis_order is XYZ and axis_sign is ONES:
         return _cube(kernel_size, dilation)
-    order = check_three(axis_order, "axis_order", _check_small)
+    order = check_per_axis(axis_order, "axis_order", 3, _check_small)
     if sorted(order) != [0, 1, 2]:
         raise ValueError(f"axis_order must be a permutation of (0, 1, 2), got {axis_order!r}.")
-    sign = check_three(axis_sign, "axis_sign", _check_small)
+    sign = check_per_axis(axis_sign, "axis_sign", 3, _check_small)
     if not {1, -1}.issuperset(sign):
         raise ValueError(f"axis_sign must have 1 or -1 for each axis, got {axis_sign!r}.")
     return Geometry(
-        check_window(kernel_size), check_three(dilation, "dilation", check_integer), order, sign
+        check_window(kernel_size),
+        check_per_axis(dilation, "dilation", 3, check_integer),
+        order,
+        sign,
     )
 
 
@@ -96,24 +97,10 @@ def _cube(kernel_size: int, dilation: int) -> Geometry:
 
 
 def check_window(kernel_size: Any, name: str = "kernel_size") -> KernelSize:
-    sizes = check_three(kernel_size, name, check_integer)
+    sizes = check_per_axis(kernel_size, name, 3, check_integer)
     if math.prod(sizes) > MAX_TAPS:
         raise ValueError(f"{name} must have at most {MAX_TAPS:,} taps, got {sizes}.")
     return KernelSize(*sizes)
-
-
-def check_three(
-    value: Any, name: str, check: Callable[[Any, str], Item]
-) -> tuple[Item, Item, Item]:
-    """Return one value, or three, as a value for each axis."""
-    if not isinstance(value, tuple | list):
-        if hasattr(value, "tolist"):
-            return check_three(value.tolist(), name, check)
-        value = check(value, name)
-        return value, value, value
-    if len(value) != 3:
-        raise ValueError(f"{name} must have one value for each of 3 axes, got {value!r}.")
-    return check(value[0], name), check(value[1], name), check(value[2], name)
 
 
 def _check_small(value: Any, name: str) -> int:
