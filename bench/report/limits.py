@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cukern.vae._architecture import Architecture
-from cukern.vae._graph.ops import Attention, Conv, trace
+from cukern.vae._architecture import Architecture, Attention, Conv
 
 from .records import Row
 
@@ -156,7 +155,7 @@ def _map(grid: str) -> Work:
 @_case(r"decode (\w+) (\d+) (\w+)(?:, through accelerate_vae)?")
 def _decode(kind: str, side: int, dtype: str) -> Work:
     terms = 0
-    for step in trace(Architecture(32, DECODER_WIDTHS[kind][::-1])):
+    for step in Architecture(32, DECODER_WIDTHS[kind][::-1]).steps():
         pixels = (step.scale * side // 8) ** 2
         if isinstance(step, Conv):
             terms += pixels * step.side**2 * step.inputs[0].channels * step.channels

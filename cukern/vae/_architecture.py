@@ -1,21 +1,40 @@
-"""A decoder's layers and their shapes, under diffusers' names."""
+"""A decoder as a list of fused steps, and the weights that those need, under diffusers' names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from .._layers.checks import check_integer
-from .._runtime import Shape
+from .._runtime import Shape, cached_plan
 from ._config import Config
 
-MID_ATTENTION = "mid_block.attentions.0"
 #: Published decoders have 4 levels, 2 layers per block and up to 512 channels.
 MAX_LEVELS, MAX_LAYERS_PER_BLOCK, MAX_WIDTH = 16, 64, 2**16
 
 
-class Residual(NamedTuple):
+@dataclass(eq=False)
+class Step:
+    """An image, and how it is made. Each side is `scale` times the latents'."""
+
+    channels: int
+    scale: int
+    inputs: "tuple[Step, ...]" = ()
+
+
+@dataclass(eq=False, kw_only=True)
+class Conv(Step):
+    """Of the first input, after the GroupNorm `norm`, and plus a second input if there is one.
+
+    A side of 3 takes SiLU after its norm, and a side of 2 stands for upsampling and then 3x3.
+    """
+
     name: str
-    inputs: int
-    outputs: int
+    side: int
+    norm: str | None = None
+
+
+class Attention(Step):
+    """Of the queries, keys and values that are its inputs."""
 
 
 class Architecture(NamedTuple):
@@ -53,44 +72,69 @@ class Architecture(NamedTuple):
     def magnification(self) -> int:
         return 1 << len(self.widths) - 1
 
-    def middle(self) -> list[Residual]:
-        return [Residual(f"mid_block.resnets.{i}", self.widths[0], self.widths[0]) for i in (0, 1)]
+    def steps(self) -> list[Step]:
+        """Return them in order. The first is the latents, after `post_quant_conv`."""
+        return _trace(self).steps
 
-    def level(self, index: int) -> list[Residual]:
-        first, width = self.widths[max(index - 1, 0)], self.widths[index]
-        return [
-            Residual(f"up_blocks.{index}.resnets.{i}", width if i else first, width)
-            for i in range(self.depth)
-        ]
-
-    def upsampler(self, index: int) -> str | None:
-        return f"up_blocks.{index}.upsamplers.0.conv" if index + 1 < len(self.widths) else None
-
-    def layers(self) -> Iterator[tuple[str, Shape]]:
-        """Yield each layer's name and its weight's shape. A bias has the first axis of that."""
-        latents, first, last = self.latent_channels, self.widths[0], self.widths[-1]
-        if self.has_post_quant:
-            yield "post_quant_conv", (latents, latents, 1, 1)
-        yield "conv_in", (first, latents, 3, 3)
-        if self.has_attention:
-            yield f"{MID_ATTENTION}.group_norm", (first,)
-            for projection in ("to_q", "to_k", "to_v", "to_out.0"):
-                yield f"{MID_ATTENTION}.{projection}", (first, first, 1, 1)
-        for block in self.middle():
-            yield from _residual_layers(*block)
-        for index, width in enumerate(self.widths):
-            for block in self.level(index):
-                yield from _residual_layers(*block)
-            if upsampler := self.upsampler(index):
-                yield upsampler, (width, width, 3, 3)
-        yield "conv_norm_out", (last,)
-        yield "conv_out", (self.out_channels, last, 3, 3)
+    def layers(self) -> Iterable[tuple[str, Shape]]:
+        """Return each layer's name and its weight's shape. A bias has the first axis of that."""
+        return _trace(self).shapes.items()
 
 
-def _residual_layers(name: str, inputs: int, outputs: int) -> Iterator[tuple[str, Shape]]:
-    yield f"{name}.norm1", (inputs,)
-    yield f"{name}.conv1", (outputs, inputs, 3, 3)
-    yield f"{name}.norm2", (outputs,)
-    yield f"{name}.conv2", (outputs, outputs, 3, 3)
-    if inputs != outputs:
-        yield f"{name}.conv_shortcut", (outputs, inputs, 1, 1)
+class _Tracer:
+    """Builds the steps, and notes the weights that they need."""
+
+    def __init__(self, latent_channels: int) -> None:
+        self.steps = [Step(latent_channels, 1)]
+        self.shapes: dict[str, Shape] = {}
+
+    def conv(
+        self,
+        name: str,
+        x: Step,
+        filters: int,
+        side: int,
+        *skip: Step,
+        norm: str | None = None,
+        upsample: bool = False,
+    ) -> Step:
+        if norm:
+            self.shapes[norm] = (x.channels,)
+        self.shapes[name] = filters, x.channels, side, side
+        scale, side = (2 * x.scale, 2) if upsample else (x.scale, side)
+        return self._add(Conv(filters, scale, (x, *skip), name=name, side=side, norm=norm))
+
+    def residual(self, name: str, x: Step, width: int) -> Step:
+        hidden = self.conv(f"{name}.conv1", x, width, 3, norm=f"{name}.norm1")
+        skip = x if x.channels == width else self.conv(f"{name}.conv_shortcut", x, width, 1)
+        return self.conv(f"{name}.conv2", hidden, width, 3, skip, norm=f"{name}.norm2")
+
+    def attention(self, name: str, x: Step) -> Step:
+        norm = f"{name}.group_norm"
+        heads = [self.conv(f"{name}.to_{part}", x, x.channels, 1, norm=norm) for part in "qkv"]
+        attended = self._add(Attention(x.channels, x.scale, tuple(heads)))
+        return self.conv(f"{name}.to_out.0", attended, x.channels, 1, x)
+
+    def _add(self, step: Step) -> Step:
+        self.steps.append(step)
+        return step
+
+
+@cached_plan
+def _trace(architecture: Architecture) -> _Tracer:
+    latents, widths = architecture.latent_channels, architecture.widths
+    network = _Tracer(latents)
+    if architecture.has_post_quant:
+        network.shapes["post_quant_conv"] = latents, latents, 1, 1
+    x = network.conv("conv_in", network.steps[0], widths[0], 3)
+    x = network.residual("mid_block.resnets.0", x, widths[0])
+    if architecture.has_attention:
+        x = network.attention("mid_block.attentions.0", x)
+    x = network.residual("mid_block.resnets.1", x, widths[0])
+    for level, width in enumerate(widths):
+        for block in range(architecture.depth):
+            x = network.residual(f"up_blocks.{level}.resnets.{block}", x, width)
+        if level + 1 < len(widths):
+            x = network.conv(f"up_blocks.{level}.upsamplers.0.conv", x, width, 3, upsample=True)
+    network.conv("conv_out", x, architecture.out_channels, 3, norm="conv_norm_out")
+    return network

@@ -31,7 +31,7 @@ def start(
 ) -> tuple[Tall, Array]:
     """Return the stacks of W and of the transpose of H, with a member for each seed.
 
-    An integer seed starts opaque for each kind of draw. A batch's seeds are integers.
+    Each kind of draw starts again from an integer seed. A batch's seeds are integers.
     """
     rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.depth)
     fits = rank <= min(sides)

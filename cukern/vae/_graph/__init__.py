@@ -1,1 +1,1 @@
-"""A decoder as a list of fused operations, and the launches that run it."""
+"""Runs a decoder's steps as fused launches."""

@@ -18,7 +18,7 @@ from ..._runtime.signature import c_name
 from ...functional._checks import Images
 from ...functional._conv.geometry import Convolution, ConvOptions, Steps, lay_out
 from ...functional._conv.tiling import HALO, WIDTHS, ConvTile, Schedule, choose_width
-from .ops import Conv
+from .._architecture import Conv
 
 _CONV = Kernel("vae/decoder_conv.cu", "decoder_conv", product(TILE_REALS, (1, 2, 3), WIDTHS))
 _PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))

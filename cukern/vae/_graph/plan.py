@@ -23,9 +23,8 @@ from ..._runtime import (
 )
 from ..._runtime.signature import c_name
 from ...functional._attention.launch import Run, plan_attention
-from .._architecture import Architecture
+from .._architecture import Architecture, Conv, Step
 from .launch import Batch, bind_conv, bind_fit, lay_out_moments, padded
-from .ops import Conv, Step, assign_buffers, trace
 from .weights import Weights
 
 _ENTER = Kernel("vae/enter.cu", "enter", product(REALS, REALS, TILE_REALS))
@@ -41,12 +40,12 @@ class _Sizes(NamedTuple):
 class Plan:
     def __init__(self, device: Device, architecture: Architecture, batch: Batch) -> None:
         self._device, self._architecture, self._batch = device, architecture, batch
-        self._steps, groups = trace(architecture), architecture.groups
+        self._steps, groups = architecture.steps(), architecture.groups
         self._convs = [step for step in self._steps if isinstance(step, Conv)]
         #: Each step that a GroupNorm follows, and the norm's name.
         self._norms = {step.inputs[0]: step.norm for step in self._convs if step.norm}
 
-        buffers = assign_buffers(self._steps)
+        buffers = _assign_buffers(self._steps)
         sizes = [0] * (max(buffers.values()) + 1)
         for step, buffer in buffers.items():
             sizes[buffer] = max(sizes[buffer], ceil_div(self._size(step), 64) * 64)
@@ -115,6 +114,18 @@ class Plan:
 
 
 plan_for = cached_plan(Plan)
+
+
+def _assign_buffers(steps: list[Step]) -> dict[Step, int]:
+    """Give each step the lowest buffer that holds nothing still needed, so that few grow large."""
+    last_reader = {read: step for step in steps for read in step.inputs}
+    buffers: dict[Step, int] = {}
+    busy: set[int] = set()
+    for step in steps:
+        buffers[step] = min(set(range(len(busy) + 1)) - busy)
+        busy.add(buffers[step])
+        busy -= {buffers[read] for read in step.inputs if last_reader[read] is step}
+    return buffers
 
 
 def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 from ..._layers.units import PACKED
 from ..._runtime import FLOAT32, Array, Call, DType, Shape
+from .._architecture import Conv
 from .._checkpoint.detect import Checkpoint
 from .launch import plan_packing
-from .ops import Conv, trace
 
 Pair = tuple[Array, Array]
 
@@ -52,7 +52,7 @@ class StoredWeights:
 
     def __init__(self, call: Call, checkpoint: Checkpoint, dtype: DType) -> None:
         live, architecture = LiveWeights(checkpoint.tensor, dtype), checkpoint.architecture
-        convs = (step for step in trace(architecture) if isinstance(step, Conv))
+        convs = (step for step in architecture.steps() if isinstance(step, Conv))
         self._layers = {step.name: live.packed(call, step, call.empty) for step in convs}
         for name, _ in architecture.layers():
             if name not in self._layers:
