@@ -15,7 +15,7 @@ import numpy as np
 from cuda.bindings import nvrtc
 
 import cukern  # noqa: F401  (declares the kernels)
-from cukern._linalg.strips import tile_block, tile_bytes
+from cukern._linalg.tiling import tile_block, tile_bytes
 from cukern._runtime import Kernel, Limits
 from cukern._runtime.cuda.nvrtc import best_level, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES

@@ -12,7 +12,7 @@ from .._runtime.signature import c_name
 from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
 from .products import LEAST_BASE, UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .stack import Stack
-from .strips import (
+from .tiling import (
     FLOAT64_PANELS,
     PANELS,
     STAGE_DEPTH,

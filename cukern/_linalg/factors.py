@@ -1,4 +1,4 @@
-"""Factors: tall matrices whose rows are padded with zeros, as linalg/products/share.cuh says."""
+"""Factors: tall matrices whose rows are padded with zeros, as linalg/products/row_slice.cuh says."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Cuts a sparse matrix's rows into the pieces of raw_kernels/linalg/products/csr_walk.cuh."""
+"""Cuts a sparse matrix's rows into the pieces of raw_kernels/linalg/products/csr_mainloop.cuh."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self

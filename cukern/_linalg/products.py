@@ -11,7 +11,7 @@ from .._runtime.signature import c_name
 from .factors import REALS
 from .stack import Stack
 
-#: The kinds of raw_kernels/linalg/products/weights.cuh.
+#: The kinds of raw_kernels/linalg/products/weighting.cuh.
 UNWEIGHTED, INVERSE, POWER = WEIGHTS = "kUnweighted", "kInverse", "kPower"
 #: scikit-learn's guard against dividing by zero, which is float32's epsilon.
 LEAST_BASE = 2.0**-23

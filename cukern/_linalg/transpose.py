@@ -11,7 +11,7 @@ from .factors import REALS
 from .rows import CsrRows
 
 _COUNT = Kernel("linalg/count_columns.cu", "count_columns")
-_SCAN = Kernel("linalg/scan_bands.cu", "scan_bands")
+_SCAN = Kernel("linalg/scan_counts.cu", "scan_bands")
 _SCATTER = Kernel("linalg/scatter_columns.cu", "scatter_columns", REALS)
 
 #: The table of counts may be as long as this, or as the matrix's entries.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._layers.units import PACKED, UNIT_BYTES
+from .._layers.elements import PACKED, UNIT_BYTES
 from .._runtime import ceil_div
 
 

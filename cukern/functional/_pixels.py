@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._layers.checks import check_axes
-from .._layers.units import REALS, THREADS, VECTORS, full_vector, vector_within
+from .._layers.elements import REALS, THREADS, VECTORS, full_vector, vector_within
 from .._runtime import Bound, Device, DType, Kernel, Shape, begin_call, cached_plan, ceil_div
 from .._runtime.signature import c_name
 from ._checks import Pair, check_images, check_layout, check_pair

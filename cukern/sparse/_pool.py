@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Any
 
 from .._layers.checks import check_axes
-from .._layers.units import THREADS, VECTORS, vector_within
+from .._layers.elements import THREADS, VECTORS, vector_within
 from .._runtime import (
     Array,
     Bound,
@@ -18,7 +18,7 @@ from .._runtime import (
 )
 from .._runtime.signature import c_name
 from ._maps.api import NeighborMap, bands_of
-from ._maps.sorted_table import BandLayout, Bands
+from ._maps.tiled_map import BandLayout, Bands
 
 _POOL = Kernel("sparse/pool.cu", "pool", VECTORS)
 _GRADIENT = Kernel("sparse/pool_gradient.cu", "pool_gradient", VECTORS)

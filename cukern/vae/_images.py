@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._layers.checks import check_axes
-from .._layers.units import REALS, THREADS
+from .._layers.elements import REALS, THREADS
 from .._runtime import INT32, Kernel, begin_call
 from .._runtime.signature import c_name
 

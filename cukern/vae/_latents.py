@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._layers.checks import check_axes, check_real
-from .._layers.units import REALS, THREADS
+from .._layers.elements import REALS, THREADS
 from .._runtime import Array, Call, Kernel, Shape
 from .._runtime.interop import to_host, unmasked
 from .._runtime.signature import c_name

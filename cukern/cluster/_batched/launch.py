@@ -25,8 +25,8 @@ _BLOCK_SLABS, _RANKING_BYTES = 16, 12
 _TRIALS_AT_ONCE = 8
 _ELEMENTS = tuple(map(c_name, FLOAT_DTYPES))
 
-_MAGNITUDES = Kernel("kmeans/batched/survey_problems.cu", "problem_magnitudes", _ELEMENTS)
-_VARIANCES = Kernel("kmeans/batched/survey_problems.cu", "problem_variances", _ELEMENTS)
+_MAGNITUDES = Kernel("kmeans/batched/problem_stats.cu", "problem_magnitudes", _ELEMENTS)
+_VARIANCES = Kernel("kmeans/batched/problem_stats.cu", "problem_variances", _ELEMENTS)
 _SEED = Kernel("kmeans/batched/seed_problems.cu", "seed_problems", _ELEMENTS)
 _ASSIGN = Kernel(
     "kmeans/batched/assign_problems.cu",

@@ -1,4 +1,4 @@
-"""Chooses the tiles of raw_kernels/kmeans/sweep.cuh from the shapes and the device's limits."""
+"""Chooses the tiles of raw_kernels/kmeans/mainloop.cuh from the shapes and the device's limits."""
 
 import functools
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ from ..._linalg import (
 )
 from ..._linalg.factors import REALS, TEAM_LANES, team_lanes
 from ..._linalg.pieces import TEAMS, choose_team
-from ..._linalg.strips import WALK_THREADS, walk_block
+from ..._linalg.tiling import WALK_THREADS, walk_block
 from ..._runtime import Array, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name
 

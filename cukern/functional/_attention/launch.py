@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from ..._layers.checks import check_axes
-from ..._layers.units import (
+from ..._layers.elements import (
     HALVES,
     MAX_TRUNCATED_TERMS,
     PACKED,

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import astuple
 from itertools import product
 
-from ..._layers.parts import plan_adding
-from ..._layers.units import HALVES, REALS, TILE_REALS
+from ..._layers.elements import HALVES, REALS, TILE_REALS
+from ..._layers.split_k import plan_adding
 from ..._layers.weights import Filters
 from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, cached_plan, ceil_div
 from ..._runtime.signature import c_name

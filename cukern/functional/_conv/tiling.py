@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
+from ..._layers.elements import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
 from ..._runtime import DType, Limits, Shape, ceil_div, round_up
 from .geometry import Convolution
 

@@ -3,7 +3,15 @@
 from dataclasses import replace
 
 from ..._layers.checks import check_axes
-from ..._layers.units import HALVES, PACKED, REALS, THREADS, TILE_REALS, count_units, shuffled_run
+from ..._layers.elements import (
+    HALVES,
+    PACKED,
+    REALS,
+    THREADS,
+    TILE_REALS,
+    count_units,
+    shuffled_run,
+)
 from ..._layers.weights import Filters, Packer
 from ..._runtime import Device, DType, Kernel, Shape, cached_plan
 from ..._runtime.signature import c_name

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._layers.checks import MAX_AXIS
-from ..._layers.units import REALS, THREADS, VECTORS, vector_within
+from ..._layers.elements import REALS, THREADS, VECTORS, vector_within
 from ..._runtime import (
     FLOAT64,
     Array,
@@ -54,7 +54,7 @@ class Norm:
 
 @dataclass(frozen=True)
 class Walk:
-    """The struct of raw_kernels/functional/norm/walk.cuh."""
+    """The struct of raw_kernels/functional/norm/partition.cuh."""
 
     sets: int
     rows: int

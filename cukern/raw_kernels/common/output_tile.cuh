@@ -1,7 +1,7 @@
 // Maps this thread's accumulators to addresses in the output, whose channels are the tile's
 // columns in shuffled order. Epilogues use it to add a bias or a tensor, and to store the tile.
 #pragma once
-#include "common/units.cuh"
+#include "common/k_chunk.cuh"
 
 // A thread holds a tile's columns in pairs. Where those are the result's last axis, the rows of the
 // panel that makes them are shuffled so that it holds runs of kRun neighbors instead.

@@ -2,7 +2,7 @@
 // sixteen instructions, so it is cut out of the three aligned vectors around it. Those may reach
 // 15 bytes past its last value.
 #pragma once
-#include "common/units.cuh"
+#include "common/k_chunk.cuh"
 
 template <class Real>
 struct UnalignedUnit {

@@ -2,7 +2,7 @@
 //
 // Neighboring threads take kAlong vectors of each of kPatches patches, so that they use whole
 // sectors of memory whether the input's channels or its pixels adjoin.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 #include "functional/conv/geometry.cuh"
 
 constexpr int kAlong = 4, kPatches = 32;

@@ -1,5 +1,5 @@
 // SiLU of every value, which may be in place. A block takes kBatch vectors a thread.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 #include "functional/activation.cuh"
 
 constexpr int kBatch = 2;

@@ -8,7 +8,7 @@
 // low group. Scores are compared as integers, which Hopper does three at a time. That misorders
 // only negative scores among themselves, and those are all under the threshold anyway.
 #include "common/reduce.cuh"
-#include "kmeans/sweep.cuh"
+#include "kmeans/mainloop.cuh"
 #include "kmeans/undecided.cuh"
 
 template <int kCount, class Score>

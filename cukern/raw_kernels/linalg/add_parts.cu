@@ -1,6 +1,6 @@
 // Finishes a convolution that was split: adds its parts in order, then the bias. The result
 // has `width` channels for each output, `channel_step` apart. Only a step of 1 may have vectors.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 
 template <class Real, int kLength>
 __global__ void add_parts(const float* partials, const Real* bias, Real* y, int outputs,

@@ -1,6 +1,6 @@
 // Each block's part of one member's sum of the divergence's data terms over a sparse matrix, in
 // float64.
-#include "linalg/products/csr_walk.cuh"
+#include "linalg/products/csr_mainloop.cuh"
 #include "nmf/divergence.cuh"
 
 template <class Element, int kLanes, int kVectors>

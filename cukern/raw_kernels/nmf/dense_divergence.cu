@@ -1,6 +1,6 @@
 // Each block's part of the divergence of one member's own * other^T from a dense matrix, in
 // float64. With no matrix, it is the divergence from zeros.
-#include "linalg/products/dense_walk.cuh"
+#include "linalg/products/dense_mainloop.cuh"
 #include "nmf/divergence.cuh"
 
 constexpr int kRows = 2;

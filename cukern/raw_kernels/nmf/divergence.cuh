@@ -1,7 +1,7 @@
 // The beta divergence of a model's value from the data's, with scikit-learn's guards. It is the sum
 // of a term that depends on the model alone and one that is zero where the data is.
 #pragma once
-#include "linalg/products/weights.cuh"
+#include "linalg/products/weighting.cuh"
 
 __device__ inline double model_term(double model, double beta) {
   if (beta == 2) return model * model / 2;

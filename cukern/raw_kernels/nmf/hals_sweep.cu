@@ -5,8 +5,8 @@
 //
 // A block keeps to one member of the stack, whose Gram matrices lie side by side too. `violations`
 // gets each block's sum of the projected gradient's magnitudes, as [member][block].
-#include "linalg/products/share.cuh"
-#include "linalg/products/weights.cuh"
+#include "linalg/products/row_slice.cuh"
+#include "linalg/products/weighting.cuh"
 #include "nmf/update.cuh"
 
 // Sweeps one panel of a block's rows.

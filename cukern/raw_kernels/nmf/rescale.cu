@@ -2,7 +2,7 @@
 // its denominator. What is then under `negligible` becomes zero.
 //
 // All rows share one row of denominators if `denominator_step` is 0.
-#include "linalg/products/weights.cuh"
+#include "linalg/products/weighting.cuh"
 #include "nmf/update.cuh"
 
 // Stands in for a denominator of zero, as in scikit-learn. The numerator or the value is then zero.

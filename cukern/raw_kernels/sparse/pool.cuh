@@ -1,7 +1,7 @@
 // What pooling and its gradients share. A thread owns a vector of channels of one output.
 #pragma once
-#include "common/runs.cuh"
-#include "sparse/maps/bands.cuh"
+#include "common/vectors.cuh"
+#include "sparse/maps/tiled_map.cuh"
 
 enum Pooling { kMean, kMax, kMaxWithZero };
 

@@ -11,7 +11,7 @@ from .._maps.api import NeighborMap, bands_of
 from .._maps.cache import CACHE
 from .._maps.geometry import Geometry, KernelSize, Triple
 from .._maps.hash_table import take_coords
-from .._maps.sorted_table import Bands
+from .._maps.tiled_map import Bands
 from .launch import convolve
 from .weights import LAYOUTS, plan_packing
 

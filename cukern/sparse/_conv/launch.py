@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._layers.parts import plan_adding
-from ..._layers.units import REALS, THREADS, TILE_REALS, full_vector
+from ..._layers.elements import REALS, THREADS, TILE_REALS, full_vector
+from ..._layers.split_k import plan_adding
 from ..._layers.weights import Filters
 from ..._runtime import (
     FLOAT32,
@@ -20,7 +20,7 @@ from ..._runtime import (
     round_up,
 )
 from ..._runtime.signature import c_name
-from .._maps.sorted_table import BAND_ROWS, BandLayout, Bands
+from .._maps.tiled_map import BAND_ROWS, BandLayout, Bands
 from .tiling import DIRECT_WIDTHS, TILES, is_depthwise, schedule
 
 _GATHER = Kernel(

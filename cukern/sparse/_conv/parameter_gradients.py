@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._layers.units import (
+from ..._layers.elements import (
     MAX_TRUNCATED_TERMS,
     SEGMENT_STEPS,
     THREADS,
@@ -30,7 +30,7 @@ from ..._runtime import (
     round_up,
 )
 from ..._runtime.signature import c_name
-from .._maps.sorted_table import BAND_ROWS, Bands
+from .._maps.tiled_map import BAND_ROWS, Bands
 from .tiling import STEP_CHANNELS, is_direct
 
 _LINE, _CONSUMERS, _TILE_THREADS = 64, 2, 512

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ..._layers.units import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, full_vector
+from ..._layers.elements import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, full_vector
 from ..._layers.weights import Filters
 from ..._runtime import DType, Limits, ceil_div
-from .._maps.sorted_table import BAND_ROWS
+from .._maps.tiled_map import BAND_ROWS
 
 STEP_CHANNELS = 16
 _LINE_BYTES = 128

@@ -4,7 +4,7 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..._layers.units import PACKED, REALS, THREADS, TILE_REALS
+from ..._layers.elements import PACKED, REALS, THREADS, TILE_REALS
 from ..._layers.weights import Filters, Packer
 from ..._runtime import Device, DType, Kernel, Shape, cached_plan, ceil_div, round_up
 from ..._runtime.signature import c_name

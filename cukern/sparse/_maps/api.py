@@ -11,8 +11,8 @@ from ..._runtime.scope import Scope
 from .geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_striding, check_window
 from .hash_table import find_neighbors, take_coords
 from .inputs import take_table
-from .sorted_table import Bands, adopt, restore, reverse
 from .strided import link_windows
+from .tiled_map import Bands, adopt, restore, reverse
 
 
 @dataclass(frozen=True, eq=False, repr=False)

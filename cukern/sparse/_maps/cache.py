@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._runtime import Array, Call, fork_safe_lock
 from .geometry import Geometry
 from .hash_table import copy_cells, find_equal, find_neighbors
-from .sorted_table import Bands
+from .tiled_map import Bands
 
 
 class CacheInfo(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._layers.units import THREADS
+from ..._layers.elements import THREADS
 from ..._runtime import (
     INT32,
     Array,
@@ -22,7 +22,7 @@ from ..._runtime.kernel import Specialization
 from ..._runtime.signature import c_name
 from .geometry import Geometry
 from .inputs import INTEGERS, fault_flag, read_row, take_table
-from .sorted_table import Bands, arrange, pattern_blocks
+from .tiled_map import Bands, arrange, pattern_blocks
 
 _TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
 _READ = Kernel("sparse/maps/read_cells.cu", "read_cells", (*INTEGERS, "double"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._layers.units import REALS, THREADS
+from ..._layers.elements import REALS, THREADS
 from ..._linalg import sort_order
 from ..._runtime import Array, Call, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name

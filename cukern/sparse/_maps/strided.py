@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._layers.checks import MAX_AXIS
-from ..._layers.units import THREADS
+from ..._layers.elements import THREADS
 from ..._runtime import INT32, Array, Call, Kernel
 from .geometry import Striding
 from .hash_table import copy_cells
 from .inputs import fault_flag, read_row
 from .sort_points import Box, number_voxels, read_bounds, sort_cells
-from .sorted_table import Bands, arrange_table
+from .tiled_map import Bands, arrange_table
 
 _LIST = Kernel("sparse/maps/list_windows.cu", "list_windows")
 _LINK = Kernel("sparse/maps/link_windows.cu", "link_windows")

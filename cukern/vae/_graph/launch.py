@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from ..._layers.units import (
+from ..._layers.elements import (
     PACKED,
     REALS,
     SEGMENT_STEPS,
@@ -22,7 +22,7 @@ from .._architecture import Conv
 
 _CONV = Kernel("vae/decoder_conv.cu", "decoder_conv", product(TILE_REALS, (1, 2, 3), WIDTHS))
 _PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))
-_FIT = Kernel("vae/fit_norm.cu", "fit_norm", REALS)
+_FIT = Kernel("vae/norm_affine.cu", "fit_norm", REALS)
 
 _TILE_THREADS, _TILE_WARPS, _TILE_SIDE = 3 * 128, 8, 16
 _EPS = 1e-6

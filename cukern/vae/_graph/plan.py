@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from ..._layers.checks import check_axes
-from ..._layers.units import MAX_TRUNCATED_TERMS, REALS, THREADS, TILE_REALS
+from ..._layers.elements import MAX_TRUNCATED_TERMS, REALS, THREADS, TILE_REALS
 from ..._runtime import (
     FLOAT32,
     INT32,
@@ -27,8 +27,8 @@ from .._architecture import Architecture, Conv, Step
 from .launch import Batch, bind_conv, bind_fit, lay_out_moments, padded
 from .weights import Weights
 
-_ENTER = Kernel("vae/enter.cu", "enter", product(REALS, REALS, TILE_REALS))
-_LEAVE = Kernel("vae/leave.cu", "leave", product(TILE_REALS, REALS))
+_ENTER = Kernel("vae/load_latents.cu", "enter", product(REALS, REALS, TILE_REALS))
+_LEAVE = Kernel("vae/store_image.cu", "leave", product(TILE_REALS, REALS))
 
 
 class _Sizes(NamedTuple):

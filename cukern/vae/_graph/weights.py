@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..._layers.units import PACKED
+from ..._layers.elements import PACKED
 from ..._runtime import FLOAT32, Array, Call, DType, Shape
 from .._architecture import Conv
 from .._checkpoint.detect import Checkpoint

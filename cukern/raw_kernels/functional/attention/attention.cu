@@ -5,7 +5,7 @@
 // The last warpgroup copies what pack_heads.cu made into two rings. Each of the others has 64 of
 // the queries, which stay in their ring for the whole walk if they fit it.
 #include "common/output_tile.cuh"
-#include "common/ring.cuh"
+#include "common/pipeline.cuh"
 #include "functional/attention/heads.cuh"
 #include "functional/attention/softmax.cuh"
 

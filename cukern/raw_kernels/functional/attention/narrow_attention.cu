@@ -4,8 +4,8 @@
 // into a ring, as swizzled lines. Each of the others keeps 64 queries in its registers. With heads
 // this narrow the softmax takes about as long as the products, so it runs beside them: a tile's
 // scores are queued together with the values of the tile before, and the warpgroups take turns.
-#include "common/ring.cuh"
-#include "common/runs.cuh"
+#include "common/pipeline.cuh"
+#include "common/vectors.cuh"
 #include "functional/attention/heads.cuh"
 #include "functional/attention/softmax.cuh"
 

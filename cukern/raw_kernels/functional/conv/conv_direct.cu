@@ -3,7 +3,7 @@
 // A thread owns kStrip pixels of one column, for kFilters filters. Neighboring threads take
 // whichever of columns and filters is contiguous in the output. With no vertical stride or dilation
 // the strip slides under several rows of taps at once, so that most loads serve several outputs.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 #include "functional/conv/geometry.cuh"
 
 constexpr int kStrip = 8;

@@ -5,7 +5,7 @@
 // pixels, and hand the sums to an epilogue.
 #pragma once
 #include "common/output_tile.cuh"
-#include "common/ring.cuh"
+#include "common/pipeline.cuh"
 #include "functional/conv/loader.cuh"
 #include "functional/conv/windows.cuh"
 

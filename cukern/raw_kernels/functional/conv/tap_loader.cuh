@@ -2,7 +2,7 @@
 // A thread takes one pixel. It has the methods of WindowLoader.
 #pragma once
 #include "common/barrier.cuh"
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 #include "functional/conv/windows.cuh"
 
 template <class Real>

@@ -2,7 +2,7 @@
 // place in a row. They are stored as [set][place][chunk][3], which keeps each group's together.
 //
 // Sums are float64 and taken about the chunk's first value, so a distant mean cancels nothing.
-#include "functional/norm/walk.cuh"
+#include "functional/norm/partition.cuh"
 
 template <int kVector>
 struct Deviations {

@@ -1,6 +1,6 @@
 // What GroupNorm's kernels share: a group's statistics, and the map that they give each channel.
 #pragma once
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 #include "functional/activation.cuh"
 
 struct Norm {

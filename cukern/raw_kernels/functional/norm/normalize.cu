@@ -1,6 +1,6 @@
 // GroupNorm's second pass, which may be in place. A set is an image in NHWC, and a plane in NCHW.
 #include "functional/norm/norm.cuh"
-#include "functional/norm/walk.cuh"
+#include "functional/norm/partition.cuh"
 
 template <class Real, int kVector>
 __global__ void __launch_bounds__(kWalkThreads)

@@ -2,7 +2,7 @@
 //
 // They are screened unless kVec8s is 0. Those left undecided are measured in float64, against the
 // centers that the screen could not rule out.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 #include "kmeans/batched/problems.cuh"
 #include "kmeans/batched/split_screen.cuh"
 

@@ -2,8 +2,8 @@
 // center so far. The scores are lower bounds, so no nearer trial is missed, and few rows need their
 // float64 distance.
 #include "common/reduce.cuh"
+#include "kmeans/mainloop.cuh"
 #include "kmeans/seeding/trials.cuh"
-#include "kmeans/sweep.cuh"
 
 template <class Scores>
 struct Flagger {

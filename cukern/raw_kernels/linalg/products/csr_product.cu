@@ -1,7 +1,7 @@
 // A sparse matrix times the stack `other`, with a row of sums for each piece. The matrix may be
-// weighted, as linalg/products/weights.cuh says.
-#include "linalg/products/csr_walk.cuh"
-#include "linalg/products/weights.cuh"
+// weighted, as linalg/products/weighting.cuh says.
+#include "linalg/products/csr_mainloop.cuh"
+#include "linalg/products/weighting.cuh"
 
 template <class Real, int kLanes, int kVectors, int kWeight, int kThreads>
 __global__ void __launch_bounds__(kThreads, 1)

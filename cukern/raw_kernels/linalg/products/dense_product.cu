@@ -1,7 +1,7 @@
 // A dense matrix, or its transpose, times the stack `other`, by plain multiply-adds. The matrix
-// may be weighted, as linalg/products/weights.cuh says.
-#include "linalg/products/dense_walk.cuh"
-#include "linalg/products/weights.cuh"
+// may be weighted, as linalg/products/weighting.cuh says.
+#include "linalg/products/dense_mainloop.cuh"
+#include "linalg/products/weighting.cuh"
 
 template <class Real, int kLanes, int kRows, int kWeight>
 __global__ void __launch_bounds__(kWalkThreads, sizeof(Real) == 4 ? 4 : 3)

@@ -3,9 +3,9 @@
 // Each thread loads its own share of the matrix. All of them copy a panel of the
 // factor's columns into a ring.
 #include "common/float64_tile.cuh"
-#include "common/ring.cuh"
-#include "linalg/products/packing.cuh"
-#include "linalg/products/stage.cuh"
+#include "common/pipeline.cuh"
+#include "linalg/products/k_tile.cuh"
+#include "linalg/products/used_columns.cuh"
 
 template <int kWidth>
 __global__ void __launch_bounds__(kStageThreads, kWidth <= 32 ? 2 : 1)

@@ -3,8 +3,8 @@
 // A fragment holds a step's depths 2q, 2q + 1, 2q + 8 and 2q + 9 in lane q of a quad. They stand
 // for the factor's rows 4q to 4q + 3, so that the lane can load its part of the matrix as one
 // vector.
-#include "common/units.cuh"
-#include "linalg/products/packing.cuh"
+#include "common/k_chunk.cuh"
+#include "linalg/products/used_columns.cuh"
 
 __global__ void pack_factor(const float* factor, uint16_t* packed, int rows, int width, int steps,
                             int panel_width, Packing packing) {

@@ -1,6 +1,6 @@
 // Adds up, in float64 and a fixed order, the parts of a product. They are stored as [part][row], or
 // with `starts`, a row's parts one after another. A vector of the result takes `lanes` lanes.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 
 template <class Real>
 __global__ void sum_parts(const Real* parts, const int64_t* starts, Real* total, int64_t rows,

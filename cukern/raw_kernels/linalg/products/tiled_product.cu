@@ -4,10 +4,10 @@
 // only the packed factor passes through shared memory. Tensor cores truncate, which would bias a
 // long sum of positive terms, so each stage starts from zero and is added to the total with
 // rounding.
-#include "common/ring.cuh"
-#include "common/units.cuh"
-#include "linalg/products/packing.cuh"
-#include "linalg/products/stage.cuh"
+#include "common/k_chunk.cuh"
+#include "common/pipeline.cuh"
+#include "linalg/products/k_tile.cuh"
+#include "linalg/products/used_columns.cuh"
 
 constexpr int kStageDepth = Stage<float>::kDepth;
 

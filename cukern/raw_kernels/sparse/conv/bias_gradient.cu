@@ -1,6 +1,6 @@
 // The gradient of a bias in parts, [part][filter]: the sums of some rows each. A block owns a part
 // of `across` vectors of filters, and its threads take the rows in turn.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 
 constexpr int kThreads = 256;
 

@@ -2,8 +2,8 @@
 //
 // A thread owns four outputs of a band, for kLength filters. If kDepthwise those belong to as many
 // groups of one channel, and otherwise to one group. Neighboring threads take neighboring filters.
-#include "common/runs.cuh"
-#include "sparse/maps/bands.cuh"
+#include "common/vectors.cuh"
+#include "sparse/maps/tiled_map.cuh"
 
 template <class Real, int kLength, bool kDepthwise>
 struct Strip {

@@ -2,10 +2,11 @@
 // tile of outputs has and the channels, which must fill whole vectors.
 //
 // Two warpgroups multiply half of the tile each. Of the warps after them, one plans (see
-// work_items.cuh), one copies each stage's weights into a ring, and the rest gather its rows. With
-// several parts, each stores its sums in `partials`, [part][output][channel], for add_parts.cu.
+// tile_scheduler.cuh), one copies each stage's weights into a ring, and the rest gather its rows.
+// With several parts, each stores its sums in `partials`, [part][output][channel], for
+// add_parts.cu.
 #include "sparse/conv/lines.cuh"
-#include "sparse/conv/work_items.cuh"
+#include "sparse/conv/tile_scheduler.cuh"
 
 // A warp has only a few copies in flight, so narrow tiles need more warps to keep them fed. The
 // widest product needs more registers than a block of four warpgroups starts with.

@@ -1,7 +1,7 @@
 // The gradient of a convolution's weight, in parts that each cover some turns of the bands. They
 // are stored as [part][group][filter][tap][pitch], for add_gradients.cu.
 #pragma once
-#include "sparse/maps/bands.cuh"
+#include "sparse/maps/tiled_map.cuh"
 
 // Channels and filters are those of one group.
 struct Gradient {

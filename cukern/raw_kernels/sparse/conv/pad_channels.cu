@@ -1,5 +1,5 @@
 // Copies each group's `channels` values into whole vectors, which end in zeros.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 
 template <class Real>
 __global__ void pad_channels(const Real* x, Real* padded, int rows, int groups, int channels,

@@ -8,8 +8,8 @@
 // Each warpgroup has a ring of the features' lines, and both share one of the result's gradient. A
 // producer warp fills whole slots, always the same ones, so its waits for addresses overlap
 // others'.
-#include "common/ring.cuh"
-#include "common/units.cuh"
+#include "common/k_chunk.cuh"
+#include "common/pipeline.cuh"
 #include "sparse/conv/gradient.cuh"
 
 constexpr int kConsumers = 2, kProducers = 2, kMostSlots = 9;

@@ -4,7 +4,7 @@
 // Each band also gets the key of its turn in a convolution. Bands from one stretch of the input go
 // together, so that their features stay in the L2 cache, and there those with most taps go first,
 // so that the last blocks finish together.
-#include "sparse/maps/bands.cuh"
+#include "sparse/maps/tiled_map.cuh"
 
 constexpr int kWarps = kBandRows / kWarpSize;
 

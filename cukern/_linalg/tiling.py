@@ -1,4 +1,4 @@
-"""Cuts a dense product into the strips of linalg/products/strip.cuh, from the shapes alone."""
+"""Cuts a dense product into the strips of linalg/products/block_tile.cuh, from the shapes alone."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self

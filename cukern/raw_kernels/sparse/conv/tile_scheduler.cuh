@@ -4,8 +4,8 @@
 // Finding a tile's rows takes a chain of dependent loads. One warp does that well ahead, and passes
 // the results through a ring, so that nothing else waits for global memory to learn an address.
 #pragma once
-#include "common/ring.cuh"
-#include "sparse/maps/bands.cuh"
+#include "common/pipeline.cuh"
+#include "sparse/maps/tiled_map.cuh"
 
 constexpr int kConsumers = 2;
 constexpr int kMaxItems = 16;

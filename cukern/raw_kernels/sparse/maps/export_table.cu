@@ -1,5 +1,5 @@
 // Turns bands back into a table with a row for each output and a column for each tap.
-#include "sparse/maps/bands.cuh"
+#include "sparse/maps/tiled_map.cuh"
 
 __global__ void restore_rows(const int* rows, const int* masks, int* neighbors, int count,
                              BandLayout layout) {

@@ -3,7 +3,7 @@
 // panel of a member's row in registers, and a Share is one lane's part of that.
 #pragma once
 #include "common/reduce.cuh"
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 
 template <class Real, int kLanes, int kVectors>
 struct Share {

@@ -4,7 +4,7 @@ from itertools import product
 
 from .._runtime import Bound, Device, DType, Kernel
 from .._runtime.signature import c_name
-from .units import THREADS, TILE_REALS
+from .elements import THREADS, TILE_REALS
 
 _ADD = Kernel("linalg/add_parts.cu", "add_parts", product(TILE_REALS, (1, 4)))
 

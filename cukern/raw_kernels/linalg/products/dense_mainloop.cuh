@@ -1,8 +1,8 @@
 // Walks a strip of a dense matrix beside a factor, by plain arithmetic. A team owns kRows rows of
 // the strip. Both matrices pass through shared memory, so that either may be read along any axis.
 #pragma once
-#include "linalg/products/share.cuh"
-#include "linalg/products/strip.cuh"
+#include "linalg/products/block_tile.cuh"
+#include "linalg/products/row_slice.cuh"
 
 constexpr int kWalkThreads = 128;
 

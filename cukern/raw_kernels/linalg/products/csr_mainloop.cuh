@@ -4,7 +4,7 @@
 // The pieces are sorted by length and by first column. So a block's teams finish together, and pass
 // over the same rows of the factor at about the same time, which then come from the L1 cache.
 #pragma once
-#include "linalg/products/share.cuh"
+#include "linalg/products/row_slice.cuh"
 
 template <class Element>
 struct CsrPieces {

@@ -5,7 +5,7 @@
 // copies both into rings, in chunks of a few steps; each of the others multiplies its own rows.
 // Rows that fit their ring stay there for the whole walk.
 #pragma once
-#include "common/ring.cuh"
+#include "common/pipeline.cuh"
 #include "kmeans/panels.cuh"
 
 constexpr int kMaxChunkSteps = 4;

@@ -5,8 +5,8 @@
 // to what that leaves: a Vec8 of high parts and one of low parts. High x high, high x low and
 // low x high then carry 16 bits of a product, over the whole range of float32.
 #pragma once
-#include "common/runs.cuh"
 #include "common/tile.cuh"
+#include "common/vectors.cuh"
 
 template <class Real>
 constexpr int kUnitDepth = 2 * kFullVector<Real>;

@@ -1,11 +1,11 @@
-"""A neighbor map in the form that convolutions read. sparse/maps/bands.cuh describes it."""
+"""A neighbor map in the form that convolutions read. sparse/maps/tiled_map.cuh describes it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._layers.units import THREADS
+from ..._layers.elements import THREADS
 from ..._linalg import sort_order
 from ..._runtime import (
     Array,
@@ -24,10 +24,10 @@ from ..._runtime.signature import c_name
 from .geometry import KernelSize
 from .inputs import INTEGERS, fault_flag, read_row
 
-_ARRANGE = Kernel("sparse/maps/arrange_bands.cu", "arrange_bands")[()]
-_ADOPT = Kernel("sparse/maps/adopt_rows.cu", "adopt_rows", INTEGERS)
-_RESTORE = Kernel("sparse/maps/restore_rows.cu", "restore_rows")
-_REVERSE = Kernel("sparse/maps/reverse_rows.cu", "reverse_rows")
+_ARRANGE = Kernel("sparse/maps/tile_table.cu", "arrange_bands")[()]
+_ADOPT = Kernel("sparse/maps/import_table.cu", "adopt_rows", INTEGERS)
+_RESTORE = Kernel("sparse/maps/export_table.cu", "restore_rows")
+_REVERSE = Kernel("sparse/maps/reverse_table.cu", "reverse_rows")
 
 BAND_ROWS = 256
 _BAND_SLABS, _WORD_TAPS = 4, 32

@@ -1,6 +1,6 @@
 // Turns planar latents into a decoder's first image, through a 1 x 1 convolution if there is a
 // weight. A thread makes 8 channels of a pixel. It sets `fault` if a latent is not finite.
-#include "common/runs.cuh"
+#include "common/vectors.cuh"
 
 template <class Given, class Source, class Real>
 __global__ void enter(const Given* z, const Source* weight, const Source* bias, Real* x, int* fault,

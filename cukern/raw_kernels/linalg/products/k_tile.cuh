@@ -1,8 +1,8 @@
 // A thread's share of a stage of a strip, which it loads for the tensor cores: two neighboring
 // rows, at one vector of depths in each step. A quad's vectors make up the step.
 #pragma once
-#include "common/runs.cuh"
-#include "linalg/products/strip.cuh"
+#include "common/vectors.cuh"
+#include "linalg/products/block_tile.cuh"
 
 constexpr int kStageThreads = 256, kStageRows = kStageThreads / 2, kSteps = 4;
 // How many stages of the factor are in shared memory.
