@@ -128,7 +128,7 @@ def card(request):
         pytest.skip("a GPU chooses its own thread order")
     if request.param == "turing" and request.config.getoption("--sanitizer") == "racecheck":
         pytest.skip("racecheck cannot follow a barrier that is built from atomics")
-    # On few multiprocessors, even small input takes each block several times around its rings.
+    # On few multiprocessors, even small input takes each block several times around its pipelines.
     multiprocessors = None if request.node.get_closest_marker("gpu") else 2
     with imitating(replace(CARDS[request.param], multiprocessors=multiprocessors)):
         yield

@@ -24,9 +24,9 @@ from cukern._runtime.source import KERNEL_ROOT
 from cukern.cluster._launch.tiling import choose_tiling
 from cukern.functional._attention.launch import (
     Heads,
-    choose_slots,
+    choose_stages,
     choose_width,
-    narrow_slots,
+    narrow_stages,
     narrow_width,
 )
 from cukern.functional._conv.tiling import ConvTile
@@ -52,7 +52,7 @@ HOT = {
     "weight_gradient",
     "decoder_conv",
     "find_neighbors",
-    "arrange_bands",
+    "tile_table",
     "assign_problems",
 }
 #: ptxas says that it serialized wgmma, injected a wait, or ignored setmaxnreg.
@@ -66,20 +66,22 @@ def screen_bytes(variant: Variant, limits: Limits, counts: tuple[int, ...]) -> l
 
 def conv_bytes(variant: Variant, limits: Limits, kind: Callable = ConvTile) -> list[int]:
     tile = kind(*variant[1:])
-    return [tile.shared_bytes(limits)] if tile.slots(limits) > 1 else []
+    return [tile.shared_bytes(limits)] if tile.stages(limits) > 1 else []
 
 
 def attention_bytes(variant: Variant, limits: Limits) -> list[int]:
-    _, width, apart = variant
-    if choose_width(width, apart, limits) != width:
+    _, width, segmented = variant
+    if choose_width(width, segmented, limits) != width:
         return []
-    return [choose_slots(depth, width, np.dtype("f4"), limits).nbytes for depth in range(800)]
+    return [
+        choose_stages(head_dim, width, np.dtype("f4"), limits).nbytes for head_dim in range(800)
+    ]
 
 
 def narrow_attention_bytes(variant: Variant, limits: Limits) -> list[int]:
     _, width = variant
     is_used = narrow_width(Heads(0, 1, 1, 1, 1, width, width), np.dtype("f2"), limits)
-    return [narrow_slots(width, limits).nbytes] if is_used else []
+    return [narrow_stages(width, limits).nbytes] if is_used else []
 
 
 def gradient_bytes(variant: Variant, limits: Limits) -> list[int]:

@@ -1,10 +1,10 @@
-"""The base of what users hold between calls in a device's memory."""
+"""The base class of objects that users keep between calls, and that own device memory."""
 
 from typing import ClassVar, NoReturn, Self
 
 
 class DeviceBound:
-    """It never changes, so a copy is itself, and it means nothing to another process."""
+    """Immutable, so a copy is the same object. It cannot be pickled."""
 
     #: What to do instead of pickling it.
     _remedy: ClassVar[str]

@@ -1,4 +1,4 @@
-"""The types, vectors and units in which the kernels of layers move and multiply values."""
+"""The element types and vector sizes of the layers' kernels, and the limits of their sums."""
 
 import numpy as np
 
@@ -16,10 +16,11 @@ VECTORS = tuple(
 )
 #: Packed values are parts of floats, and are stored as plain bits.
 PACKED = np.dtype(np.uint16)
-UNIT_BYTES = 32
-#: Tensor cores truncate, which costs a sum of like signs up to 1e-7 of itself a step. A float32 sum
-#: is cut into segments of at most this many steps; a 16-bit one has to be very long to mind.
+K_CHUNK_BYTES = 32
+#: Tensor cores truncate, so a sum of like signs loses up to 1e-7 of itself in each K step. A
+#: float32 sum is therefore cut into segments of at most this many steps.
 SEGMENT_STEPS = 448
+#: For a 16-bit result, that loss matters only beyond this many terms.
 MAX_TRUNCATED_TERMS = 2**16
 #: The block size of kernels that have no reason for another.
 THREADS = 256
@@ -30,14 +31,14 @@ def full_vector(dtype: DType) -> int:
 
 
 def vector_within(count: int, dtype: DType) -> int:
-    """Return the length of vector in which runs of `count` values can be moved."""
+    """Return the length of a full vector if `count` is a multiple of it, and otherwise 1."""
     return 1 if count % full_vector(dtype) else full_vector(dtype)
 
 
-def count_units(depth: int, dtype: DType) -> int:
-    return ceil_div(depth * dtype.itemsize, UNIT_BYTES)
+def count_k_chunks(k_size: int, dtype: DType) -> int:
+    return ceil_div(k_size * dtype.itemsize, K_CHUNK_BYTES)
 
 
-def shuffled_run(width: int, dtype: DType) -> int:
-    """Return kRun, for a panel whose rows become the result's channels."""
+def output_vector(width: int, dtype: DType) -> int:
+    """Return the kernels' kOutputVector, for a panel whose rows become output channels."""
     return min(width // 4, full_vector(dtype))

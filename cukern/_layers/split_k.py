@@ -10,10 +10,10 @@ _ADD = Kernel("linalg/add_parts.cu", "add_parts", product(TILE_REALS, (1, 4)))
 
 
 def plan_adding(
-    device: Device, dtype: DType, parts: int, size: int, width: int, channel_step: int = 1
+    device: Device, dtype: DType, split_k: int, size: int, width: int, channel_stride: int = 1
 ) -> Bound:
     """Return ``launch(stream, parts, bias, result, outputs)``, for float32 parts of `size`."""
-    length = 4 if width % 4 == 0 and channel_step == 1 else 1
+    length = 4 if width % 4 == 0 and channel_stride == 1 else 1
     blocks = device.limits.blocks(size // length, THREADS)
     kernel = _ADD[c_name(dtype), length]
-    return kernel.bind(device, blocks, THREADS, size, width, channel_step, parts)
+    return kernel.bind(device, blocks, THREADS, size, width, channel_stride, split_k)

@@ -15,22 +15,22 @@ from .stack import Stack
 from .tiling import (
     FLOAT64_PANELS,
     PANELS,
-    STAGE_DEPTH,
+    PLAIN_THREADS,
+    PLAIN_TILE_K,
+    TILE_K,
     TILE_THREADS,
-    WALK_DEPTH,
-    WALK_THREADS,
     Block,
     DenseProduct,
-    Packing,
-    batch_range,
-    choose_range,
+    UsedColumns,
+    batch_slice_k,
+    choose_slice_k,
     is_tiled,
+    plain_block,
     tile_block,
     tile_bytes,
-    walk_block,
 )
 
-#: Takes `other`, `own` and the array of parts.
+#: Takes `other`, `own` and the array of partial sums.
 _Launch = Callable[[Array, Array | None, Array], None]
 
 #: A weight needs a whole row in one team. Without one, square blocks load the least.
@@ -62,10 +62,10 @@ _PLAIN = Kernel(
 class Dense(Operator):
     values: Array | None  #: None stands for all ones.
     n_rows: int
-    depth: int
+    n_columns: int
     dtype: DType
     transposed: bool = False
-    #: Whether `values` is a batched stack, whose members each multiply their own in another.
+    #: Whether `values` is a batched stack. Each member then multiplies the same member of `other`.
     stacked: bool = False
 
     @classmethod
@@ -78,7 +78,9 @@ class Dense(Operator):
 
     @property
     def T(self) -> Self:
-        return replace(self, n_rows=self.depth, depth=self.n_rows, transposed=not self.transposed)
+        return replace(
+            self, n_rows=self.n_columns, n_columns=self.n_rows, transposed=not self.transposed
+        )
 
     def product(self, stack: Stack, power: float = 0, least_base: float = LEAST_BASE) -> Product:
         return self._plan(stack, power, least_base, gram_rows=0)[0]
@@ -86,10 +88,11 @@ class Dense(Operator):
     def partial_rows(self, stack: Stack) -> int:
         limits = current_device().limits
         lengths = (
-            batch_range(self.n_rows, self.depth, step, limits) for step in (STAGE_DEPTH, WALK_DEPTH)
+            batch_slice_k(self.n_rows, self.n_columns, tile_k, limits)
+            for tile_k in (TILE_K, PLAIN_TILE_K)
         )
-        ranges = ceil_div(self.depth, min(lengths))
-        return ranges * self.n_rows if ranges > 1 else 0
+        split_k = ceil_div(self.n_columns, min(lengths))
+        return split_k * self.n_rows if split_k > 1 else 0
 
     def product_and_gram(self, stack: Stack) -> Callable[[Array], tuple[Array, Array]]:
         if stack.batched:
@@ -104,42 +107,43 @@ class Dense(Operator):
         return run
 
     def cut(self, block: Block, stack: Stack, panels: int, gram_rows: int = 0) -> DenseProduct:
+        """Cut the product into the tiles and slices of K that blocks take."""
         limits = current_device().limits
         tiles = ceil_div(self.n_rows, block.rows) + ceil_div(gram_rows, block.rows)
         tiles *= panels * stack.members
         if stack.batched:
-            length = batch_range(self.n_rows, self.depth, block.step, limits)
+            length = batch_slice_k(self.n_rows, self.n_columns, block.tile_k, limits)
         else:
-            length = choose_range(tiles, self.depth, block, limits)
-        ranges = ceil_div(self.depth, length)
+            length = choose_slice_k(tiles, self.n_columns, block, limits)
+        split_k = ceil_div(self.n_columns, length)
         if self.stacked:
-            steps = stack.width, 1, stack.pitch
+            strides = stack.width, 1, stack.pitch
         else:
-            steps = (1, self.n_rows, 0) if self.transposed else (self.depth, 1, 0)
-        sizes = self.n_rows, gram_rows, self.depth, stack.width, stack.pitch, stack.members
-        return DenseProduct(*steps, *sizes, panels, length, ranges, tiles * ranges)
+            strides = (1, self.n_rows, 0) if self.transposed else (self.n_columns, 1, 0)
+        sizes = self.n_rows, gram_rows, self.n_columns, stack.width, stack.pitch, stack.members
+        return DenseProduct(*strides, *sizes, panels, length, split_k, tiles * split_k)
 
     def _plan(
         self, stack: Stack, power: float, least_base: float, gram_rows: int
     ) -> tuple[Product, Array]:
         device, rows = current_device(), self.n_rows + gram_rows
         is_shared = not power and not self.stacked
-        if is_shared and self.values is not None and is_tiled(rows, self.depth):
-            launch, ranges = self._tiled(stack, gram_rows)
+        if is_shared and self.values is not None and is_tiled(rows, self.n_columns):
+            launch, split_k = self._tiled(stack, gram_rows)
         else:
-            launch, ranges = self._plain(
+            launch, split_k = self._plain(
                 stack.merged if is_shared else stack, power, least_base, gram_rows
             )
         # A launch may leave out the padding of a batch.
         allocate = device.zeros if stack.batched else device.empty
-        parts = total = allocate((ranges * rows, stack.width), self.dtype)
+        partials = total = allocate((split_k * rows, stack.width), self.dtype)
         add_up = None
-        if ranges > 1:
+        if split_k > 1:
             total = device.empty((rows, stack.width), self.dtype)
-            add_up = plan_sum(parts, total, ranges)
+            add_up = plan_sum(partials, total, split_k)
 
         def run(other: Array, own: Array | None = None) -> Array:
-            launch(other, own, parts)
+            launch(other, own, partials)
             if add_up:
                 add_up()
             return total
@@ -147,43 +151,43 @@ class Dense(Operator):
         return run, total
 
     def _tiled(self, stack: Stack, gram_rows: int) -> tuple[_Launch, int]:
-        device, packing = current_device(), Packing.of(stack)
-        block = tile_block(packing.columns, self.dtype, device.limits)
-        shape = self.cut(block, stack.merged, ceil_div(packing.columns, block.columns), gram_rows)
+        device, used = current_device(), UsedColumns.of(stack)
+        block = tile_block(used.columns, self.dtype, device.limits)
+        shape = self.cut(block, stack.merged, ceil_div(used.columns, block.columns), gram_rows)
         kernel = (
             _TILED[PANELS[block.columns]] if self.dtype.itemsize == 4 else _FLOAT64[block.columns,]
         )
         shared = tile_bytes(block.columns, self.dtype)
-        multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, packing, shared=shared)
+        multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, used, shared=shared)
         if self.dtype.itemsize == 8:
-            return lambda other, own, parts: multiply(self.values, other, parts), shape.ranges
+            return (lambda other, own, out: multiply(self.values, other, out)), shape.split_k
 
-        depth = round_up(self.depth, STAGE_DEPTH)
-        packed = device.empty((shape.panels, depth, 2 * block.columns), np.uint16)
+        k_size = round_up(self.n_columns, TILE_K)
+        packed = device.empty((shape.panels, k_size, 2 * block.columns), np.uint16)
         blocks = device.limits.blocks(packed.size // 16, 256, per_multiprocessor=64)
-        sizes = self.depth, stack.width, depth // 16, block.columns
-        pack = _PACK[()].prepare(blocks, 256, *sizes, packing)
+        sizes = self.n_columns, stack.width, k_size // 16, block.columns
+        pack = _PACK[()].prepare(blocks, 256, *sizes, used)
 
-        def launch(other: Array, own: Array | None, parts: Array) -> None:
+        def launch(other: Array, own: Array | None, partials: Array) -> None:
             pack(other, packed)
-            multiply(self.values, other, packed, parts)
+            multiply(self.values, other, packed, partials)
 
-        return launch, shape.ranges
+        return launch, shape.split_k
 
     def _plain(
         self, stack: Stack, power: float, least_base: float, gram_rows: int
     ) -> tuple[_Launch, int]:
         real, weight = c_name(self.dtype), weight_for(power)
         lanes = min(team_lanes(stack.pitch), _TEAM_LANES[weight][-1])
-        block = walk_block(lanes * LANE_VALUES, _team_rows(real, weight))
+        block = plain_block(lanes * LANE_VALUES, _team_rows(real, weight))
         shape = self.cut(block, stack, ceil_div(stack.pitch, block.columns), gram_rows)
         kernel = _PLAIN[real, lanes, _team_rows(real, weight), weight]
-        multiply = kernel.prepare(shape.blocks, WALK_THREADS, shape, power, least_base)
-        return lambda other, own, parts: multiply(self.values, own, other, parts), shape.ranges
+        multiply = kernel.prepare(shape.blocks, PLAIN_THREADS, shape, power, least_base)
+        return (lambda other, own, out: multiply(self.values, own, other, out)), shape.split_k
 
 
-def ones(n_rows: int, depth: int, dtype: DType) -> Dense:
-    return Dense(None, n_rows, depth, dtype, transposed=True)
+def ones(n_rows: int, n_columns: int, dtype: DType) -> Dense:
+    return Dense(None, n_rows, n_columns, dtype, transposed=True)
 
 
 def inner(first: Array, second: Array) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Factors: tall matrices whose rows are padded with zeros, as linalg/products/row_slice.cuh says."""
+"""Factors: tall matrices whose rows are padded with zeros. See linalg/products/row_slice.cuh."""
 
 import math
 from dataclasses import dataclass

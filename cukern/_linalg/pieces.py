@@ -1,4 +1,4 @@
-"""Cuts a sparse matrix's rows into the pieces of raw_kernels/linalg/products/csr_mainloop.cuh."""
+"""Cuts a sparse matrix's rows into pieces of like length. See linalg/products/csr_mainloop.cuh."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -42,6 +42,7 @@ class CsrPieces:
         return len(self.pieces)
 
     def beside(self, stack: Stack) -> Self:
+        """Return the same pieces, for a product with this stack."""
         return replace(self, width=stack.width, pitch=stack.pitch, members=stack.members)
 
 
@@ -65,6 +66,7 @@ def longest_piece(entries: int, stack: Stack, limits: Limits) -> int:
 
 
 def cut(rows: CsrRows, starts: NDArray[Any], longest: int) -> CsrPieces:
+    """Cut each row into equal pieces of at most `longest` entries, sorted for the L1 cache."""
     device, lengths = current_device(), np.diff(starts)
     counts = np.maximum(-(-lengths // longest), 1)
     firsts = np.append(0, np.cumsum(counts))

@@ -27,10 +27,10 @@ class Product(Protocol):
 
 
 class Operator(ABC):
-    """A matrix on the device, with `n_rows` rows of length `depth`."""
+    """A matrix on the device, dense or sparse, that multiplies stacks of factors."""
 
     n_rows: int
-    depth: int
+    n_columns: int
     dtype: DType
 
     @property
@@ -50,7 +50,7 @@ class Operator(ABC):
 
     def product_and_gram(self, stack: Stack) -> Callable[[Array], tuple[Array, Array]]:
         """Plan ``self @ other``, and each member's ``other.T @ other``, side by side."""
-        multiply, gram = self.product(stack), plan_gram(self.depth, stack, self.dtype)
+        multiply, gram = self.product(stack), plan_gram(self.n_columns, stack, self.dtype)
         return lambda other: (multiply(other), gram(other))
 
     def __matmul__(self, other: Array) -> Array:
@@ -62,13 +62,13 @@ def weight_for(power: float) -> str:
 
 
 def plan_sum(
-    parts: Array, total: Array, most: int, starts: Array | None = None
+    partials: Array, total: Array, most: int, starts: Array | None = None
 ) -> Callable[[], None]:
     """Plan adding up at most `most` parts of each of a product's rows."""
     lanes = min(1 << (most // 8).bit_length(), 32 if starts is None else 4)
     blocks = ceil_div(total.nbytes // 16 * lanes, 256)
     launch = _SUM_PARTS[c_name(total.dtype)].prepare(blocks, 256, *total.shape, most, lanes)
-    return lambda: launch(parts, starts, total)
+    return lambda: launch(partials, starts, total)
 
 
 def plan_gram(rows: int, stack: Stack, dtype: DType) -> Callable[[Array], Array]:
@@ -76,15 +76,15 @@ def plan_gram(rows: int, stack: Stack, dtype: DType) -> Callable[[Array], Array]
     # Many ranges for many threads, with sums that take less room than the factor. But rounding
     # grows with their length.
     length = min(max(32, 2 * pitch, ceil_div(rows, 1024)), max(8192, pitch))
-    ranges = ceil_div(rows, length)
+    split_k = ceil_div(rows, length)
     total = device.empty((pitch, stack.width), dtype)
-    parts = total if ranges == 1 else device.empty((ranges, *total.shape), dtype)
-    blocks = ceil_div(parts.size // 16, 128)
+    partials = total if split_k == 1 else device.empty((split_k, *total.shape), dtype)
+    blocks = ceil_div(partials.size // 16, 128)
     multiply = _GRAM[c_name(dtype)].prepare(blocks, 128, rows, stack.width, pitch, length)
-    add_up = None if ranges == 1 else plan_sum(parts, total, ranges)
+    add_up = None if split_k == 1 else plan_sum(partials, total, split_k)
 
     def run(factor: Array) -> Array:
-        multiply(factor, parts)
+        multiply(factor, partials)
         if add_up:
             add_up()
         return total

@@ -38,7 +38,7 @@ class Sparse(Operator):
     """The transpose is a second copy, which is built when it is first needed."""
 
     def __init__(self, rows: CsrRows, starts: NDArray[Any] | None = None) -> None:
-        self.n_rows, self.depth, self.dtype = rows.n_rows, rows.n_features, rows.values.dtype
+        self.n_rows, self.n_columns, self.dtype = rows.n_rows, rows.n_features, rows.values.dtype
         self.values, self.rows = rows.values, rows
         self._starts = current_device().download(rows.starts) if starts is None else starts
         self._cuts: dict[int, CsrPieces] = {}
@@ -66,14 +66,14 @@ class Sparse(Operator):
         blocks = ceil_div(matrix.count * team[0], threads) * panels * matrix.members
         kernel = _PRODUCT[c_name(self.dtype), *team, weight, threads]
         multiply = kernel.prepare(blocks, threads, matrix, power, least_base)
-        parts = total = device.empty((matrix.count, width), self.dtype)
+        partials = total = device.empty((matrix.count, width), self.dtype)
         add_up = None
         if matrix.starts is not None:
             total = device.empty((self.n_rows, width), self.dtype)
-            add_up = plan_sum(parts, total, matrix.most_in_a_row, matrix.starts)
+            add_up = plan_sum(partials, total, matrix.most_in_a_row, matrix.starts)
 
         def run(other: Array, own: Array | None = None) -> Array:
-            multiply(own, other, parts)
+            multiply(own, other, partials)
             if add_up:
                 add_up()
             return total

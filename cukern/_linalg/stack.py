@@ -19,8 +19,8 @@ class Stack:
 
     rank: int
     members: int = 1
-    #: Whether sums are cut with no regard to the number of members, so that no member's bits depend
-    #: on the others. Otherwise there is one member, and they are cut for its speed alone.
+    #: Whether split-K ignores the number of members, so that no member's bits depend on the others.
+    #: Otherwise there is one member, and split-K is chosen for its speed alone.
     batched: bool = False
 
     @property

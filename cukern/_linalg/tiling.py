@@ -1,4 +1,4 @@
-"""Cuts a dense product into the strips of linalg/products/block_tile.cuh, from the shapes alone."""
+"""Chooses the tiles and the split-K of a dense product, from its shapes and the device's limits."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -14,43 +14,47 @@ PANELS = {width: (width, 1) for width in (16, 32, 48, 64, 96, 128)} | {
     256: (64, 4),
 }
 FLOAT64_PANELS = (16, 32, 48, 64, 96, 128)
-TILE_THREADS, WALK_THREADS = 256, 128
-STAGE_DEPTH, WALK_DEPTH = 64, 16
+TILE_THREADS, PLAIN_THREADS = 256, 128
+TILE_K, PLAIN_TILE_K = 64, 16
 
-_TILE_SLOTS = 3
+_STAGES = 3
 #: A smaller product takes no longer by plain arithmetic, which is more accurate.
 _MIN_TILED_VALUES, _MIN_TILED_SIDE = 2**20, 32
-#: What a block costs to start and finish, and a second launch, in steps along the depth.
+#: What a block costs to start and finish, and a second launch, in K tiles.
 _BLOCK_COST, _SUM_COST = 2, 3
-#: Rounding grows with the number of steps that one float32 sum takes.
-_MOST_STEPS = 512
+#: Rounding grows with the number of K tiles in one float32 sum.
+_MOST_K_TILES = 512
 
 
 class Block(NamedTuple):
+    """The tile that one thread block computes."""
+
     rows: int
     columns: int
-    step: int  #: Along the depth.
+    tile_k: int
     per_multiprocessor: int
 
 
 @dataclass(frozen=True)
 class DenseProduct:
-    row_step: int
-    depth_step: int
-    member_step: int
+    """The struct of linalg/products/block_tile.cuh, and the size of its grid."""
+
+    row_stride: int
+    k_stride: int
+    member_stride: int
     rows: int
     gram_rows: int
-    depth: int
+    k_size: int
     width: int
     pitch: int
     members: int
     panels: int
-    range: int
-    ranges: int
+    slice_k: int
+    split_k: int
     blocks: int
 
 
-class Packing(NamedTuple):
+class UsedColumns(NamedTuple):
     pitch: int
     used: int
     columns: int
@@ -62,8 +66,8 @@ class Packing(NamedTuple):
         return cls(stack.pitch, used, used * stack.members)
 
 
-def is_tiled(rows: int, depth: int) -> bool:
-    return rows * depth >= _MIN_TILED_VALUES and min(2 * rows, depth) >= _MIN_TILED_SIDE
+def is_tiled(rows: int, k_size: int) -> bool:
+    return rows * k_size >= _MIN_TILED_VALUES and min(2 * rows, k_size) >= _MIN_TILED_SIDE
 
 
 def tile_block(width: int, dtype: DType, limits: Limits) -> Block:
@@ -71,35 +75,36 @@ def tile_block(width: int, dtype: DType, limits: Limits) -> Block:
     widths = PANELS if dtype.itemsize == 4 else FLOAT64_PANELS
     fitting = [each for each in widths if tile_bytes(each, dtype) < limits.shared_bytes - 256]
     columns = min(fitting, key=lambda each: ceil_div(width, each))
-    return Block(128, columns, STAGE_DEPTH, 2 if columns <= 32 else 1)
+    return Block(128, columns, TILE_K, 2 if columns <= 32 else 1)
 
 
 def tile_bytes(columns: int, dtype: DType) -> int:
-    """A stage of float64 is half as deep, and its rows are padded."""
-    return _TILE_SLOTS * STAGE_DEPTH * 4 * (columns if dtype.itemsize == 4 else columns + 2)
+    """Return the dynamic shared memory. A float64 K tile is half as long, with padded rows."""
+    return _STAGES * TILE_K * 4 * (columns if dtype.itemsize == 4 else columns + 2)
 
 
-def walk_block(width: int, team_rows: int) -> Block:
+def plain_block(width: int, team_rows: int) -> Block:
     lanes = team_lanes(width)
-    return Block(WALK_THREADS // lanes * team_rows, lanes * LANE_VALUES, WALK_DEPTH, 4)
+    return Block(PLAIN_THREADS // lanes * team_rows, lanes * LANE_VALUES, PLAIN_TILE_K, 4)
 
 
 @cached_plan
-def choose_range(tiles: int, depth: int, block: Block, limits: Limits) -> int:
-    """Return the range of the depth with which the last wave of blocks ends first."""
-    steps, at_once = ceil_div(depth, block.step), block.per_multiprocessor * limits.multiprocessors
+def choose_slice_k(tiles: int, k_size: int, block: Block, limits: Limits) -> int:
+    """Return the length of a slice of K with which the last wave of blocks ends first."""
+    k_tiles = ceil_div(k_size, block.tile_k)
+    at_once = block.per_multiprocessor * limits.multiprocessors
 
-    def cost(ranges: int) -> int:
-        waves = ceil_div(tiles * ranges, at_once)
-        return waves * (ceil_div(steps, ranges) + _BLOCK_COST) + _SUM_COST * (ranges > 1)
+    def cost(split_k: int) -> int:
+        waves = ceil_div(tiles * split_k, at_once)
+        return waves * (ceil_div(k_tiles, split_k) + _BLOCK_COST) + _SUM_COST * (split_k > 1)
 
-    fewest = ceil_div(steps, _MOST_STEPS)
-    choices = range(fewest, min(fewest + 4 * at_once // max(tiles, 1), steps) + 1)
-    return ceil_div(steps, min(choices, key=cost)) * block.step
+    fewest = ceil_div(k_tiles, _MOST_K_TILES)
+    choices = range(fewest, min(fewest + 4 * at_once // max(tiles, 1), k_tiles) + 1)
+    return ceil_div(k_tiles, min(choices, key=cost)) * block.tile_k
 
 
-def batch_range(rows: int, depth: int, step: int, limits: Limits) -> int:
-    """Return a range for stacks of any width, with which two panels fill the multiprocessors."""
-    steps = ceil_div(depth, step)
-    wanted = min(limits.multiprocessors // 2 // ceil_div(rows, 128), steps // 4)
-    return ceil_div(steps, max(wanted, ceil_div(steps, _MOST_STEPS))) * step
+def batch_slice_k(rows: int, k_size: int, tile_k: int, limits: Limits) -> int:
+    """Return a slice of K that ignores the stack's width. With it, two panels fill the GPU."""
+    k_tiles = ceil_div(k_size, tile_k)
+    wanted = min(limits.multiprocessors // 2 // ceil_div(rows, 128), k_tiles // 4)
+    return ceil_div(k_tiles, max(wanted, ceil_div(k_tiles, _MOST_K_TILES))) * tile_k

@@ -16,9 +16,9 @@ from .sharded import ROWS, Changed, PerBlock, Sharded, Shards, Step
 
 
 class Blocks(Shards):
-    """With no `size`, the rows and their pieces stay on the device.
+    """With no `size`, the rows and all stored values stay on the device.
 
-    Otherwise they stay where they are, and pieces on the host, between visits of `size` rows.
+    Otherwise `size` rows are loaded at a time, and stored values are kept on the host in between.
     """
 
     def __init__(
@@ -46,16 +46,16 @@ class Blocks(Shards):
         ]
         changed = [each.sharded.key for each in arguments if isinstance(each, Changed)]
         kept = []
-        for index, pieces in self._walk(indices, keys):
-            result = [step(*(self._piece(each, index, pieces) for each in arguments))]
+        for index, loaded in self._walk(indices, keys):
+            result = [step(*(self._resolve(each, index, loaded) for each in arguments))]
             if not self.is_whole:
                 for key in changed:
-                    self._stored[key][1][index] = device.download(pieces[key])
-                pieces.clear()
+                    self._stored[key][1][index] = device.download(loaded[key])
+                loaded.clear()
             if into is None:
                 yield result.pop()
             elif self.is_whole:
-                pieces[into] = result.pop()
+                loaded[into] = result.pop()
             else:
                 kept.append(device.download(result.pop()))
         if into is not None and kept:
@@ -103,8 +103,8 @@ class Blocks(Shards):
     def _walk(self, indices: list[int], keys: set[int]) -> Iterator[tuple[int, Loaded]]:
         if not self.is_whole:
             loadings = (self._loading(index, keys) for index in indices)
-            for index, pieces in zip(indices, prefetched(loadings), strict=True):
-                yield index, self._prepared(index, pieces)
+            for index, loaded in zip(indices, prefetched(loadings), strict=True):
+                yield index, self._prepared(index, loaded)
         elif indices:
             if ROWS not in self._resident:
                 self._resident.update(self._prepared(0, self._loading(0, {ROWS}).run()))
@@ -114,42 +114,42 @@ class Blocks(Shards):
         loading = Loading()
         if ROWS in keys:
             source = self._canonical.get(index) or (self.matrix, self.spans[index])
-            loading.pieces[ROWS] = loading.rows(*source)
+            loading.loaded[ROWS] = loading.rows(*source)
         for key in keys - {ROWS}:
             dtype, arrays = self._stored[key]
-            loading.pieces[key] = loading.array(arrays[index], dtype)
+            loading.loaded[key] = loading.array(arrays[index], dtype)
         return loading
 
-    def _prepared(self, index: int, pieces: Loaded) -> Loaded:
-        if ROWS in pieces and self.matrix.is_sparse and index not in self._canonical:
-            self._make_canonical(index, pieces)
-        if self.unit_length and ROWS in pieces:
-            pieces[ROWS] = with_unit_length(pieces[ROWS])
-        return pieces
+    def _prepared(self, index: int, loaded: Loaded) -> Loaded:
+        if ROWS in loaded and self.matrix.is_sparse and index not in self._canonical:
+            self._make_canonical(index, loaded)
+        if self.unit_length and ROWS in loaded:
+            loaded[ROWS] = with_unit_length(loaded[ROWS])
+        return loaded
 
-    def _make_canonical(self, index: int, pieces: Loaded) -> None:
+    def _make_canonical(self, index: int, loaded: Loaded) -> None:
         """Kernels need each row's columns sorted and distinct. If they are not, load a copy."""
         matrix, span = self._canonical[index] = self.matrix, self.spans[index]
-        is_outside, is_unsorted = check_features(pieces[ROWS])
+        is_outside, is_unsorted = check_features(loaded[ROWS])
         if is_outside:
             raise malformed(matrix.name, f"indices must be from 0 to {matrix.n_features - 1}")
         if is_unsorted:
-            del pieces[ROWS]
+            del loaded[ROWS]
             copy = matrix.take(np.arange(span.start, span.stop))
             copy.values.sum_duplicates()
             self._canonical[index] = copy, slice(0, copy.n_rows)
-            pieces.update(self._loading(index, {ROWS}).run())
+            loaded.update(self._loading(index, {ROWS}).run())
 
-    def _piece(self, argument: Any, index: int, pieces: Loaded) -> Any:
+    def _resolve(self, argument: Any, index: int, loaded: Loaded) -> Any:
         if isinstance(argument, PerBlock):
             return argument[self.first + index]
         sharded = argument.sharded if isinstance(argument, Changed) else argument
         if not isinstance(sharded, Sharded):
             return argument
-        if sharded.recipe and sharded.key not in pieces:
+        if sharded.recipe and sharded.key not in loaded:
             make, arguments = sharded.recipe
-            pieces[sharded.key] = make(*(self._piece(each, index, pieces) for each in arguments))
-        return pieces[sharded.key]
+            loaded[sharded.key] = make(*(self._resolve(each, index, loaded) for each in arguments))
+        return loaded[sharded.key]
 
 
 def _loaded_keys(arguments: tuple[Any, ...]) -> set[int]:

@@ -71,19 +71,19 @@ def for_each_chunk(values: Any, function: Callable[[Any, int], Any], **options: 
     return [box[0] for box in boxes.compute(**options)[:, 0]]
 
 
-def from_pieces(pieces: list[Any], row_chunks: tuple[int, ...], meta: Any) -> Any:
+def from_blocks(blocks: list[Any], row_chunks: tuple[int, ...], meta: Any) -> Any:
     """Join arrays or their futures, of which there is one for each chunk that has rows."""
     import dask.array
 
     axes, prefix = "ij"[: meta.ndim], f"cukern-{uuid.uuid4().hex}"
     parts = [
         dask.array.blockwise(
-            *(_itself, axes, piece, None),
+            *(_itself, axes, block, None),
             new_axes=dict(zip(axes, (rows, *meta.shape[1:]), strict=True)),
             name=f"{prefix}-{number}",
             meta=meta,
         )
-        for number, (piece, rows) in enumerate(zip(pieces, filter(None, row_chunks), strict=True))
+        for number, (block, rows) in enumerate(zip(blocks, filter(None, row_chunks), strict=True))
     ]
     return dask.array.concatenate(parts).rechunk({0: row_chunks})
 
@@ -95,8 +95,8 @@ def _boxed(function: Callable[[Any, int], Any], chunk: Any, number: Any) -> Any:
     return box
 
 
-def _itself(piece: Any) -> Any:
-    return piece
+def _itself(block: Any) -> Any:
+    return block
 
 
 def _alone(function: Callable[[Any], Any], chunks: list[Any]) -> Any:

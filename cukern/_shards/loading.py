@@ -14,7 +14,7 @@ from .._runtime.interop import is_cupy, to_device
 from .._runtime.scope import Scope
 from .matrix import Matrix
 
-#: A block's pieces on the device, by key.
+#: A block's values on the device, by key.
 Loaded = dict[int, Any]
 
 
@@ -22,7 +22,7 @@ class Loading:
     """A block's arrays, which are allocated at once and filled by `run`."""
 
     def __init__(self) -> None:
-        self.pieces: Loaded = {}
+        self.loaded: Loaded = {}
         self.copies: list[tuple[Array, Any]] = []
 
     def array(self, values: Any, dtype: Any) -> Array:
@@ -46,7 +46,7 @@ class Loading:
     def run(self) -> Loaded:
         while self.copies:
             current_device().write(*self.copies.pop())
-        return self.pieces
+        return self.loaded
 
 
 def prefetched(loadings: Iterator[Loading]) -> Iterator[Loaded]:
@@ -55,7 +55,7 @@ def prefetched(loadings: Iterator[Loading]) -> Iterator[Loaded]:
 
     def start(loading: Loading) -> Future[Loaded]:
         if not loading.copies:
-            (ready := Future[Loaded]()).set_result(loading.pieces)
+            (ready := Future[Loaded]()).set_result(loading.loaded)
             return ready
         mark = device.mailbox((1,), np.uint8)
         mark.post()

@@ -18,7 +18,7 @@ from .._runtime import FLOAT64, Array, Origin
 from .._runtime.interop import is_cupy, is_dask, to_host
 from . import worker
 from .budget import Footprint
-from .lazy import by_rows, dense_meta, for_each_chunk, from_pieces
+from .lazy import by_rows, dense_meta, for_each_chunk, from_blocks
 from .matrix import MAX_SIDE, Matrix, check_matrix
 from .placement import for_many_passes
 from .sharded import PerBlock, Sharded, Shards, Step, add_up, locate
@@ -179,7 +179,7 @@ class DaskShards(Shards):
         matrix = self.matrix
         ((shape, dtype),) = self.map(_layout, sharded, PerBlock({0: None}))
         meta = dense_meta(matrix.values, shape, dtype)
-        return from_pieces(self._joined(sharded), matrix.row_chunks, meta)
+        return from_blocks(self._joined(sharded), matrix.row_chunks, meta)
 
     def download(self, sharded: Sharded) -> NDArray[Any]:
         return np.concatenate(self._call("download", sharded))
@@ -213,8 +213,8 @@ def _pair(chunk: Any, number: int) -> tuple[Any, int]:
     return chunk, number
 
 
-def _layout(piece: Array, _: None) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    return piece.shape[1:], piece.dtype
+def _layout(block: Array, _: None) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    return block.shape[1:], block.dtype
 
 
 def _current_client() -> Any:

@@ -1,8 +1,8 @@
-"""Values of which each block of rows has its own piece, and work that is done block by block.
+"""Runs work block by block over a matrix's rows, and keeps values for each block.
 
-An algorithm hands `Shards` a function and its arguments. It is called once for each block, wherever
-that is, with the block's piece in place of each `Sharded`. So that it can travel, the function must
-be importable.
+An algorithm gives `Shards` a function and its arguments. The function is called once for each
+block, wherever that is, with the block's own value in place of each `Sharded` argument. It must be
+importable, because it may be sent to a Dask worker.
 """
 
 import itertools
@@ -26,7 +26,7 @@ _keys = itertools.count(ROWS + 1)
 
 
 class Sharded:
-    """Its pieces are stored arrays, or else come from a recipe when their block is loaded."""
+    """A value for each block: a stored array, or what a recipe makes when the block is loaded."""
 
     def __init__(
         self,
@@ -61,27 +61,27 @@ class Shards(ABC):
     spans: list[slice]
     #: Whether the rows come with the factors that normalize them.
     unit_length: bool
-    #: Whether there is one block, which stays on this device with all its pieces.
+    #: Whether there is one block, which stays on this device with all its values.
     is_whole = False
 
     @abstractmethod
     def visit(self, step: Step, arguments: tuple[Any, ...], into: int | None) -> Iterator[Any]:
-        """Yield each block's result in order, or store them as the pieces of the key `into`."""
+        """Yield each block's result in order, or store them under the key `into`."""
 
     @abstractmethod
     def store(self, key: int, values: Any, dtype: np.dtype[Any]) -> None: ...
 
     @abstractmethod
     def forgetting(self, key: int) -> Callable[[], object]:
-        """Return what drops a key's pieces, as the action of a `Finalizer`."""
+        """Return what drops a key's values, as the action of a `Finalizer`."""
 
     @abstractmethod
     def join(self, sharded: Sharded, origin: Origin) -> Any:
-        """Return stored pieces as one of the user's arrays."""
+        """Return stored blocks as one of the user's arrays."""
 
     @abstractmethod
     def download(self, sharded: Sharded) -> NDArray[Any]:
-        """Return stored pieces as one array on this host."""
+        """Return stored blocks as one array on this host."""
 
     @property
     def rows(self) -> Sharded:
@@ -97,7 +97,7 @@ class Shards(ABC):
         return Sharded(self, (make, arguments))
 
     def split(self, values: Any, dtype: np.dtype[Any]) -> Sharded:
-        """Deal out a NumPy or CuPy array that has a row for each of the matrix's."""
+        """Split a NumPy or CuPy array into blocks. It has a row for each of the matrix's."""
         sharded = Sharded(self)
         self.store(sharded.key, values, dtype)
         return sharded
@@ -107,9 +107,9 @@ class Shards(ABC):
         return list(self.visit(step, arguments, None))
 
     def only(self, sharded: Sharded) -> Any:
-        """Return the one piece of rows that are whole."""
-        (piece,) = self.map(lambda piece: piece, sharded)
-        return piece
+        """Return the value of the only block, for rows that are whole."""
+        (block,) = self.map(lambda block: block, sharded)
+        return block
 
     def keep(self, step: Step, *arguments: Any) -> Sharded:
         """Store the array that each block returns."""
@@ -130,9 +130,9 @@ class Shards(ABC):
 
 
 def locate(firsts: NDArray[Any], rows: NDArray[Any]) -> tuple[PerBlock, NDArray[Any]]:
-    """Deal rows' numbers to blocks that start at `firsts`, which number them from 0.
+    """Group row numbers by block, counted from the start of each. Blocks start at `firsts`.
 
-    Also return the order that takes the blocks' results, joined, back to that of `rows`.
+    Also return the permutation that puts the blocks' concatenated results in the order of `rows`.
     """
     owners = np.searchsorted(firsts, rows, side="right") - 1
     own = {int(each): rows[owners == each] - firsts[each] for each in np.unique(owners)}

@@ -19,7 +19,7 @@ LEAST_WEIGHT = 2.0**-500
 
 class ShardedWeights(NamedTuple):
     #: The `Weights` of each block.
-    pieces: Sharded | Weights
+    blocks: Sharded | Weights
     scale: float = 1.0
     #: How many powers of two the weights that are not zero span, or None if there are no weights.
     exponent_range: int | None = None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._layers.elements import PACKED, UNIT_BYTES
+from .._layers.elements import K_CHUNK_BYTES, PACKED
 from .._runtime import ceil_div
 
 
@@ -10,14 +10,14 @@ from .._runtime import ceil_div
 class Packing:
     matrices: int
     rows: int
-    row_step: int
-    depth: int
-    depth_step: int
+    row_stride: int
+    k_size: int
+    k_stride: int
     width: int
-    units: int
+    k_chunks: int
     taps: int = 1
-    tap_step: int = 0
-    run: int = 2
+    tap_stride: int = 0
+    vector_length: int = 2
 
     @property
     def panels(self) -> int:
@@ -25,9 +25,9 @@ class Packing:
 
     @property
     def items(self) -> int:
-        """The number of units in all rows, padding included."""
-        return self.matrices * self.panels * self.width * self.units * self.taps
+        """The number of K chunks in all rows, padding included."""
+        return self.matrices * self.panels * self.width * self.k_chunks * self.taps
 
     @property
     def size(self) -> int:
-        return self.items * UNIT_BYTES // PACKED.itemsize
+        return self.items * K_CHUNK_BYTES // PACKED.itemsize

@@ -8,7 +8,7 @@ from .._layers.elements import REALS, THREADS, VECTORS, full_vector, vector_with
 from .._runtime import Bound, Device, DType, Kernel, Shape, begin_call, cached_plan, ceil_div
 from .._runtime.signature import c_name
 from ._checks import Pair, check_images, check_layout, check_pair
-from ._conv.geometry import ConvOptions, check_window, lay_out
+from ._conv.geometry import ConvOptions, check_options, lay_out
 
 _SILU = Kernel("functional/silu.cu", "silu", REALS)
 _UPSAMPLE = Kernel("functional/upsample.cu", "upsample", VECTORS)
@@ -127,11 +127,11 @@ def im2col(
     array([[0., 1., 3., 4.],
            [1., 2., 4., 5.]])
     """
-    taps, window = check_pair(kernel_size, "kernel_size"), check_window(stride, padding, dilation)
+    taps, options = check_pair(kernel_size, "kernel_size"), check_options(stride, padding, dilation)
     layout, bounds = check_layout(layout), _check_slice(slice(None) if rows is None else rows)
     with begin_call(x) as call:
         x = call.take(x, "x")
-        shape, copy = _plan_im2col(call.device, x.shape, x.dtype, layout, taps, window, bounds)
+        shape, copy = _plan_im2col(call.device, x.shape, x.dtype, layout, taps, options, bounds)
         patches = call.empty(shape, x.dtype)
         copy(call.stream, x, patches)
         return call.deliver(patches)
@@ -182,12 +182,12 @@ def _plan_im2col(
     dtype: DType,
     layout: str,
     taps: Pair,
-    window: ConvOptions,
+    options: ConvOptions,
     bounds: tuple[int | None, ...],
 ) -> tuple[Shape, Bound]:
     x = check_images(shape, layout)
-    conv = lay_out(x, taps, window)
-    rows = range(conv.down.outputs * conv.across.outputs)[slice(*bounds)]
+    conv = lay_out(x, taps, options)
+    rows = range(conv.height.outputs * conv.width.outputs)[slice(*bounds)]
     vector, depth = vector_within(x.channels, dtype), conv.taps * x.channels
     items = x.batch * len(rows) * depth // vector
     blocks = device.limits.blocks(items, THREADS, per_multiprocessor=_MANY_BLOCKS)

@@ -17,8 +17,8 @@ from .._runtime import (
     power_of_two_above,
 )
 from .._runtime.signature import c_name
-from ._maps.api import NeighborMap, bands_of
-from ._maps.tiled_map import BandLayout, Bands
+from ._maps.api import NeighborMap, tiled_map_of
+from ._maps.tiled_map import MapLayout, TiledMap
 
 _POOL = Kernel("sparse/pool.cu", "pool", VECTORS)
 _GRADIENT = Kernel("sparse/pool_gradient.cu", "pool_gradient", VECTORS)
@@ -88,7 +88,7 @@ def pool(features: Any, neighbors: NeighborMap, pooling: Pooling) -> Any:
         if len(x.shape) != 2:
             raise ValueError(f"features must have shape (n, C), got {x.shape}.")
         check_axes(x.shape, "features")
-        return call.deliver(_pool(call, bands_of(call, neighbors, len(x)), x, pooling))
+        return call.deliver(_pool(call, tiled_map_of(call, neighbors, len(x)), x, pooling))
 
 
 def pool_gradient(gradient: Any, features: Any, neighbors: NeighborMap, pooling: Pooling) -> Any:
@@ -96,8 +96,8 @@ def pool_gradient(gradient: Any, features: Any, neighbors: NeighborMap, pooling:
     with begin_call(features) as call:
         x = call.take(features, "features")
         dy = call.take(gradient, "gradient", x.dtype)
-        forward = bands_of(call, neighbors, len(x))
-        backward = bands_of(call, neighbors, len(dy), backwards=True)
+        forward = tiled_map_of(call, neighbors, len(x))
+        backward = tiled_map_of(call, neighbors, len(dy), backwards=True)
         # Pooling again costs little, and leaves the caller free to change the result in place.
         counts = call.integers((len(dy),))[0] if pooling is Pooling.MEAN else None
         y, dx = _pool(call, forward, x, pooling, counts), call.empty(x.shape, x.dtype)
@@ -109,13 +109,13 @@ def pool_gradient(gradient: Any, features: Any, neighbors: NeighborMap, pooling:
 
 
 def _pool(
-    call: Call, bands: Bands, x: Array, pooling: Pooling, counts: Array | None = None
+    call: Call, tiled: TiledMap, x: Array, pooling: Pooling, counts: Array | None = None
 ) -> Array:
-    y = call.empty((bands.outputs, x.shape[1]), x.dtype)
+    y = call.empty((tiled.outputs, x.shape[1]), x.dtype)
     launch = _plan(
-        call.device, _POOL, power_of_two_above(len(y)), x.shape[1], x.dtype, bands.taps, pooling
+        call.device, _POOL, power_of_two_above(len(y)), x.shape[1], x.dtype, tiled.taps, pooling
     )
-    launch(call.stream, x, *bands.tables, y, counts, len(y))
+    launch(call.stream, x, *tiled.tables, y, counts, len(y))
     return y
 
 
@@ -132,5 +132,5 @@ def _plan(
     length = vector_within(channels, dtype)
     blocks = device.limits.blocks(capacity * channels // length, THREADS, per_multiprocessor=64)
     return kernel[c_name(dtype), length].bind(
-        device, blocks, THREADS, channels, BandLayout(taps), *last
+        device, blocks, THREADS, channels, MapLayout(taps), *last
     )

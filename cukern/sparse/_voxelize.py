@@ -1,4 +1,4 @@
-"""voxelize."""
+"""The public function voxelize, which merges the points that share a cell."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from .._runtime.interop import as_dense, is_tensor, to_device
 from ._maps.inputs import refuse_capture
 from ._maps.sort_points import (
     REDUCTIONS,
-    Ruler,
+    GridAxis,
     number_voxels,
     quantize,
     reduce_features,
@@ -94,7 +94,7 @@ def voxelize(
                 )
             check_axes((math.prod(features.shape[1:]),), "features")
 
-        cells, box = quantize(call, points, scenes, list(map(Ruler, corner, sizes)))
+        cells, box = quantize(call, points, scenes, list(map(GridAxis, corner, sizes)))
         voxels = number_voxels(call, cells, sort_cells(call, cells, box), 3 if batch is None else 4)
         if features is not None:
             features = call.deliver(reduce_features(call, features, voxels, reduce))

@@ -1,4 +1,4 @@
-"""VaeDecoder."""
+"""The public class VaeDecoder, which loads a checkpoint and decodes latents."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""to_uint8."""
+"""The public function to_uint8, which converts decoded images to bytes."""
 
 from typing import Any
 

@@ -34,14 +34,14 @@ _ADVICE = {
 
 
 class _Packed(NamedTuple):
-    channel_step: int
-    pixel_step: int
+    channel_stride: int
+    pixel_stride: int
     images: int
     channels: int
     height: int
     width: int
-    down: int
-    across: int
+    patch_height: int
+    patch_width: int
 
 
 class LatentSpace:
@@ -72,7 +72,7 @@ class LatentSpace:
             )
         size = None if image_size is None else check_pair(image_size, "image_size")
         leading, packed = self._describe(latents.shape, size)
-        planes = packed.height * packed.down, packed.width * packed.across
+        planes = packed.height * packed.patch_height, packed.width * packed.patch_width
         check_axes(planes, "latents")
         z = call.empty((*leading, self._channels, *planes), latents.dtype)
         affine = self._affine.repeat(packed.channels // self._affine.shape[1], axis=1)
@@ -99,11 +99,21 @@ class LatentSpace:
                 f"latents has {plain} channels, so it is unpacked and ready for decode, as the"
                 f" Klein pipeline's are. denormalize takes {packed} channels."
             )
-        down, across = self._patch if channels == packed else (1, 1)
-        if size not in (None, found := (self._zoom * down * height, self._zoom * across * width)):
+        patch_height, patch_width = self._patch if channels == packed else (1, 1)
+        if size not in (
+            None,
+            found := (self._zoom * patch_height * height, self._zoom * patch_width * width),
+        ):
             raise ValueError(f"image_size is {size}, but latents of shape {shape} give {found}.")
         return shape[:-3], _Packed(
-            height * width, 1, math.prod(shape[:-3]), channels, height, width, down, across
+            height * width,
+            1,
+            math.prod(shape[:-3]),
+            channels,
+            height,
+            width,
+            patch_height,
+            patch_width,
         )
 
     def _tokens(self, shape: Shape, size: Pair | None) -> _Packed:

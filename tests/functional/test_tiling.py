@@ -29,19 +29,19 @@ def test_every_convolution_gets_a_tile_that_fits_twice(limits):
             Images(1, 64, side, side, False), (taps, taps), ConvOptions(padding=(1, 1)), 1, filters
         )
         tile = tiling.choose_tile(conv, tiling.choose_width(filters, False, limits), limits)
-        assert 2 * tile.slot_bytes <= tile.shared_bytes(limits) < limits.shared_bytes
+        assert 2 * tile.stage_bytes <= tile.shared_bytes(limits) < limits.shared_bytes
         assert tile.window == tiling.GATHER or taps == 3
 
 
-def test_every_head_gets_rings_that_fit_and_cannot_deadlock(limits):
-    for depth, dtype in product(range(0, 1100, 3), (FLOAT16, FLOAT32)):
-        width = attention_launch.choose_width(depth, dtype == FLOAT32, limits)
-        slots = attention_launch.choose_slots(depth, width, dtype, limits)
-        kept = depth * dtype.itemsize * 128 * (slots.for_queries + slots.for_keys)
-        # A slot is released only after the next has been filled, unless the queries stay in theirs.
-        assert 2 <= slots.for_queries <= 8 or kept <= slots.nbytes
-        assert 2 <= slots.for_keys <= 8
-        assert slots.nbytes < limits.shared_bytes
+def test_every_head_gets_pipelines_that_fit_and_cannot_deadlock(limits):
+    for head_dim, dtype in product(range(0, 1100, 3), (FLOAT16, FLOAT32)):
+        width = attention_launch.choose_width(head_dim, dtype == FLOAT32, limits)
+        stages = attention_launch.choose_stages(head_dim, width, dtype, limits)
+        kept = head_dim * dtype.itemsize * 128 * (stages.for_queries + stages.for_keys)
+        # A stage is released only after the next is full, unless the queries are resident.
+        assert 2 <= stages.for_queries <= 8 or kept <= stages.nbytes
+        assert 2 <= stages.for_keys <= 8
+        assert stages.nbytes < limits.shared_bytes
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

@@ -21,10 +21,10 @@ pytestmark = pytest.mark.usefixtures("card")
     ("n_rows", "n_features", "n_centers"),
     [
         (1, 1, 1),
-        (4500, 3, 13),  # More tiles than a ring has slots.
+        (4500, 3, 13),  # More tiles than a pipeline has stages.
         (777, 50, 100),
         (1100, 128, 300),
-        (300, 170, 280),  # The rows stay in shared memory, in chunks of unequal length.
+        (300, 170, 280),  # The rows stay in shared memory, in K tiles of unequal length.
         (257, 310, 270),
         (290, 530, 270),  # The rows are read again for each tile of centers.
         (130, 700, 9),

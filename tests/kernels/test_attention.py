@@ -9,29 +9,29 @@ from cukern.functional import attention
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("heads", "queries", "keys", "depth", "value_depth"),
+    ("heads", "queries", "keys", "head_dim", "value_dim"),
     [
         (3, 130, 257, 40, 37),  # Several tiles a block, each with its queries kept.
         (1, 5, 140, 150, 100),
-        (1, 3, 131, 650, 300),  # Queries too deep to keep, and several panels.
+        (1, 3, 131, 650, 300),  # Queries too long to keep, and several panels.
     ],
 )
-def test_attention_is_scipys(card, rng, dtype, heads, queries, keys, depth, value_depth):
-    query = normal(rng, (heads, queries, depth), dtype)
-    key = normal(rng, (heads, keys, depth), dtype)
-    value = normal(rng, (heads, keys, value_depth), dtype)
+def test_attention_is_scipys(card, rng, dtype, heads, queries, keys, head_dim, value_dim):
+    query = normal(rng, (heads, queries, head_dim), dtype)
+    key = normal(rng, (heads, keys, head_dim), dtype)
+    value = normal(rng, (heads, keys, value_dim), dtype)
     assert_close(attention(query, key, value), attend(query, key, value), dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[2:])
 @pytest.mark.parametrize(
-    ("heads", "queries", "keys", "depth", "value_depth"),
+    ("heads", "queries", "keys", "head_dim", "value_dim"),
     [(3, 130, 257, 40, 24), (2, 1, 1, 8, 64), (1, 70, 128, 64, 8), (5, 3, 700, 72, 128)],
 )
-def test_narrow_heads_are_scipys(card, rng, dtype, heads, queries, keys, depth, value_depth):
-    query = normal(rng, (heads, queries, depth), dtype, 2)
-    key = normal(rng, (heads, keys, depth), dtype)
-    value = normal(rng, (heads, keys, value_depth), dtype)
+def test_narrow_heads_are_scipys(card, rng, dtype, heads, queries, keys, head_dim, value_dim):
+    query = normal(rng, (heads, queries, head_dim), dtype, 2)
+    key = normal(rng, (heads, keys, head_dim), dtype)
+    value = normal(rng, (heads, keys, value_dim), dtype)
     assert_close(attention(query, key, value), attend(query, key, value), dtype)
 
 

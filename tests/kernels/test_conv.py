@@ -24,17 +24,14 @@ def check(rng, dtype, layout, shape, filters, taps, **options):
 @pytest.fixture
 def force_tile(device, monkeypatch):
     def force(tile):
-        if tile.slots(device.limits) < 2:
+        if tile.stages(device.limits) < 2:
             pytest.skip("this card has no room for the tile")
         monkeypatch.setattr(weights, "choose_width", lambda *arguments: tile.width)
         monkeypatch.setattr(conv_launch, "choose_tile", lambda *arguments: tile)
 
-    def forget_plans():
-        clear_plans()
-
-    forget_plans()
+    clear_plans()
     yield force
-    forget_plans()
+    clear_plans()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -113,11 +110,11 @@ def test_odd_channels_take_nothing_from_the_next_pixel(card, rng, dtype, channel
 
 
 @pytest.fixture
-def three_parts(device, monkeypatch):
-    """Share out the depth of every tile that can be."""
+def three_slices(device, monkeypatch):
+    """Use split-K for every tile that allows it."""
     asked = []
-    monkeypatch.setattr(tiling, "choose_parts", lambda *sizes: asked.append(sizes) or 3)
-    monkeypatch.setattr(tiling, "SLABS", (1,))
+    monkeypatch.setattr(tiling, "choose_split_k", lambda *sizes: asked.append(sizes) or 3)
+    monkeypatch.setattr(tiling, "ATOMS_M", (1,))
     clear_plans()
     yield
     clear_plans()
@@ -127,10 +124,10 @@ def three_parts(device, monkeypatch):
 @pytest.mark.parametrize("dtype", DTYPES[1:])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("filters", "taps"), [(72, (3, 3)), (10, (3, 3)), (38, (2, 1))])
-def test_the_depth_is_shared_out_in_parts(card, three_parts, rng, dtype, layout, filters, taps):
+def test_split_k_slices_add_up(card, three_slices, rng, dtype, layout, filters, taps):
     check(rng, dtype, layout, (2, 2 * 200, 5, 6), filters, taps, groups=2, padding=1)
 
 
-def test_parts_of_a_long_float32_sum_are_taken_in_segments(card, three_parts, rng):
+def test_slices_of_a_long_float32_sum_are_taken_in_segments(card, three_slices, rng):
     x, weight = normal(rng, (5, 14_001), "float32"), normal(rng, (19, 14_001), "float32")
     assert_close(linear(x, weight), x.astype(float) @ weight.astype(float).T, "float32")

@@ -1,4 +1,4 @@
-"""The kernels for many k-means problems, with each depth of the screen."""
+"""The kernels for many k-means problems, with each size of the screen."""
 
 import numpy as np
 import pytest

@@ -65,7 +65,7 @@ def test_tiled_products_and_grams_are_numpys(card, device, rng, monkeypatch, sha
     matrix, rtol = rng.random(shape, dtype), 2 * RTOL[dtype]
     operator = Dense.of(device.upload(matrix))
     for side, values in (operator, matrix), (operator.T, matrix.T):
-        other = rng.random((side.depth, rank), dtype)
+        other = rng.random((side.n_columns, rank), dtype)
         factor = to_factor(other, matrix.dtype)
         product, gram = map(device.download, side.product_and_gram(Stack(rank))(factor))
         assert_allclose(product[:, :rank], values @ other.astype(float), rtol=rtol)

@@ -43,7 +43,7 @@ def test_rows_need_not_be_whole_vectors(card, rng, channels, filters, groups, dt
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize(("filters", "split_k"), [(24, 2), (13, 5), (24, 1000)])
-def test_parts_of_a_split_sum_add_up(card, rng, filters, split_k, dtype):
+def test_split_k_slices_add_up(card, rng, filters, split_k, dtype):
     check(rng, 270, 72, filters, dtype, (3, 1, 3), split_k=split_k)
 
 

@@ -43,7 +43,7 @@ def test_the_lowest_duplicate_wins_whichever_thread_comes_first(card, rng):
         neighbor_map(cells[picks])
 
 
-def test_a_table_survives_being_cut_into_bands(card, rng):
+def test_a_table_survives_being_cut_into_map_tiles(card, rng):
     rows = np.where(rng.random((530, 36)) < 0.01, rng.integers(77, size=(530, 36)), -1)
     np.testing.assert_array_equal(NeighborMap.from_rows(rows, 77, (3, 3, 4)).rows, rows)
 

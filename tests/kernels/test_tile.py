@@ -16,26 +16,26 @@ TILE_PRODUCT = Kernel(
 )
 
 
-def multiply(device, a, b, slabs, first_row=0):
-    """Return 64 * slabs rows of a @ b.T, and the error that the tile layer allows a step."""
+def multiply(device, a, b, atoms_m, first_row=0):
+    """Return 64 * atoms_m rows of a @ b.T, and the error that the tile layer allows a step."""
 
     def vec8s(matrix):
         return device.upload(matrix.reshape(len(matrix), -1, 8).transpose(1, 0, 2))
 
-    result = device.empty(64 * slabs * len(b) + 1, np.float32)
+    result = device.empty(64 * atoms_m * len(b) + 1, np.float32)
     arguments = vec8s(a), vec8s(b), a.shape[1] // 16, first_row, len(a), result
-    TILE_PRODUCT[c_name(a.dtype), slabs, len(b)](1, 128, *arguments, shared=a.nbytes + b.nbytes)
+    TILE_PRODUCT[c_name(a.dtype), atoms_m, len(b)](1, 128, *arguments, shared=a.nbytes + b.nbytes)
     values = device.download(result)
     return values[:-1].reshape(-1, len(b)), values[-1]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize(("slabs", "width"), SHAPES)
-def test_the_product_is_numpys_from_any_first_row(device, rng, dtype, slabs, width):
-    a = rng.normal(size=(64 * slabs + 11, 48)).astype(dtype)
+@pytest.mark.parametrize(("atoms_m", "width"), SHAPES)
+def test_the_product_is_numpys_from_any_first_row(device, rng, dtype, atoms_m, width):
+    a = rng.normal(size=(64 * atoms_m + 11, 48)).astype(dtype)
     b = rng.normal(size=(width, 48)).astype(dtype)
-    expected = a[5 : 5 + 64 * slabs].astype(float) @ b.astype(float).T
-    np.testing.assert_allclose(multiply(device, a, b, slabs, 5)[0], expected, rtol=0, atol=2e-5)
+    expected = a[5 : 5 + 64 * atoms_m].astype(float) @ b.astype(float).T
+    np.testing.assert_allclose(multiply(device, a, b, atoms_m, 5)[0], expected, rtol=0, atol=2e-5)
 
 
 @pytest.mark.parametrize("steps", [1, 8])

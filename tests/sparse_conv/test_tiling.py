@@ -1,4 +1,4 @@
-"""The choice of tiles and parts, which needs no device."""
+"""The choice of tiles and split-K, which needs no device."""
 
 import itertools
 
@@ -13,28 +13,28 @@ from cukern.sparse._conv.tiling import TILES, choose_width, schedule
 HOPPER = Limits(132, SHARED_BYTES[90], has_setmaxnreg=True)
 
 
-def plan(bands, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
+def choose(map_tiles, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
     width = choose_width(channels, False, limits)
     weight = Filters(np.dtype(dtype), 1, channels, channels, (taps, 1, 1), False, width)
-    return schedule(bands, taps, weight, split_k, limits)
+    return schedule(map_tiles, taps, weight, split_k, limits)
 
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_every_layer_gets_a_tile_that_fits_the_card(capability):
     limits = Limits(40, SHARED_BYTES[capability], has_setmaxnreg=capability == 90)
-    for bands, channels in itertools.product([0, 1, 100, 10**5], range(8, 1100, 7)):
-        tile, work = plan(bands, channels, limits)
+    for map_tiles, channels in itertools.product([0, 1, 100, 10**5], range(8, 1100, 7)):
+        tile, plan = choose(map_tiles, channels, limits)
         assert tile in TILES
         assert tile.shared_bytes(limits) < limits.shared_bytes
-        assert min(work.slots, work.items) >= 2
+        assert min(plan.stages, plan.items) >= 2
 
 
 def test_only_a_grid_too_small_for_the_card_is_split():
-    assert plan(1000, 256)[1].parts == plan(66, 256)[1].parts == 1
-    assert 100 < plan(10, 256)[1].tasks <= 132
+    assert choose(1000, 256)[1].split_k == choose(66, 256)[1].split_k == 1
+    assert 100 < choose(10, 256)[1].tasks <= 132
 
 
 def test_a_forced_split_is_kept_within_what_the_sum_allows():
-    assert plan(1000, 64, split_k=4)[1].parts == 4
-    assert plan(1000, 64, split_k=100)[1].parts == 27
-    assert plan(1000, 1024, taps=343, split_k=1)[1].parts == 6
+    assert choose(1000, 64, split_k=4)[1].split_k == 4
+    assert choose(1000, 64, split_k=100)[1].split_k == 27
+    assert choose(1000, 1024, taps=343, split_k=1)[1].split_k == 6

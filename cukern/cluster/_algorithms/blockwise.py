@@ -1,7 +1,7 @@
 """A `Shard` for rows that are not all on this device. It works through their blocks in passes.
 
-Each block is a `Shard` while it is loaded. What it must remember is stored beside it, and work is
-put off until it can share a pass: an iteration assigns and sums in one.
+Each block is a `Shard` while it is loaded, and its labels are stored between passes. Assignment is
+deferred until the sums are needed, so that an iteration reads the rows only once.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from .._launch.distances import scaled_inertia
 from .._launch.packing import Frame
 from .._launch.rows import Centers
 from .._launch.sums import Sums
-from .blockwise_seeding import BlockwiseMasses
+from .blockwise_seeding import BlockwisePotentials
 from .shard import Shard
 
 #: Up to this many rows, all their distances take part in filling an empty cluster, as they do on
@@ -24,8 +24,8 @@ _MOST_CANDIDATES = 2**22
 
 
 class BlockwiseShard:
-    def __init__(self, shards: Shards, pieces: Sharded) -> None:
-        self._shards, self._pieces = shards, pieces
+    def __init__(self, shards: Shards, block_shards: Sharded) -> None:
+        self._shards, self._block_shards = shards, block_shards
         self.n_rows = shards.matrix.n_rows
         self._centers: Centers | None = None
         self.labels = self._counted = shards.keep(unlabeled, shards.own_spans)
@@ -42,7 +42,7 @@ class BlockwiseShard:
         return False
 
     def add_to(self, sums: Sums) -> None:
-        arguments = self._pieces, Changed(self._counted), self._centers, sums.layout
+        arguments = self._block_shards, Changed(self._counted), self._centers, sums.layout
         sums.add(self._shards.sum_integers(_assign_and_add, *arguments))
 
     def recount(self, rows: NDArray[Any], labels: NDArray[Any], sums: Sums) -> NDArray[Any]:
@@ -52,7 +52,7 @@ class BlockwiseShard:
         own_labels = PerBlock(
             zip(own_rows, np.split(labels[np.argsort(order)], ends[:-1]), strict=True)
         )
-        arguments = self._pieces, Changed(self._counted), own_rows, own_labels, sums.layout
+        arguments = self._block_shards, Changed(self._counted), own_rows, own_labels, sums.layout
         sums.add(shards.sum_integers(_recount, *arguments))
         return np.asarray(before)
 
@@ -60,27 +60,33 @@ class BlockwiseShard:
         """Unless `counted`, this also makes the `labels`."""
         shards = self._shards
         if counted:
-            return float(sum(shards.map(_counted_inertia, self._pieces, self._counted, centers)))
+            return float(
+                sum(shards.map(_counted_inertia, self._block_shards, self._counted, centers))
+            )
         self.labels = shards.keep(unlabeled, shards.own_spans)
-        return float(sum(shards.map(_label, self._pieces, Changed(self.labels), centers)))
+        return float(sum(shards.map(_label, self._block_shards, Changed(self.labels), centers)))
 
     def furthest(self, centers: Centers, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         shards = self._shards
         count = max(count, _MOST_CANDIDATES * (shards.matrix.n_rows <= _MOST_CANDIDATES))
-        found = shards.map(_furthest, self._pieces, self._counted, centers, count, shards.own_spans)
+        found = shards.map(
+            _furthest, self._block_shards, self._counted, centers, count, shards.own_spans
+        )
         rows, distances = map(np.concatenate, zip(*found, strict=True))
         return rows, distances
 
     def gather(self, picked: Array) -> Array:
         device = current_device()
         own_rows, order = self._shards.locate(device.download(picked))
-        return device.upload(np.vstack(self._shards.map(_gather, self._pieces, own_rows))[order])
+        return device.upload(
+            np.vstack(self._shards.map(_gather, self._block_shards, own_rows))[order]
+        )
 
-    def masses(self) -> BlockwiseMasses:
-        return BlockwiseMasses(self._shards, self._pieces)
+    def potentials(self) -> BlockwisePotentials:
+        return BlockwisePotentials(self._shards, self._block_shards)
 
     def shares(self) -> NDArray[Any]:
-        return np.concatenate(self._shards.map(Shard.shares, self._pieces))
+        return np.concatenate(self._shards.map(Shard.shares, self._block_shards))
 
 
 AnyShard = Shard | BlockwiseShard
@@ -89,11 +95,11 @@ AnyShard = Shard | BlockwiseShard
 def shard_of(
     shards: Shards, weights: ShardedWeights, frame: Frame, *, packed_only: bool
 ) -> AnyShard:
-    pieces = shards.derived(Shard.of, shards.rows, weights.pieces, frame, packed_only)
+    block_shards = shards.derived(Shard.of, shards.rows, weights.blocks, frame, packed_only)
     if shards.is_whole:
-        whole: Shard = shards.only(pieces)
+        whole: Shard = shards.only(block_shards)
         return whole
-    return BlockwiseShard(shards, pieces)
+    return BlockwiseShard(shards, block_shards)
 
 
 def unlabeled(span: slice) -> Array:

@@ -1,4 +1,4 @@
-"""`Masses` for rows that are not all on this device. The host draws a block, and that a row."""
+"""Seeding for streamed and Dask rows. The host draws a block, and that block draws a row."""
 
 from typing import Any
 
@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 
 from ..._runtime import Array, current_device
 from ..._shards import Changed, PerBlock, Sharded, Shards
-from .._launch.potentials import Masses
+from .._launch.potentials import Potentials
 from .._launch.rows import Centers
 from .shard import Shard
 
 
-class BlockwiseMasses:
-    def __init__(self, shards: Shards, pieces: Sharded) -> None:
-        self._shards, self._pieces = shards, pieces
+class BlockwisePotentials:
+    def __init__(self, shards: Shards, block_shards: Sharded) -> None:
+        self._shards, self._block_shards = shards, block_shards
         self._closest: Changed | None = None
-        #: The latest trial that was kept. Each visit adds it first, which does no harm twice.
+        #: The latest trial that was kept. Each pass applies it first, which is idempotent.
         self._latest: Centers | None = None
         self._totals = np.array(self._map(_total))
 
@@ -24,7 +24,7 @@ class BlockwiseMasses:
         device, totals = current_device(), self._totals
         ends = np.cumsum(totals)
         targets = device.download(uniforms) * ends[-1]
-        # Whatever the rounding, a block with no mass is drawn only if none has any.
+        # Whatever the rounding, a block with no potential is drawn only if none has any.
         owners = np.minimum(np.searchsorted(ends, targets, side="right"), ends.argmax())
         within = (targets - np.append(0, ends)[owners]) / np.where(totals > 0, totals, 1)[owners]
         own = PerBlock({int(each): within[owners == each] for each in np.unique(owners)})
@@ -39,39 +39,41 @@ class BlockwiseMasses:
         self._totals = np.array(self._map(_total, centers))
 
     def add_best_trial(self, trials: Centers, trial_rows: Array, seed: Array) -> None:
-        device, potentials = current_device(), np.array(self._map(_weigh, trials))
-        best = int(potentials.sum(axis=0).argmin())
-        self._totals, self._latest = potentials[:, best], trials[best : best + 1]
+        device, trial_potentials = current_device(), np.array(self._map(_weigh, trials))
+        best = int(trial_potentials.sum(axis=0).argmin())
+        self._totals, self._latest = trial_potentials[:, best], trials[best : best + 1]
         device.write(seed, device.download(trial_rows)[best : best + 1])
 
     def _map(self, step: Any, *arguments: Any) -> list[Any]:
-        return self._shards.map(_visit, self._pieces, self._closest, self._latest, step, *arguments)
+        return self._shards.map(
+            _visit, self._block_shards, self._closest, self._latest, step, *arguments
+        )
 
 
 def _visit(
     shard: Shard, closest: Array | None, latest: Centers | None, step: Any, *rest: Any
 ) -> Any:
-    masses = Masses(shard.assigner, shard.weights, closest)
+    potentials = Potentials(shard.assigner, shard.weights, closest)
     if latest:
-        masses.add_centers(latest)
-    return step(masses, *rest)
+        potentials.add_centers(latest)
+    return step(potentials, *rest)
 
 
 def _far(span: slice) -> Array:
     return current_device().upload(np.full(span.stop - span.start, np.inf))
 
 
-def _total(masses: Masses, added: Centers | None = None) -> float:
+def _total(potentials: Potentials, added: Centers | None = None) -> float:
     if added:
-        masses.add_centers(added)
-    return float(current_device().download(masses.chunk_sums).sum())
+        potentials.add_centers(added)
+    return float(current_device().download(potentials.chunk_sums).sum())
 
 
-def _draw(masses: Masses, uniforms: NDArray[Any]) -> NDArray[Any]:
+def _draw(potentials: Potentials, uniforms: NDArray[Any]) -> NDArray[Any]:
     device = current_device()
-    masses.draw(device.upload(uniforms), drawn := device.empty(len(uniforms), np.int32))
+    potentials.draw(device.upload(uniforms), drawn := device.empty(len(uniforms), np.int32))
     return device.download(drawn)
 
 
-def _weigh(masses: Masses, trials: Centers) -> Any:
-    return current_device().download(masses.weigh(trials)[1]).sum(axis=1)
+def _weigh(potentials: Potentials, trials: Centers) -> Any:
+    return current_device().download(potentials.weigh(trials)[1]).sum(axis=1)

@@ -1,4 +1,4 @@
-"""Fixed centers on the host, from where they can go to any device that has rows."""
+"""Fixed centers on the host, which label rows on whichever device or Dask worker has them."""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -21,10 +21,10 @@ class StoppingRule:
     max_shift: float | None
     max_moved_rows: float | None
 
-    def labels_settled(self, change: Change) -> bool:
+    def labels_converged(self, change: Change) -> bool:
         return self.max_moved_rows is not None and change.moved_rows <= self.max_moved_rows
 
-    def centers_settled(self, change: Change) -> bool:
+    def centers_converged(self, change: Change) -> bool:
         return self.max_shift is not None and change.shift <= self.max_shift
 
 
@@ -65,7 +65,7 @@ def _relocate_empty_clusters(
     Which row goes to which cluster is the order that `numpy.argpartition` leaves them in. That is
     scikit-learn's rule, and only the same call can follow it, so this rare choice is the host's.
     """
-    empty = np.flatnonzero(sums.masses() == 0)
+    empty = np.flatnonzero(sums.cluster_weights() == 0)
     rows, distances = shard.furthest(centers, len(empty))
     rows = rows[np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]]
     labels = shard.recount(rows, empty, sums) if distances.max() > 0 else None
@@ -83,8 +83,8 @@ def _park_empty_clusters(
     sums: Sums, centers: Centers, moved: Centers, change: Change
 ) -> tuple[Centers, Change]:
     """Put the clusters that are still empty on top of the heaviest, as scikit-learn does."""
-    masses, values = sums.masses(), moved.download(FLOAT64)
-    heaviest = values[masses.argmax()]
-    steps = heaviest * centers.scale - values[masses == 0] * centers.scale
-    values[masses == 0] = heaviest
+    cluster_weights, values = sums.cluster_weights(), moved.download(FLOAT64)
+    heaviest = values[cluster_weights.argmax()]
+    steps = heaviest * centers.scale - values[cluster_weights == 0] * centers.scale
+    values[cluster_weights == 0] = heaviest
     return sums.space.upload(values), replace(change, shift=change.shift + float((steps**2).sum()))

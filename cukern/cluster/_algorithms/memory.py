@@ -1,4 +1,4 @@
-"""At most how much device memory k-means takes for a block of rows, besides the rows themselves."""
+"""Upper bounds on the device memory that k-means needs for a block of rows, besides the rows."""
 
 from dataclasses import dataclass
 from typing import Self

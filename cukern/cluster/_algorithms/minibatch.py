@@ -39,9 +39,14 @@ class Learner:
         is_due = self._is_reassigning_due()
         batch.add_to(sums)
         means = sums.means(old, FLOAT64)
-        masses = sums.masses() / weight_scale
-        self.counts = self.counts + masses
-        shares = np.divide(masses, self.counts, out=np.zeros_like(masses), where=masses > 0)
+        cluster_weights = sums.cluster_weights() / weight_scale
+        self.counts = self.counts + cluster_weights
+        shares = np.divide(
+            cluster_weights,
+            self.counts,
+            out=np.zeros_like(cluster_weights),
+            where=cluster_weights > 0,
+        )
         sources, replacements = self._reassign(batch) if is_due else (None, None)
 
         new, shifts = device.empty(old.shape, np.float64), device.empty(len(old), np.float64)

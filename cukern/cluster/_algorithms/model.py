@@ -72,11 +72,11 @@ class Model:
         """Return the inertia."""
         with weighted_rows(matrix, sample_weight) as kept, self.passing(kept.matrix) as shards:
             weights = shard_weights(kept.weights, shards)
-            return math.fsum(shards.map(self._score, shards.rows, weights.pieces))
+            return math.fsum(shards.map(self._score, shards.rows, weights.blocks))
 
     def label_and_score(self, shards: Shards, weights: ShardedWeights) -> tuple[Sharded, float]:
         labels = shards.keep(unlabeled, shards.own_spans)
-        inertias = shards.map(self._score, shards.rows, weights.pieces, Changed(labels))
+        inertias = shards.map(self._score, shards.rows, weights.blocks, Changed(labels))
         return labels, math.fsum(inertias)
 
     def _score(

@@ -40,13 +40,13 @@ def plusplus_rows(
     n_trials = n_trials or 2 + int(math.log(count))
     uniforms = device.upload(random.uniform(size=1 + (count - 1) * n_trials))
     seeds, trial_rows = device.empty(count, np.int32), device.empty(n_trials, np.int32)
-    masses = shard.masses()
-    masses.draw(uniforms[:1], seeds[:1])
-    masses.add_centers(space.centers(shard.gather(seeds[:1])))
+    potentials = shard.potentials()
+    potentials.draw(uniforms[:1], seeds[:1])
+    potentials.add_centers(space.centers(shard.gather(seeds[:1])))
     for step in range(1, count):
-        masses.draw(uniforms[1 + (step - 1) * n_trials : 1 + step * n_trials], trial_rows)
+        potentials.draw(uniforms[1 + (step - 1) * n_trials : 1 + step * n_trials], trial_rows)
         trials = space.centers(shard.gather(trial_rows))
-        masses.add_best_trial(trials, trial_rows, seeds[step : step + 1])
+        potentials.add_best_trial(trials, trial_rows, seeds[step : step + 1])
     return seeds
 
 
@@ -63,9 +63,9 @@ def random_rows(
 
 
 def _parallel_centers(shard: AnyShard, found: DataStats, count: int, random: RandomState) -> Array:
-    """k-means||: draw many candidates in a few passes, then cluster them by what they attract."""
+    """k-means||: draw many candidates in a few passes, weight them by their rows, and cluster."""
     picked = _draw_candidates(shard, found.space, count, random)
-    if len(picked) < count:  # A few rows held nearly all the mass.
+    if len(picked) < count:  # A few rows held nearly all the potential.
         return seed("k-means++", shard, found, count, random)
     candidates = found.space.centers(shard.gather(picked))
     weights = _attracted_weights(shard, found, candidates)
@@ -85,14 +85,14 @@ def _parallel_centers(shard: AnyShard, found: DataStats, count: int, random: Ran
 
 
 def _draw_candidates(shard: AnyShard, space: Space, count: int, random: RandomState) -> Array:
-    device, masses = current_device(), shard.masses()
+    device, potentials = current_device(), shard.potentials()
     picked: NDArray[np.int32] = np.empty(0, np.int32)
     for draws in (1, *[count] * _PARALLEL_ROUNDS):
         drawn = device.empty(draws, np.int32)
-        masses.draw(device.upload(random.uniform(size=draws)), drawn)
+        potentials.draw(device.upload(random.uniform(size=draws)), drawn)
         fresh = np.setdiff1d(device.download(drawn), picked)
         if len(fresh):
-            masses.add_centers(space.centers(shard.gather(device.upload(fresh))))
+            potentials.add_centers(space.centers(shard.gather(device.upload(fresh))))
             picked = np.concatenate([picked, fresh])
     return device.upload(picked)
 
@@ -104,4 +104,4 @@ def _attracted_weights(shard: AnyShard, found: DataStats, candidates: Centers) -
     shard.add_to(sums)
     shard.restart()
     sums.means(current_device().empty((len(candidates), 0), FLOAT64), FLOAT64)
-    return check_weights(sums.masses(), len(candidates))
+    return check_weights(sums.cluster_weights(), len(candidates))

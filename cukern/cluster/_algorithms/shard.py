@@ -1,4 +1,4 @@
-"""Some rows on the device, and their part in an iteration."""
+"""A block of rows on the device, with its labels and its steps of a k-means iteration."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..._shards import Shards
 from .._launch.assign import Assigner, ScreenedAssigner, SparseAssigner
 from .._launch.distances import label_distances, scaled_inertia
 from .._launch.packing import Frame, Panels
-from .._launch.potentials import Masses
+from .._launch.potentials import Potentials
 from .._launch.rows import Centers, PackedRows, gather
 from .._launch.sums import Sums
 
@@ -95,8 +95,8 @@ class Shard:
     def gather(self, picked: Array) -> Array:
         return gather(self.rows, picked)
 
-    def masses(self) -> Masses:
-        return Masses(self.assigner, self.weights)
+    def potentials(self) -> Potentials:
+        return Potentials(self.assigner, self.weights)
 
     def shares(self) -> NDArray[Any]:
         """Return each row's scaled weight, or zero if it has no direction."""

@@ -87,10 +87,10 @@ def discount_light_rows(found: DataStats, shards: Shards, weights: ShardedWeight
     if weights.exponent_range is None or 2 ** (weights.exponent_range + 1) <= _MOST_INFLATION:
         return found
     space = found.space
-    origin, sums = _mean(shards, weights.pieces, space, found.weighted_precision)
+    origin, sums = _mean(shards, weights.blocks, space, found.weighted_precision)
     mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
-    total = sum(shards.map(scaled_inertia, shards.rows, mean, None, weights.pieces))
-    variance = total / sums.masses()[0] / shards.matrix.n_features
+    total = sum(shards.map(scaled_inertia, shards.rows, mean, None, weights.blocks))
+    variance = total / sums.cluster_weights()[0] / shards.matrix.n_features
     is_inflated = found.variance > _MOST_INFLATION * variance
     return replace(found, variance=variance) if is_inflated else found
 

@@ -17,11 +17,11 @@ from .._launch.rows import Centers, gather
 VEC8S = (1, 2, 4, 8)
 #: A problem with no more distances than this takes less time without it.
 _MOST_UNSCREENED = 128
-#: The screen takes a slab of rows and a tile of centers at a time.
+#: The screen takes this many rows, and this many centers, at a time.
 _TILE = 64
-#: The most shared memory for a block's centers. More are taken in turns.
-_STAGE_BYTES = 36 << 10
-_BLOCK_SLABS, _RANKING_BYTES = 16, 12
+#: The most shared memory for a block's centers. More centers take several passes.
+_CENTER_BYTES = 36 << 10
+_BLOCK_ATOMS, _RANKING_BYTES = 16, 12
 _TRIALS_AT_ONCE = 8
 _ELEMENTS = tuple(map(c_name, FLOAT_DTYPES))
 
@@ -79,10 +79,10 @@ class Problems:
         closest = device.empty(self.rows.n_rows, np.float64)
         seeds = device.empty(self.count * self.n_clusters, np.int32)
         trials = round_up(n_trials, _TRIALS_AT_ONCE)
-        room = device.zeros((self.count, trials, self.n_features), np.float64)
+        scratch = device.zeros((self.count, trials, self.n_features), np.float64)
         _SEED[self._element](
             *(self.count, self._threads),
-            *(self.rows, self, device.upload(draws), n_trials, closest, room, seeds),
+            *(self.rows, self, device.upload(draws), n_trials, closest, scratch, seeds),
         )
         return seeds
 
@@ -96,11 +96,11 @@ class Problems:
         vec8s = vec8s if self.n_rows * self.n_clusters > _MOST_UNSCREENED else 0
         count = self.count if active is None else len(active)
         tile_bytes = _TILE * 16 * (2 * vec8s + 1)
-        tiles = min(ceil_div(self.n_clusters, _TILE), _STAGE_BYTES // tile_bytes)
+        tiles = min(ceil_div(self.n_clusters, _TILE), _CENTER_BYTES // tile_bytes)
         # Long blocks share their centers among more rows, but there must be enough of them.
-        slabs = ceil_div(self.n_rows, _TILE)
-        fair = ceil_div(count * slabs, 8 * current_device().limits.multiprocessors)
-        block_rows = _TILE * min(max(fair, 2), _BLOCK_SLABS if vec8s else 2, slabs)
+        atoms = ceil_div(self.n_rows, _TILE)
+        fair = ceil_div(count * atoms, 8 * current_device().limits.multiprocessors)
+        block_rows = _TILE * min(max(fair, 2), _BLOCK_ATOMS if vec8s else 2, atoms)
         _ASSIGN[self._element, vec8s](
             count * ceil_div(self.n_rows, block_rows),
             128 if vec8s else min(round_up(self.n_rows, 32), 128),
@@ -108,10 +108,13 @@ class Problems:
             shared=tiles * tile_bytes + _RANKING_BYTES * block_rows if vec8s else 0,
         )
 
-    def changes(self, old: Centers, new: Centers, masses: Array) -> NDArray[Any]:
+    def changes(self, old: Centers, new: Centers, cluster_weights: Array) -> NDArray[Any]:
         """Return each problem's shift, in its scaled units, and its number of empty clusters."""
         report = current_device().empty((self.count, 2), np.float64)
-        arrays, sizes = (old.rows.values, new.rows.values, masses), (self.count, self.n_features)
+        arrays, sizes = (
+            (old.rows.values, new.rows.values, cluster_weights),
+            (self.count, self.n_features),
+        )
         _SHIFTS(ceil_div(self.count, 4), 128, *arrays, self, *sizes, report)
         return current_device().download(report).T
 

@@ -20,9 +20,9 @@ _ASSIGN_SPARSE = Kernel("kmeans/assign_sparse.cu", "assign_sparse", ("float", "d
 _THREADS = 256
 _WARPS = _THREADS // 32
 
-#: A finer screen costs about as much as this many float64 products to start, and then, a row, as
-#: much as two distances and one more for each so many centers.
+#: Starting the finer screen costs about as much as this many float64 products.
 REFINING_START = 2**25
+#: Each row then costs as much as two distances, plus one for every so many centers.
 _CENTERS_PER_DISTANCE = 256
 _ANY_NUMBER = 2**62
 
@@ -129,7 +129,7 @@ class ScreenedAssigner(Assigner):
         undecided: _UndecidedRows,
     ) -> None:
         device = current_device()
-        tiling = choose_tiling(panels.steps, len(centers), device.limits)
+        tiling = choose_tiling(panels.k_steps, len(centers), device.limits)
         packed = panels.pack_centers(centers, self.frame, tiling.shape.width)
         _SCREEN[tiling.variant](
             tiling.blocks(panels.n_rows, device.limits),

@@ -29,7 +29,7 @@ _UNWEIGHTED = Weights()
 
 @dataclass(frozen=True)
 class Squares:
-    """Of squared distances, in the scaled units of their space and weights."""
+    """The sum and the maximum of some squared distances, in scaled units."""
 
     total: float
     greatest: float

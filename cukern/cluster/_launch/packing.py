@@ -20,7 +20,7 @@ _MAX_ZOOM = 2.0**400
 
 @dataclass(frozen=True)
 class Frame:
-    """Takes a point to ``(point * scale - origin * scale) * zoom``, where float16 can hold it."""
+    """Maps a point to ``(point * scale - origin * scale) * zoom``, where float16 can hold it."""
 
     origin: Array
     scale: float
@@ -45,7 +45,7 @@ class Panels:
     vec8s: Array
     n_rows: int
     panel_rows: int
-    steps: int
+    k_steps: int
     split: bool
 
     @classmethod
@@ -56,10 +56,10 @@ class Panels:
     def _empty(
         cls, count: int, n_features: int, panel_rows: int, tile: int, split: bool
     ) -> "Panels":
-        steps = ceil_div(n_features, 16) * (3 if split else 1)
+        k_steps = ceil_div(n_features, 16) * (3 if split else 1)
         panels = round_up(count, tile) // panel_rows
-        vec8s = current_device().empty((panels, 2 * steps + 1, panel_rows, 8), np.float16)
-        return cls(vec8s, count, panel_rows, steps, split)
+        vec8s = current_device().empty((panels, 2 * k_steps + 1, panel_rows, 8), np.float16)
+        return cls(vec8s, count, panel_rows, k_steps, split)
 
     def __getitem__(self, span: slice) -> "Panels":
         """Return the panels of rows that start at a multiple of `ROW_ALIGNMENT`."""

@@ -26,7 +26,7 @@ _THREADS = 256
 _LEAST_CHUNK_VALUES = 8192
 
 
-class Masses:
+class Potentials:
     """The struct of raw_kernels/kmeans/seeding/trials.cuh, for an assigner's rows."""
 
     def __init__(self, assigner: Assigner, weights: Weights, closest: Array | None = None) -> None:
@@ -44,7 +44,7 @@ class Masses:
         _SUM_CHUNKS(self._chunks, _THREADS, self)
 
     def draw(self, uniforms: Array, drawn: Array) -> None:
-        """Turn each uniform number into a row, with probability in proportion to its mass."""
+        """Turn each uniform number into a row, with probability proportional to its potential."""
         blocks = current_device().limits.blocks(len(uniforms), 1, per_multiprocessor=32)
         _DRAW_ROWS(blocks, 32, self, uniforms, len(uniforms), drawn)
 
@@ -60,18 +60,20 @@ class Masses:
         _SUM_CHUNKS(self._chunks, _THREADS, self)
 
     def add_best_trial(self, trials: Centers, trial_rows: Array, seed: Array) -> None:
-        """Add the trial center that leaves the least mass, and write its row to `seed`."""
-        rows, (flags, potentials) = self._assigner.rows, self.weigh(trials)
+        """Add the trial center that leaves the least potential, and write its row to `seed`."""
+        rows, (flags, trial_potentials) = self._assigner.rows, self.weigh(trials)
         _KEEP_BEST_TRIAL[rows.c_type](
-            self._chunks, _THREADS, rows, trials, flags, self, potentials, trial_rows, seed
+            self._chunks, _THREADS, rows, trials, flags, self, trial_potentials, trial_rows, seed
         )
 
     def weigh(self, trials: Centers) -> tuple[Array | None, Array]:
-        """Return the trials' flags, and the mass that each would leave in each chunk."""
+        """Return the trials' flags, and the potential that each would leave in each chunk."""
         rows, flags = self._assigner.rows, self._flag(trials)
-        potentials = current_device().empty((len(trials), self._chunks), np.float64)
-        _WEIGH_TRIALS[rows.c_type](self._chunks, _THREADS, rows, trials, flags, self, potentials)
-        return flags, potentials
+        trial_potentials = current_device().empty((len(trials), self._chunks), np.float64)
+        _WEIGH_TRIALS[rows.c_type](
+            self._chunks, _THREADS, rows, trials, flags, self, trial_potentials
+        )
+        return flags, trial_potentials
 
     def _flag(self, trials: Centers) -> Array | None:
         """Find the trials that may be nearer to each row than its closest center."""
@@ -79,7 +81,7 @@ class Masses:
         if not isinstance(assigner, ScreenedAssigner):
             return None
         panels, frame = assigner.panels, assigner.frame
-        tiling = choose_tiling(panels.steps, _TRIALS_PER_FLAG, device.limits)
+        tiling = choose_tiling(panels.k_steps, _TRIALS_PER_FLAG, device.limits)
         packed = panels.pack_centers(trials, frame, tiling.shape.width)
         flags = device.empty((len(packed.vec8s), self.n_rows), np.uint16)
         _FLAG_TRIALS[tiling.variant](

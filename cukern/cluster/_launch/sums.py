@@ -137,7 +137,7 @@ class Sums:
         shift, empty, moved = self._report.read().sum(axis=0).tolist()
         return Change(shift, int(empty), int(moved))
 
-    def masses(self) -> NDArray[np.float64]:
+    def cluster_weights(self) -> NDArray[np.float64]:
         return current_device().download(self.weights)
 
     def forget_moves(self) -> None:

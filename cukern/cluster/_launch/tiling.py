@@ -7,42 +7,42 @@ from typing import NamedTuple
 from ..._runtime import Limits, ceil_div
 
 
-class Shape(NamedTuple):
-    #: Warpgroups that multiply.
+class TileShape(NamedTuple):
+    #: Consumer warpgroups.
     consumers: int
-    #: Of 64 rows, for each consumer.
-    slabs: int
-    #: Centers a tile.
+    #: MMA atoms of 64 rows, for each consumer.
+    atoms_m: int
+    #: The centers in a tile, which is its N.
     width: int
 
     @property
     def rows(self) -> int:
-        return self.consumers * self.slabs * 64
+        return self.consumers * self.atoms_m * 64
 
 
 #: With few centers the time goes into each row's bookkeeping, which more warps hide better.
-_SLIM, _NARROW = Shape(4, 1, 16), Shape(4, 1, 64)
-#: For shallow rows, tall tiles read the centers least often.
-_TALL = Shape(2, 2, 128)
-#: Deep rows may have to be read again for each tile of centers, which wide tiles do least often.
-_WIDE = Shape(2, 1, 256)
-#: For cards whose warpgroups cannot share out their registers.
-_SMALL = (Shape(2, 1, 16), Shape(2, 1, 64), Shape(2, 1, 128))
+_SLIM, _NARROW = TileShape(4, 1, 16), TileShape(4, 1, 64)
+#: With few features, tall tiles read the centers least often.
+_TALL = TileShape(2, 2, 128)
+#: Long rows may have to be read again for each tile of centers, which wide tiles do least often.
+_WIDE = TileShape(2, 1, 256)
+#: For cards without setmaxnreg.
+_SMALL = (TileShape(2, 1, 16), TileShape(2, 1, 64), TileShape(2, 1, 128))
 
 _MAX_WHOLE_STEPS = 8
-_MAX_CHUNK_STEPS = 4
-_MAX_SLOTS = 8
-_MIN_CHUNKED_SLOTS = 3
+_MAX_TILE_STEPS = 4
+_MAX_STAGES = 8
+_MIN_STAGES = 3
 _STATIC_BYTES = 1024
-#: The extras are one Vec8 read twice, but memcheck assumes that a second follows the last slot's.
+#: The extras are one Vec8 read twice, but memcheck assumes that a second follows in the last stage.
 _TAIL_BYTES = 16 * _WIDE.width
 
-#: The template arguments of a sweep: a shape, and its fixed number of steps or 0.
+#: The template arguments of a main loop: a tile shape, and its fixed number of K steps or 0.
 VARIANTS = (
     *(
-        (*shape, steps + 1)
+        (*shape, k_steps + 1)
         for shape in (_SLIM, _NARROW, _TALL)
-        for steps in range(_MAX_WHOLE_STEPS)
+        for k_steps in range(_MAX_WHOLE_STEPS)
     ),
     *((*shape, 0) for shape in (_SLIM, _NARROW, _WIDE, *_SMALL)),
 )
@@ -50,19 +50,19 @@ VARIANTS = (
 
 @dataclass(frozen=True)
 class Tiling:
-    """A shape, and the fields of the struct Pipeline."""
+    """A tile shape, and the fields of the struct PipelineShape."""
 
-    shape: Shape
-    chunk_steps: int
-    row_slots: int
-    center_slots: int
+    shape: TileShape
+    tile_k_steps: int
+    row_stages: int
+    center_stages: int
     ping_pong: bool = False
-    #: Whether one chunk holds all the steps, and their number is compiled in.
+    #: Whether one K tile holds all the K steps, and their number is compiled in.
     whole: bool = False
 
     @property
     def variant(self) -> tuple[int, ...]:
-        return (*self.shape, self.chunk_steps if self.whole else 0)
+        return (*self.shape, self.tile_k_steps if self.whole else 0)
 
     @property
     def threads(self) -> int:
@@ -70,52 +70,52 @@ class Tiling:
 
     @property
     def shared_bytes(self) -> int:
-        points = self.row_slots * self.shape.rows + self.center_slots * self.shape.width
-        return points * _point_bytes(self.chunk_steps) + _TAIL_BYTES
+        points = self.row_stages * self.shape.rows + self.center_stages * self.shape.width
+        return points * _point_bytes(self.tile_k_steps) + _TAIL_BYTES
 
     def blocks(self, n_rows: int, limits: Limits) -> int:
         return limits.blocks(n_rows, self.shape.rows, per_multiprocessor=1)
 
 
 @functools.cache
-def choose_tiling(steps: int, n_centers: int, limits: Limits) -> Tiling:
-    """Tile rows that are `steps` times 16 features deep."""
+def choose_tiling(k_steps: int, n_centers: int, limits: Limits) -> Tiling:
+    """Choose the tiles for rows of `k_steps` times 16 features."""
     if not limits.has_setmaxnreg:
         shape = next((shape for shape in _SMALL if n_centers <= shape.width), _SMALL[-1])
-        return _chunked(shape, steps, limits)
+        return _in_k_tiles(shape, k_steps, limits)
     if n_centers <= 2 * _NARROW.width:
         shape = _SLIM if n_centers <= _SLIM.width else _NARROW
-        return _whole(shape, steps, limits) or _chunked(shape, steps, limits)
-    return _whole(_TALL, steps, limits) or _chunked(_WIDE, steps, limits)
+        return _whole(shape, k_steps, limits) or _in_k_tiles(shape, k_steps, limits)
+    return _whole(_TALL, k_steps, limits) or _in_k_tiles(_WIDE, k_steps, limits)
 
 
-def _whole(shape: Shape, steps: int, limits: Limits) -> Tiling | None:
-    """Take shallow rows as one chunk, if two of each kind of tile fit."""
-    slots = min(_points_that_fit(steps, limits) // (shape.rows + shape.width), _MAX_SLOTS)
-    if steps > _MAX_WHOLE_STEPS or slots < 2:
+def _whole(shape: TileShape, k_steps: int, limits: Limits) -> Tiling | None:
+    """Take short rows as one K tile, if there is room for two stages."""
+    stages = min(_points_that_fit(k_steps, limits) // (shape.rows + shape.width), _MAX_STAGES)
+    if k_steps > _MAX_WHOLE_STEPS or stages < 2:
         return None
-    return Tiling(shape, steps, slots, slots, ping_pong=shape == _TALL, whole=True)
+    return Tiling(shape, k_steps, stages, stages, ping_pong=shape == _TALL, whole=True)
 
 
-def _chunked(shape: Shape, steps: int, limits: Limits) -> Tiling:
-    """Take the longest chunks that leave enough slots, and keep the rows in if they fit."""
-    for longest in range(_MAX_CHUNK_STEPS, 0, -1):
-        chunks = ceil_div(steps, longest)
-        chunk_steps = ceil_div(steps, chunks)
-        points = _points_that_fit(chunk_steps, limits)
-        slots = min(points // (shape.rows + shape.width), _MAX_SLOTS)
-        beside_rows = (points - chunks * shape.rows) // shape.width
-        if slots < chunks <= _MAX_SLOTS and beside_rows >= _MIN_CHUNKED_SLOTS:
-            return Tiling(shape, chunk_steps, chunks, beside_rows)
-        if slots >= _MIN_CHUNKED_SLOTS:
-            ping_pong = shape == _WIDE and chunks <= slots
-            return Tiling(shape, chunk_steps, slots, slots, ping_pong)
+def _in_k_tiles(shape: TileShape, k_steps: int, limits: Limits) -> Tiling:
+    """Take the longest K tiles that leave enough stages. Keep the rows resident if they fit."""
+    for longest in range(_MAX_TILE_STEPS, 0, -1):
+        k_tiles = ceil_div(k_steps, longest)
+        tile_k_steps = ceil_div(k_steps, k_tiles)
+        points = _points_that_fit(tile_k_steps, limits)
+        stages = min(points // (shape.rows + shape.width), _MAX_STAGES)
+        beside_rows = (points - k_tiles * shape.rows) // shape.width
+        if stages < k_tiles <= _MAX_STAGES and beside_rows >= _MIN_STAGES:
+            return Tiling(shape, tile_k_steps, k_tiles, beside_rows)
+        if stages >= _MIN_STAGES:
+            ping_pong = shape == _WIDE and k_tiles <= stages
+            return Tiling(shape, tile_k_steps, stages, stages, ping_pong)
     raise ValueError(f"Tiles of {shape} do not fit {limits.shared_bytes} bytes of shared memory.")
 
 
-def _point_bytes(chunk_steps: int) -> int:
-    return 16 * (2 * chunk_steps + 1)  # Every slot has room for the extras.
+def _point_bytes(tile_k_steps: int) -> int:
+    return 16 * (2 * tile_k_steps + 1)  # Every stage has room for the extras.
 
 
-def _points_that_fit(chunk_steps: int, limits: Limits) -> int:
-    return (limits.shared_bytes - _STATIC_BYTES - _TAIL_BYTES) // _point_bytes(chunk_steps)
+def _points_that_fit(tile_k_steps: int, limits: Limits) -> int:
+    return (limits.shared_bytes - _STATIC_BYTES - _TAIL_BYTES) // _point_bytes(tile_k_steps)

@@ -31,7 +31,7 @@ class Job:
 
     def reserve(self, rank: int, n_restarts: int) -> int:
         """Refuse too little memory before any work is done, and return the size of a batch."""
-        later = spectra_bytes(n_restarts, rank, self.data.matrix.depth)
+        later = spectra_bytes(n_restarts, rank, self.data.matrix.n_columns)
         return self._budget.batch_size(rank, beta_of(self._options), "random", later=later)
 
     def restarts(self, ranks: Sequence[int], task: Task) -> list[Restarts]:

@@ -101,7 +101,7 @@ def _moments(rows: DenseRows | CsrRows, weights: Array, span: slice) -> tuple[An
 
 def _deviations(features: Dense | Sparse, means: NDArray[Any]) -> NDArray[Any]:
     """Return the sum of each feature's squared deviations. `features` is the transpose of X."""
-    device, n_features, n_rows = current_device(), features.n_rows, features.depth
+    device, n_features, n_rows = current_device(), features.n_rows, features.n_columns
     if isinstance(features, Sparse):
         parts = device.empty((1, n_features), FLOAT64)
         blocks = device.limits.blocks(n_features, 8)

@@ -1,4 +1,4 @@
-"""X and its part in an iteration, where its rows and those of W are not all on this device."""
+"""An NMF iteration for streamed and Dask fits, where X and W are held in blocks of rows."""
 
 import operator
 from dataclasses import dataclass, replace
@@ -21,27 +21,29 @@ Tall = Array | Sharded
 @dataclass(frozen=True)
 class ShardedMatrix:
     #: An `Operator` for each block of X.
-    pieces: Sharded
+    blocks: Sharded
     n_rows: int
-    depth: int
+    n_columns: int
     dtype: DType
     transposed: bool = False
 
     @property
     def T(self) -> Self:
-        return replace(self, n_rows=self.depth, depth=self.n_rows, transposed=not self.transposed)
+        return replace(
+            self, n_rows=self.n_columns, n_columns=self.n_rows, transposed=not self.transposed
+        )
 
     def __matmul__(self, other: Any) -> Any:
         if not self.transposed:
-            return each(operator.matmul, self.pieces, other)
-        (total,) = self.pieces.shards.sum(_transposed_product, self.pieces, other)
+            return each(operator.matmul, self.blocks, other)
+        (total,) = self.blocks.shards.sum(_transposed_product, self.blocks, other)
         return map_columns(total, dtype=self.dtype)
 
 
 def upload_for(matrix: Operator | ShardedMatrix, values: NDArray[Any]) -> Tall:
     """Put an array that has a row for each of the matrix's where those are, in its dtype."""
     if isinstance(matrix, ShardedMatrix) and not matrix.transposed:
-        return matrix.pieces.shards.split(values, matrix.dtype)
+        return matrix.blocks.shards.split(values, matrix.dtype)
     return current_device().upload(values, matrix.dtype)
 
 
@@ -58,7 +60,7 @@ class BlockwiseShard:
         orders = (_Order(random.permutation(method.stack.rank)) for random in method.shufflers)
         method = method._replace(shufflers=tuple(orders))
         if method.update_h or method.beta != 2:
-            totals = shards.sum(_iterate, matrix.pieces, Changed(self._W), Ht, method)
+            totals = shards.sum(_iterate, matrix.blocks, Changed(self._W), Ht, method)
         else:  # The sums depend on H alone, so X is read once.
             if self._fixed_sums is None:
                 self._fixed_sums = matrix @ Ht, plan_gram(len(Ht), method.stack, Ht.dtype)(Ht)

@@ -39,12 +39,12 @@ class Data:
     result_dtype: DType
 
     @property
-    def pieces(self) -> Operator | Sharded:
-        return self.matrix.pieces if isinstance(self.matrix, ShardedMatrix) else self.matrix
+    def blocks(self) -> Operator | Sharded:
+        return self.matrix.blocks if isinstance(self.matrix, ShardedMatrix) else self.matrix
 
     @cached_property
     def mean(self) -> float:
-        return float(total(_sum, self.pieces)) / (self.matrix.n_rows * self.matrix.depth)
+        return float(total(_sum, self.blocks)) / (self.matrix.n_rows * self.matrix.n_columns)
 
 
 def whole(matrix: Matrix) -> AbstractContextManager[Shards]:
@@ -69,9 +69,9 @@ def loaded(matrix: Matrix, place: Place, beta: float, *given: NDArray[Any]) -> I
             if dtype == np.float64 or not any(_is_extreme(size, dtype, beta) for size in sizes):
                 shape = matrix.n_rows, matrix.n_features
                 has_zeros = found.least_value == 0 or sum(entries) < shape[0] * shape[1]
-                pieces = shards.derived(operator_of, shards.rows)
+                blocks = shards.derived(operator_of, shards.rows)
                 operator = (
-                    shards.only(pieces) if shards.is_whole else ShardedMatrix(pieces, *shape, dtype)
+                    shards.only(blocks) if shards.is_whole else ShardedMatrix(blocks, *shape, dtype)
                 )
                 yield Data(operator, has_zeros, found.greatest == 0, matrix.result_dtype)
                 return
@@ -98,7 +98,7 @@ def _checked(found: Magnitudes, matrix: Matrix, beta: float) -> Magnitudes:
 
 
 def _sum(matrix: Operator) -> float:
-    row_sums = matrix @ to_factor(np.ones((matrix.depth, 1)), matrix.dtype)
+    row_sums = matrix @ to_factor(np.ones((matrix.n_columns, 1)), matrix.dtype)
     return float(column_sums(row_sums, Stack(1))[0, 0])
 
 

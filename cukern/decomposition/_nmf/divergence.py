@@ -18,7 +18,7 @@ from ..._linalg import (
 )
 from ..._linalg.factors import REALS, TEAM_LANES, team_lanes
 from ..._linalg.pieces import TEAMS, choose_team
-from ..._linalg.tiling import WALK_THREADS, walk_block
+from ..._linalg.tiling import PLAIN_THREADS, plain_block
 from ..._runtime import Array, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name
 
@@ -49,10 +49,10 @@ def divergences(
 def _dense(
     matrix: Dense, W: Array, Ht: Array, stack: Stack, beta: float, least_base: float
 ) -> NDArray[Any]:
-    shape = matrix.cut(walk_block(stack.pitch, team_rows=2), stack, panels=1)
+    shape = matrix.cut(plain_block(stack.pitch, team_rows=2), stack, panels=1)
     sums = current_device().empty(shape.blocks, np.float64)
     kernel = _DENSE[c_name(matrix.dtype), team_lanes(stack.pitch)]
-    kernel(shape.blocks, WALK_THREADS, matrix.values, W, Ht, sums, shape, beta, least_base)
+    kernel(shape.blocks, PLAIN_THREADS, matrix.values, W, Ht, sums, shape, beta, least_base)
     return _totals(sums, stack)
 
 

@@ -104,7 +104,7 @@ class Fit:
         """Return the roots of twice the divergences: for beta = 2, the Frobenius distances."""
         method = self.method
         loss = method.beta if beta is None else beta, method.unit
-        found = total(divergences, self.data.pieces, self.W, self.Ht, method.stack, *loss)
+        found = total(divergences, self.data.blocks, self.W, self.Ht, method.stack, *loss)
         errors: NDArray[Any] = np.sqrt(2 * np.maximum(found, 0))
         return errors
 

@@ -33,7 +33,7 @@ def start(
 
     Each kind of draw starts again from an integer seed. A batch's seeds are integers.
     """
-    rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.depth)
+    rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.n_columns)
     fits = rank <= min(sides)
     if init == "random" or (init is None and not fits):
         return _random(data, stack, seeds)
@@ -76,7 +76,7 @@ def _download(factor: Array) -> NDArray[Any]:
 
 def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array]:
     matrix, rank = data.matrix, stack.rank
-    device, sides = current_device(), (matrix.n_rows, matrix.depth)
+    device, sides = current_device(), (matrix.n_rows, matrix.n_columns)
     W: Tall
     if stack.batched:  # The host would take longer over its draws than the device over its fits.
         W, Ht = (device.zeros((side, stack.width), matrix.dtype) for side in sides)
@@ -86,7 +86,7 @@ def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array
         )
     else:
         random = check_random_state(seeds[0])
-        Ht = device.upload(random.standard_normal((rank, matrix.depth)).T, matrix.dtype)
+        Ht = device.upload(random.standard_normal((rank, matrix.n_columns)).T, matrix.dtype)
         W = upload_for(matrix, random.standard_normal((matrix.n_rows, rank)))
     fold = partial(stack.select, scales=math.sqrt(data.mean / rank) * np.array([[1], [-1]]))
     return each(fold, W), fold(Ht)

@@ -1,4 +1,4 @@
-"""The iteration: a step over the rows that improves W and takes sums, from which H is improved."""
+"""The NMF iteration: one pass over the rows improves W, and takes the sums that then improve H."""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -88,7 +88,7 @@ class Budget:
         """Return how many restarts fit at a time, if `later` bytes fit once they have ended."""
         matrix, stack = self.data.matrix, Stack(rank, batched=True)
         assert isinstance(matrix, Operator)
-        sides, itemsize = matrix.n_rows + matrix.depth, matrix.dtype.itemsize
+        sides, itemsize = matrix.n_rows + matrix.n_columns, matrix.dtype.itemsize
         parts = sum(each.partial_rows(stack) for each in _multiplied(matrix, stack, beta))
         member = stack.pitch * itemsize * (_COPIES * (sides + stack.pitch) + parts)
         first = member + sides * _NARROWEST * itemsize
@@ -108,7 +108,7 @@ def _multiplied(matrix: Operator, stack: Stack, beta: float) -> list[Operator]:
     """Return what an iteration may multiply stacks by."""
     operators: list[Operator] = []
     for side in matrix, matrix.T:
-        denominators = ones(1 if beta == 1 else side.n_rows, side.depth, side.dtype)
+        denominators = ones(1 if beta == 1 else side.n_rows, side.n_columns, side.dtype)
         factor = Dense(None, side.n_rows, stack.pitch, side.dtype)
         operators += [side, factor if beta == 2 else denominators]
     return operators

@@ -1,4 +1,4 @@
-"""Runs restarts side by side, in batches from which each leaves when it has converged."""
+"""Runs restarts side by side in batches. Each restart leaves its batch when it has converged."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,7 +39,7 @@ def run_restarts(
 ) -> Restarts:
     """Fit a GpuNMF with each seed as its `random_state`."""
     rank, count = int(model.n_components), len(seeds)
-    components = np.empty((count, rank, data.matrix.depth), data.result_dtype)
+    components = np.empty((count, rank, data.matrix.n_columns), data.result_dtype)
     n_iter, errors = np.empty(count, np.int64), np.empty(count)
     stop = replace(stop_of(model), verbose=False)
     for batch in np.array_split(np.arange(count), ceil_div(count, batch_size)):

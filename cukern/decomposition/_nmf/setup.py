@@ -82,7 +82,7 @@ def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
     matrix, arguments = data.matrix, (len(H), level, data.matrix.dtype)
     W: Tall
     if isinstance(matrix, ShardedMatrix):
-        W = matrix.pieces.shards.keep(_level, matrix.pieces.shards.own_spans, *arguments)
+        W = matrix.blocks.shards.keep(_level, matrix.blocks.shards.own_spans, *arguments)
     else:
         W = _level(slice(0, matrix.n_rows), *arguments)
     return Fit(data, W, to_factor(H.T, matrix.dtype), method)
@@ -175,7 +175,7 @@ def _method(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Metho
         stack=stack,
         solver=model.solver,
         beta=beta_of(model),
-        on_w=penalty(data.matrix.depth * model.alpha_W),
+        on_w=penalty(data.matrix.n_columns * model.alpha_W),
         on_h=penalty(data.matrix.n_rows * alpha_h),
         floor=_rounded_up(model.floor, data.result_dtype),
         unit=guard_unit(data.mean) if model.solver == "mu" else 1.0,

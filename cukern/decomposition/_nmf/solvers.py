@@ -67,7 +67,7 @@ def plan_sums(
         product_and_gram = matrix.product_and_gram(stack)
         return lambda other, own: product_and_gram(other)
     numerators = matrix.product(stack, beta - 2, LEAST_BASE * unit)
-    all_ones = ones(1 if beta == 1 else matrix.n_rows, matrix.depth, matrix.dtype)
+    all_ones = ones(1 if beta == 1 else matrix.n_rows, matrix.n_columns, matrix.dtype)
     denominators = all_ones.product(stack, beta - 1, LEAST_BASE * unit)
     return lambda other, own: (numerators(other, own), denominators(other, own))
 

@@ -20,15 +20,15 @@ def randomized_svd(
     matrix: Operator | ShardedMatrix, rank: int, random: RandomState
 ) -> tuple[Tall, NDArray[Any], Tall]:
     """Return U and V as float64 factors, with the singular values between. Signs are arbitrary."""
-    is_wide = matrix.n_rows < matrix.depth
+    is_wide = matrix.n_rows < matrix.n_columns
     tall, wide = (matrix.T, matrix) if is_wide else (matrix, matrix.T)
-    draws = random.normal(size=(tall.depth, rank + OVERSAMPLES))[:, : tall.depth]
+    draws = random.normal(size=(tall.n_columns, rank + OVERSAMPLES))[:, : tall.n_columns]
 
     def narrowed(factor: Tall) -> Any:
         return each(partial(map_columns, dtype=matrix.dtype), factor)
 
     sketch = tall @ narrowed(upload_for(wide, draws))
-    for _ in range(7 if rank < 0.1 * tall.depth else 4):
+    for _ in range(7 if rank < 0.1 * tall.n_columns else 4):
         sketch = tall @ narrowed(_whiten(wide @ narrowed(_whiten(sketch))))
     left = _orthonormalize(sketch)
     projected = each(in_float64, wide @ narrowed(left))

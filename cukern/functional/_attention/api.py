@@ -1,4 +1,4 @@
-"""attention."""
+"""The public function attention."""
 
 from typing import Any
 

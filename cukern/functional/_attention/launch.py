@@ -8,13 +8,13 @@ from itertools import product
 from ..._layers.checks import check_axes
 from ..._layers.elements import (
     HALVES,
+    K_CHUNK_BYTES,
     MAX_TRUNCATED_TERMS,
     PACKED,
     THREADS,
     TILE_REALS,
-    UNIT_BYTES,
-    count_units,
-    shuffled_run,
+    count_k_chunks,
+    output_vector,
 )
 from ..._runtime import (
     Array,
@@ -31,7 +31,7 @@ from ..._runtime import (
 from ..._runtime.signature import c_name
 from .._packing import Packing
 
-#: The widths of a panel of values, for sums that run on and for sums kept apart by tile of keys.
+#: The widths of a panel of values, by whether the sum over the keys is segmented.
 _WIDTHS = {False: (64, 128, 256), True: (64, 128)}
 _NARROW_WIDTHS = (64, 128)
 
@@ -40,11 +40,11 @@ _ATTENTION = Kernel(
     "functional/attention/attention.cu",
     "attention",
     [
-        (real, width, int(apart))
+        (real, width, int(segmented))
         for real in TILE_REALS
-        for apart, widths in _WIDTHS.items()
+        for segmented, widths in _WIDTHS.items()
         for width in widths
-        if apart or real != "float"
+        if segmented or real != "float"
     ],
 )
 _NARROW = Kernel(
@@ -53,7 +53,7 @@ _NARROW = Kernel(
 _PLAIN = Kernel("functional/attention/attention_float64.cu", "attention_float64")
 
 _TOKENS = 128
-_MAX_SLOTS, _MIN_KEY_SLOTS = 8, 4
+_MAX_STAGES, _MIN_KEY_STAGES = 8, 4
 _BARRIER_BYTES = 384
 #: Heads are packed as many at a time as fit in this, and at least one.
 _SCRATCH_BYTES = 256 << 20
@@ -68,12 +68,12 @@ class Heads:
     scale: float
     queries: int
     keys: int
-    depth: int
-    value_depth: int
+    head_dim: int
+    value_dim: int
 
 
 @dataclass(frozen=True)
-class Slots:
+class Stages:
     for_queries: int
     for_keys: int
     nbytes: int
@@ -106,43 +106,39 @@ def plan_attention(
 
 def narrow_width(heads: Heads, dtype: DType, limits: Limits) -> int | None:
     """Return the width at which narrow_attention.cu takes these heads, if it can."""
-    depths = heads.depth, heads.value_depth
-    if (
-        dtype.itemsize > 2
-        or any(d % 8 for d in depths)
-        or not 0 < heads.keys <= MAX_TRUNCATED_TERMS
-    ):
+    dims = heads.head_dim, heads.value_dim
+    if dtype.itemsize > 2 or any(d % 8 for d in dims) or not 0 < heads.keys <= MAX_TRUNCATED_TERMS:
         return None
     widths = _NARROW_WIDTHS[: None if limits.has_setmaxnreg else -1]
-    return next((width for width in widths if width >= max(depths)), None)
+    return next((width for width in widths if width >= max(dims)), None)
 
 
-def narrow_slots(width: int, limits: Limits) -> Slots:
-    slot_bytes = 2 * width * _TOKENS
-    slots = min((limits.shared_bytes - _BARRIER_BYTES) // slot_bytes, _MAX_SLOTS)
-    return Slots(0, slots, slots * slot_bytes)
+def narrow_stages(width: int, limits: Limits) -> Stages:
+    stage_bytes = 2 * width * _TOKENS
+    stages = min((limits.shared_bytes - _BARRIER_BYTES) // stage_bytes, _MAX_STAGES)
+    return Stages(0, stages, stages * stage_bytes)
 
 
 def _narrow(device: Device, heads: Heads, dtype: DType, width: int) -> Run:
-    slots = narrow_slots(width, device.limits)
+    stages = narrow_stages(width, device.limits)
     blocks = min(heads.count * ceil_div(heads.queries, _TOKENS), device.limits.multiprocessors)
     launch = _NARROW[c_name(dtype), width].bind(
-        device, blocks, 3 * 128, heads, slots.for_keys, shared=slots.nbytes
+        device, blocks, 3 * 128, heads, stages.for_keys, shared=stages.nbytes
     )
     return lambda call, *arrays: launch(call.stream, *arrays)
 
 
 def _plain(device: Device, heads: Heads) -> Run:
-    blocks = heads.count * ceil_div(heads.queries, 32) * ceil_div(heads.value_depth, 128)
+    blocks = heads.count * ceil_div(heads.queries, 32) * ceil_div(heads.value_dim, 128)
     launch = _PLAIN[()].bind(device, blocks, 128, heads)
     return lambda call, *arrays: launch(call.stream, *arrays)
 
 
 def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
     limits = device.limits
-    apart = dtype.itemsize == 4 or heads.keys > MAX_TRUNCATED_TERMS
-    width = choose_width(heads.value_depth, apart, limits)
-    slots = choose_slots(heads.depth, width, dtype, limits)
+    segmented = dtype.itemsize == 4 or heads.keys > MAX_TRUNCATED_TERMS
+    width = choose_width(heads.value_dim, segmented, limits)
+    stages = choose_stages(heads.head_dim, width, dtype, limits)
     head_size = sum(packing.size for packing in _packings(replace(heads, count=1), width, dtype))
     batches = ceil_div(heads.count, max(_SCRATCH_BYTES // (head_size * PACKED.itemsize), 1))
     most = ceil_div(heads.count, batches)
@@ -156,9 +152,9 @@ def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
             device, blocks, THREADS, first, queries, keys, values
         )
         blocks = min(batch.count * queries.panels * values.panels, limits.multiprocessors)
-        kernel = _ATTENTION[c_name(dtype), width, int(apart)]
+        kernel = _ATTENTION[c_name(dtype), width, int(segmented)]
         launches.append(
-            (pack, kernel.bind(device, blocks, 3 * 128, batch, slots, shared=slots.nbytes))
+            (pack, kernel.bind(device, blocks, 3 * 128, batch, stages, shared=stages.nbytes))
         )
 
     def run(call: Call, query: Array, key: Array, value: Array, output: Array) -> None:
@@ -170,55 +166,55 @@ def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
     return run
 
 
-def choose_width(value_depth: int, apart: bool, limits: Limits) -> int:
-    """Return the narrowest panel that takes the values in the fewest parts."""
-    widths = _WIDTHS[apart][: None if limits.has_setmaxnreg else -1]
-    fitting = [width for width in widths if _room(width, limits) >= 2 + _MIN_KEY_SLOTS]
-    return min(fitting, key=lambda width: ceil_div(value_depth, width))
+def choose_width(value_dim: int, segmented: bool, limits: Limits) -> int:
+    """Return the narrowest panel that covers the values in the fewest panels."""
+    widths = _WIDTHS[segmented][: None if limits.has_setmaxnreg else -1]
+    fitting = [width for width in widths if _stages_that_fit(width, limits) >= 2 + _MIN_KEY_STAGES]
+    return min(fitting, key=lambda width: ceil_div(value_dim, width))
 
 
-def choose_slots(depth: int, width: int, dtype: DType, limits: Limits) -> Slots:
+def choose_stages(head_dim: int, width: int, dtype: DType, limits: Limits) -> Stages:
     """Keep a tile of queries in shared memory if that leaves room for the keys."""
-    room = _room(width, limits)
-    chunks = ceil_div(count_units(max(depth, 1), dtype), _chunk_units(width))
-    if chunks <= min(_MAX_SLOTS, room - _MIN_KEY_SLOTS):
-        for_queries = max(chunks, min(2 * chunks, _MAX_SLOTS, room - _MAX_SLOTS))
+    fitting = _stages_that_fit(width, limits)
+    k_tiles = ceil_div(count_k_chunks(max(head_dim, 1), dtype), _stage_chunks(width))
+    if k_tiles <= min(_MAX_STAGES, fitting - _MIN_KEY_STAGES):
+        for_queries = max(k_tiles, min(2 * k_tiles, _MAX_STAGES, fitting - _MAX_STAGES))
     else:
-        for_queries = min(room // 2, _MAX_SLOTS, chunks - 1)
-    for_keys = min(room - for_queries, _MAX_SLOTS)
-    return Slots(for_queries, for_keys, (for_queries + for_keys) * _slot_bytes(width))
+        for_queries = min(fitting // 2, _MAX_STAGES, k_tiles - 1)
+    for_keys = min(fitting - for_queries, _MAX_STAGES)
+    return Stages(for_queries, for_keys, (for_queries + for_keys) * _stage_bytes(width))
 
 
-def _chunk_units(width: int) -> int:
+def _stage_chunks(width: int) -> int:
     return 2 if width == 64 else 4
 
 
-def _slot_bytes(width: int) -> int:
-    return _chunk_units(width) * UNIT_BYTES * _TOKENS
+def _stage_bytes(width: int) -> int:
+    return _stage_chunks(width) * K_CHUNK_BYTES * _TOKENS
 
 
-def _room(width: int, limits: Limits) -> int:
-    return (limits.shared_bytes - _BARRIER_BYTES) // _slot_bytes(width)
+def _stages_that_fit(width: int, limits: Limits) -> int:
+    return (limits.shared_bytes - _BARRIER_BYTES) // _stage_bytes(width)
 
 
 def _packings(heads: Heads, width: int, dtype: DType) -> tuple[Packing, Packing, Packing]:
     queries = Packing(
         matrices=heads.count,
         rows=heads.queries,
-        row_step=heads.depth,
-        depth=heads.depth,
-        depth_step=1,
+        row_stride=heads.head_dim,
+        k_size=heads.head_dim,
+        k_stride=1,
         width=_TOKENS,
-        units=count_units(max(heads.depth, 1), dtype),
+        k_chunks=count_k_chunks(max(heads.head_dim, 1), dtype),
     )
     transposed_values = Packing(
         matrices=heads.count,
-        rows=heads.value_depth,
-        row_step=1,
-        depth=heads.keys,
-        depth_step=heads.value_depth,
+        rows=heads.value_dim,
+        row_stride=1,
+        k_size=heads.keys,
+        k_stride=heads.value_dim,
         width=width,
-        units=count_units(round_up(heads.keys, _TOKENS), dtype),
-        run=shuffled_run(width, dtype),
+        k_chunks=count_k_chunks(round_up(heads.keys, _TOKENS), dtype),
+        vector_length=output_vector(width, dtype),
     )
     return queries, replace(queries, rows=heads.keys), transposed_values

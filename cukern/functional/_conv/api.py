@@ -1,4 +1,4 @@
-"""conv2d and linear."""
+"""The public functions conv2d and linear, and the packing of their weights."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from ..._layers.checks import check_choice, check_integer
 from ..._layers.weights import PackedWeight, pack_to_keep, plan_for_call, take_bias, take_weight
 from ..._runtime import begin_call
 from .._checks import check_layout
-from .geometry import check_window
+from .geometry import check_options
 from .launch import plan_conv2d, plan_linear
 from .weights import plan_packing
 
@@ -66,14 +66,14 @@ def conv2d(
     array([[[10., 14., 18.],
             [26., 30., 34.]]])
     """
-    window = check_window(stride, padding, dilation, padding_mode)
+    options = check_options(stride, padding, dilation, padding_mode)
     groups, layout = check_integer(groups, "groups"), check_layout(layout)
     check_choice(weight_layout, "weight_layout", _WEIGHT_LAYOUTS)
     with begin_call(x) as call:
         x = call.take(x, "x")
         filters, pack = take_weight(call, weight, x.dtype, groups, weight_layout, plan_packing)
         bias = take_bias(call, bias, filters)
-        shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, window)
+        shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, options)
         y = call.output(shape, x.dtype, out, x, bias)
         convolve(call, x, pack(), bias, y)
         return call.deliver(y, out)

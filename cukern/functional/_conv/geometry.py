@@ -21,7 +21,7 @@ class ConvOptions(NamedTuple):
     mode: str = "zeros"
 
 
-def check_window(stride: Any, padding: Any, dilation: Any, mode: Any = "zeros") -> ConvOptions:
+def check_options(stride: Any, padding: Any, dilation: Any, mode: Any = "zeros") -> ConvOptions:
     named = isinstance(padding, str)
     return ConvOptions(
         check_pair(stride, "stride"),
@@ -35,7 +35,7 @@ def check_window(stride: Any, padding: Any, dilation: Any, mode: Any = "zeros") 
 
 @dataclass(frozen=True)
 class Axis:
-    step: int
+    input_stride: int
     size: int
     outputs: int
     taps: int
@@ -46,23 +46,23 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Steps:
+class Strides:
     image: int
     channel: int
     pixel: int
 
     @classmethod
-    def of(cls, images: Images) -> "Steps":
+    def of(cls, images: Images) -> "Strides":
         pixels, channels = images.height * images.width, images.channels
         return cls(pixels * channels, *((1, channels) if images.channels_last else (pixels, 1)))
 
 
 @dataclass(frozen=True)
 class Convolution:
-    down: Axis
-    across: Axis
-    input: Steps
-    output: Steps
+    height: Axis
+    width: Axis
+    input: Strides
+    output: Strides
     images: int
     groups: int
     channels: int
@@ -71,41 +71,41 @@ class Convolution:
 
     @property
     def taps(self) -> int:
-        return self.down.taps * self.across.taps
+        return self.height.taps * self.width.taps
 
 
 def lay_out(
-    x: Images, taps: Shape, window: ConvOptions, groups: int = 1, filters: int = 1
+    x: Images, taps: Shape, options: ConvOptions, groups: int = 1, filters: int = 1
 ) -> Convolution:
     """Return the convolution of `x` with `filters` filters in each group."""
-    if window.padding == "same" and window.stride != (1, 1):
-        raise ValueError(f"padding='same' needs a stride of 1, got {window.stride}.")
+    if options.padding == "same" and options.stride != (1, 1):
+        raise ValueError(f"padding='same' needs a stride of 1, got {options.stride}.")
     if taps[0] * taps[1] > MAX_TAPS:
         raise ValueError(f"A kernel_size of {taps} has over {MAX_TAPS:,} taps, which is the limit.")
-    steps = Steps.of(x)
-    down = _axis(0, x.height, steps.pixel * x.width, taps, window)
-    across = _axis(1, x.width, steps.pixel, taps, window)
-    y = x._replace(channels=groups * filters, height=down.outputs, width=across.outputs)
+    strides = Strides.of(x)
+    height = _axis(0, x.height, strides.pixel * x.width, taps, options)
+    width = _axis(1, x.width, strides.pixel, taps, options)
+    y = x._replace(channels=groups * filters, height=height.outputs, width=width.outputs)
     channels = x.channels // groups
-    return Convolution(down, across, steps, Steps.of(y), x.batch, groups, channels, filters, y)
+    return Convolution(height, width, strides, Strides.of(y), x.batch, groups, channels, filters, y)
 
 
-def _axis(index: int, size: int, step: int, taps: Shape, window: ConvOptions) -> Axis:
+def _axis(index: int, size: int, input_stride: int, taps: Shape, options: ConvOptions) -> Axis:
     name = ("height", "width")[index]
-    stride = window.stride[index]
-    dilation = window.dilation[index]
+    stride = options.stride[index]
+    dilation = options.dilation[index]
     reach = (taps[index] - 1) * dilation
-    if isinstance(window.padding, str):
-        added = reach if window.padding == "same" else 0
+    if isinstance(options.padding, str):
+        added = reach if options.padding == "same" else 0
     else:
-        added = 2 * window.padding[index]
+        added = 2 * options.padding[index]
     if not reach < size + added <= MAX_AXIS:
         raise ValueError(
             f"x has a {name} of {size + added:,} with its padding, but needs from {reach + 1:,},"
             f" the span of the kernel, to {MAX_AXIS:,}."
         )
-    if size == 0 and window.mode != "zeros":
-        raise ValueError(f"x has a {name} of 0, but padding_mode={window.mode!r} needs pixels.")
+    if size == 0 and options.mode != "zeros":
+        raise ValueError(f"x has a {name} of 0, but padding_mode={options.mode!r} needs pixels.")
     outputs = count_outputs(size + added, taps[index], stride, dilation)
-    mode = PADDING_MODES.index(window.mode)
-    return Axis(step, size, outputs, taps[index], stride, dilation, added // 2, mode)
+    mode = PADDING_MODES.index(options.mode)
+    return Axis(input_stride, size, outputs, taps[index], stride, dilation, added // 2, mode)

@@ -24,7 +24,7 @@ _CONV = Kernel(
 _DIRECT = Kernel("functional/conv/conv_direct.cu", "conv_direct", product(REALS, DIRECT_WIDTHS))
 
 _TILE_THREADS = 3 * 128
-_DIRECT_THREADS, _STRIP = 128, 8
+_DIRECT_THREADS, _THREAD_ROWS = 128, 8
 
 #: Takes the call, x, the packed weight, the bias and the result.
 Convolve = Callable[[Call, Array, Array, Array | None, Array], None]
@@ -32,7 +32,7 @@ Convolve = Callable[[Call, Array, Array, Array | None, Array], None]
 
 @cached_plan
 def plan_conv2d(
-    device: Device, shape: Shape, layout: str, weight: Filters, window: ConvOptions
+    device: Device, shape: Shape, layout: str, weight: Filters, options: ConvOptions
 ) -> tuple[Shape, Convolve]:
     """Also return the result's shape."""
     x = check_images(shape, layout)
@@ -42,13 +42,13 @@ def plan_conv2d(
             f" {weight.groups * weight.channels}: {weight.channels} for each of"
             f" groups={weight.groups}."
         )
-    conv = lay_out(x, weight.taps, window, weight.groups, weight.filters)
+    conv = lay_out(x, weight.taps, options, weight.groups, weight.filters)
     return conv.result.shape, _bind(device, conv, weight)
 
 
 @cached_plan
 def plan_linear(device: Device, rows: int, weight: Filters) -> Convolve:
-    """A row is a pixel of a 1x1 convolution. The direct kernel shares loads down a column."""
+    """A row is a pixel of a 1x1 convolution. The direct kernel wants them in one column."""
     count, height = (1, rows) if weight.direct and 0 < rows < 2**30 else (rows, 1)
     x = Images(count, weight.channels, height, 1, channels_last=True)
     return _bind(device, lay_out(x, (1, 1), ConvOptions(), 1, weight.filters), weight)
@@ -57,8 +57,10 @@ def plan_linear(device: Device, rows: int, weight: Filters) -> Convolve:
 def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
     real, limits = c_name(weight.dtype), device.limits
     if weight.direct:
-        strips = conv.images * ceil_div(conv.down.outputs, _STRIP) * conv.across.outputs
-        items = strips * conv.groups * ceil_div(conv.filters, weight.width)
+        thread_tiles = (
+            conv.images * ceil_div(conv.height.outputs, _THREAD_ROWS) * conv.width.outputs
+        )
+        items = thread_tiles * conv.groups * ceil_div(conv.filters, weight.width)
         blocks = limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=256)
         launch = _DIRECT[real, weight.width].bind(device, blocks, _DIRECT_THREADS, conv)
         return lambda call, *arrays: launch(call.stream, *arrays)
@@ -68,14 +70,14 @@ def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
     launch = _CONV[real, *astuple(tile)].bind(
         device, blocks, _TILE_THREADS, conv, plan, shared=shared
     )
-    if plan.parts == 1:
+    if plan.split_k == 1:
         return lambda call, *arrays: launch(call.stream, *arrays, None)
 
     size, width = conv.images * conv.output.image, conv.result.channels
-    add = plan_adding(device, weight.dtype, plan.parts, size, width, conv.output.channel)
+    add = plan_adding(device, weight.dtype, plan.split_k, size, width, conv.output.channel)
 
     def run(call: Call, x: Array, packed: Array, bias: Array | None, y: Array) -> None:
-        partials = call.scratch((plan.parts, size), FLOAT32)
+        partials = call.scratch((plan.split_k, size), FLOAT32)
         launch(call.stream, x, packed, None, None, partials)
         add(call.stream, partials, bias, y, size // width)
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..._layers.elements import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, UNIT_BYTES, count_units
+from ..._layers.elements import K_CHUNK_BYTES, MAX_TRUNCATED_TERMS, SEGMENT_STEPS, count_k_chunks
 from ..._runtime import DType, Limits, Shape, ceil_div, round_up
 from .geometry import Convolution
 
@@ -16,20 +16,20 @@ NARROW = 16
 #: How many filters a tile of the tensor-core kernel can take, and a thread of the direct one.
 WIDTHS = (NARROW, 64, 96, 128)
 DIRECT_WIDTHS = (1, 4)
-SLABS = (1, 2)
+ATOMS_M = (1, 2)
 
 _MIN_TILE_CHANNELS = 8
 #: With fewer channels, a filter needs this many terms to be worth the tensor cores.
 _MIN_TAP_ROW_TERMS = 48
-#: A stage this deep takes whole cache lines, which load the fastest.
-_LINE_UNITS = 4
-_MAX_SLOTS = 8
-#: Barriers, and room after the last operand, all of which compute-sanitizer takes to be dense.
+#: A K tile of this many chunks takes whole cache lines, which load the fastest.
+_LINE_CHUNKS = 4
+_MAX_STAGES = 8
+#: Barriers, and padding after the last operand, which compute-sanitizer assumes has no gaps.
 _BARRIER_BYTES, _TAIL_BYTES = 256, 2048
-#: What a tile costs a pixel, against the large halo tile.
+#: A tile's cost for each pixel, relative to that of the large halo tile.
 _SMALL_TILE_COST, _GATHER_COST = 1.15, 1.5
-#: What it costs, in stages, to launch the adding of parts, and to add a tile a multiprocessor.
-_LAUNCH_STAGES, _ADDING_STAGES = 6, 8
+#: The cost of split-K's reduction, in K tiles: its launch, and a tile on each multiprocessor.
+_LAUNCH_K_TILES, _REDUCTION_K_TILES = 6, 8
 
 
 def is_direct(channels: int, filters: int, taps: int, dtype: DType) -> bool:
@@ -47,7 +47,7 @@ def has_few(channels: int) -> bool:
 
 
 def tap_row_shape(channels: int, taps: Shape) -> tuple[int, int]:
-    """Return that window's passes and their depth."""
+    """Return that window's passes, and the K of each."""
     return ceil_div(taps[1], 8), 8 * channels * taps[0]
 
 
@@ -58,7 +58,7 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
     if filters <= NARROW:
         return NARROW
     fitting = [
-        width for width in WIDTHS[1:] if ConvTile(halo_for(width), 1, width).slots(limits) > 1
+        width for width in WIDTHS[1:] if ConvTile(halo_for(width), 1, width).stages(limits) > 1
     ]
     # Each panel loads the input again, which costs about as much as 32 more filters would.
     return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 32))
@@ -73,12 +73,12 @@ class ConvTile:
     """The template arguments of functional/conv/conv.cu, and the memory that they take."""
 
     window: str
-    slabs: int
+    atoms_m: int
     width: int
 
     @property
-    def units(self) -> int:
-        return 1 if self.window in (HALO, WIDE_HALO) else _LINE_UNITS
+    def k_chunks(self) -> int:
+        return 1 if self.window in (HALO, WIDE_HALO) else _LINE_CHUNKS
 
     @property
     def has_halo(self) -> bool:
@@ -91,48 +91,48 @@ class ConvTile:
     @property
     def rectangle(self) -> tuple[int, int]:
         """The rows and columns of a halo's outputs."""
-        return 8 * self.slabs, 14 if self.window == FOLDED_HALO else 16
+        return 8 * self.atoms_m, 14 if self.window == FOLDED_HALO else 16
 
     @property
     def pixels(self) -> int:
         if not self.has_halo:
-            return 128 * self.slabs
+            return 128 * self.atoms_m
         return math.prod(size + _SIDES[self.window] - 1 for size in self.rectangle)
 
     @property
-    def slot_bytes(self) -> int:
-        plane = round_up(self.pixels, 8) + 4 // self.units
-        return self.units * (plane + self.taps * self.width) * UNIT_BYTES
+    def stage_bytes(self) -> int:
+        plane = round_up(self.pixels, 8) + 4 // self.k_chunks
+        return self.k_chunks * (plane + self.taps * self.width) * K_CHUNK_BYTES
 
-    def slots(self, limits: Limits) -> int:
+    def stages(self, limits: Limits) -> int:
         room = limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
-        return min(room // self.slot_bytes, _MAX_SLOTS)
+        return min(room // self.stage_bytes, _MAX_STAGES)
 
     def shared_bytes(self, limits: Limits) -> int:
-        return self.slots(limits) * self.slot_bytes + _TAIL_BYTES
+        return self.stages(limits) * self.stage_bytes + _TAIL_BYTES
 
     def serves(self, conv: Convolution) -> bool:
-        axes = {(axis.taps, axis.stride, axis.dilation) for axis in (conv.down, conv.across)}
+        axes = {(axis.taps, axis.stride, axis.dilation) for axis in (conv.height, conv.width)}
         return not self.has_halo or axes == {(_SIDES[self.window], 1, 1)}
 
     def count(self, conv: Convolution) -> int:
         """Return how many of these tiles cover the output."""
-        rows, columns = conv.down.outputs, conv.across.outputs
+        rows, columns = conv.height.outputs, conv.width.outputs
         if self.has_halo:
             height, width = self.rectangle
-            places = conv.images * ceil_div(rows, height) * ceil_div(columns, width)
+            pixel_tiles = conv.images * ceil_div(rows, height) * ceil_div(columns, width)
         else:
-            places = ceil_div(conv.images * rows * columns, 128 * self.slabs)
-        return places * conv.groups * ceil_div(conv.filters, self.width)
+            pixel_tiles = ceil_div(conv.images * rows * columns, 128 * self.atoms_m)
+        return pixel_tiles * conv.groups * ceil_div(conv.filters, self.width)
 
 
 #: No card has room for two stages of a wide halo's weights at the greatest width.
 TILES = tuple(
-    ConvTile(window, slabs, width)
+    ConvTile(window, atoms_m, width)
     for width in WIDTHS
     for window in (halo_for(width), GATHER, WIDE_HALO)
     if window != WIDE_HALO or width < WIDTHS[-1]
-    for slabs in SLABS
+    for atoms_m in ATOMS_M
 )
 TAP_ROW_TILES = tuple(ConvTile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
 
@@ -140,10 +140,10 @@ TAP_ROW_TILES = tuple(ConvTile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
 @dataclass(frozen=True)
 class Schedule:
     tiles: int
-    slots: int
-    segment_stages: int
-    parts: int = 1
-    part_units: int = 0
+    stages: int
+    segment_k_tiles: int
+    split_k: int = 1
+    slice_k_chunks: int = 0
 
 
 def choose_tile(conv: Convolution, width: int, limits: Limits) -> ConvTile:
@@ -153,36 +153,37 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> ConvTile:
 
     def cost(tile: ConvTile) -> float:
         waves = ceil_div(tile.count(conv), limits.multiprocessors)
-        size = _SMALL_TILE_COST if tile.slabs == 1 else tile.slabs
+        size = _SMALL_TILE_COST if tile.atoms_m == 1 else tile.atoms_m
         return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
 
     usable = (tile for tile in TILES if tile.width == width and tile.serves(conv))
-    return min((tile for tile in usable if tile.slots(limits) > 1), key=cost)
+    return min((tile for tile in usable if tile.stages(limits) > 1), key=cost)
 
 
 def schedule(conv: Convolution, tile: ConvTile, dtype: DType, limits: Limits) -> Schedule:
-    passes, depth = conv.taps // tile.taps, conv.channels
+    """Cut K into split-K slices, and each slice into segments that truncation cannot spoil."""
+    passes, k_size = conv.taps // tile.taps, conv.channels
     if tile.window == TAP_ROWS:
-        passes, depth = tap_row_shape(conv.channels, (conv.down.taps, conv.across.taps))
-    tiles, chunks = tile.count(conv), ceil_div(count_units(depth, dtype), tile.units)
-    parts = choose_parts(tiles, passes, chunks, limits) if tile.slabs == 1 else 1
-    part_chunks = ceil_div(chunks, parts)
-    parts, stages = ceil_div(chunks, part_chunks), passes * part_chunks
-    segments = ceil_div(stages, SEGMENT_STEPS // ceil_div(3 * tile.units * tile.taps, 2))
+        passes, k_size = tap_row_shape(conv.channels, (conv.height.taps, conv.width.taps))
+    tiles, pass_k_tiles = tile.count(conv), ceil_div(count_k_chunks(k_size, dtype), tile.k_chunks)
+    split_k = choose_split_k(tiles, passes, pass_k_tiles, limits) if tile.atoms_m == 1 else 1
+    slice_k_tiles = ceil_div(pass_k_tiles, split_k)
+    split_k, k_tiles = ceil_div(pass_k_tiles, slice_k_tiles), passes * slice_k_tiles
+    segments = ceil_div(k_tiles, SEGMENT_STEPS // ceil_div(3 * tile.k_chunks * tile.taps, 2))
     return Schedule(
-        tiles * parts,
-        tile.slots(limits),
-        ceil_div(stages, segments),
-        parts,
-        part_chunks * tile.units,
+        tiles * split_k,
+        tile.stages(limits),
+        ceil_div(k_tiles, segments),
+        split_k,
+        slice_k_tiles * tile.k_chunks,
     )
 
 
-def choose_parts(tiles: int, passes: int, chunks: int, limits: Limits) -> int:
-    """Return among how many idle multiprocessors to share a depth of `chunks` stages a pass."""
+def choose_split_k(tiles: int, passes: int, pass_k_tiles: int, limits: Limits) -> int:
+    """Return how many slices of K finish first, when the tiles leave multiprocessors idle."""
 
-    def cost(parts: int) -> float:
-        adding = _LAUNCH_STAGES + _ADDING_STAGES * parts * tiles / limits.multiprocessors
-        return passes * ceil_div(chunks, parts) + adding * (parts > 1)
+    def cost(split_k: int) -> float:
+        reduction = _LAUNCH_K_TILES + _REDUCTION_K_TILES * split_k * tiles / limits.multiprocessors
+        return passes * ceil_div(pass_k_tiles, split_k) + reduction * (split_k > 1)
 
     return min(range(1, max(limits.multiprocessors // max(tiles, 1), 1) + 1), key=cost)

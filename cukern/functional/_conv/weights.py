@@ -9,8 +9,8 @@ from ..._layers.elements import (
     REALS,
     THREADS,
     TILE_REALS,
-    count_units,
-    shuffled_run,
+    count_k_chunks,
+    output_vector,
 )
 from ..._layers.weights import Filters, Packer
 from ..._runtime import Device, DType, Kernel, Shape, cached_plan
@@ -40,22 +40,22 @@ def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout
     packing = Packing(
         matrices=groups,
         rows=outputs // groups,
-        row_step=channels * taps,
+        row_stride=channels * taps,
         taps=taps,
-        tap_step=1 if layout == "OIHW" else channels,
-        depth=channels,
-        depth_step=taps if layout == "OIHW" else 1,
+        tap_stride=1 if layout == "OIHW" else channels,
+        k_size=channels,
+        k_stride=taps if layout == "OIHW" else 1,
         width=width,
-        units=channels if direct else count_units(channels, dtype),
-        run=shuffled_run(width, dtype),
+        k_chunks=channels if direct else count_k_chunks(channels, dtype),
+        vector_length=output_vector(width, dtype),
     )
     filters = Filters(
         dtype, groups, packing.rows, channels, (sizes["H"], sizes["W"]), direct, width
     )
     kernel, sides = _REORDER if direct else _PACK, Shape()
     if has_few(channels) and not direct:
-        passes, depth = tap_row_shape(channels, filters.taps)
-        packing = replace(packing, taps=passes, units=count_units(depth, dtype))
+        passes, k_size = tap_row_shape(channels, filters.taps)
+        packing = replace(packing, taps=passes, k_chunks=count_k_chunks(k_size, dtype))
         kernel, sides = _PACK_TAP_ROWS, filters.taps
     blocks = device.limits.blocks(packing.items, THREADS)
     launch = kernel[c_name(dtype)].bind(device, blocks, THREADS, packing, *sides)

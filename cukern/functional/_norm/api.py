@@ -1,4 +1,4 @@
-"""group_norm."""
+"""The public function group_norm."""
 
 from typing import Any
 

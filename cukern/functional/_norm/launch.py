@@ -53,7 +53,7 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Walk:
+class Partition:
     """The struct of raw_kernels/functional/norm/partition.cuh."""
 
     sets: int
@@ -64,7 +64,7 @@ class Walk:
     row_lanes: int
 
     @classmethod
-    def over(cls, sets: int, rows: int, columns: int, most_blocks: int) -> "Walk":
+    def over(cls, sets: int, rows: int, columns: int, most_blocks: int) -> "Partition":
         column_lanes = min(power_of_two_above(columns), 32)
         row_lanes = min(
             power_of_two_above(ceil_div(rows, _MIN_ROWS_A_THREAD)), THREADS // column_lanes
@@ -115,14 +115,14 @@ def _in_one_launch(device: Device, all_groups: int, dtype: DType, norm: Norm) ->
 def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: Norm) -> Run:
     vector = vector_within(x.channels if x.channels_last else norm.pixels, dtype)
 
-    def walk(sets_an_image: int, per_multiprocessor: int) -> Walk:
+    def partition(sets_an_image: int, per_multiprocessor: int) -> Partition:
         most_blocks = per_multiprocessor * device.limits.multiprocessors
         if x.channels_last:
-            return Walk.over(x.batch, norm.pixels, x.channels // vector, most_blocks)
+            return Partition.over(x.batch, norm.pixels, x.channels // vector, most_blocks)
         rows = x.channels // sets_an_image * norm.pixels // vector
-        return Walk.over(x.batch * sets_an_image, rows, 1, most_blocks)
+        return Partition.over(x.batch * sets_an_image, rows, 1, most_blocks)
 
-    first, second = walk(groups, _MEASURING_BLOCKS), walk(x.channels, _NORMALIZING_BLOCKS)
+    first, second = partition(groups, _MEASURING_BLOCKS), partition(x.channels, _NORMALIZING_BLOCKS)
     all_groups = x.batch * groups
     parts = first.sets * first.columns * vector * first.chunks // all_groups
     measure = _CHUNK_MOMENTS[c_name(dtype), vector].bind(device, first.blocks, THREADS, first)

@@ -13,7 +13,7 @@ using uint8_t = unsigned char;
 constexpr int kWarpSize = 32;
 constexpr int kWarpgroupSize = 128;
 constexpr uint32_t kWholeWarp = 0xffffffff;
-// A position, row or offset that stands for an input of zeros, or for no output.
+// Marks a position, row or offset that does not exist: an input of zeros, or no output.
 constexpr int kNowhere = -1;
 
 template <class T>
@@ -29,8 +29,8 @@ struct Constant {
 
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
 
-// Hides where a value came from, so that what follows from it is worked out here, and not kept in
-// registers from before a loop.
+// Hides a value's origin from the optimizer. What is computed from it is then computed here, rather
+// than hoisted out of a loop where it would occupy registers.
 __device__ inline int opaque(int value) {
 #if CUKERN_LEVEL
   asm volatile("" : "+r"(value));
@@ -38,7 +38,7 @@ __device__ inline int opaque(int value) {
   return value;
 }
 
-// The shared memory whose size the launch gave.
+// The block's dynamic shared memory.
 __device__ inline char* dynamic_shared() {
 #if CUKERN_LEVEL
   extern __shared__ __align__(128) char bytes[];
@@ -48,7 +48,8 @@ __device__ inline char* dynamic_shared() {
 #endif
 }
 
-// The block's one T in shared memory. Unlike a plain __shared__, the cpu device can poison it.
+// The block's static shared variable of type T. Unlike a plain __shared__, the cpu device can
+// poison it.
 template <class T>
 __device__ inline T& block_shared() {
 #if CUKERN_LEVEL
@@ -65,25 +66,27 @@ __device__ inline uint32_t shared_address(const void* pointer) {
 }
 #endif
 
-// `for (int64_t i : grid_stride<kThreads>(count))` deals 0..count to groups of kThreads threads.
-struct Stride {
+// A grid-stride loop: `for (int64_t i : grid_stride<kThreads>(count))` gives each index below
+// `count` to one group of kThreads threads.
+struct GridStride {
   int64_t at, end_at, step;
 
-  __device__ Stride begin() const { return *this; }
-  __device__ Stride end() const { return *this; }
-  __device__ bool operator!=(const Stride&) const { return at < end_at; }
+  __device__ GridStride begin() const { return *this; }
+  __device__ GridStride end() const { return *this; }
+  __device__ bool operator!=(const GridStride&) const { return at < end_at; }
   __device__ void operator++() { at += step; }
   __device__ int64_t operator*() const { return at; }
 };
 
 template <int kThreads = 1>
-__device__ inline Stride grid_stride(int64_t count) {
+__device__ inline GridStride grid_stride(int64_t count) {
   const int64_t groups = blockDim.x / kThreads;
   return {blockIdx.x * groups + threadIdx.x / kThreads, count, gridDim.x * groups};
 }
 
-// Takes a flat index apart, from the axis that varies fastest. `rest` ends as the slowest.
-struct Digits {
+// Splits a flat index into coordinates, from the fastest axis to the slowest. `rest` ends as the
+// slowest coordinate.
+struct Unravel {
   int64_t rest;
 
   __device__ int next(int size) {

@@ -1,24 +1,24 @@
-// The tile product in float64: a warp adds A (16 x 8) times B (8 x kWidth) to sums in its
-// registers. Every product and sum is rounded as a multiply-add's is.
+// The tile product in float64: a warp accumulates A (16 x 8) times B (8 x kTileN) in its registers.
+// Every product and sum is rounded as in a fused multiply-add.
 //
-// A quad of lanes has two rows. Its lane q holds their depths 2q and 2q + 1 of A, and their columns
-// 2q and 2q + 1 of each eight.
+// A quad of lanes owns two rows. Its lane q holds k = 2q and 2q + 1 of A, and columns 2q and 2q + 1
+// of each group of eight accumulators.
 #pragma once
 #include "common/base.cuh"
 
-template <int kWidth>
+template <int kTileN>
 struct Float64Tile {
-  // From one depth of B to the next. The extra keeps a warp's reads in different banks.
-  static constexpr int kPitch = kWidth + 2;
+  // The stride between rows of B. The padding keeps a warp's reads in different banks.
+  static constexpr int kPitch = kTileN + 2;
 
-  double sums[kWidth / 8][2][2] = {};
+  double acc[kTileN / 8][2][2] = {};
 
   __device__ void add(const double (&a)[2][2], const double* b) {
 #if CUKERN_LEVEL >= 80
     b += lane_index() % 4 * 2 * kPitch + lane_index() / 4;
 #pragma unroll
-    for (int eight = 0; eight < kWidth / 8; ++eight)
-      multiply(sums[eight], a, {b[8 * eight], b[8 * eight + kPitch]});
+    for (int eight = 0; eight < kTileN / 8; ++eight)
+      multiply(acc[eight], a, {b[8 * eight], b[8 * eight + kPitch]});
 #else
     b += lane_index() % 4 * 2;
 #pragma unroll 1
@@ -28,8 +28,8 @@ struct Float64Tile {
         const int i = item % 2, k = item / 2;
         const double left = __shfl_sync(kWholeWarp, a[i][k], lane_index() / 4 * 4 + lane);
 #pragma unroll
-        for (int j = 0; j < kWidth / 4; ++j)
-          sums[j / 2][i][j % 2] += left * b[(2 * lane + k) * kPitch + j / 2 * 8 + j % 2];
+        for (int j = 0; j < kTileN / 4; ++j)
+          acc[j / 2][i][j % 2] += left * b[(2 * lane + k) * kPitch + j / 2 * 8 + j % 2];
       }
 #endif
   }

@@ -1,32 +1,32 @@
-// Tile products of float32, float16 or bfloat16 matrices, written once.
+// Tile products of float32, float16 or bfloat16 matrices, through one interface.
 //
-// A unit is 32 bytes of a row, and becomes two Vec8s of an operand. For a 16-bit type those are
-// its sixteen values. Eight float32 values are each split into a bfloat16 and the bfloat16 nearest
-// to what that leaves: a Vec8 of high parts and one of low parts. High x high, high x low and
-// low x high then carry 16 bits of a product, over the whole range of float32.
+// A K chunk is 32 bytes of a row, and becomes two Vec8s of an operand. For a 16-bit type those hold
+// its sixteen values. Eight float32 values are each split into a high part, the nearest bfloat16,
+// and a low part, the bfloat16 nearest to the remainder. The three products high x high, high x low
+// and low x high then carry 16 bits of the true product, over the whole range of float32.
 #pragma once
 #include "common/tile.cuh"
 #include "common/vectors.cuh"
 
 template <class Real>
-constexpr int kUnitDepth = 2 * kFullVector<Real>;
+constexpr int kChunkK = 2 * kFullVector<Real>;
 
 template <class Real>
-constexpr bool kIsSplit = sizeof(Real) == 4;
+constexpr bool kIsFloat32 = sizeof(Real) == 4;
 
 // The type that the tensor cores are given for a Real.
 template <class Real>
-struct PartOf {
+struct MmaTypeOf {
   using Type = Real;
 };
 
 template <>
-struct PartOf<float> {
+struct MmaTypeOf<float> {
   using Type = BFloat16;
 };
 
 template <class Real>
-using Part = typename PartOf<Real>::Type;
+using MmaType = typename MmaTypeOf<Real>::Type;
 
 // The high parts and the low parts of two values, each as round_pair() gives them.
 struct SplitPair {
@@ -47,19 +47,20 @@ __device__ inline SplitPair split_pair(float first, float second) {
 }
 
 template <class Real>
-struct Unit {
+struct KChunk {
   Vector<Real, kFullVector<Real>> halves[2];
 
-  // The arguments are those of read_run(), which reads each half.
-  template <bool kWhole>
-  __device__ static Unit read(const Real* first, int64_t step, int count) {
+  // Takes the arguments of load_vector().
+  template <bool kAligned>
+  __device__ static KChunk read(const Real* first, int64_t stride, int count) {
     constexpr int kHalf = kFullVector<Real>;
-    return {{read_run<kHalf, kWhole>(first, step, count),
-             read_run<kHalf, kWhole>(first + kHalf * (kWhole ? 1 : step), step, count - kHalf)}};
+    return {{load_vector<kHalf, kAligned>(first, stride, count),
+             load_vector<kHalf, kAligned>(first + kHalf * (kAligned ? 1 : stride), stride,
+                                          count - kHalf)}};
   }
 
-  __device__ void store(Vec8<Part<Real>>* first, Vec8<Part<Real>>* second) const {
-    if constexpr (kIsSplit<Real>) {
+  __device__ void store(Vec8<MmaType<Real>>* first, Vec8<MmaType<Real>>* second) const {
+    if constexpr (kIsFloat32<Real>) {
       Vector<uint32_t, 4> high, low;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -74,40 +75,42 @@ struct Unit {
   }
 };
 
-// The operand made of one part of a split unit, then the same part of the unit at `next`.
-__device__ inline Operand same_parts(Operand unit, Operand next, bool low) {
-  return {unit.first + low * unit.gap, next.first - unit.first, unit.pitch, unit.slab_pitch};
+// Joins the high parts, or the low parts, of two float32 K chunks into one operand.
+__device__ inline Operand same_parts(Operand k_chunk, Operand next, bool low) {
+  return {k_chunk.first + low * k_chunk.gap, next.first - k_chunk.first, k_chunk.pitch,
+          k_chunk.atom_pitch};
 }
 
-// Multiplies kCount pairs of units, a(i) by b(i), which lie at rising addresses. Two split units
-// take three steps, and one left over takes two.
-template <class Real, int kCount, class Sums, class Left, class Right>
-__device__ inline void multiply_units(Sums& sums, Left a, Right b, bool keep) {
-  sums.begin();
+// Multiplies a(i) by b(i) for kCount K chunks, which lie at rising addresses. In float32, a pair of
+// chunks takes three K steps, and an odd one at the end takes two.
+template <class Real, int kCount, class Accumulators, class Left, class Right>
+__device__ inline void multiply_k_chunks(Accumulators& acc, Left a, Right b, bool accumulate) {
+  acc.begin();
 #pragma unroll
-  for (int i = 0; i < kCount; i += kIsSplit<Real> ? 2 : 1) {
-    if constexpr (!kIsSplit<Real>) {
-      sums.multiply(a(i), b(i), keep || i > 0);
+  for (int i = 0; i < kCount; i += kIsFloat32<Real> ? 2 : 1) {
+    if constexpr (!kIsFloat32<Real>) {
+      acc.multiply(a(i), b(i), accumulate || i > 0);
     } else if (i + 1 < kCount) {
       const auto left = [&](bool low) { return same_parts(a(i), a(i + 1), low); };
       const auto right = [&](bool low) { return same_parts(b(i), b(i + 1), low); };
-      sums.multiply(left(true), right(false), keep || i > 0);
-      sums.multiply(left(false), right(true), true);
-      sums.multiply(left(false), right(false), true);
+      acc.multiply(left(true), right(false), accumulate || i > 0);
+      acc.multiply(left(false), right(true), true);
+      acc.multiply(left(false), right(false), true);
     } else {
-      sums.multiply(a(i), same_parts(b(i), b(i), true), keep || i > 0);
-      sums.multiply(a(i), same_parts(b(i), b(i), false), true);
+      acc.multiply(a(i), same_parts(b(i), b(i), true), accumulate || i > 0);
+      acc.multiply(a(i), same_parts(b(i), b(i), false), true);
     }
   }
-  sums.commit();
+  acc.commit();
 }
 
-// The same for 1 to kMost batches of kBatch units. ptxas keeps wgmma asynchronous only in
+// The same for 1 to kMost batches of kBatch chunks. ptxas keeps wgmma asynchronous only in
 // straight-line code, so each length gets its own branch.
-template <class Real, int kMost, int kBatch = 1, class Sums, class Left, class Right>
-__device__ inline void multiply_some_units(Sums& sums, int batches, Left a, Right b, bool keep) {
+template <class Real, int kMost, int kBatch = 1, class Accumulators, class Left, class Right>
+__device__ inline void multiply_up_to(Accumulators& acc, int batches, Left a, Right b,
+                                      bool accumulate) {
   if constexpr (kMost > 1)
     if (batches < kMost)
-      return multiply_some_units<Real, kMost - 1, kBatch>(sums, batches, a, b, keep);
-  multiply_units<Real, kMost * kBatch>(sums, a, b, keep);
+      return multiply_up_to<Real, kMost - 1, kBatch>(acc, batches, a, b, accumulate);
+  multiply_k_chunks<Real, kMost * kBatch>(acc, a, b, accumulate);
 }

@@ -56,7 +56,7 @@ __device__ inline double widen(Half value) { return to_float(value); }
 __device__ inline double widen(BFloat16 value) { return widen(to_float(value)); }
 __device__ inline void narrow(double value, double& result) { result = value; }
 
-// What arithmetic on a Real is done in: double for double, and float for the rest.
+// Converts a Real to its compute type: double for double, and float for the rest.
 template <class Real>
 __device__ inline auto promote(Real value) {
   if constexpr (sizeof(Real) == 2)
@@ -103,8 +103,8 @@ __device__ inline Real round_to(Promoted<Real> value) {
     return value;
 }
 
-// Value number k of Reals that were loaded as words. The compiler moves words whole, where it would
-// take 16-bit values apart and put them together again.
+// Extracts value k from Reals that were loaded as 32-bit words. The compiler moves words whole,
+// whereas it would unpack and repack 16-bit values.
 template <class Real>
 __device__ inline float value_in(const uint32_t* words, int k) {
   if constexpr (sizeof(Real) == 4)
@@ -141,7 +141,7 @@ struct alignas(kCount * sizeof(Real)) Vector {
   Real values[kCount];
 };
 
-// How many Reals the widest load takes.
+// How many Reals fit in a 16-byte load.
 template <class Real>
 constexpr int kFullVector = 16 / sizeof(Real);
 
@@ -149,7 +149,7 @@ constexpr int kFullVector = 16 / sizeof(Real);
 template <class Element>
 using Vec8 = Vector<Element, 8>;
 
-// The nearest float32.
+// Rounds to the nearest float32.
 __device__ inline double as_single(double value) {
   float rounded;
   narrow(value, rounded);

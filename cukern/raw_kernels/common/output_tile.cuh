@@ -3,110 +3,113 @@
 #pragma once
 #include "common/k_chunk.cuh"
 
-// A thread holds a tile's columns in pairs. Where those are the result's last axis, the rows of the
-// panel that makes them are shuffled so that it holds runs of kRun neighbors instead.
-template <class Real, int kWidth>
-constexpr int kRun = kWidth / 4 < kFullVector<Real> ? kWidth / 4 : kFullVector<Real>;
+// A thread holds a tile's columns in pairs, which would make for narrow stores. So where the
+// columns are the output's last axis, packing shuffles the rows of B, and a thread holds vectors of
+// this many neighboring channels instead.
+template <class Real, int kTileN>
+constexpr int kOutputVector = kTileN / 4 < kFullVector<Real> ? kTileN / 4 : kFullVector<Real>;
 
-// The row of a panel's source that a thread's column j stands for. A run of 2 shuffles nothing.
-__device__ inline int unshuffled(int j, int run, int quad_lane = threadIdx.x % 4) {
-  return j / run * 4 * run + quad_lane * run + j % run;
+// The channel that a thread's accumulator column j holds, with vectors of this `length`. A length
+// of 2 shuffles nothing.
+__device__ inline int unshuffled(int j, int length, int quad_lane = threadIdx.x % 4) {
+  return j / length * 4 * length + quad_lane * length + j % length;
 }
 
-// The row of its source that goes to a panel's row `place`.
-__device__ inline int source_row(int place, int run) {
-  return unshuffled(place / 8 * 2 + place % 2, run, place / 2 % 4);
+// The row of the unpacked B that goes to row `place` of a panel.
+__device__ inline int source_row(int place, int length) {
+  return unshuffled(place / 8 * 2 + place % 2, length, place / 2 % 4);
 }
 
-template <class Real, int kSlabs, int kWidth>
+template <class Real, int kAtomsM, int kTileN>
 struct OutputTile {
-  using Sums = Tile<Part<Real>, kSlabs, kWidth>;
-  static constexpr int kLength = kRun<Real, kWidth>;
+  using Accumulators = Tile<MmaType<Real>, kAtomsM, kTileN>;
+  static constexpr int kLength = kOutputVector<Real, kTileN>;
 
   int first_channel;
-  int channels;  // From the first to the end of its group, which may be past the tile's.
-  int64_t channel_step;
-  bool aligned;                  // Whether the group's size is a multiple of kLength.
-  int64_t offsets[Sums::kRows];  // Of each row's channel 0, or kNowhere.
+  int channels;  // From first_channel to the end of its group, which may be past the tile.
+  int64_t channel_stride;
+  bool aligned;                          // Whether the group's size is a multiple of kLength.
+  int64_t offsets[Accumulators::kRows];  // Of each row's channel 0, or kNowhere.
 
   // Adds values[channel] to every row.
   template <class Value>
-  __device__ void add_to_channels(Sums& sums, const Value* values) const {
+  __device__ void add_to_channels(Accumulators& acc, const Value* values) const {
 #pragma unroll
-    for (int j = 0; j < Sums::kColumns; j += kLength) {
+    for (int j = 0; j < Accumulators::kColumns; j += kLength) {
       const int column = unshuffled(j, kLength);
       const Value* first = values + first_channel + column;
-      const auto run = aligned ? read_run<kLength, true>(first, 1, channels - column)
-                               : read_run<kLength, false>(first, 1, channels - column);
+      const auto vec = aligned ? load_vector<kLength, true>(first, 1, channels - column)
+                               : load_vector<kLength, false>(first, 1, channels - column);
 #pragma unroll
-      for (int i = 0; i < Sums::kRows; ++i) add_run(sums, i, j, run);
+      for (int i = 0; i < Accumulators::kRows; ++i) add_vector(acc, i, j, vec);
     }
   }
 
   // Adds a tensor that is laid out as the output is.
-  __device__ void add(Sums& sums, const Real* tensor) const {
-    for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
+  __device__ void add(Accumulators& acc, const Real* tensor) const {
+    for_vectors([&](auto whole, int i, int j, int64_t offset, int count) {
       if constexpr (whole.kValue) {
         constexpr int kWords = kLength * sizeof(Real) / 4;
-        const auto run = read_run<kWords, true>((const uint32_t*)(tensor + offset), 1, count);
+        const auto vec = load_vector<kWords, true>((const uint32_t*)(tensor + offset), 1, count);
 #pragma unroll
-        for (int k = 0; k < kLength; ++k) sums(i, j + k) += value_in<Real>(run.values, k);
+        for (int k = 0; k < kLength; ++k) acc(i, j + k) += value_in<Real>(vec.values, k);
       } else {
-        add_run(sums, i, j, read_run<kLength, false>(tensor + offset, channel_step, count));
+        add_vector(acc, i, j, load_vector<kLength, false>(tensor + offset, channel_stride, count));
       }
     });
   }
 
   template <class Stored>
-  __device__ void store(Sums& sums, Stored* tensor) const {
-    constexpr bool kHasRoom = !kIsSplit<Real> || kSlabs * kWidth <= 128;  // In its registers.
-    if constexpr (kHasRoom && kLength == kFullVector<Stored>)
-      if (!aligned && channel_step == 1) return store_unaligned(sums, tensor);
-    for_runs([&](auto whole, int i, int j, int64_t offset, int count) {
-      const auto run = round_run<Stored, kLength>([&](int k) { return sums(i, j + k); });
-      write_run<whole.kValue>(tensor + offset, channel_step, count, run);
+  __device__ void store(Accumulators& acc, Stored* tensor) const {
+    constexpr bool kHasSpareRegisters = !kIsFloat32<Real> || kAtomsM * kTileN <= 128;
+    if constexpr (kHasSpareRegisters && kLength == kFullVector<Stored>)
+      if (!aligned && channel_stride == 1) return store_unaligned(acc, tensor);
+    for_vectors([&](auto whole, int i, int j, int64_t offset, int count) {
+      const auto vec = round_vector<Stored, kLength>([&](int k) { return acc(i, j + k); });
+      store_vector<whole.kValue>(tensor + offset, channel_stride, count, vec);
     });
   }
 
  private:
-  // Runs that are not aligned would go value by value, each to a sector of its own. So the warp
-  // first trades words, until each half of it has 64 neighboring bytes of one row.
+  // Unaligned vectors would be stored value by value, each to a different sector. So the warp first
+  // transposes words with shuffles, until each half-warp holds 64 contiguous bytes of one row.
   template <class Stored>
-  __device__ void store_unaligned(Sums& sums, Stored* tensor) const {
+  __device__ void store_unaligned(Accumulators& acc, Stored* tensor) const {
     constexpr int kInWord = 4 / sizeof(Stored);
     const int lane = lane_index(), own = lane % 16 * kInWord;
 #pragma unroll
-    for (int i = 0; i < Sums::kRows; ++i) {
+    for (int i = 0; i < Accumulators::kRows; ++i) {
       int64_t rows[4];
 #pragma unroll
-      for (int k = 0; k < 4; ++k) rows[k] = __shfl_sync(kWholeWarp, offsets[i], lender(k));
+      for (int k = 0; k < 4; ++k) rows[k] = __shfl_sync(kWholeWarp, offsets[i], source_lane(k));
 #pragma unroll
-      for (int j = 0; j < Sums::kColumns; j += kLength) {
+      for (int j = 0; j < Accumulators::kColumns; j += kLength) {
         if (4 * j >= channels) break;
-        // A float stays one: as bits, the compiler would move the sums between products.
+        // Keep floats as floats. Cast to bits, the compiler would move the accumulators between
+        // products.
         const auto word = [&](int k) {
           if constexpr (kInWord == 1)
-            return sums(i, j + k);
+            return acc(i, j + k);
           else
-            return round_pair(Stored{}, sums(i, j + 2 * k), sums(i, j + 2 * k + 1));
+            return round_pair(Stored{}, acc(i, j + 2 * k), acc(i, j + 2 * k + 1));
         };
         decltype(word(0)) words[4] = {word(0), word(1), word(2), word(3)};
         swap_words(words, lane / 8);
 #pragma unroll
         for (int k = 0; k < 4; ++k)
-          words[k] = __shfl_sync(kWholeWarp, words[k], lender(k ^ lane % 4));
+          words[k] = __shfl_sync(kWholeWarp, words[k], source_lane(k ^ lane % 4));
         swap_words(words, lane % 4);
 #pragma unroll
         for (int k = 0; k < 4; ++k)
-          write_word(tensor + rows[k] + first_channel + own + 4 * j,
+          store_word(tensor + rows[k] + first_channel + own + 4 * j,
                      rows[k] == kNowhere ? 0 : channels - own - 4 * j, words[k]);
       }
     }
     __syncwarp();  // add() may read what another lane has written.
   }
 
-  // The lane whose run has this lane's word number k.
-  __device__ static int lender(int k) { return 8 * k + lane_index() / 4; }
+  // The lane that holds this lane's word k before the transpose.
+  __device__ static int source_lane(int k) { return 8 * k + lane_index() / 4; }
 
   // Moves word k to k ^ bits.
   template <class Word>
@@ -120,26 +123,29 @@ struct OutputTile {
   }
 
   template <class Value>
-  __device__ static void add_run(Sums& sums, int i, int j, const Vector<Value, kLength>& run) {
+  __device__ static void add_vector(Accumulators& acc, int i, int j,
+                                    const Vector<Value, kLength>& vec) {
 #pragma unroll
-    for (int k = 0; k < kLength; ++k) sums(i, j + k) += promote(run.values[k]);
+    for (int k = 0; k < kLength; ++k) acc(i, j + k) += promote(vec.values[k]);
   }
 
+  // Calls visit(aligned, i, j, offset, count) for each vector of the thread's accumulators: row i,
+  // columns from j. `count` is the number of channels left from there.
   template <class Visit>
-  __device__ void for_runs(Visit visit) const {
+  __device__ void for_vectors(Visit visit) const {
     const auto visit_all = [&](auto whole, int64_t step) {
 #pragma unroll
-      for (int i = 0; i < Sums::kRows; ++i) {
+      for (int i = 0; i < Accumulators::kRows; ++i) {
         const int own = unshuffled(0, kLength), left = offsets[i] == kNowhere ? 0 : channels - own;
         const int64_t offset = offsets[i] + (first_channel + own) * step;
 #pragma unroll
-        for (int j = 0; j < Sums::kColumns; j += kLength)
+        for (int j = 0; j < Accumulators::kColumns; j += kLength)
           visit(whole, i, j, offset + 4 * j * step, left - 4 * j);
       }
     };
-    if (aligned && channel_step == 1)
+    if (aligned && channel_stride == 1)
       visit_all(Constant<true>{}, 1);
     else
-      visit_all(Constant<false>{}, channel_step);
+      visit_all(Constant<false>{}, channel_stride);
   }
 };

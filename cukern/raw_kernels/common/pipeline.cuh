@@ -1,57 +1,56 @@
-// A producer-consumer pipeline: a ring buffer in shared memory, whose slots a producer fills while
-// the consumer warpgroups multiply. Each slot has a full barrier and an empty barrier.
+// A producer-consumer pipeline: a circular buffer of stages in shared memory, which a producer
+// fills while the consumer warpgroups multiply. Each stage has a full barrier and an empty barrier.
 #pragma once
 #include "common/barrier.cuh"
 
-constexpr int kMaxSlots = 8;
+constexpr int kMaxStages = 8;
 
-template <int kSlots>
-struct BarriersOfRing {
-  Barrier full[kSlots];
-  Barrier empty[kSlots];
+template <int kStages = kMaxStages>
+struct PipelineBarriers {
+  Barrier full[kStages];
+  Barrier empty[kStages];
 
   // One thread calls this, before a __syncthreads().
   __device__ void initialize(int consumer_threads, int producer_arrivals = kProducerThreads) {
-    for (int slot = 0; slot < kSlots; ++slot) {
-      full[slot].initialize(producer_arrivals);
-      empty[slot].initialize(consumer_threads);
+    for (int stage = 0; stage < kStages; ++stage) {
+      full[stage].initialize(producer_arrivals);
+      empty[stage].initialize(consumer_threads);
     }
   }
 };
 
-using RingBarriers = BarriersOfRing<kMaxSlots>;
-
-// One thread's position in a ring. Producers and consumers walk the same slots in the same order.
-template <class T, int kSlots = kMaxSlots>
-struct Ring {
-  BarriersOfRing<kSlots>* barriers;
+// One thread's position in a pipeline. Producers and consumers visit the same stages in the same
+// order.
+template <class T, int kStages = kMaxStages>
+struct Pipeline {
+  PipelineBarriers<kStages>* barriers;
   int first;  // Offsets and sizes count in Ts, from the start of dynamic shared memory.
-  int slot_size;
-  int slots;
-  int slot = 0;
+  int stage_size;
+  int stages;
+  int stage = 0;
   int phase = 0;
 
-  __device__ int offset() const { return first + slot * slot_size; }
+  __device__ int offset() const { return first + stage * stage_size; }
   __device__ T* data() const { return (T*)dynamic_shared() + offset(); }
 
   __device__ void advance() {
-    if (++slot == slots) slot = 0, phase ^= 1;
+    if (++stage == stages) stage = 0, phase ^= 1;
   }
 
-  // For producers: waits for the slot to be free, and gives the barrier to copy through.
-  __device__ Barrier& claim() const {
-    barriers->empty[slot].wait(phase ^ 1);
-    return barriers->full[slot];
+  // For producers: waits until the stage is empty, and returns its full barrier for the copies.
+  __device__ Barrier& acquire() const {
+    barriers->empty[stage].wait(phase ^ 1);
+    return barriers->full[stage];
   }
 
-  // For consumers. Each thread releases for itself, which lets racecheck follow the ring.
-  __device__ void await() const { barriers->full[slot].wait(phase); }
-  __device__ void release(int used_slot) const { barriers->empty[used_slot].arrive(); }
+  // For consumers. Each thread releases for itself, which lets racecheck follow the pipeline.
+  __device__ void wait() const { barriers->full[stage].wait(phase); }
+  __device__ void release(int used_stage) const { barriers->empty[used_stage].arrive(); }
 };
 
 // Ping-pong: makes the consumer warpgroups use the tensor cores in turn, so that one's epilogue
-// runs beside another's products. Left alone they fall into step, and the tensor cores idle through
-// both.
+// overlaps another's products. Otherwise they drift into lockstep, and the tensor cores idle during
+// the epilogues.
 template <int kConsumers>
 struct PingPong {
   struct Barriers {
@@ -66,7 +65,7 @@ struct PingPong {
   int consumer;
   int phase = consumer == 0;
 
-  __device__ void await() {
+  __device__ void wait() {
     barriers->of_consumer[consumer].wait(phase);
     phase ^= 1;
   }
@@ -82,19 +81,20 @@ __device__ inline int warpgroup_index() {
   return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);
 }
 
-// On Hopper each of kProducers producer warpgroups keeps kKept registers, and hands the rest to the
-// kConsumers that multiply. The kernel needs __launch_bounds__ of all their threads, and 1 block.
+// Hopper's setmaxnreg: each thread of kProducers producer warpgroups keeps kKept registers, and the
+// rest go to the kConsumers consumer warpgroups. The kernel needs __launch_bounds__ of all their
+// threads, and 1 block.
 constexpr int kFewestRegisters = 24;
 
 template <int kKept = kFewestRegisters>
-__device__ inline void give_up_registers() {
+__device__ inline void release_registers() {
 #if CUKERN_LEVEL == 90
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept));
 #endif
 }
 
 template <int kConsumers, int kKept = kFewestRegisters, int kProducers = 1>
-__device__ inline void take_registers() {
+__device__ inline void acquire_registers() {
 #if CUKERN_LEVEL == 90
   constexpr int kAll = kConsumers + kProducers, kAtLaunch = 512 / kAll / 8 * 8;
   constexpr int kRegisters = (kAtLaunch * kAll - kProducers * kKept) / kConsumers / 8 * 8;

@@ -9,21 +9,21 @@ struct Sum {
   }
 };
 
-struct Least {
+struct Min {
   template <class T>
   __device__ T operator()(T a, T b) const {
     return b < a ? b : a;
   }
 };
 
-struct Greatest {
+struct Max {
   template <class T>
   __device__ T operator()(T a, T b) const {
     return a < b ? b : a;
   }
 };
 
-// The aligned group of kLanes lanes that this thread belongs to.
+// The mask of the aligned group of kLanes lanes that this thread belongs to.
 template <int kLanes>
 __device__ inline uint32_t lane_group() {
   return kWholeWarp >> (kWarpSize - kLanes) << (lane_index() / kLanes * kLanes);
@@ -47,7 +47,7 @@ __device__ inline int sum_warp(int value) {
 #endif
 }
 
-__device__ inline uint32_t unite_warp(uint32_t bits) {
+__device__ inline uint32_t or_warp(uint32_t bits) {
 #if CUKERN_LEVEL >= 80
   return __reduce_or_sync(kWholeWarp, bits);
 #else
@@ -76,7 +76,8 @@ struct Scanned {
   int before, total;
 };
 
-// The sum of `value` over the threads before this one, and over all.
+// An exclusive scan: the sum of `value` over the earlier threads of the block, and over all of
+// them.
 __device__ inline Scanned scan_block(int value) {
   int* totals = block_shared<WarpResults<int>>().values;
   int sum = value;

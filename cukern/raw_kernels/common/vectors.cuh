@@ -1,50 +1,50 @@
-// Reading and writing a short run of values, in one instruction where that is possible.
+// Loads and stores short vectors, in one instruction where that is possible.
 //
-// A run has `count` values `step` apart, of which the first kCount are used. kWhole promises that
-// they are adjacent and aligned, and that `count` is at least kCount or at most 0.
+// The source has `count` values left, `stride` apart, of which at most kCount are used. kAligned
+// promises that they are contiguous and aligned, and that `count` is at least kCount or at most 0.
 #pragma once
 #include "common/numbers.cuh"
 
-// Values past the run's end read as zero.
-template <int kCount, bool kWhole, class Real>
-__device__ inline Vector<Real, kCount> read_run(const Real* first, int64_t step, int count) {
-  Vector<Real, kCount> run{};
-  if constexpr (kWhole) {
-    if (count > 0) run = *(const Vector<Real, kCount>*)first;
+// Values from `count` on are loaded as zeros.
+template <int kCount, bool kAligned, class Real>
+__device__ inline Vector<Real, kCount> load_vector(const Real* first, int64_t stride, int count) {
+  Vector<Real, kCount> vec{};
+  if constexpr (kAligned) {
+    if (count > 0) vec = *(const Vector<Real, kCount>*)first;
   } else {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i, first += step)
-      if (i < count) run.values[i] = *first;
+    for (int i = 0; i < kCount; ++i, first += stride)
+      if (i < count) vec.values[i] = *first;
   }
-  return run;
+  return vec;
 }
 
-// Reads a whole run that will not be wanted again, and leaves the L1 cache to what will.
+// Loads an aligned vector that will not be needed again, without allocating it in the L1 cache.
 template <int kCount, class Real>
-__device__ inline Vector<Real, kCount> read_once(const Real* first) {
-  Vector<Real, kCount> run;
+__device__ inline Vector<Real, kCount> load_streaming(const Real* first) {
+  Vector<Real, kCount> vec;
 #if CUKERN_LEVEL
 #pragma unroll
   for (int i = 0; i < kCount; i += kFullVector<Real>) {
-    uint32_t* words = (uint32_t*)(run.values + i);
+    uint32_t* words = (uint32_t*)(vec.values + i);
     asm("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
         : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
         : "l"(first + i));
   }
 #else
-  for (int i = 0; i < kCount; ++i) run.values[i] = first[i];
+  for (int i = 0; i < kCount; ++i) vec.values[i] = first[i];
 #endif
-  return run;
+  return vec;
 }
 
-// Reads 16 bytes, and has the L2 cache fetch the 256 around them, which will be wanted soon.
-__device__ inline Vector<uint32_t, 4> read_ahead(const void* first) {
+// Loads 16 bytes, and prefetches the 256 around them into the L2 cache.
+__device__ inline Vector<uint32_t, 4> load_and_prefetch(const void* first) {
 #if CUKERN_LEVEL >= 80
-  Vector<uint32_t, 4> run;
+  Vector<uint32_t, 4> vec;
   asm("ld.global.nc.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
-      : "=r"(run.values[0]), "=r"(run.values[1]), "=r"(run.values[2]), "=r"(run.values[3])
+      : "=r"(vec.values[0]), "=r"(vec.values[1]), "=r"(vec.values[2]), "=r"(vec.values[3])
       : "l"(first));
-  return run;
+  return vec;
 #else
   return *(const Vector<uint32_t, 4>*)first;
 #endif
@@ -57,44 +57,45 @@ __device__ inline void prefetch(const void* address) {
 #endif
 }
 
-template <bool kWhole, class Real, int kCount>
-__device__ inline void write_run(Real* first, int64_t step, int count,
-                                 const Vector<Real, kCount>& run) {
-  if constexpr (kWhole) {
-    if (count > 0) *(Vector<Real, kCount>*)first = run;
+template <bool kAligned, class Real, int kCount>
+__device__ inline void store_vector(Real* first, int64_t stride, int count,
+                                    const Vector<Real, kCount>& vec) {
+  if constexpr (kAligned) {
+    if (count > 0) *(Vector<Real, kCount>*)first = vec;
   } else {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i, first += step)
-      if (i < count) *first = run.values[i];
+    for (int i = 0; i < kCount; ++i, first += stride)
+      if (i < count) *first = vec.values[i];
   }
 }
 
-// Writes up to `count` of the values in a word, to any place that a Real may have.
+// Stores up to `count` of the values in a 32-bit word, at an address that may be aligned only for
+// one Real.
 template <class Real>
-__device__ inline void write_word(Real* first, int count, uint32_t word) {
+__device__ inline void store_word(Real* first, int count, uint32_t word) {
   const Vector<Real, 2> pair{{{uint16_t(word)}, {uint16_t(word >> 16)}}};
   const bool whole = count > 1 && uint64_t(first) % 4 == 0;
   if (whole) *(uint32_t*)first = word;
-  write_run<false>(first, 1, whole ? 0 : count, pair);
+  store_vector<false>(first, 1, whole ? 0 : count, pair);
 }
 
-__device__ inline void write_word(float* first, int count, float word) {
+__device__ inline void store_word(float* first, int count, float word) {
   if (count > 0) *first = word;
 }
 
 // The vector of value(0), value(1) and so on, each rounded to Real.
 template <class Real, int kCount, class Value>
-__device__ inline Vector<Real, kCount> round_run(Value value) {
-  Vector<Real, kCount> run;
+__device__ inline Vector<Real, kCount> round_vector(Value value) {
+  Vector<Real, kCount> vec;
   if constexpr (sizeof(Real) == 2 && kCount % 2 == 0) {
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) {
       const uint32_t pair = round_pair(Real{}, value(i), value(i + 1));
-      run.values[i] = {uint16_t(pair)}, run.values[i + 1] = {uint16_t(pair >> 16)};
+      vec.values[i] = {uint16_t(pair)}, vec.values[i + 1] = {uint16_t(pair >> 16)};
     }
   } else {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) run.values[i] = round_to<Real>(value(i));
+    for (int i = 0; i < kCount; ++i) vec.values[i] = round_to<Real>(value(i));
   }
-  return run;
+  return vec;
 }

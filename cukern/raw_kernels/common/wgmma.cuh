@@ -18,36 +18,36 @@
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define CUKERN_SUMS_16(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
-  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
-#define CUKERN_SUMS_32(i) CUKERN_SUMS_16(i), CUKERN_SUMS_16(i + 8)
-#define CUKERN_SUMS_48(i) CUKERN_SUMS_32(i), CUKERN_SUMS_16(i + 16)
-#define CUKERN_SUMS_64(i) CUKERN_SUMS_48(i), CUKERN_SUMS_16(i + 24)
-#define CUKERN_SUMS_96(i) CUKERN_SUMS_64(i), CUKERN_SUMS_16(i + 32), CUKERN_SUMS_16(i + 40)
-#define CUKERN_SUMS_128(i) CUKERN_SUMS_64(i), CUKERN_SUMS_64(i + 32)
-#define CUKERN_SUMS_256(i) CUKERN_SUMS_128(i), CUKERN_SUMS_128(i + 64)
+#define CUKERN_ACC_16(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3]), \
+  "+f"(acc[i + 4]), "+f"(acc[i + 5]), "+f"(acc[i + 6]), "+f"(acc[i + 7])
+#define CUKERN_ACC_32(i) CUKERN_ACC_16(i), CUKERN_ACC_16(i + 8)
+#define CUKERN_ACC_48(i) CUKERN_ACC_32(i), CUKERN_ACC_16(i + 16)
+#define CUKERN_ACC_64(i) CUKERN_ACC_48(i), CUKERN_ACC_16(i + 24)
+#define CUKERN_ACC_96(i) CUKERN_ACC_64(i), CUKERN_ACC_16(i + 32), CUKERN_ACC_16(i + 40)
+#define CUKERN_ACC_128(i) CUKERN_ACC_64(i), CUKERN_ACC_64(i + 32)
+#define CUKERN_ACC_256(i) CUKERN_ACC_128(i), CUKERN_ACC_128(i + 64)
 
 // A comes from shared memory, by its descriptor, or from four registers. n0 to n6 are the numbers
 // of the operands that follow the accumulators.
 #define CUKERN_WGMMA(Element, type, width, n0, n1, n2, n3, n4, n5, n6)                          \
   template <int kTransposed = 0>                                                                \
-  __device__ inline void wgmma(Element, float (&sums)[width / 2], uint64_t a, uint64_t b,       \
-                               bool keep) {                                                     \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #n2 ", 0;"                            \
+  __device__ inline void wgmma(Element, float (&acc)[width / 2], uint64_t a, uint64_t b,       \
+                               bool accumulate) {                                                     \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #n2 ", 0;"                            \
                  "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type            \
-                 " {" CUKERN_NAMES_##width "}, %" #n0 ", %" #n1 ", keep, 1, 1,"                 \
+                 " {" CUKERN_NAMES_##width "}, %" #n0 ", %" #n1 ", p, 1, 1,"                 \
                  " %" #n3 ", %" #n3 "; }"                                                       \
-                 : CUKERN_SUMS_##width(0) : "l"(a), "l"(b), "r"(int(keep)), "n"(kTransposed));  \
+                 : CUKERN_ACC_##width(0) : "l"(a), "l"(b), "r"(int(accumulate)), "n"(kTransposed));  \
   }                                                                                             \
   template <int kTransposed = 0>                                                                \
-  __device__ inline void wgmma(Element, float (&sums)[width / 2], const uint32_t (&a)[4],       \
-                               uint64_t b, bool keep) {                                         \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #n5 ", 0;"                            \
+  __device__ inline void wgmma(Element, float (&acc)[width / 2], const uint32_t (&a)[4],       \
+                               uint64_t b, bool accumulate) {                                         \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #n5 ", 0;"                            \
                  "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type            \
                  " {" CUKERN_NAMES_##width "}, {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "},"       \
-                 " %" #n4 ", keep, 1, 1, %" #n6 "; }"                                           \
-                 : CUKERN_SUMS_##width(0)                                                       \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(keep)),          \
+                 " %" #n4 ", p, 1, 1, %" #n6 "; }"                                           \
+                 : CUKERN_ACC_##width(0)                                                       \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)),          \
                    "n"(kTransposed));                                                           \
   }
 

@@ -1,4 +1,4 @@
-// x / (1 + exp(-x)), within a few units in the last place unless the result is tiny.
+// SiLU, x / (1 + exp(-x)), within a few units in the last place unless the result is tiny.
 #pragma once
 #include "common/base.cuh"
 

@@ -1,7 +1,8 @@
-// Writes out patches, each as (tap row, tap column, channel). A thread moves kVector channels.
+// im2col: writes out patches, each as (tap row, tap column, channel). A thread moves kVector
+// channels.
 //
-// Neighboring threads take kAlong vectors of each of kPatches patches, so that they use whole
-// sectors of memory whether the input's channels or its pixels adjoin.
+// Neighboring threads take kAlong vectors from each of kPatches patches, so that they use whole
+// sectors of memory whether the input is channels-last or channels-first.
 #include "common/vectors.cuh"
 #include "functional/conv/geometry.cuh"
 
@@ -18,7 +19,7 @@ template <class Real, int kVector>
 __global__ void im2col(const Real* x, Real* patches, Convolution conv, Slice slice) {
   const int vectors = conv.channels / kVector;
   const int64_t wanted = conv.images * slice.length;
-  const int64_t length = int64_t(conv.down.taps) * conv.across.taps * vectors;
+  const int64_t length = int64_t(conv.height.taps) * conv.width.taps * vectors;
   const int64_t parts = ceil_div(length, int64_t(kAlong)),
                 bundles = ceil_div(wanted, int64_t(kPatches));
   for (const int64_t item : grid_stride(bundles * parts * kPatches * kAlong)) {
@@ -26,17 +27,17 @@ __global__ void im2col(const Real* x, Real* patches, Convolution conv, Slice sli
     const int64_t row = team / parts * kPatches + item / kAlong % kPatches;
     const int64_t along = team % parts * kAlong + item % kAlong;
     if (row >= wanted || along >= length) continue;
-    Digits digits{along};
-    const int channel = digits.next(vectors) * kVector;
-    const int tap_column = digits.next(conv.across.taps), tap_row = digits.rest;
+    Unravel index{along};
+    const int channel = index.next(vectors) * kVector;
+    const int tap_column = index.next(conv.width.taps), tap_row = index.rest;
     const int64_t image = row / slice.length;
-    Digits patch{slice.first + row % slice.length * slice.step};
-    const int column = patch.next(conv.across.outputs);
+    Unravel patch{slice.first + row % slice.length * slice.step};
+    const int column = patch.next(conv.width.outputs);
     const int64_t source = conv.source(image, patch.rest, column, tap_row, tap_column);
     const Real* from = x + source + channel * conv.input.channel;
     const int count = source == kNowhere ? 0 : kVector;
     ((Vector<Real, kVector>*)patches)[row * length + along] =
-        conv.input.channel == 1 ? read_run<kVector, true>(from, 1, count)
-                                : read_run<kVector, false>(from, conv.input.channel, count);
+        conv.input.channel == 1 ? load_vector<kVector, true>(from, 1, count)
+                                : load_vector<kVector, false>(from, conv.input.channel, count);
   }
 }

@@ -47,12 +47,14 @@ struct Queue {
   }
 };
 
+// A barrier: the threads that have arrived wait here for the rest.
 struct Meeting {
   int arrived = 0;
   Queue waiting;
 };
 
-// The lanes of one mask. They post into two buffers by turns, so one meeting an exchange is enough.
+// The lanes of one mask. Their exchanges alternate between two buffers, so each needs only one
+// meeting.
 struct LaneGroup {
   unsigned mask;
   int turn;
@@ -92,7 +94,7 @@ void fail(Status reason) { status = reason, resume(&launcher); }
 
 void adjourn(Meeting& meeting) { meeting.arrived = 0, ready.prepend(meeting.waiting); }
 
-// True for the last to arrive, which goes on first.
+// Waits for `expected` threads. Returns true in the last to arrive, which continues first.
 bool meet(Meeting& meeting, int expected) {
   turns_without_progress = 0;
   if (++meeting.arrived == expected) return adjourn(meeting), true;

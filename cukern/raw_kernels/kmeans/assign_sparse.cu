@@ -1,7 +1,8 @@
-// Labels sparse rows. A warp owns a row and each lane every 32nd center.
+// Labels sparse rows. A warp owns a row, and each lane takes every 32nd center.
 //
-// |x|^2 + |c|^2 - 2 x.c needs only the stored elements, but cancels. It screens the centers, with a
-// bound on its error, and the defining distance decides among those that remain.
+// |x|^2 + |c|^2 - 2 x.c needs only the stored elements, but suffers from cancellation. So it only
+// screens the centers, with a bound on its error, and defining_distance() decides among those that
+// remain.
 #include "kmeans/distance.cuh"
 
 // `transposed` holds the scaled centers as [feature][center].
@@ -34,7 +35,7 @@ __global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const doub
       threshold = min(threshold, upper);
       nearest.offer(lower, center);
     }
-    threshold = reduce_lanes(threshold, Least{});
+    threshold = reduce_lanes(threshold, Min{});
     if (sum_warp((nearest.distance <= threshold) + (runner_up <= threshold)) > 1) {
       nearest = Nearest::none();
       for (int first = 0; first < n_centers; first += kWarpSize) {

@@ -1,8 +1,9 @@
-// A mini-batch step: each center moves by its share of the way to its batch's mean. One whose
-// `source` is not negative goes to that row of `replacements` instead. A block owns a center.
+// A mini-batch step: each center moves by `shares[center]` of the way to the mean of its rows in
+// the batch. A center whose `source` is not negative is reassigned to that row of `replacements`
+// instead. A block owns a center.
 //
-// Centers are rounded to float32 if `single`. With `spherical` they get unit length, or stay where
-// they were if they have no direction. `shifts` gets the squared move of each scaled center.
+// Centers are rounded to float32 if `single`. With `spherical` they are normalized, or stay where
+// they were if they would be zero. `shifts` gets the squared shift of each scaled center.
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"
 

@@ -3,7 +3,7 @@
 #include "common/reduce.cuh"
 #include "common/rows.cuh"
 
-// A team of lanes shares one distance.
+// A team of this many lanes computes one distance together.
 constexpr int kTeamSize = 8;
 constexpr int kTeams = kWarpSize / kTeamSize;
 
@@ -58,21 +58,21 @@ __device__ inline double squared_distance(const CsrRows<Element>& rows, int64_t 
                                                  : sum;
 }
 
-// Each lane that is `asking` gets measure(its item), worked out by a team; the rest get infinity.
-// The whole warp must call it.
+// Each lane that is `asking` gets measure(its item), which one of the warp's teams computes. The
+// other lanes get infinity. The whole warp must call this.
 template <class Measure>
 __device__ inline double measure_in_teams(bool asking, int item, Measure measure) {
   double result = infinity();
   for (uint32_t waiting = __ballot_sync(kWholeWarp, asking); waiting;) {
-    int client = -1, server = -1;
+    int owner = -1, worker = -1;
 #pragma unroll
     for (int team = 0; team < kTeams; ++team, waiting &= waiting - 1) {
-      if (team == lane_index() / kTeamSize) client = __ffs(waiting) - 1;
-      if (lane_index() == __ffs(waiting) - 1) server = team * kTeamSize;
+      if (team == lane_index() / kTeamSize) owner = __ffs(waiting) - 1;
+      if (lane_index() == __ffs(waiting) - 1) worker = team * kTeamSize;
     }
-    const int clients_item = __shfl_sync(kWholeWarp, item, client);
-    const double answer = __shfl_sync(kWholeWarp, client < 0 ? 0.0 : measure(clients_item), server);
-    if (server >= 0) result = answer;
+    const int owners_item = __shfl_sync(kWholeWarp, item, owner);
+    const double answer = __shfl_sync(kWholeWarp, owner < 0 ? 0.0 : measure(owners_item), worker);
+    if (worker >= 0) result = answer;
   }
   return result;
 }
@@ -89,7 +89,7 @@ struct Nearest {
       distance = other_distance, center = other;
   }
 
-  // Merges the views of a warp, whose groups of kAgreeing lanes already agree.
+  // Reduces over the warp. Each group of kAgreeing lanes must already hold the same value.
   template <int kAgreeing>
   __device__ void merge_warp() {
 #pragma unroll
@@ -97,7 +97,7 @@ struct Nearest {
       offer(__shfl_xor_sync(kWholeWarp, distance, step), __shfl_xor_sync(kWholeWarp, center, step));
   }
 
-  // Merges the views of a block, whose warps already agree.
+  // Reduces over the block. The lanes of each warp must already hold the same value.
   __device__ void merge_block() {
     Nearest* views = block_shared<WarpResults<Nearest>>().values;
     if (lane_index() == 0) views[threadIdx.x / kWarpSize] = *this;
@@ -108,6 +108,7 @@ struct Nearest {
   }
 };
 
+// Converts a scaled squared distance into the distance that users see.
 template <class Rows, class Real>
 __device__ inline void store_distance(const Rows& rows, int64_t row, double square, double scale,
                                       Real& result) {

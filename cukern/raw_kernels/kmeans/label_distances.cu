@@ -2,9 +2,10 @@
 #include "kmeans/distance.cuh"
 #include "kmeans/panels.cuh"
 
-// Without `labels`, all are 0. A row without a direction is reported at `undirected`. `distances`
-// is optional; with `keep_least` it is only lowered. `report` gets two numbers a block: the
-// weighted sum of its distances, and the greatest.
+// If `labels` is null, every row has label 0. A row without a direction gets the distance
+// `undirected`. `distances` may be null; with `keep_least`, a value in it is only ever lowered.
+// `report` gets two numbers for each block: the weighted sum of its distances, and the greatest
+// one.
 template <class Rows>
 __global__ void label_distances(Rows rows, Weights weights, Centers centers, const int* labels,
                                 double undirected, double* distances, bool keep_least,
@@ -20,6 +21,6 @@ __global__ void label_distances(Rows rows, Weights weights, Centers centers, con
     greatest = max(greatest, distance);
   }
   total = reduce_block(total, Sum{});
-  greatest = reduce_block(greatest, Greatest{});
+  greatest = reduce_block(greatest, Max{});
   if (threadIdx.x == 0) report[2 * blockIdx.x] = total, report[2 * blockIdx.x + 1] = greatest;
 }

@@ -1,49 +1,50 @@
-// Scores every row against every center on the tensor cores, and hands each tile of scores to an
+// Scores every row against every center on the tensor cores, and passes each tile of scores to an
 // epilogue, so that the rows x centers matrix is never stored.
 //
-// A block takes a tile of rows at a time and walks over the tiles of centers. Its last warpgroup
-// copies both into rings, in chunks of a few steps; each of the others multiplies its own rows.
-// Rows that fit their ring stay there for the whole walk.
+// A persistent block takes a tile of rows at a time, and loops over the tiles of centers. Its last
+// warpgroup is the producer, which copies both into pipelines, one K tile of a few K steps at a
+// time. Each consumer multiplies its own rows. If a tile of rows fits in its pipeline, it stays
+// there for the whole loop.
 #pragma once
 #include "common/pipeline.cuh"
 #include "kmeans/panels.cuh"
 
-constexpr int kMaxChunkSteps = 4;
+constexpr int kMaxTileSteps = 4;
 
-struct Pipeline {
-  int chunk_steps;
-  int row_slots;
-  int center_slots;
-  bool ping_pong;  // Only if the rings can hold all the chunks of a tile.
+struct PipelineShape {
+  int tile_k_steps;
+  int row_stages;
+  int center_stages;
+  bool ping_pong;  // Allowed only if the pipelines can hold all the K tiles at once.
 };
 
-// kSteps is 0 for any depth. Otherwise it is the rows' depth, taken as one chunk: there is little
-// to multiply then, and constants spare the bookkeeping that would leave the tensor cores idle.
-template <int kConsumers, int kSlabs, int kWidth, int kSteps>
-class Sweep {
+// kFixedSteps is 0 for any K. Otherwise it is the number of K steps, which then form a single K
+// tile. With so little to multiply, run-time loop bounds would leave the tensor cores idle.
+template <int kConsumers, int kAtomsM, int kTileN, int kFixedSteps>
+class Mainloop {
  public:
-  using Scores = Tile<Half, kSlabs, kWidth>;
-  static constexpr int kBlockRows = kConsumers * kSlabs * kSlabRows;
+  using Scores = Tile<Half, kAtomsM, kTileN>;
+  static constexpr int kBlockRows = kConsumers * kAtomsM * kAtomM;
   static constexpr int kPanels = kBlockRows / kRowPanel;
 
-  __device__ Sweep(const Panels& rows, const Panels& centers, const Pipeline& pipeline)
+  __device__ Mainloop(const Panels& rows, const Panels& centers, const PipelineShape& shape)
       : rows_(rows),
         centers_(centers),
-        steps_(kSteps ? kSteps : rows.steps),
-        chunk_steps_(kSteps ? kSteps : pipeline.chunk_steps),
-        chunks_(ceil_div(steps_, chunk_steps_)),
+        k_steps_(kFixedSteps ? kFixedSteps : rows.k_steps),
+        tile_k_steps_(kFixedSteps ? kFixedSteps : shape.tile_k_steps),
+        k_tiles_(ceil_div(k_steps_, tile_k_steps_)),
         row_tiles_(ceil_div<uint32_t>(rows.n_rows, kBlockRows)),
-        center_tiles_(ceil_div(centers.n_rows, kWidth)),
-        rows_stay_(kSteps || chunks_ <= pipeline.row_slots),
-        ping_pong_(pipeline.ping_pong) {
+        center_tiles_(ceil_div(centers.n_rows, kTileN)),
+        rows_resident_(kFixedSteps || k_tiles_ <= shape.row_stages),
+        ping_pong_(shape.ping_pong) {
     auto& barriers = block_shared<Barriers>();
-    row_ring_ = {&barriers.rows, 0, slot_vec8s() * kBlockRows, pipeline.row_slots};
-    center_ring_ = {&barriers.centers, row_ring_.slot_size * row_ring_.slots, slot_vec8s() * kWidth,
-                    pipeline.center_slots};
+    row_pipeline_ = {&barriers.rows, 0, stage_vec8s() * kBlockRows, shape.row_stages};
+    center_pipeline_ = {&barriers.centers, row_pipeline_.stage_size * row_pipeline_.stages,
+                        stage_vec8s() * kTileN, shape.center_stages};
     if (threadIdx.x == 0) {
       barriers.rows.initialize(kConsumers * kWarpgroupSize);
       barriers.centers.initialize(kConsumers * kWarpgroupSize);
-      barriers.turns.initialize();
+      barriers.ping_pong.initialize();
     }
     __syncthreads();
   }
@@ -54,118 +55,119 @@ class Sweep {
   __device__ void run(Epilogue epilogue) {
     const int warpgroup = warpgroup_index();
     if (warpgroup == kConsumers) {
-      give_up_registers();
-      if (threadIdx.x % kWarpgroupSize < kProducerThreads) load();
+      release_registers();
+      if (threadIdx.x % kWarpgroupSize < kProducerThreads) produce();
     } else {
-      take_registers<kConsumers>();
-      read(warpgroup, epilogue);
+      acquire_registers<kConsumers>();
+      consume(warpgroup, epilogue);
     }
   }
 
  private:
   struct Barriers {
-    RingBarriers rows, centers;
-    typename PingPong<kConsumers>::Barriers turns;
+    PipelineBarriers<> rows, centers;
+    typename PingPong<kConsumers>::Barriers ping_pong;
   };
 
-  // The last chunk carries the extras too.
-  __device__ int slot_vec8s() const { return 2 * chunk_steps_ + 1; }
+  // The last K tile carries the extras too.
+  __device__ int stage_vec8s() const { return 2 * tile_k_steps_ + 1; }
 
-  __device__ void load() {
+  __device__ void produce() {
     for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x)
       for (int center_tile = 0; center_tile < center_tiles_; ++center_tile)
-        for (int chunk = 0; chunk < chunks_; ++chunk) {
-          if (center_tile == 0 || !rows_stay_)
-            fill<kPanels, kRowPanel>(row_ring_, rows_, row_tile, chunk);
-          fill<1, kWidth>(center_ring_, centers_, center_tile, chunk);
+        for (int k_tile = 0; k_tile < k_tiles_; ++k_tile) {
+          if (center_tile == 0 || !rows_resident_)
+            fill<kPanels, kRowPanel>(row_pipeline_, rows_, row_tile, k_tile);
+          fill<1, kTileN>(center_pipeline_, centers_, center_tile, k_tile);
         }
   }
 
   template <int kCount, int kPanelRows>
-  __device__ void fill(Ring<Vec8<Half>>& ring, const Panels& panels, int64_t tile,
-                       int chunk) const {
-    const int depth = 2 * steps_ + 1, first = 2 * chunk_steps_ * chunk;
-    const int bytes =
-        (chunk + 1 < chunks_ ? 2 * chunk_steps_ : depth - first) * kPanelRows * sizeof(Vec8<Half>);
-    Barrier& barrier = ring.claim();
+  __device__ void fill(Pipeline<Vec8<Half>>& pipeline, const Panels& panels, int64_t tile,
+                       int k_tile) const {
+    const int point_vec8s = 2 * k_steps_ + 1, first = 2 * tile_k_steps_ * k_tile;
+    const int bytes = (k_tile + 1 < k_tiles_ ? 2 * tile_k_steps_ : point_vec8s - first) *
+                      kPanelRows * sizeof(Vec8<Half>);
+    Barrier& barrier = pipeline.acquire();
 #pragma unroll
     for (int panel = 0; panel < kCount; ++panel)
-      barrier.copy(ring.data() + panel * slot_vec8s() * kPanelRows,
-                   panels.vec8s + ((tile * kCount + panel) * depth + first) * kPanelRows, bytes);
+      barrier.copy(pipeline.data() + panel * stage_vec8s() * kPanelRows,
+                   panels.vec8s + ((tile * kCount + panel) * point_vec8s + first) * kPanelRows,
+                   bytes);
     barrier.arrive_after_copies(kCount * bytes);
-    ring.advance();
+    pipeline.advance();
   }
 
   template <class Epilogue>
-  __device__ void read(int consumer, Epilogue& epilogue) {
-    const int own_row = consumer * kSlabs * kSlabRows;
-    const int own_offset = own_row / kRowPanel * slot_vec8s() * kRowPanel + own_row % kRowPanel;
-    PingPong<kConsumers> turns{&block_shared<Barriers>().turns, consumer};
+  __device__ void consume(int consumer, Epilogue& epilogue) {
+    const int own_row = consumer * kAtomsM * kAtomM;
+    const int own_offset = own_row / kRowPanel * stage_vec8s() * kRowPanel + own_row % kRowPanel;
+    PingPong<kConsumers> ping_pong{&block_shared<Barriers>().ping_pong, consumer};
     Scores scores;
     for (int row_tile = blockIdx.x; row_tile < row_tiles_; row_tile += gridDim.x) {
-      const auto first_chunk = row_ring_;
+      const auto first_stage = row_pipeline_;
       for (int center_tile = 0; center_tile < center_tiles_; ++center_tile) {
-        if (rows_stay_) row_ring_ = first_chunk;
+        if (rows_resident_) row_pipeline_ = first_stage;
         const auto with_extras = [&](const Vec8<Half>* extras) {
           if (center_tile == 0) epilogue.start(row_tile * kBlockRows + own_row, extras);
         };
-        multiply(scores, turns, own_offset, center_tile, with_extras);
+        multiply(scores, ping_pong, own_offset, center_tile, with_extras);
         epilogue.fold(scores, center_tile);
       }
       epilogue.finish();
     }
   }
 
-  // A chunk's slots are released one chunk late, so that the tensor cores always have work queued.
+  // Stages are released one K tile late, so that the tensor cores always have work queued.
   template <class WithExtras>
-  __device__ void multiply(Scores& scores, PingPong<kConsumers>& turns, int own_offset,
+  __device__ void multiply(Scores& scores, PingPong<kConsumers>& ping_pong, int own_offset,
                            int center_tile, WithExtras with_extras) {
-    int row_slot = 0, center_slot = 0;
+    int row_stage = 0, center_stage = 0;
     const auto release = [&] {
-      center_ring_.release(center_slot);
-      if (!rows_stay_ || center_tile + 1 == center_tiles_) row_ring_.release(row_slot);
+      center_pipeline_.release(center_stage);
+      if (!rows_resident_ || center_tile + 1 == center_tiles_) row_pipeline_.release(row_stage);
     };
-    for (int done = 0; done < steps_; done += chunk_steps_) {
-      if (!rows_stay_ || center_tile == 0) row_ring_.await();
-      center_ring_.await();
-      const int steps = min(chunk_steps_, steps_ - done);
-      const bool last = done + steps == steps_;
-      if (done == 0 && ping_pong_) turns.await();
-      multiply_chunk(scores, row_ring_.offset() + own_offset, center_ring_.offset(), steps + last,
-                     done > 0, last);
-      if (last && ping_pong_) turns.pass();
-      if (last) with_extras(row_ring_.data() + own_offset + 2 * steps * kRowPanel);
+    for (int done = 0; done < k_steps_; done += tile_k_steps_) {
+      if (!rows_resident_ || center_tile == 0) row_pipeline_.wait();
+      center_pipeline_.wait();
+      const int k_steps = min(tile_k_steps_, k_steps_ - done);
+      const bool last = done + k_steps == k_steps_;
+      if (done == 0 && ping_pong_) ping_pong.wait();
+      multiply_k_tile(scores, row_pipeline_.offset() + own_offset, center_pipeline_.offset(),
+                      k_steps + last, done > 0, last);
+      if (last && ping_pong_) ping_pong.pass();
+      if (last) with_extras(row_pipeline_.data() + own_offset + 2 * k_steps * kRowPanel);
       if (done > 0) {
         scores.template wait<1>();
         release();
       }
-      row_slot = row_ring_.slot, center_slot = center_ring_.slot;
-      row_ring_.advance();
-      center_ring_.advance();
+      row_stage = row_pipeline_.stage, center_stage = center_pipeline_.stage;
+      row_pipeline_.advance();
+      center_pipeline_.advance();
     }
     scores.wait();
     release();
   }
 
   // ptxas keeps wgmma asynchronous only in straight-line code, so each length gets its own branch.
-  template <int kLength = (kSteps ? kSteps : kMaxChunkSteps) + 1>
-  __device__ static void multiply_chunk(Scores& scores, int x, int c, int length, bool keep,
-                                        bool ends_with_extras) {
-    if constexpr (kSteps == 0 && kLength > 1)
+  template <int kLength = (kFixedSteps ? kFixedSteps : kMaxTileSteps) + 1>
+  __device__ static void multiply_k_tile(Scores& scores, int x, int c, int length, bool keep,
+                                         bool ends_with_extras) {
+    if constexpr (kFixedSteps == 0 && kLength > 1)
       if (length < kLength)
-        return multiply_chunk<kLength - 1>(scores, x, c, length, keep, ends_with_extras);
+        return multiply_k_tile<kLength - 1>(scores, x, c, length, keep, ends_with_extras);
     scores.begin();
 #pragma unroll
     for (int step = 0; step < kLength; ++step) {
       const bool extras = ends_with_extras && step + 1 == kLength;
       scores.multiply({x + 2 * step * kRowPanel, extras ? 0 : kRowPanel},
-                      {c + 2 * step * kWidth, extras ? 0 : kWidth}, keep || step > 0);
+                      {c + 2 * step * kTileN, extras ? 0 : kTileN}, keep || step > 0);
     }
     scores.commit();
   }
 
   const Panels rows_, centers_;
-  const int steps_, chunk_steps_, chunks_, row_tiles_, center_tiles_;
-  const bool rows_stay_, ping_pong_;
-  Ring<Vec8<Half>> row_ring_, center_ring_;
+  const int k_steps_, tile_k_steps_, k_tiles_, row_tiles_, center_tiles_;
+  const bool rows_resident_, ping_pong_;
+  Pipeline<Vec8<Half>> row_pipeline_, center_pipeline_;
 };

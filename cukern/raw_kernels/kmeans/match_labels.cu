@@ -1,5 +1,6 @@
-// Records in `images` (all -1 at first) the label in `second` that each label in `first` goes with.
-// The element after the last cluster's becomes 1 if some label goes with two.
+// Checks whether two labelings differ only in their numbering. `images` starts as all -1, and
+// images[a] gets the label in `second` of the rows that have label a in `first`. images[n_clusters]
+// becomes 1 if some label maps to two.
 #include "common/base.cuh"
 
 __global__ void match_labels(const int* first, const int* second, int n_rows, int* images,

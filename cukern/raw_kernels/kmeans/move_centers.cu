@@ -3,7 +3,7 @@
 #include "kmeans/sums.cuh"
 
 // An unevaluated sum of two doubles, so that the mean of equal rows is exactly that row.
-struct Wide {
+struct DoubleDouble {
   double high = 0, low = 0;
 
   __device__ void add(double value) {
@@ -12,38 +12,41 @@ struct Wide {
     high = sum;
   }
 
-  __device__ double over(Wide divisor) const {
+  __device__ double over(DoubleDouble divisor) const {
     const double quotient = high / divisor.high;
     return quotient +
            (fma(-quotient, divisor.high, high) + low - quotient * divisor.low) / divisor.high;
   }
 };
 
-__device__ inline Wide read_sum(const Sums& sums, int cluster, int feature) {
-  Wide total;
+// Converts a fixed-point sum. Each digit is added in two pieces, because it has more bits than a
+// double.
+__device__ inline DoubleDouble read_sum(const Sums& sums, int cluster, int feature) {
+  DoubleDouble total;
   double place = 1;
   for (int limb = 0; limb < sums.limbs; ++limb, place /= sums.base) {
     const int64_t digit = *sums.digit(limb, cluster, feature), tail = digit & 0xfff;
     total.add(double(digit - tail) * place);
     total.add(double(tail) * place);
   }
-  Wide result{total.high};
+  DoubleDouble result{total.high};
   result.add(total.low);
   return result;
 }
 
 // Centers are rounded to float32 if `single`, so that labels refer to the centers that users get.
-// With `spherical` they get unit length. A cluster with no weight, or no direction, keeps its old
-// center. `masses` gets each cluster's weight, and `report` three numbers a block: the squared
-// shift of its scaled centers, how many are empty, and (in the first) how many rows moved.
+// With `spherical` they are normalized. A cluster with no weight, or no direction, keeps its old
+// center. `report` gets three numbers for each block: the squared shift of its scaled centers, its
+// number of empty clusters, and (in the first block only) the number of rows that changed cluster.
 __global__ void move_centers(Sums sums, const double* old_centers, double* new_centers, bool single,
-                             bool spherical, double scale, double* masses, double* report) {
+                             bool spherical, double scale, double* cluster_weights,
+                             double* report) {
   double shift = 0;
   int empty = 0;
   for (int64_t cluster = blockIdx.x; cluster < sums.n_clusters; cluster += gridDim.x) {
-    const Wide mass = read_sum(sums, cluster, sums.n_features);
-    const auto mean = [&](int feature) { return read_sum(sums, cluster, feature).over(mass); };
-    double length = mass.high > 0 ? sums.unit : 0;
+    const DoubleDouble weight = read_sum(sums, cluster, sums.n_features);
+    const auto mean = [&](int feature) { return read_sum(sums, cluster, feature).over(weight); };
+    double length = weight.high > 0 ? sums.unit : 0;
     if (spherical && length > 0) {
       double square = 0;
       for (int feature = threadIdx.x; feature < sums.n_features; feature += blockDim.x) {
@@ -60,8 +63,8 @@ __global__ void move_centers(Sums sums, const double* old_centers, double* new_c
       const double step = value * scale - old_center[feature] * scale;
       shift += step * step;
     }
-    empty += mass.high <= 0;
-    if (threadIdx.x == 0) masses[cluster] = mass.high / sums.base;
+    empty += weight.high <= 0;
+    if (threadIdx.x == 0) cluster_weights[cluster] = weight.high / sums.base;
   }
   shift = reduce_block(shift, Sum{});
   if (threadIdx.x == 0) {

@@ -1,9 +1,10 @@
-// Brings the sums up to date: a row whose label differs from the one that it is `counted` under
-// leaves that cluster and joins the other. Rows counted under -1 only join.
+// Updates the cluster sums incrementally. A row whose label differs from the one that it is
+// `counted` under is subtracted from that cluster and added to the new one. Rows counted under -1
+// are only added.
 //
-// A block collects the moves of its rows and sorts them by cluster, so that a run into the same
-// cluster is added up in registers and costs one atomic. A team of lanes then owns a stretch of
-// moves, and each lane a few features.
+// A block collects the moves of its rows and sorts them by cluster, so that consecutive moves into
+// one cluster are summed in registers and cost one atomic. Each team of lanes then takes a range of
+// the moves, and each lane a few features.
 #include "common/reduce.cuh"
 #include "kmeans/panels.cuh"
 #include "kmeans/sums.cuh"
@@ -13,7 +14,7 @@ constexpr int kRowsAtOnce = 8 * kThreads;
 constexpr int kBuckets = 1024;
 constexpr int kLaneFeatures = 4;
 constexpr int kMovesInFlight = 4;
-constexpr int kWeighingThreads = 64;  // More would crowd the few addresses that hold the weights.
+constexpr int kWeighingThreads = 64;  // More would contend for the few addresses of the weights.
 
 struct Moves {
   static constexpr int kCapacity = 2 * kRowsAtOnce;
@@ -27,7 +28,7 @@ struct Moves {
 
   __device__ Move operator[](int rank) const { return moves[order[rank]]; }
 
-  // Clusters that share a bucket stay mixed, which costs atomics and nothing else.
+  // A counting sort. Clusters that share a bucket stay mixed, which only costs extra atomics.
   __device__ void sort(int count) {
     constexpr int kOwned = kBuckets / kThreads;
     int* owned = bucket_starts + threadIdx.x * kOwned;
@@ -48,12 +49,12 @@ struct Moves {
   }
 };
 
-// A lane's features: kLanes apart from `first`, of which `count` exist.
+// A lane's features: `count` of them, kLanes apart, from `first` on.
 struct Features {
   int first, count;
 };
 
-// Adds up two limbs of kFeatures features over runs of moves.
+// Sums two limbs of kFeatures features in registers, and flushes them whenever the cluster changes.
 template <int kFeatures, int kLanes>
 class RunningSums {
  public:
@@ -106,8 +107,9 @@ class RunningSums {
   bool has_low_ = false;
 };
 
-// Adds this team's share of the moves, when `threads` share them. `read(row)` gives a reader of
-// that row. Two limbs hold nearly all values whole; if some have more, the share is read again.
+// Adds this team's range of the moves, which are divided among `threads` threads. `read(row)`
+// returns a reader of that row. Two limbs are enough for nearly all values; if some need more, the
+// range is read again.
 template <int kFeatures, int kLanes, class Read>
 __device__ inline void add_share(const Moves& moves, int count, int threads, const Weights& weights,
                                  const Sums& sums, Features features, Read read) {
@@ -158,7 +160,7 @@ __device__ inline void add_moves(const Rows& rows, const Weights& weights, const
   __syncthreads();
 }
 
-// A block takes `block_rows` rows. Without `labels`, all are 0.
+// A block takes `block_rows` rows. If `labels` is null, every row has label 0.
 template <class Rows, int kLanes>
 __global__ void __launch_bounds__(kThreads, 2)
     move_rows(Rows rows, Weights weights, const int* labels, int* counted, Sums sums,

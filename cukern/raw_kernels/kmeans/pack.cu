@@ -1,5 +1,5 @@
-// Writes rows or centers as float16 panels, with the extras that bound their rounding error.
-// A team owns a point, and each of its lanes every eighth Vec8.
+// Packs rows or centers as float16 panels, with the extras that bound their rounding error (see
+// panels.cuh). A team owns a point, and each of its lanes takes every eighth Vec8.
 #include "kmeans/distance.cuh"
 #include "kmeans/panels.cuh"
 
@@ -25,12 +25,13 @@ __device__ inline Half round_up(double size) {
 
 __device__ inline Half negated(Half value) { return {uint16_t(value.bits ^ 0x8000)}; }
 
-// `square` is the point's squared length, and `lost` that of what rounding removed.
-__device__ inline Vec8<Half> make_extras(double square, double lost, int steps, bool is_center,
+// `square` is the point's squared length, and `lost` is the squared length of its rounding error.
+__device__ inline Vec8<Half> make_extras(double square, double lost, int k_steps, bool is_center,
                                          bool is_padding) {
   const double length = (sqrt(square) + sqrt(lost)) * (1 + 0x1p-10);
   const Half half_length = round_up(length / 2);
-  const Half slack = round_up((sqrt(lost) + (steps + 2) * kStepError * length / 2) * (1 + 0x1p-7));
+  const Half slack =
+      round_up((sqrt(lost) + (k_steps + 2) * kStepError * length / 2) * (1 + 0x1p-7));
   // Padding centers are put further away than any two real points can be.
   double rest = is_center && is_padding ? kGreatestHalf * square_unit(0)
                                         : square / 2 * (1 - 2.0 * kStepError);
@@ -47,15 +48,16 @@ __device__ inline Vec8<Half> make_extras(double square, double lost, int steps, 
   return extras;
 }
 
-// Packs (row * scale - origin * scale) * zoom, for the rows in `picked` or else the first ones.
+// Packs (row * scale - origin * scale) * zoom, for the rows in `picked`, or for the first rows if
+// that is null.
 //
-// With `split`, a value becomes a high and a low part, and the panels are three times as deep:
-// [low, high, high] for rows and [high, low, high] for centers. The large products come last, so
-// that the small ones are added with a small error.
+// With `split`, a value becomes a high and a low part, and K is three times as long: [low, high,
+// high] for rows and [high, low, high] for centers. The large products come last, so that the small
+// ones are accumulated with a small error.
 template <class Rows>
 __global__ void pack(Rows rows, const int* picked, const double* origin, double scale, double zoom,
                      Panels panels, int padded_rows, bool is_center, bool split) {
-  const int steps = ceil_div(rows.n_features, kStepDepth), vec8s = 2 * steps;
+  const int k_steps = ceil_div(rows.n_features, kAtomK), vec8s = 2 * k_steps;
   for (int64_t point : grid_stride<kTeamSize>(padded_rows)) {
     const bool is_padding = point >= panels.n_rows;
     const auto read = rows.read(is_padding ? 0 : picked ? picked[point] : point, scale);
@@ -86,6 +88,7 @@ __global__ void pack(Rows rows, const int* picked, const double* origin, double 
     square = reduce_lanes<kTeamSize>(square, Sum{});
     lost = reduce_lanes<kTeamSize>(lost, Sum{});
     if (threadIdx.x % kTeamSize == 0)
-      panels.at(point, 2 * panels.steps) = make_extras(square, lost, steps, is_center, is_padding);
+      panels.at(point, 2 * panels.k_steps) =
+          make_extras(square, lost, k_steps, is_center, is_padding);
   }
 }

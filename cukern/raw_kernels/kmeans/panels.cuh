@@ -1,9 +1,9 @@
 // The float16 copy of rows or centers that tensor cores read, and the error bound built into it.
 //
-// Points are first moved and scaled so that none is longer than 2^14. A panel holds `panel_rows`
-// points as [Vec8][point][8]: two Vec8s for each step of 16 features, then one Vec8 of extras.
-// Centers are stored negated, and the extras are laid out so that the product of a row x and a
-// center c, over all steps, is the score
+// Points are first shifted and scaled so that none is longer than 2^14. A panel holds `panel_rows`
+// points as [Vec8][point][8]: two Vec8s for each K step of 16 features, then one Vec8 of extras.
+// Centers are stored negated. The extras are laid out so that the product of a row x and a center
+// c, over all K steps, is the score
 //
 //   |x|^2 / 2 + |c|^2 / 2 - x.c - (length(x) slack(c) + slack(x) length(c)),
 //
@@ -18,11 +18,11 @@ struct Panels {
   Vec8<Half>* vec8s;
   int n_rows;
   int panel_rows;
-  int steps;
+  int k_steps;
 
   __device__ Vec8<Half>& at(int64_t row, int vec8) const {
     const uint32_t panel = uint32_t(row) / panel_rows, within = uint32_t(row) % panel_rows;
-    return vec8s[(int64_t(panel) * (2 * steps + 1) + vec8) * panel_rows + within];
+    return vec8s[(int64_t(panel) * (2 * k_steps + 1) + vec8) * panel_rows + within];
   }
 };
 
@@ -36,8 +36,9 @@ __device__ constexpr float square_unit(int part) {
   return part == 0 ? 0x1p14f : part == 1 ? 0x1p3f : 0x1p-8f;
 }
 
-// Upper bounds on a point's length, and on its share of the error per unit of the other's length.
-struct Reach {
+// A point's terms in the error bound. `length` bounds its length, and `slack` bounds the error that
+// it causes for each unit of the other point's length.
+struct ErrorTerms {
   float length, slack;
 
   struct alignas(4) Stored {
@@ -47,16 +48,16 @@ struct Reach {
   __device__ static Stored load(const Vec8<Half>& extras) {
     return *(const Stored*)&extras.values[6];
   }
-  __device__ static Reach of_row(Stored pair) {
+  __device__ static ErrorTerms of_row(Stored pair) {
     return {2 * to_float(pair.first), to_float(pair.second)};
   }
-  __device__ static Reach of_center(Stored pair) {
+  __device__ static ErrorTerms of_center(Stored pair) {
     return {-2 * to_float(pair.second), -to_float(pair.first)};
   }
 };
 
 // Half the squared distance exceeds the score by at most this.
-__device__ inline float score_shortfall(Reach x, Reach c) {
+__device__ inline float score_shortfall(ErrorTerms x, ErrorTerms c) {
   return 2 * (x.length * c.slack + x.slack * c.length) +
          2 * kStepError * (x.length * x.length + c.length * c.length) + 0x1p-20f;
 }
@@ -84,7 +85,7 @@ struct PackedRows {
 
   __device__ Reader read(int64_t row, double scale) const {
     if (row_factor(factors, row) == 0) scale = 0;
-    const int64_t panel_size = (2 * ceil_div(n_features, kStepDepth) + 1) * int64_t(kRowPanel);
+    const int64_t panel_size = (2 * ceil_div(n_features, kAtomK) + 1) * int64_t(kRowPanel);
     return {vec8s + row / kRowPanel * panel_size + row % kRowPanel, origin, unit * scale, scale};
   }
 };

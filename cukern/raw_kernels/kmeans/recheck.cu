@@ -1,5 +1,6 @@
-// Decides the undecided rows in float64. A warp owns a row, and its teams share the candidates. The
-// rare row with many would hold up the launch, so the whole block shares that.
+// Labels the undecided rows, by their float64 distances to the centers on their shortlists. A warp
+// owns a row, and its teams divide the candidates. The rare row with many candidates would delay
+// the whole launch, so the whole block works on it.
 #include "kmeans/distance.cuh"
 #include "kmeans/panels.cuh"
 #include "kmeans/undecided.cuh"
@@ -33,7 +34,7 @@ struct Candidates {
     return list.candidate(index, quad_lane);
   }
 
-  // The nearest of this warp's share, when groups of `threads` share the candidates.
+  // The nearest of this warp's candidates, when they are divided among `threads` threads.
   template <class Rows>
   __device__ Nearest nearest(const Rows& rows, int row, const Centers& centers, int threads) const {
     Nearest found = Nearest::none();
@@ -51,8 +52,9 @@ struct Crowded {
   bool of_warp[kWarps];
 };
 
-// With more than `spare + per_row * rows` candidates in all, a finer screen is quicker, and nothing
-// is done. `report` gets the number of undecided rows, and whether they were left.
+// If there are more than `spare + per_row * rows` candidates in all, a finer screen is quicker, and
+// this kernel labels nothing. `report` gets the number of undecided rows, and whether that
+// happened.
 template <class Rows>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     recheck(Rows rows, Centers centers, UndecidedRows undecided, int64_t spare, int per_row,

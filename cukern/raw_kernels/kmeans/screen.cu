@@ -1,12 +1,15 @@
-// Labels each row whose nearest center is certain from the float16 scores, and lists the rest.
+// Labels each row whose nearest center is certain from the float16 scores, and lists the other rows
+// for recheck.cu.
 //
-// A score is a lower bound on half the squared distance, and the least score plus its shortfall is
-// an upper bound on the nearest. Only centers that score at most that threshold can be nearest.
+// A score is a lower bound on half the squared distance. The least score plus its shortfall is an
+// upper bound for the nearest center, so only centers that score at most that threshold can be
+// nearest.
 //
-// Finding them takes about two minima a score and no index bookkeeping. A lane keeps the least of
-// each column of its grid, and the least three groups: a low score lies where a low column meets a
-// low group. Scores are compared as integers, which Hopper does three at a time. That misorders
-// only negative scores among themselves, and those are all under the threshold anyway.
+// Finding those takes about two min operations for each score, and no index bookkeeping. A lane
+// keeps the minimum of each column of its grid (see undecided.cuh), and the three least minima of
+// its groups. A low score must lie where a low column meets a low group. Scores are compared as
+// integers, which Hopper does three at a time. That misorders only negative scores among
+// themselves, and those are all under the threshold anyway.
 #include "common/reduce.cuh"
 #include "kmeans/mainloop.cuh"
 #include "kmeans/undecided.cuh"
@@ -18,7 +21,7 @@ __device__ inline int least_of(int least, Score score) {
   return kCount % 2 ? min(least, score(kCount - 1)) : least;
 }
 
-// What a lane remembers of one row's scores. `groups` says where the two least were.
+// What a lane keeps of one row's scores. `groups` are the groups that had the two least.
 template <int kColumns>
 struct Minima {
   static constexpr int kFar = 0x7fffffff;
@@ -41,7 +44,8 @@ struct Minima {
     least[0] = min(least[0], score);
   }
 
-  // Shifts in the sign of each difference, which costs less than comparing and selecting.
+  // Returns a bit for each column whose minimum is at most `limit`. It shifts in the sign of each
+  // difference, which costs less than a compare and a select.
   __device__ uint32_t columns_up_to(float limit) const {
     uint32_t above = ~0u;
 #pragma unroll
@@ -59,7 +63,7 @@ struct Minima {
   }
 };
 
-// The sweep's epilogue.
+// The epilogue of the main loop.
 template <class Scores>
 struct Screen {
   static constexpr int kRows = Scores::kRows;
@@ -71,18 +75,18 @@ struct Screen {
   const int* const picked;
   int* const labels;
   const UndecidedRows undecided;
-  const Reach longest;
+  const ErrorTerms longest;
   int first_row;
   Minima<kColumns> minima[kRows];
-  Reach::Stored reach[kRows];
+  ErrorTerms::Stored terms[kRows];
 
   __device__ void start(int row, const Vec8<Half>* extras) {
     first_row = row;
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) reach[i] = Reach::load(extras[Scores::row(i)]);
+    for (int i = 0; i < kRows; ++i) terms[i] = ErrorTerms::load(extras[Scores::row(i)]);
   }
 
-  // Clearing here lets the compiler drop the first tile's comparisons with nothing.
+  // Clearing here lets the compiler drop the first tile's comparisons with kFar.
   __device__ void fold(Scores& scores, int center_tile) {
     if (center_tile > 0) return take_minima(scores, center_tile);
 #pragma unroll
@@ -109,14 +113,15 @@ struct Screen {
     }
   }
 
-  // An upper bound on half the squared distance to this lane's best center. If columns tie, it is
-  // not known which center that is.
+  // An upper bound on half the squared distance to this lane's best center. If columns tie, that
+  // center is unknown, so the bound is the one for the longest center.
   __device__ float upper_bound(int i) const {
     const float best = __int_as_float(minima[i].least[0]);
     const uint32_t tied = minima[i].columns_up_to(best);
     const int center = Shortlist::center(minima[i].groups[0], __ffs(tied) - 1, threadIdx.x % 4);
-    const Reach own = Reach::of_center(Reach::load(centers.at(center, 2 * centers.steps)));
-    return best + score_shortfall(Reach::of_row(reach[i]), tied & (tied - 1) ? longest : own);
+    const ErrorTerms own =
+        ErrorTerms::of_center(ErrorTerms::load(centers.at(center, 2 * centers.k_steps)));
+    return best + score_shortfall(ErrorTerms::of_row(terms[i]), tied & (tied - 1) ? longest : own);
   }
 
   __device__ int row_id(int i) const {
@@ -128,15 +133,15 @@ struct Screen {
     if (kGroups > 1 || !label_all_at_once()) label_or_defer();
   }
 
-  // Among few centers, most warps' rows are all certain even with the longest one's shortfall,
-  // which spares looking up each best center's own.
+  // A fast path for few centers. There, most warps can decide all their rows even with the longest
+  // center's error terms, which saves loading those of each best center.
   __device__ bool label_all_at_once() {
     uint32_t columns[kRows];
     int candidates = 0;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const float best = __int_as_float(reduce_lanes<4>(minima[i].least[0], Least{}, kWholeWarp));
-      const float threshold = best + score_shortfall(Reach::of_row(reach[i]), longest);
+      const float best = __int_as_float(reduce_lanes<4>(minima[i].least[0], Min{}, kWholeWarp));
+      const float threshold = best + score_shortfall(ErrorTerms::of_row(terms[i]), longest);
       columns[i] = minima[i].columns_up_to(threshold);
       candidates += __popc(columns[i]) + (minima[i].least[1] <= __float_as_int(threshold));
     }
@@ -152,6 +157,7 @@ struct Screen {
         Shortlist::center(minima[i].groups[0], __ffs(column_bit) - 1, threadIdx.x % 4);
   }
 
+  // Labels the rows that have one candidate, and appends the others to the undecided rows.
   __device__ void label_or_defer() {
     const int quad_lane = threadIdx.x % 4;
     Shortlist lists[kRows];
@@ -161,7 +167,7 @@ struct Screen {
     for (int i = 0; i < kRows; ++i) thresholds[i] = upper_bound(i);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      lists[i] = minima[i].shortlist(reduce_lanes<4>(thresholds[i], Least{}, kWholeWarp));
+      lists[i] = minima[i].shortlist(reduce_lanes<4>(thresholds[i], Min{}, kWholeWarp));
       candidates[i] = reduce_lanes<4>(lists[i].size(centers.n_rows), Sum{}, kWholeWarp);
     }
     uint32_t undecided_rows = 0;  // Bit 4 q + i is row i of quad q.
@@ -193,22 +199,23 @@ struct Screen {
   }
 };
 
-__device__ inline Reach longest_reach(const Panels& centers) {
-  Reach longest{0, 0};
+__device__ inline ErrorTerms greatest_terms(const Panels& centers) {
+  ErrorTerms longest{0, 0};
   for (int center = threadIdx.x; center < centers.n_rows; center += blockDim.x) {
-    const Reach reach = Reach::of_center(Reach::load(centers.at(center, 2 * centers.steps)));
-    longest = {max(longest.length, reach.length), max(longest.slack, reach.slack)};
+    const ErrorTerms terms =
+        ErrorTerms::of_center(ErrorTerms::load(centers.at(center, 2 * centers.k_steps)));
+    longest = {max(longest.length, terms.length), max(longest.slack, terms.slack)};
   }
-  return {reduce_block(longest.length, Greatest{}), reduce_block(longest.slack, Greatest{})};
+  return {reduce_block(longest.length, Max{}), reduce_block(longest.slack, Max{})};
 }
 
 // Row i of the panels is row picked[i] of the data, or row i without `picked`.
-template <int kConsumers, int kSlabs, int kWidth, int kSteps>
+template <int kConsumers, int kAtomsM, int kTileN, int kFixedSteps>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
-    screen(Panels rows, Panels centers, Pipeline pipeline, const int* picked, int* labels,
+    screen(Panels rows, Panels centers, PipelineShape shape, const int* picked, int* labels,
            UndecidedRows undecided) {
-  rows.panel_rows = kRowPanel, centers.panel_rows = kWidth;  // Constants make the divisions shifts.
-  Sweep<kConsumers, kSlabs, kWidth, kSteps> sweep(rows, centers, pipeline);
-  sweep.run(Screen<Tile<Half, kSlabs, kWidth>>{rows, centers, picked, labels, undecided,
-                                               longest_reach(centers)});
+  rows.panel_rows = kRowPanel, centers.panel_rows = kTileN;  // Constants make the divisions shifts.
+  Mainloop<kConsumers, kAtomsM, kTileN, kFixedSteps> mainloop(rows, centers, shape);
+  mainloop.run(Screen<Tile<Half, kAtomsM, kTileN>>{rows, centers, picked, labels, undecided,
+                                                   greatest_terms(centers)});
 }

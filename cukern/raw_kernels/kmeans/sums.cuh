@@ -1,12 +1,13 @@
 // Each cluster's weighted sum of rows, in fixed point.
 //
-// Integer addition is exact, so the sums do not depend on the order of the atomics, and a row that
-// changes cluster can be subtracted again without a trace. A sum has `limbs` digits in base `base`:
-// enough for the data's whole range, and each with room for all rows without a carry.
+// Integer addition is exact. So the sums do not depend on the order of the atomics, and a row that
+// changes cluster can be subtracted exactly. A sum has `limbs` digits in base `base`. Together they
+// cover the data's whole range, and each has enough headroom to add all rows without a carry.
 #pragma once
 #include "common/rows.cuh"
 
-// Takes the nearest integer out of `value`, which is at most 2^50 in magnitude.
+// Returns the integer nearest to `value`, and leaves the remainder there. `value` is at most 2^50
+// in magnitude.
 __device__ inline int64_t take_digit(double& value) {
   constexpr double kRounder = 0x1.8p52;  // Adding it leaves that integer in the low bits.
   const double rounded = value + kRounder;
@@ -14,9 +15,9 @@ __device__ inline int64_t take_digit(double& value) {
   return __double_as_longlong(rounded) - __double_as_longlong(kRounder);
 }
 
-// A row counts as row * unit, which is at most 1. `digits` is [limb][cluster][feature],
-// with one more feature that is always 1 and so sums the weights. `moved` counts the rows that have
-// changed cluster.
+// Rows are multiplied by `unit`, which brings every value to at most 1. `digits` is laid out as
+// [limb][cluster][feature], with one extra feature that is always 1 and so sums the weights.
+// `moved` counts the rows that have changed cluster.
 struct Sums {
   uint64_t* digits;
   uint64_t* moved;
@@ -31,8 +32,8 @@ struct Sums {
            uint64_t(uint32_t(cluster)) * uint32_t(n_features + 1);
   }
 
-  // `value` counts in the last place of the first limb. Whatever lies below the last limb is
-  // rounded away.
+  // `value` is in units of the first limb's last place. Anything below the last limb is rounded
+  // away.
   __device__ void add(int cluster, int feature, double value) const {
 #pragma unroll 1
     for (int limb = 0; value != 0 && limb < limbs; ++limb, value *= base)

@@ -2,8 +2,8 @@
 #pragma once
 #include "common/tile.cuh"
 
-// The scores that one lane of a quad sees for a row form a grid: a group of 64 centers gives it 16
-// columns. Its shortlist is some columns of one group, of two, or of all.
+// The scores that one lane of a quad sees for a row form a grid: each group of 64 centers gives it
+// 16 columns. A lane's shortlist is a set of columns, in one group, in two groups, or in all.
 constexpr int kGroupCenters = 64;
 constexpr int kGroupColumns = 16;
 
@@ -40,8 +40,9 @@ struct Shortlist {
   }
 };
 
-// `rows` has room for every row, and `shortlists` for four each of the first `capacity`; later rows
-// keep all centers. `tally` counts the rows, then their candidates.
+// `rows` has room for every row. `shortlists` has room for the four lanes of each of the first
+// `capacity` rows; later ones are rechecked against all centers. tally[0] counts the rows, and
+// tally[1] their candidates.
 struct UndecidedRows {
   int* rows;
   uint64_t* shortlists;

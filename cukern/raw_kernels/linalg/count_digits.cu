@@ -1,4 +1,4 @@
-// The first half of a radix sort's pass: counts[block][digit].
+// The first half of a radix sort's pass: a histogram of the digits, as counts[block][digit].
 #include "linalg/radix.cuh"
 
 __global__ void __launch_bounds__(kDigits)

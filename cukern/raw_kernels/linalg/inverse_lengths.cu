@@ -24,7 +24,7 @@ __global__ void inverse_lengths(Rows rows, double* inverses) {
   for (int64_t row : grid_stride<kLanes>(rows.n_rows)) {
     double greatest = 0, square = 0;
     for_own_features(rows, row, 1, [&](int, double x) { greatest = max(greatest, fabs(x)); });
-    greatest = reduce_lanes<kLanes>(greatest, Greatest{});
+    greatest = reduce_lanes<kLanes>(greatest, Max{});
     const double scale = greatest > 0x1p400 ? 0x1p-600 : greatest < 0x1p-400 ? 0x1p600 : 1;
     for_own_features(rows, row, scale, [&](int, double x) { square = fma(x, x, square); });
     const double inverse = scale / sqrt(reduce_lanes<kLanes>(square, Sum{}));

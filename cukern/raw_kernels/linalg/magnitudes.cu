@@ -1,5 +1,6 @@
-// Surveys an array in one pass. `report` gets three numbers a block: the greatest magnitude, the
-// least that is not zero, and the least value. NaN counts as the greatest magnitude of all.
+// Finds the range of an array in one pass. `report` gets three numbers for each block: the greatest
+// magnitude, the least nonzero magnitude, and the least value. NaN counts as the greatest magnitude
+// of all.
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"
 
@@ -25,9 +26,9 @@ __global__ void magnitudes(const Element* values, int64_t count, double* report)
       if (value < least) least = value;
     }
   }
-  greatest = reduce_block(greatest, Greatest{});
-  tiniest = reduce_block(tiniest, Least{});
-  least = reduce_block(least, Least{});
+  greatest = reduce_block(greatest, Max{});
+  tiniest = reduce_block(tiniest, Min{});
+  least = reduce_block(least, Min{});
   if (threadIdx.x == 0) {
     double* own = report + 3 * blockIdx.x;
     own[0] = __longlong_as_double(greatest), own[1] = __longlong_as_double(tiniest), own[2] = least;

@@ -1,5 +1,5 @@
-// One pass of a stable radix sort. A block takes a consecutive share of the items, a warp a
-// consecutive share of the block's, and a thread keeps the books of one digit.
+// One pass of a stable radix sort. A block takes a contiguous range of the items, and a warp a
+// contiguous range of the block's. Each thread maintains the counts of one digit.
 #pragma once
 #include "common/base.cuh"
 

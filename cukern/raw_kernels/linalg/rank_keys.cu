@@ -1,7 +1,9 @@
-// A stable sort of a short list in one launch. With no `values`, an item's value is its position.
+// A stable sort of a short list in one launch. If `values` is null, an item's value is its
+// position.
 //
-// A block sorts its own kShare keys into a search tree, and drops every other key down it. That
-// counts the keys in each gap between its own, and a scan of the counts gives their places.
+// A block builds a binary search tree of its own kShare keys, and looks up every other key in it.
+// That counts the keys in each gap between its own, and a scan of those counts gives its keys'
+// final positions.
 #include "common/reduce.cuh"
 
 constexpr int kLevels = 8, kGaps = 1 << kLevels, kShare = kGaps - 1;

@@ -6,11 +6,11 @@
 __global__ void dense_deviations(const double* values, const double* means, double* parts,
                                  int n_rows, int n_features, int ranges) {
   for (const int64_t item : grid_stride(int64_t(ranges) * n_features)) {
-    Digits digits{item};
-    const int feature = digits.next(n_features);
+    Unravel index{item};
+    const int feature = index.next(n_features);
     double sum = 0;
 #pragma unroll 4
-    for (int64_t row = digits.rest; row < n_rows; row += ranges) {
+    for (int64_t row = index.rest; row < n_rows; row += ranges) {
       const double deviation = values[row * n_features + feature] - means[feature];
       sum += deviation * deviation;
     }

@@ -1,9 +1,9 @@
-// The standard normal numbers of numpy.random.RandomState(seed), as the starts of a stack's
-// members: first H, then W. A block owns a member. Padding is left as it is.
+// Fills the members of a stack with the standard normal numbers of numpy.random.RandomState(seed):
+// first H, then W. A block owns a member. Padding is left unchanged.
 //
-// They come from the Mersenne Twister MT19937 by Marsaglia's polar method, which tries four words
-// at a time and makes two numbers of those that it accepts. A thread takes each four of a state.
-// The logarithm is the device's, so a number may differ from NumPy's in its last bit.
+// NumPy uses the Mersenne Twister MT19937 and Marsaglia's polar method, which takes four words at a
+// time and either rejects them or makes two numbers. Here each thread takes four words of the
+// state. The logarithm is the device's, so a number may differ from NumPy's in its last bit.
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"
 
@@ -16,8 +16,8 @@ struct Twister {
     for (int i = 0; i < kWords; seed = 1812433253u * (seed ^ seed >> 30) + ++i) states[0][i] = seed;
   }
 
-  // Returns the state after number `from`. A word needs the new one kLag before it, which is the
-  // same thread's.
+  // Computes the next state from states[from]. Each word depends on the new word kLag before it,
+  // which the same thread has just computed.
   __device__ const uint32_t* twist(int from) {
     const uint32_t* old = states[from];
     uint32_t* state = states[1 - from];
@@ -51,17 +51,17 @@ __device__ inline double uniform(const uint32_t* words) {
 
 template <class Real>
 __global__ void __launch_bounds__(kThreads)
-    draw_normals(const uint32_t* seeds, Real* W, Real* Ht, int n_rows, int depth, int rank,
+    draw_normals(const uint32_t* seeds, Real* W, Real* Ht, int n_rows, int n_features, int rank,
                  int pitch) {
-  const int64_t of_h = int64_t(depth) * rank, count = of_h + int64_t(n_rows) * rank;
+  const int64_t of_h = int64_t(n_features) * rank, count = of_h + int64_t(n_rows) * rank;
   const int64_t width = int64_t(gridDim.x) * pitch, column = int64_t(blockIdx.x) * pitch;
   const auto store = [&](int64_t number, double value) {
-    Digits digits{number < of_h ? number : number - of_h};
-    const int digit = digits.next(number < of_h ? depth : rank);
+    Unravel index{number < of_h ? number : number - of_h};
+    const int digit = index.next(number < of_h ? n_features : rank);
     if (number < of_h)
-      narrow(value, Ht[digit * width + column + digits.rest]);
+      narrow(value, Ht[digit * width + column + index.rest]);
     else if (number < count)
-      narrow(value, W[digits.rest * width + column + digit]);
+      narrow(value, W[index.rest * width + column + digit]);
   };
 
   Twister& twister = block_shared<Twister>();

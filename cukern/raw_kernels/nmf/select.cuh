@@ -1,10 +1,10 @@
-// Picks a value by its place in rising order, without sorting. Numbers that are not negative are in
-// the order of their bits, so the answer is built a bit at a time, from the highest.
+// Selects the value of a given rank without sorting. Non-negative doubles have the same order as
+// their bits, so a binary search builds the answer one bit at a time, from the highest.
 #pragma once
 #include "common/reduce.cuh"
 
-// The value that `place` others come before, of value(0) to value(count - 1). A team of kLanes
-// lanes calls this together.
+// The value at index `place` if value(0) to value(count - 1) were sorted. A team of kLanes lanes
+// calls this together.
 template <int kLanes, class Value>
 __device__ inline double value_at(int place, int count, Value value) {
   int64_t found = 0;

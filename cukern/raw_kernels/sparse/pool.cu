@@ -1,20 +1,21 @@
-// The mean or the maximum of the inputs that each output has, or zeros if it has none. A NaN wins.
-// `counts` is optional, and gets how many those are.
+// The mean or the maximum of each output's inputs, or zeros if it has none. NaN propagates.
+// `counts` may be null, and gets each output's number of inputs.
 #include "sparse/pool.cuh"
 
 template <class Real, int kLength>
-__global__ void pool(const Real* x, const int* rows, const int* masks, const int* turns, Real* y,
-                     int* counts, int outputs, int channels, BandLayout layout, int pooling) {
-  for_members<kLength>(
-      rows, masks, turns, outputs, channels, layout, [&](Member member, int channel) {
+__global__ void pool(const Real* x, const int* rows, const int* masks, const int* tile_order,
+                     Real* y, int* counts, int outputs, int channels, MapLayout layout,
+                     int pooling) {
+  for_map_rows<kLength>(
+      rows, masks, tile_order, outputs, channels, layout, [&](MapRow map_row, int channel) {
         Promoted<Real> found[kLength] = {};
         int count = 0;
-        member.for_inputs([&](int64_t input) {
-          const auto run = read_run<kLength, true>(x + input * channels + channel, 1, kLength);
+        map_row.for_inputs([&](int64_t input) {
+          const auto vec = load_vector<kLength, true>(x + input * channels + channel, 1, kLength);
           const bool is_first = ++count == 1 && pooling == kMax;
 #pragma unroll
           for (int k = 0; k < kLength; ++k) {
-            const auto value = promote(run.values[k]);
+            const auto value = promote(vec.values[k]);
             const bool wins = is_first || value > found[k] || value != value;
             found[k] = pooling == kMean ? found[k] + value : wins ? value : found[k];
           }
@@ -22,8 +23,8 @@ __global__ void pool(const Real* x, const int* rows, const int* masks, const int
         const auto result = [&](int k) {
           return pooling == kMean ? found[k] / max(count, 1) : found[k];
         };
-        write_run<true>(y + member.output() * channels + channel, 1, kLength,
-                        round_run<Real, kLength>(result));
-        if (counts && channel == 0) counts[member.output()] = count;
+        store_vector<true>(y + map_row.output() * channels + channel, 1, kLength,
+                           round_vector<Real, kLength>(result));
+        if (counts && channel == 0) counts[map_row.output()] = count;
       });
 }

@@ -1,5 +1,6 @@
-// Every convolution of a decoder, with what surrounds it: GroupNorm and SiLU before, and bias, skip
-// and the next GroupNorm's sums after. A side of 2 stands for upsampling and then 3 x 3.
+// Every convolution of a decoder, fused with its neighbors: GroupNorm and SiLU before it, and the
+// bias, the skip connection and the next GroupNorm's sums after it. kSide = 2 means upsampling
+// followed by a 3 x 3 convolution.
 //
 // Images are channels-last, and their channels are padded with zeros to a multiple of 16.
 #include "functional/conv/convolve.cuh"
@@ -7,30 +8,30 @@
 #include "vae/norm_loader.cuh"
 #include "vae/phases.cuh"
 
-constexpr int kSlabs = 2;
+constexpr int kAtomsM = 2;
 
 template <int kSide>
 struct WindowOf {
-  using Type = Halo<kSide, kSlabs>;
+  using Type = Halo<kSide, kAtomsM>;
 };
 
 template <>
 struct WindowOf<2> {
-  using Type = Phase<kSlabs>;
+  using Type = Phase<kAtomsM>;
 };
 
-template <class Real, int kSide, int kWidth>
+template <class Real, int kSide, int kTileN>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     decoder_conv(const Real* x, const float* norm, const uint16_t* weight, const float* bias,
                  const Real* skip, Real* y, float* moments, Convolution shape, Schedule schedule,
                  MomentsLayout layout) {
-  // The compiler drops the paths for other layouts once it knows this much.
+  // These are already true. Stating them lets the compiler drop the code for other layouts.
   shape.groups = shape.output.channel = 1, shape.filters &= ~15;
-  shape.down.stride = shape.down.dilation = shape.across.stride = shape.across.dilation = 1;
+  shape.height.stride = shape.height.dilation = shape.width.stride = shape.width.dilation = 1;
 
   using Window = typename WindowOf<kSide>::Type;
   const Input<Real> input{x, kSide == 2 ? nullptr : (const Affine*)norm, kSide == 3 && norm};
-  Convolver<Real, Window, kSlabs, kWidth, NormLoader<Real, Window>>(shape, schedule)
+  Convolver<Real, Window, kAtomsM, kTileN, NormLoader<Real, Window>>(shape, schedule)
       .run({input, shape}, weight, y,
-           Epilogue<Real, kSlabs, kWidth>{bias, skip, (Moments*)moments, layout});
+           Epilogue<Real, kAtomsM, kTileN>{bias, skip, (Moments*)moments, layout});
 }

@@ -1,8 +1,7 @@
-// The partial sums from which a GroupNorm's statistics come, which the convolution before it
-// leaves.
+// The partial sums that a convolution's epilogue writes for the next GroupNorm.
 //
-// They are [image][bundle][part]. A bundle is 1 or 4 neighboring channels, all of one group, and a
-// part is the pixels that one warp has of one window.
+// They are laid out as [image][bundle][part]. A bundle is 1 or 4 neighboring channels of one group,
+// and a part is one warp's pixels of one window.
 #pragma once
 #include "common/base.cuh"
 

@@ -1,5 +1,5 @@
-// Turns a convolution's partial sums into the scale and the shift of each channel under GroupNorm,
-// as [image][channel][2]. A block takes one group of one image, and adds in float64.
+// Turns a convolution's partial moments into GroupNorm's scale and shift for each channel, stored
+// as [image][channel][2]. A block takes one group of one image, and sums in float64.
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"
 #include "vae/moments.cuh"
@@ -12,8 +12,8 @@ struct Groups {
 };
 
 template <class Source>
-__global__ void fit_norm(const float* moments, const Source* weight, const Source* bias,
-                         float* norm, MomentsLayout layout, Groups groups) {
+__global__ void norm_affine(const float* moments, const Source* weight, const Source* bias,
+                            float* norm, MomentsLayout layout, Groups groups) {
   const int group = blockIdx.x % groups.number, image = blockIdx.x / groups.number;
   const int first = group * groups.channels, padded = layout.bundles * layout.bundle_channels;
   const auto* pairs =
@@ -27,7 +27,8 @@ __global__ void fit_norm(const float* moments, const Source* weight, const Sourc
   }
   const double mean = reduce_block(sum, Sum{}) / groups.values;
   const double variance = reduce_block(squares, Sum{}) / groups.values - mean * mean;
-  // Squares that overflowed must not pass for a variance that makes every value zero.
+  // If the squares overflowed, 0 * variance makes this NaN. It would otherwise be 0, and hide the
+  // overflow.
   const double inverse = 1 / sqrt((variance < 0 ? 0 : variance) + groups.eps) + 0 * variance;
 
   const int real_end = first + groups.channels, end = group + 1 < groups.number ? real_end : padded;

@@ -1,8 +1,8 @@
-// Brings a halo of a channels-last image into shared memory, through GroupNorm and SiLU if asked:
-// once a pixel and not once a tap. The zeros of the padding stay zeros.
+// Loads a halo window of a channels-last image into shared memory, optionally through GroupNorm and
+// SiLU. Those are applied once for each pixel rather than for each tap, and padding stays zero.
 //
-// Two lanes take a pixel's unit, so a thread has the same channels in all of its pixels. It loads
-// the next stage's values before it works on the present ones.
+// Two lanes share a pixel's K chunk, so a thread has the same channels in all of its pixels. It
+// loads the next K tile's values before it works on the current ones.
 #pragma once
 #include "functional/activation.cuh"
 #include "functional/conv/loader.cuh"
@@ -19,7 +19,7 @@ struct Input {
   bool activate;
 };
 
-// The Convolution's input steps count pixels.
+// The Convolution's input strides count pixels, not values.
 template <class Real, class Window>
 class NormLoader {
  public:
@@ -29,16 +29,16 @@ class NormLoader {
   static constexpr int kKeptRegisters = 120;
 
   __device__ NormLoader(Input<Real> input, const Convolution& conv)
-      : input_(input), channels_(conv.channels), width_(conv.across.size) {}
+      : input_(input), channels_(conv.channels), width_(conv.width.size) {}
 
-  __device__ bool copies() const { return !kIsSplit<Real> && !input_.norm; }
+  __device__ bool copies() const { return !kIsFloat32<Real> && !input_.norm; }
 
-  __device__ static Operand operand(int slot, Patch patch, int unit) {
-    return Layout::operand(slot, patch, unit);
+  __device__ static Operand operand(int base, Patch patch, int k_chunk) {
+    return Layout::operand(base, patch, k_chunk);
   }
 
-  // Most windows lie inside their image, where the first pixel gives all the others.
-  __device__ void aim(const Window& window, int) {
+  // Most windows lie inside their image, where all addresses follow from that of the first pixel.
+  __device__ void set_window(const Window& window, int) {
     constexpr int kPitch = Window::kPitch;
     const int first = window.source_if_inside();
     const uint32_t own = opaque(pixel(0));
@@ -55,19 +55,20 @@ class NormLoader {
     ahead_ = copies() ? Values{} : fetch(0);
   }
 
-  // Loads return in order, so nothing that this stage needs may come after the next one's.
-  template <class Claim>
-  __device__ void load(int slot, int first, int count, Claim claim) {
-    if constexpr (!kIsSplit<Real>)
-      if (copies()) return copy(slot, first, claim());
+  // Loads complete in order, so everything that this K tile needs is requested before the next
+  // tile's values.
+  template <class Acquire>
+  __device__ void load(int base, int first, int count, Acquire acquire) {
+    if constexpr (!kIsFloat32<Real>)
+      if (copies()) return copy(base, first, acquire());
     const Maps maps = read_maps(first);
-    Barrier& barrier = claim();
+    Barrier& barrier = acquire();
     const Values values = ahead_;
-    if (count > kUnitDepth<Real>) ahead_ = fetch(first + kUnitDepth<Real>);
+    if (count > kChunkK<Real>) ahead_ = fetch(first + kChunkK<Real>);
     if (input_.activate)
-      store<true>(slot, values, maps);
+      store<true>(base, values, maps);
     else
-      store<false>(slot, values, maps);
+      store<false>(base, values, maps);
     barrier.arrive_after_stores();
   }
 
@@ -75,10 +76,10 @@ class NormLoader {
   static constexpr int kLength = kFullVector<Real>;
   static constexpr int kRoundPixels = kWarpgroupSize / 2;
   static constexpr int kRounds = ceil_div(Window::kPixels, kRoundPixels);
-  using Run = Vector<uint32_t, 4>;
+  using Vec = Vector<uint32_t, 4>;
 
   struct Values {
-    Run of_round[kRounds];
+    Vec of_round[kRounds];
   };
 
   struct Maps {
@@ -92,11 +93,11 @@ class NormLoader {
   __device__ static bool exists(int round) {
     return (round + 1) * kRoundPixels <= Window::kPixels || pixel(round) < Window::kPixels;
   }
-  __device__ static Shared* place(int slot, int round, int plane) {
-    return (Shared*)dynamic_shared() + slot + plane * Layout::kPlane + pixel(round);
+  __device__ static Shared* place(int base, int round, int plane) {
+    return (Shared*)dynamic_shared() + base + plane * Layout::kPlane + pixel(round);
   }
 
-  // The padding reads pixel 0, which costs less than a branch.
+  // Padding reads pixel 0 and discards it, which costs less than a branch.
   __device__ const Real* address(int round, int first) const {
     return input_.x + first + half() * kLength +
            uint64_t(max(sources_[round], 0)) * uint32_t(channels_);
@@ -116,20 +117,21 @@ class NormLoader {
     Values values{};
 #pragma unroll
     for (int round = 0; round < kRounds; ++round)
-      if (exists(round)) values.of_round[round] = read_ahead(address(round, first));
+      if (exists(round)) values.of_round[round] = load_and_prefetch(address(round, first));
     return values;
   }
 
-  __device__ void copy(int slot, int first, Barrier& barrier) const {
+  __device__ void copy(int base, int first, Barrier& barrier) const {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round)
       if (exists(round))
-        barrier.copy_vec8(place(slot, round, half()), address(round, first),
+        barrier.copy_vec8(place(base, round, half()), address(round, first),
                           sources_[round] != kNowhere);
     barrier.arrive_after_vec8s();
   }
 
-  // bfloat16 keeps too few bits to tell the rough SiLU, which is half the work, from the exact one.
+  // In bfloat16, SiLU uses tanh.approx. That is half the work, and its error is below bfloat16's
+  // precision.
   template <bool kActivate>
   __device__ static float mapped(float value, Affine map) {
     if constexpr (kActivate && kIsBFloat16<Real>) {
@@ -141,7 +143,7 @@ class NormLoader {
   }
 
   template <bool kActivate>
-  __device__ void store(int slot, const Values& values, const Maps& maps) const {
+  __device__ void store(int base, const Values& values, const Maps& maps) const {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       if (!exists(round)) continue;
@@ -150,22 +152,22 @@ class NormLoader {
         return mapped<kActivate>(value_in<Real>(values.of_round[round].values, k),
                                  maps.pairs[k / 2].values[k % 2]);
       };
-      if constexpr (kIsSplit<Real>) {
+      if constexpr (kIsFloat32<Real>) {
         using Words = Vector<uint32_t, 2>;
         const SplitPair early = split_pair(value(0), value(1)),
                         late = split_pair(value(2), value(3));
-        ((Words*)place(slot, round, 0))[half()] =
+        ((Words*)place(base, round, 0))[half()] =
             is_padding ? Words{} : Words{{early.high, late.high}};
-        ((Words*)place(slot, round, 1))[half()] =
+        ((Words*)place(base, round, 1))[half()] =
             is_padding ? Words{} : Words{{early.low, late.low}};
       } else {
-        Run words;
+        Vec words;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const uint32_t pair = round_pair(Real{}, value(2 * i), value(2 * i + 1));
           words.values[i] = is_padding ? 0 : pair;
         }
-        *(Run*)place(slot, round, half()) = words;
+        *(Vec*)place(base, round, half()) = words;
       }
     }
   }

@@ -1,17 +1,18 @@
-// A 3 x 3 convolution of an image whose pixels were each repeated 2 x 2, without that image.
+// A 3 x 3 convolution of an image that was upsampled 2 x 2, without ever forming that image.
 //
-// An output's window covers only 2 x 2 different pixels. So the outputs with an even or odd row and
-// an even or odd column are four phases, each a 2 x 2 convolution of the small image with taps that
-// pack_layer.cu has summed. The Convolution's outputs count the small image's pixels.
+// The window of any output covers only 2 x 2 distinct source pixels. So the outputs fall into four
+// phases, by the parity of their row and column. Each phase is a 2 x 2 convolution of the small
+// image, with taps that pack_layer.cu has summed. The Convolution's `outputs` count the small
+// image's pixels.
 #pragma once
 #include "functional/conv/windows.cuh"
 
 constexpr int kPhases = 4;
 
-template <int kSlabs>
-class Phase : public Halo<2, kSlabs> {
+template <int kAtomsM>
+class Phase : public Halo<2, kAtomsM> {
  public:
-  using Base = Halo<2, kSlabs>;
+  using Base = Halo<2, kAtomsM>;
 
   __device__ Phase(const Convolution& conv, uint32_t tile)
       : Base(conv, tile / kPhases), odd_row_(tile / 2 % 2), odd_column_(tile % 2) {}
@@ -28,8 +29,8 @@ class Phase : public Halo<2, kSlabs> {
   }
 
   __device__ int64_t target(int row) const {
-    const int y = top_ + Base::down(row), x = left_ + Base::across(row);
-    if (y >= conv_.down.outputs || x >= conv_.across.outputs) return kNowhere;
+    const int y = top_ + Base::y_of(row), x = left_ + Base::x_of(row);
+    if (y >= conv_.height.outputs || x >= conv_.width.outputs) return kNowhere;
     return conv_.target(image_, 2 * (2 * y + odd_row_), 2 * x + odd_column_);
   }
 

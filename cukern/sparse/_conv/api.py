@@ -7,11 +7,11 @@ from typing import Any
 from ..._layers.checks import check_choice, check_integer, check_per_axis
 from ..._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, take_weight
 from ..._runtime import Call, begin_call
-from .._maps.api import NeighborMap, bands_of
+from .._maps.api import NeighborMap, tiled_map_of
 from .._maps.cache import CACHE
 from .._maps.geometry import Geometry, KernelSize, Triple
 from .._maps.hash_table import take_coords
-from .._maps.tiled_map import Bands
+from .._maps.tiled_map import TiledMap
 from .launch import convolve
 from .weights import LAYOUTS, plan_packing
 
@@ -188,7 +188,7 @@ def _convolve(
     bias: Any,
     groups: int,
     layout: str,
-    find: Callable[[Call, Any, int, Filters], Bands],
+    find: Callable[[Call, Any, int, Filters], TiledMap],
     split_k: int | None = None,
 ) -> Any:
     groups = check_integer(groups, "groups")
@@ -202,8 +202,8 @@ def _convolve(
                 f" {filters.channels} channels for each of groups={filters.groups}, got {x.shape}."
             )
         bias = take_bias(call, bias, filters)
-        bands = find(call, neighbors, len(x), filters)
-        return call.deliver(convolve(call, bands, x, filters, pack(), bias, split_k))
+        tiled = find(call, neighbors, len(x), filters)
+        return call.deliver(convolve(call, tiled, x, filters, pack(), bias, split_k))
 
 
 def _check_map(
@@ -214,8 +214,8 @@ def _check_map(
     weight: Filters,
     *,
     backwards: bool = False,
-) -> Bands:
-    bands = bands_of(call, neighbors, rows, backwards=backwards)
+) -> TiledMap:
+    tiled = tiled_map_of(call, neighbors, rows, backwards=backwards)
     if neighbors.kernel_size != weight.taps:
         raise ValueError(
             f"weight has a kernel of size {weight.taps}, but neighbors is a map for kernel_size"
@@ -225,18 +225,18 @@ def _check_map(
         raise ValueError(
             f"dilation is {dilation}, but neighbors is a map for dilation {neighbors.dilation}."
         )
-    return bands
+    return tiled
 
 
 def _look_up_map(
     dilation: Triple | None, call: Call, neighbors: Any, inputs: int, weight: Filters
-) -> Bands:
+) -> TiledMap:
     coords = take_coords(call, neighbors, "neighbors")
     if len(coords) != inputs:
         raise ValueError(
             f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
         )
     geometry = Geometry(KernelSize(*weight.taps), dilation or (1, 1, 1))
-    bands = CACHE.bands_for(call, coords, geometry, "neighbors")
-    bands.memory.use_on(call.stream)
-    return bands
+    tiled = CACHE.tiled_map_for(call, coords, geometry, "neighbors")
+    tiled.memory.use_on(call.stream)
+    return tiled

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._layers.weights import plan_for_call
 from ..._runtime import begin_call
-from .._maps.api import NeighborMap, bands_of
+from .._maps.api import NeighborMap, tiled_map_of
 from .launch import convolve
 from .parameter_gradients import bias_gradient, weight_gradient
 from .weights import Use, plan_packing
@@ -31,18 +31,22 @@ def conv_gradients(
             call.take(*each, x.dtype) for each in ((gradient, "gradient"), (weight, "weight"))
         )
         groups, results = x.shape[1] // weight.shape[-1], list[Any]([None] * 3)
-        bands = bands_of(call, neighbors, len(x), backwards=inverse)
-        if dy.shape != (bands.outputs, len(weight)):
+        tiled = tiled_map_of(call, neighbors, len(x), backwards=inverse)
+        if dy.shape != (tiled.outputs, len(weight)):
             raise ValueError(
-                f"gradient must have shape {bands.outputs, len(weight)}, got {dy.shape}."
+                f"gradient must have shape {tiled.outputs, len(weight)}, got {dy.shape}."
             )
-        if wanted[1]:  # First, so that its parts are freed before the features' gradient is made.
-            results[1] = weight_gradient(call, bands, x, dy, weight.shape, groups)
+        if wanted[
+            1
+        ]:  # First, so that its partial sums are freed before the features' gradient is made.
+            results[1] = weight_gradient(call, tiled, x, dy, weight.shape, groups)
         if wanted[2]:
             results[2] = bias_gradient(call, dy)
         if wanted[0]:
             mirrors = neighbors._is_symmetric and not inverse
-            back = bands if mirrors else bands_of(call, neighbors, len(dy), backwards=not inverse)
+            back = (
+                tiled if mirrors else tiled_map_of(call, neighbors, len(dy), backwards=not inverse)
+            )
             plan = partial(plan_packing, use=Use.MIRRORED if mirrors else Use.TRANSPOSED)
             filters, pack = plan_for_call(call, weight, groups, "ODHWI", plan)
             results[0] = convolve(call, back, dy, filters, pack(), None)

@@ -30,16 +30,16 @@ from ..._runtime import (
     round_up,
 )
 from ..._runtime.signature import c_name
-from .._maps.tiled_map import BAND_ROWS, Bands
-from .tiling import STEP_CHANNELS, is_direct
+from .._maps.tiled_map import MAP_TILE_ROWS, TiledMap
+from .tiling import ATOM_K, is_direct
 
 _LINE, _CONSUMERS, _TILE_THREADS = 64, 2, 512
-_MOST_OWN_SLOTS, _MOST_SHARED_SLOTS = 9, 6
+_MOST_FEATURE_STAGES, _MOST_GRADIENT_STAGES = 9, 6
 #: Barriers, alignment, and room after the last operand, as a convolution's tile leaves.
 _BARRIER_BYTES, _SPARE_BYTES = 1024, 3072
 #: Taps differ in their work, so a multiprocessor should get several blocks, if none is too short.
-_WAVES, _LEAST_PART_BANDS = 8, 4
-_BIAS_PART_ROWS = 512
+_WAVES, _LEAST_SLICE_MAP_TILES = 8, 4
+_BIAS_SLICE_ROWS = 512
 
 
 class GradientTile(NamedTuple):
@@ -54,15 +54,19 @@ class GradientTile(NamedTuple):
             return cls(64, 2)
         return cls(64, 4) if filters <= 64 else cls(128, 2)
 
-    def slots(self, itemsize: int, limits: Limits) -> tuple[int, int]:
-        """Return those of each multiplying warpgroup's own ring, and of the shared one."""
+    def stages(self, itemsize: int, limits: Limits) -> tuple[int, int]:
+        """Return the stages of each consumer's features, and of the gradients that they share."""
         blocks = (limits.shared_bytes - _BARRIER_BYTES - _SPARE_BYTES) // (_LINE**2 * itemsize)
-        own = min(max(blocks // 3, 1), _MOST_OWN_SLOTS)
-        return own, min((blocks - _CONSUMERS * own) // (self.width // _LINE), _MOST_SHARED_SLOTS)
+        features = min(max(blocks // 3, 1), _MOST_FEATURE_STAGES)
+        return features, min(
+            (blocks - _CONSUMERS * features) // (self.width // _LINE), _MOST_GRADIENT_STAGES
+        )
 
     def shared_bytes(self, itemsize: int, limits: Limits) -> int:
-        own, shared = self.slots(itemsize, limits)
-        return (_CONSUMERS * own * _LINE + shared * self.width) * _LINE * itemsize + _SPARE_BYTES
+        features, gradients = self.stages(itemsize, limits)
+        return (
+            _CONSUMERS * features * _LINE + gradients * self.width
+        ) * _LINE * itemsize + _SPARE_BYTES
 
 
 def _wide(real: str) -> str:
@@ -90,26 +94,26 @@ class _Gradient(NamedTuple):
     channels: int
     filters: int
     pitch: int
-    bands: int
-    parts: int = 0
+    map_tiles: int
+    split_k: int = 0
 
 
 class _Schedule(NamedTuple):
     tiles: int
-    segment_bands: int
-    own_slots: int
-    shared_slots: int
+    segment_map_tiles: int
+    feature_stages: int
+    gradient_stages: int
 
 
 def weight_gradient(
-    call: Call, bands: Bands, x: Array, dy: Array, shape: Shape, groups: int
+    call: Call, tiled: TiledMap, x: Array, dy: Array, shape: Shape, groups: int
 ) -> Array:
     """Return it in the layout ODHWI, which has this shape."""
-    launch, layout = _plan_weight(call.device, len(bands.turns), shape, groups, x.dtype)
-    return _sum_parts(
+    launch, layout = _plan_weight(call.device, len(tiled.tile_order), shape, groups, x.dtype)
+    return _reduce(
         call,
-        lambda parts: launch(call.stream, x, dy, *bands.tables, parts),
-        layout.parts,
+        lambda partials: launch(call.stream, x, dy, *tiled.tables, partials),
+        layout.split_k,
         shape,
         layout.pitch,
         x.dtype,
@@ -118,11 +122,11 @@ def weight_gradient(
 
 def bias_gradient(call: Call, dy: Array) -> Array:
     rows, filters = dy.shape
-    count = call.device.limits.blocks(rows, _BIAS_PART_ROWS, per_multiprocessor=4)
+    count = call.device.limits.blocks(rows, _BIAS_SLICE_ROWS, per_multiprocessor=4)
     launch = _plan_bias(call.device, count, filters, dy.dtype)
-    return _sum_parts(
+    return _reduce(
         call,
-        lambda parts: launch(call.stream, dy, parts, rows),
+        lambda partials: launch(call.stream, dy, partials, rows),
         count,
         (filters,),
         filters,
@@ -130,58 +134,62 @@ def bias_gradient(call: Call, dy: Array) -> Array:
     )
 
 
-def _sum_parts(
+def _reduce(
     call: Call, fill: Callable[[Array], None], count: int, shape: Shape, pitch: int, dtype: DType
 ) -> Array:
     """Have `count` parts filled, whose last axis is padded to `pitch`, and return their sum."""
     result = call.empty(shape, dtype)
-    parts = call.scratch(
+    partials = call.scratch(
         (count, *shape[:-1], pitch), np.dtype("f8" if dtype.itemsize == 8 else "f4")
     )
-    fill(parts)
-    _plan_sum(call.device, count, shape, pitch, dtype)(call.stream, parts, result)
+    fill(partials)
+    _plan_sum(call.device, count, shape, pitch, dtype)(call.stream, partials, result)
     return result
 
 
 @cached_plan
 def _plan_weight(
-    device: Device, bands: int, shape: Shape, groups: int, dtype: DType
+    device: Device, map_tiles: int, shape: Shape, groups: int, dtype: DType
 ) -> tuple[Bound, _Gradient]:
     limits, real = device.limits, c_name(dtype)
     taps, channels, filters = math.prod(shape[1:4]), shape[4], shape[0] // groups
-    layout = _Gradient(taps, groups, channels, filters, channels, bands)
+    layout = _Gradient(taps, groups, channels, filters, channels, map_tiles)
     if is_direct(channels, filters, dtype):
-        parts = min(ceil_div(2**12 * limits.multiprocessors, math.prod(shape)), bands)
-        blocks, layout = ceil_div(parts * math.prod(shape), THREADS), layout._replace(parts=parts)
+        split_k = min(ceil_div(2**12 * limits.multiprocessors, math.prod(shape)), map_tiles)
+        blocks, layout = (
+            ceil_div(split_k * math.prod(shape), THREADS),
+            layout._replace(split_k=split_k),
+        )
         return _DIRECT[real, _wide(real)].bind(device, blocks, THREADS, layout), layout
 
     tile, pitch = GradientTile.choose(filters, limits), round_up(channels, 8)
     tiles = ceil_div(taps * pitch, _CONSUMERS * tile.lines * _LINE)
     blocks = tiles * groups * ceil_div(filters, tile.width)
-    parts = min(
-        ceil_div(_WAVES * limits.multiprocessors, blocks), ceil_div(bands, _LEAST_PART_BANDS)
+    split_k = min(
+        ceil_div(_WAVES * limits.multiprocessors, blocks),
+        ceil_div(map_tiles, _LEAST_SLICE_MAP_TILES),
     )
-    terms = MAX_TRUNCATED_TERMS if dtype.itemsize == 2 else SEGMENT_STEPS // 3 * STEP_CHANNELS
-    schedule = _Schedule(tiles, terms // BAND_ROWS, *tile.slots(dtype.itemsize, limits))
-    layout = layout._replace(pitch=pitch, parts=parts)
+    terms = MAX_TRUNCATED_TERMS if dtype.itemsize == 2 else SEGMENT_STEPS // 3 * ATOM_K
+    schedule = _Schedule(tiles, terms // MAP_TILE_ROWS, *tile.stages(dtype.itemsize, limits))
+    layout = layout._replace(pitch=pitch, split_k=split_k)
     shared = tile.shared_bytes(dtype.itemsize, limits)
     launch = _TILED[real, *tile].bind(
-        device, blocks * parts, _TILE_THREADS, layout, schedule, shared=shared
+        device, blocks * split_k, _TILE_THREADS, layout, schedule, shared=shared
     )
     return launch, layout
 
 
 @cached_plan
-def _plan_bias(device: Device, parts: int, filters: int, dtype: DType) -> Bound:
+def _plan_bias(device: Device, split_k: int, filters: int, dtype: DType) -> Bound:
     real, length = c_name(dtype), vector_within(filters, dtype)
     across = min(power_of_two_above(filters // length), 32)
-    blocks = parts * ceil_div(filters, across * length)
+    blocks = split_k * ceil_div(filters, across * length)
     return _BIAS[real, _wide(real), length].bind(device, blocks, THREADS, filters, across)
 
 
 @cached_plan
-def _plan_sum(device: Device, parts: int, shape: Shape, pitch: int, dtype: DType) -> Bound:
+def _plan_sum(device: Device, split_k: int, shape: Shape, pitch: int, dtype: DType) -> Bound:
     real = c_name(dtype)
     blocks = device.limits.blocks(math.prod(shape), THREADS, per_multiprocessor=64)
-    sizes = math.prod(shape[:-1]), shape[-1], pitch, parts
+    sizes = math.prod(shape[:-1]), shape[-1], pitch, split_k
     return _ADD[real, _wide(real)].bind(device, blocks, THREADS, *sizes)

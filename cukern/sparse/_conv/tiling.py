@@ -5,19 +5,19 @@ from typing import NamedTuple
 from ..._layers.elements import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, full_vector
 from ..._layers.weights import Filters
 from ..._runtime import DType, Limits, ceil_div
-from .._maps.tiled_map import BAND_ROWS
+from .._maps.tiled_map import MAP_TILE_ROWS
 
-STEP_CHANNELS = 16
+ATOM_K = 16
 _LINE_BYTES = 128
 #: Groups with fewer channels and fewer filters than this would leave a tile nearly empty.
 _MIN_TILE_SIDE = 8
 DIRECT_WIDTHS = (1, 4)
 
-_MAX_SLOTS, _MIN_ITEMS, _MAX_ITEMS = 8, 3, 16
-#: Barriers, and room after the last operand, all of which compute-sanitizer takes to be dense.
+_MAX_STAGES, _MIN_ITEMS, _MAX_ITEMS = 8, 3, 16
+#: Barriers, and padding after the last operand, which compute-sanitizer assumes has no gaps.
 _BARRIER_BYTES, _TAIL_BYTES = 512, 2048
-#: A part with fewer stages than this costs more to store and add than it saves.
-_MIN_PART_STAGES = 12
+#: A split-K slice of fewer K tiles than this costs more to store and add than it saves.
+_MIN_SLICE_K_TILES = 12
 #: Large tiles are worth their longer tail once each multiprocessor gets this many.
 _LARGE_TILE_WAVES = 3
 
@@ -25,33 +25,33 @@ _LARGE_TILE_WAVES = 3
 class SparseTile(NamedTuple):
     """The template arguments of sparse/conv/gather_conv.cu, and the memory they take."""
 
-    slabs: int
+    atoms_m: int
     width: int
 
     @property
     def rows(self) -> int:
-        return 128 * self.slabs
+        return 128 * self.atoms_m
 
     @property
     def threads(self) -> int:
         return 128 * (3 if self.width > 128 else 4)
 
-    def slots(self, limits: Limits) -> int:
+    def stages(self, limits: Limits) -> int:
         """Return 0 if the card lacks the registers."""
-        if self.slabs * self.width > 128 and not limits.has_setmaxnreg:
+        if self.atoms_m * self.width > 128 and not limits.has_setmaxnreg:
             return 0
-        return min((self._room(limits) - self._item_bytes(8)) // self._slot_bytes, _MAX_SLOTS)
+        return min((self._room(limits) - self._item_bytes(8)) // self._stage_bytes, _MAX_STAGES)
 
     def items(self, limits: Limits) -> int:
-        left = self._room(limits) - self.slots(limits) * self._slot_bytes
+        left = self._room(limits) - self.stages(limits) * self._stage_bytes
         return max(count for count in range(_MAX_ITEMS + 1) if self._item_bytes(count) <= left)
 
     def shared_bytes(self, limits: Limits) -> int:
-        slots = self.slots(limits) * self._slot_bytes
-        return self._item_bytes(self.items(limits)) + slots + _TAIL_BYTES
+        stages = self.stages(limits) * self._stage_bytes
+        return self._item_bytes(self.items(limits)) + stages + _TAIL_BYTES
 
     @property
-    def _slot_bytes(self) -> int:
+    def _stage_bytes(self) -> int:
         return (self.rows + self.width) * _LINE_BYTES
 
     def _item_bytes(self, count: int) -> int:
@@ -62,25 +62,25 @@ class SparseTile(NamedTuple):
 
 
 TILES = (
-    *(SparseTile(slabs, width) for width in (32, 64, 96, 128) for slabs in (1, 2)),
+    *(SparseTile(atoms_m, width) for width in (32, 64, 96, 128) for atoms_m in (1, 2)),
     SparseTile(1, 256),
 )
 
 
-class Work(NamedTuple):
+class Schedule(NamedTuple):
     taps: int
     tiles: int
     panels: int
-    parts: int
+    split_k: int
     lines: int
-    segment_stages: int
+    segment_k_tiles: int
     items: int
-    slots: int
+    stages: int
     panel_by_panel: bool
 
     @property
     def tasks(self) -> int:
-        return self.tiles * self.panels * self.parts
+        return self.tiles * self.panels * self.split_k
 
 
 def is_direct(channels: int, filters: int, dtype: DType) -> bool:
@@ -97,48 +97,53 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
     """Return how many filters make a panel. A packed weight depends on nothing else."""
     if direct:
         return DIRECT_WIDTHS[filters > 1]
-    fitting = [tile.width for tile in TILES if tile.slots(limits) > 1]
+    fitting = [tile.width for tile in TILES if tile.stages(limits) > 1]
     # Each panel gathers the input again, which costs about as much as 64 more filters would.
     return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 64))
 
 
 def schedule(
-    bands: int, taps: int, weight: Filters, split_k: int | None, limits: Limits
-) -> tuple[SparseTile, Work]:
+    map_tiles: int, taps: int, weight: Filters, split_k: int | None, limits: Limits
+) -> tuple[SparseTile, Schedule]:
+    """Choose the tile, and cut K into split-K slices and segments. `split_k` may be a request."""
     panels = weight.groups * ceil_div(weight.filters, weight.width)
     tile = SparseTile(2, weight.width)
-    is_plenty = bands * panels >= _LARGE_TILE_WAVES * limits.multiprocessors
-    if not (is_plenty and tile in TILES and tile.slots(limits) > 1):
+    is_plenty = map_tiles * panels >= _LARGE_TILE_WAVES * limits.multiprocessors
+    if not (is_plenty and tile in TILES and tile.stages(limits) > 1):
         tile = SparseTile(1, weight.width)
-    tiles = bands * BAND_ROWS // tile.rows
+    tiles = map_tiles * MAP_TILE_ROWS // tile.rows
 
     line_channels = _LINE_BYTES // weight.dtype.itemsize
     lines = ceil_div(weight.channels, line_channels)
-    stages, line_channels = taps * lines, min(line_channels, weight.channels)
+    k_tiles, line_channels = taps * lines, min(line_channels, weight.channels)
     if split_k is None:
-        split_k = min(limits.multiprocessors // max(tiles * panels, 1), stages // _MIN_PART_STAGES)
+        split_k = min(
+            limits.multiprocessors // max(tiles * panels, 1), k_tiles // _MIN_SLICE_K_TILES
+        )
     if weight.dtype.itemsize == 2:
-        parts = max(min(split_k, stages), ceil_div(stages, MAX_TRUNCATED_TERMS // line_channels))
-        segment_stages = stages
+        split_k = max(
+            min(split_k, k_tiles), ceil_div(k_tiles, MAX_TRUNCATED_TERMS // line_channels)
+        )
+        segment_k_tiles = k_tiles
     else:
-        parts = max(min(split_k, stages), 1)
-        part_stages = ceil_div(stages, parts)
-        most = SEGMENT_STEPS // (3 * ceil_div(line_channels, STEP_CHANNELS))
-        segment_stages = ceil_div(part_stages, ceil_div(part_stages, most))
+        split_k = max(min(split_k, k_tiles), 1)
+        slice_k_tiles = ceil_div(k_tiles, split_k)
+        most = SEGMENT_STEPS // (3 * ceil_div(line_channels, ATOM_K))
+        segment_k_tiles = ceil_div(slice_k_tiles, ceil_div(slice_k_tiles, most))
 
-    # A block that plans further ahead than it must takes work that an idle one could have had.
+    # A block that schedules further ahead than it must takes work from blocks that may be idle.
     items = min(max(_MAX_ITEMS // lines, _MIN_ITEMS), tile.items(limits))
     # Whichever is larger, the weight or the features, is read from memory only once.
-    panel_by_panel = taps * weight.filters > bands * BAND_ROWS
-    work = Work(
+    panel_by_panel = taps * weight.filters > map_tiles * MAP_TILE_ROWS
+    plan = Schedule(
         taps,
         tiles,
         panels,
-        parts,
+        split_k,
         lines,
-        segment_stages,
+        segment_k_tiles,
         items,
-        tile.slots(limits),
+        tile.stages(limits),
         panel_by_panel,
     )
-    return tile, work
+    return tile, plan

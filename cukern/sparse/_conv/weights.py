@@ -9,7 +9,7 @@ from ..._layers.weights import Filters, Packer
 from ..._runtime import Device, DType, Kernel, Shape, cached_plan, ceil_div, round_up
 from ..._runtime.signature import c_name
 from .._maps.geometry import check_window
-from .tiling import STEP_CHANNELS, choose_width, is_direct
+from .tiling import ATOM_K, choose_width, is_direct
 
 _PACK_STEPS = Kernel("sparse/conv/pack_steps.cu", "pack_steps", TILE_REALS)
 _PACK_DIRECT = Kernel("sparse/conv/pack_direct.cu", "pack_direct", REALS)
@@ -21,12 +21,12 @@ _MAX_CHANNELS = 2**28
 
 class _WeightLayout(NamedTuple):
     origin: int
-    group_step: int
-    filter_step: int
-    channel_step: int
-    depth_step: int
-    height_step: int
-    width_step: int
+    group_stride: int
+    filter_stride: int
+    channel_stride: int
+    depth_stride: int
+    height_stride: int
+    width_stride: int
     groups: int
     filters: int
     channels: int
@@ -63,25 +63,23 @@ def plan_packing(
         raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
 
     count = outputs // groups
-    steps = [math.prod(shape[layout.index(axis) + 1 :]) for axis in "OIDHW"]
-    origin, group_step = 0, count * steps[0]
+    strides = [math.prod(shape[layout.index(axis) + 1 :]) for axis in "OIDHW"]
+    origin, group_stride = 0, count * strides[0]
     if use is not Use.PLAIN:
-        count, channels, steps[0], steps[1] = channels, count, steps[1], steps[0]
+        count, channels, strides[0], strides[1] = channels, count, strides[1], strides[0]
     if use is Use.MIRRORED:
-        origin = sum((size - 1) * step for size, step in zip(window, steps[2:], strict=True))
-        steps[2:] = [-step for step in steps[2:]]
+        origin = sum((size - 1) * stride for size, stride in zip(window, strides[2:], strict=True))
+        strides[2:] = [-stride for stride in strides[2:]]
     direct = is_direct(channels, count, dtype)
     width = choose_width(count, direct, device.limits)
     described = _WeightLayout._make(
-        (origin, group_step, *steps, groups, count, channels, window.taps, *window[1:], width)
+        (origin, group_stride, *strides, groups, count, channels, window.taps, *window[1:], width)
     )
-    depth = channels if direct else ceil_div(channels, STEP_CHANNELS)
-    items = groups * round_up(count, width) * window.taps * depth
+    k_items = channels if direct else ceil_div(channels, ATOM_K)
+    items = groups * round_up(count, width) * window.taps * k_items
     kernel = (_PACK_DIRECT if direct else _PACK_STEPS)[c_name(dtype)]
     launch = kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, described)
     filters = Filters(dtype, groups, count, channels, tuple(window), direct, width)
     if direct:
         return Packer(filters, (items,), dtype, launch)
-    return Packer(
-        filters, (items * STEP_CHANNELS * dtype.itemsize // PACKED.itemsize,), PACKED, launch
-    )
+    return Packer(filters, (items * ATOM_K * dtype.itemsize // PACKED.itemsize,), PACKED, launch)

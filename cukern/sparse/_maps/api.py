@@ -1,4 +1,4 @@
-"""Neighbor maps."""
+"""NeighborMap, and the public functions that build one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from .geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_stridin
 from .hash_table import find_neighbors, take_coords
 from .inputs import take_table
 from .strided import link_windows
-from .tiled_map import Bands, adopt, restore, reverse
+from .tiled_map import TiledMap, export_table, import_table, reverse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,15 +37,15 @@ class NeighborMap(DeviceBound):
         The size of their grid, if the map was given a `spatial_shape`.
     """
 
-    _bands: Bands
+    _tiled: TiledMap
     _geometry: Geometry
     _inputs: int
     _origin: Origin
     out_coords: Any = None
     out_spatial_shape: Triple | None = None
-    #: The bands from outputs to inputs, once they are known.
-    _reversed: list[Bands] = field(default_factory=list)
-    #: Whether those are its own bands, with the taps from last to first.
+    #: The map from outputs back to inputs, once it is known.
+    _reversed: list[TiledMap] = field(default_factory=list)
+    #: Whether that is this map itself, with the taps from last to first.
     _is_symmetric: bool = False
     _remedy = "Store the coordinates, and build it again."
 
@@ -79,12 +79,14 @@ class NeighborMap(DeviceBound):
                     f"rows must have shape (n_outputs, {window.taps}) for kernel_size"
                     f" {tuple(window)}, got {table.shape}."
                 )
-            return cls(adopt(call, table, window, n_inputs), Geometry(window), n_inputs, origin)
+            return cls(
+                import_table(call, table, window, n_inputs), Geometry(window), n_inputs, origin
+            )
 
     @property
     def rows(self) -> Any:
-        with Scope(self._bands.device, self._origin.stream):
-            return self._origin.deliver(restore(self._bands))
+        with Scope(self._tiled.device, self._origin.stream):
+            return self._origin.deliver(export_table(self._tiled))
 
     @property
     def n_inputs(self) -> int:
@@ -92,7 +94,7 @@ class NeighborMap(DeviceBound):
 
     @property
     def n_outputs(self) -> int:
-        return self._bands.outputs
+        return self._tiled.outputs
 
     @property
     def kernel_size(self) -> Triple:
@@ -114,21 +116,21 @@ class NeighborMap(DeviceBound):
         return (
             f"NeighborMap(n_inputs={self.n_inputs}, n_outputs={self.n_outputs},"
             f" kernel_size={self.kernel_size}, dilation={self.dilation},"
-            f" device={self._bands.device.name!r})"
+            f" device={self._tiled.device.name!r})"
         )
 
 
-def bands_of(call: Call, neighbors: Any, rows: int, *, backwards: bool = False) -> Bands:
+def tiled_map_of(call: Call, neighbors: Any, rows: int, *, backwards: bool = False) -> TiledMap:
     """Return what leads from features of so many rows through a map, or back through it."""
     if not isinstance(neighbors, NeighborMap):
         raise TypeError(f"neighbors must be a NeighborMap, got {type(neighbors).__name__}.")
-    bands = neighbors._bands
-    if bands.device.name != call.device.name:
+    tiled = neighbors._tiled
+    if tiled.device.name != call.device.name:
         raise ValueError(
-            f"neighbors is on {bands.device.name}, but the call runs on {call.device.name}."
+            f"neighbors is on {tiled.device.name}, but the call runs on {call.device.name}."
         )
-    if rows != (bands.outputs if backwards else neighbors._inputs):
-        wanted = f"with {bands.outputs} outputs" if backwards else f"of {neighbors._inputs} voxels"
+    if rows != (tiled.outputs if backwards else neighbors._inputs):
+        wanted = f"with {tiled.outputs} outputs" if backwards else f"of {neighbors._inputs} voxels"
         raise ValueError(f"features has {rows} rows, but neighbors is a map {wanted}.")
     if backwards:
         if not neighbors._reversed:
@@ -138,10 +140,10 @@ def bands_of(call: Call, neighbors: Any, rows: int, *, backwards: bool = False) 
                     " backwards once before."
                 )
             window = neighbors._geometry.window
-            neighbors._reversed.append(reverse(call, bands, window, neighbors._inputs))
-        bands = neighbors._reversed[0]
-    bands.memory.use_on(call.stream)
-    return bands
+            neighbors._reversed.append(reverse(call, tiled, window, neighbors._inputs))
+        tiled = neighbors._reversed[0]
+    tiled.memory.use_on(call.stream)
+    return tiled
 
 
 def neighbor_map(
@@ -190,9 +192,9 @@ def neighbor_map(
     origin = origin_of(coords)
     with begin_call(coords) as call:
         coords = take_coords(call, coords, "coords")
-        bands = find_neighbors(call, coords, geometry, "coords", unique=unique)
+        tiled = find_neighbors(call, coords, geometry, "coords", unique=unique)
     is_symmetric = unique and geometry.window.taps % 2 == 1
-    return NeighborMap(bands, geometry, bands.outputs, origin, _is_symmetric=is_symmetric)
+    return NeighborMap(tiled, geometry, tiled.outputs, origin, _is_symmetric=is_symmetric)
 
 
 def strided_neighbor_map(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._runtime import Array, Call, fork_safe_lock
 from .geometry import Geometry
 from .hash_table import copy_cells, find_equal, find_neighbors
-from .tiled_map import Bands
+from .tiled_map import TiledMap
 
 
 class CacheInfo(NamedTuple):
@@ -22,11 +22,11 @@ class CacheInfo(NamedTuple):
 class _Entry:
     key: tuple[str, int, Geometry]
     cells: Array
-    bands: Bands
+    tiled: TiledMap
 
     @property
     def nbytes(self) -> int:
-        return self.cells.nbytes + self.bands.nbytes
+        return self.cells.nbytes + self.tiled.nbytes
 
 
 class MapCache:
@@ -38,7 +38,7 @@ class MapCache:
         self._hits = self._misses = 0
         self._lock = fork_safe_lock()
 
-    def bands_for(self, call: Call, coords: Array, geometry: Geometry, name: str) -> Bands:
+    def tiled_map_for(self, call: Call, coords: Array, geometry: Geometry, name: str) -> TiledMap:
         cells, key = copy_cells(call, coords, name), (coords.device, len(coords), geometry)
         with self._lock:
             alike = [entry for entry in self._entries if entry.key == key]
@@ -51,7 +51,7 @@ class MapCache:
             self._hits += index is not None
             self._misses += index is None
             self._keep(entry)
-        return entry.bands
+        return entry.tiled
 
     def info(self) -> CacheInfo:
         with self._lock:

@@ -22,7 +22,7 @@ from ..._runtime.kernel import Specialization
 from ..._runtime.signature import c_name
 from .geometry import Geometry
 from .inputs import INTEGERS, fault_flag, read_row, take_table
-from .tiled_map import Bands, arrange, pattern_blocks
+from .tiled_map import TiledMap, pattern_blocks, tile_table
 
 _TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
 _READ = Kernel("sparse/maps/read_cells.cu", "read_cells", (*INTEGERS, "double"))
@@ -45,15 +45,15 @@ class _Search(NamedTuple):
     find: Bound
 
 
-class _Reach(NamedTuple):
+class _AxisOffset(NamedTuple):
     step: int
     kernel_axis: int
 
 
-class _Reaches(NamedTuple):
-    x: _Reach
-    y: _Reach
-    z: _Reach
+class _AxisOffsets(NamedTuple):
+    x: _AxisOffset
+    y: _AxisOffset
+    z: _AxisOffset
 
 
 def take_coords(call: Call, values: Any, name: str) -> Array:
@@ -97,7 +97,7 @@ def find_equal(call: Call, cells: Array, others: Sequence[Array]) -> int | None:
 
 def find_neighbors(
     call: Call, coords: Array, geometry: Geometry, name: str, *, unique: bool = True
-) -> Bands:
+) -> TiledMap:
     """Build a submanifold map. It is complete on return, and so good on any stream."""
     window, stream, (count, columns) = geometry.window, call.stream, coords.shape
     cells, capacity = coords, power_of_two_above(count)
@@ -113,7 +113,7 @@ def find_neighbors(
     repeated = slots[-1:]
     search.insert(stream, cells, slots, repeated, count)
     search.find(stream, cells, slots, rows, keys, count)
-    bands = arrange(call, rows, keys, room=slots)
+    tiled = tile_table(call, rows, keys, room=slots)
     if (row := call.download(repeated).item()) >= 0 and unique:
         depth, height, width = window
         center = (depth // 2 * height + height // 2) * width + width // 2
@@ -122,7 +122,7 @@ def find_neighbors(
             f" are both {read_row(call, coords, row)}. Merge them with voxelize, or build the map"
             ' with neighbor_map(coords, duplicates="first").'
         )
-    return bands
+    return tiled
 
 
 @cached_plan
@@ -134,14 +134,16 @@ def _plan_search(
     farthest = max(size // 2 * step for size, step in zip(window, dilation, strict=True))
     if dtype.kind != "i" or farthest > np.iinfo(dtype).max:
         return None
-    reaches = _Reaches(*(_Reach(sign[a] * dilation[a], a) for a in map(order.index, range(3))))
+    offsets = _AxisOffsets(
+        *(_AxisOffset(sign[a] * dilation[a], a) for a in map(order.index, range(3)))
+    )
     slots, variant = _ROOM * capacity, (c_name(dtype), columns)
     size = _TableSize(slots.bit_length() - 1, capacity.bit_length())
     blocks = pattern_blocks(capacity, device.limits)
     return _Search(
         slots,
         _INSERT[variant].bind(device, ceil_div(capacity, THREADS), THREADS, size),
-        _FIND[variant].bind(device, blocks, THREADS, size, window, reaches),
+        _FIND[variant].bind(device, blocks, THREADS, size, window, offsets),
     )
 
 

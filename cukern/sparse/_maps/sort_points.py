@@ -26,13 +26,13 @@ REDUCTIONS = ("mean", "sum", "max", "first")
 _WORD_BITS = 27
 
 
-class Ruler(NamedTuple):
+class GridAxis(NamedTuple):
     origin: float
     size: float
 
 
 class Box(NamedTuple):
-    """For each of batch, x, y and z, the least place and the bits that places above it need."""
+    """For each of batch, x, y and z, the least coordinate, and the bits that the range needs."""
 
     least: list[int]
     bits: list[int]
@@ -59,13 +59,13 @@ class _SortedPoints(NamedTuple):
 
 
 def quantize(
-    call: Call, points: Array, batch: Array | None, rulers: Sequence[Ruler]
+    call: Call, points: Array, batch: Array | None, axes: Sequence[GridAxis]
 ) -> tuple[Array, Box]:
     """Return each point's (batch, x, y, z), and the box around them all."""
     device, count = current_device(), len(points)
     cells = device.empty((count, 4), np.int32)
     bounds, blocks = device.zeros(9, np.int32), device.limits.blocks(count, THREADS)
-    _QUANTIZE[c_name(points.dtype)](blocks, THREADS, points, batch, cells, bounds, count, *rulers)
+    _QUANTIZE[c_name(points.dtype)](blocks, THREADS, points, batch, cells, bounds, count, *axes)
     box, refused = read_bounds(device.download(bounds))
     if refused is not None:
         raise _no_cell(call, points, batch, refused)
@@ -81,7 +81,7 @@ def read_bounds(words: NDArray[np.int32]) -> tuple[Box, int | None]:
 
 
 def sort_cells(call: Call, cells: Array, box: Box) -> Array:
-    """Return the order of the cells as words in a dictionary. Equal ones keep theirs."""
+    """Return the stable lexicographic order of the cells."""
     device, count = current_device(), len(cells)
     *starts, total = itertools.accumulate(reversed(box.bits), initial=0)
     keys, order = device.empty(count, np.int32), None

@@ -11,7 +11,7 @@ from .geometry import Striding
 from .hash_table import copy_cells
 from .inputs import fault_flag, read_row
 from .sort_points import Box, number_voxels, read_bounds, sort_cells
-from .tiled_map import Bands, arrange_table
+from .tiled_map import TiledMap, tile_unkeyed_table
 
 _LIST = Kernel("sparse/maps/list_windows.cu", "list_windows")
 _LINK = Kernel("sparse/maps/link_windows.cu", "link_windows")
@@ -30,8 +30,8 @@ class _Axis(NamedTuple):
 
 def link_windows(
     call: Call, coords: Array, striding: Striding, *, unique: bool
-) -> tuple[Array, Bands, Bands]:
-    """Return the outputs' coordinates, the bands to them and the bands back, all complete."""
+) -> tuple[Array, TiledMap, TiledMap]:
+    """Return the outputs' coordinates, the map to them and its reverse, all complete on return."""
     device, window, inputs = call.device, striding.window, len(coords)
     windows, readings, box = _list_windows(call, coords, striding)
     outputs = number_voxels(call, windows, sort_cells(call, windows, box), coords.shape[1])
@@ -53,8 +53,8 @@ def link_windows(
         len(readings),
         window.taps,
     )
-    to_outputs = arrange_table(call, forward, window, inputs, None)
-    to_inputs = arrange_table(call, backward, window, count, None)
+    to_outputs = tile_unkeyed_table(call, forward, window, inputs, None)
+    to_inputs = tile_unkeyed_table(call, backward, window, count, None)
     if (row := call.download(repeated).item()) >= 0 and unique:
         raise ValueError(
             f"coords has duplicate coordinates: row {row} is {read_row(call, coords, row)}, as an"

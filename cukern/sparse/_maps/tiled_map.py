@@ -24,34 +24,34 @@ from ..._runtime.signature import c_name
 from .geometry import KernelSize
 from .inputs import INTEGERS, fault_flag, read_row
 
-_ARRANGE = Kernel("sparse/maps/tile_table.cu", "arrange_bands")[()]
-_ADOPT = Kernel("sparse/maps/import_table.cu", "adopt_rows", INTEGERS)
-_RESTORE = Kernel("sparse/maps/export_table.cu", "restore_rows")
-_REVERSE = Kernel("sparse/maps/reverse_table.cu", "reverse_rows")
+_TILE = Kernel("sparse/maps/tile_table.cu", "tile_table")[()]
+_IMPORT = Kernel("sparse/maps/import_table.cu", "import_table", INTEGERS)
+_EXPORT = Kernel("sparse/maps/export_table.cu", "export_table")
+_REVERSE = Kernel("sparse/maps/reverse_table.cu", "reverse_table")
 
-BAND_ROWS = 256
-_BAND_SLABS, _WORD_TAPS = 4, 32
+MAP_TILE_ROWS = 256
+_MAP_TILE_ATOMS, _WORD_TAPS = 4, 32
 _PATTERN_BITS = 26
 #: A stretch has about as many rows as the card works on at once.
 _STRETCH_BITS, _COST_BITS = 15, 4
 
 
-class BandLayout(NamedTuple):
+class MapLayout(NamedTuple):
     taps: int
 
 
-class _Turn(NamedTuple):
+class _OrderKey(NamedTuple):
     stretch_bits: int
     cost_bits: int
     is_sorted: bool
 
 
 @dataclass(eq=False)
-class Bands:
+class TiledMap:
     rows: Array
     masks: Array
-    #: The bands, in the order in which to take them.
-    turns: Array
+    #: The map tiles, in the order in which kernels take them.
+    tile_order: Array
     outputs: int
     taps: int
     device: Device
@@ -59,11 +59,11 @@ class Bands:
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.masks.nbytes + self.turns.nbytes
+        return self.rows.nbytes + self.masks.nbytes + self.tile_order.nbytes
 
     @property
     def tables(self) -> tuple[Array, Array, Array]:
-        return self.rows, self.masks, self.turns
+        return self.rows, self.masks, self.tile_order
 
 
 def pattern_blocks(capacity: int, limits: Limits) -> int:
@@ -71,59 +71,64 @@ def pattern_blocks(capacity: int, limits: Limits) -> int:
     return max(limits.blocks(capacity, THREADS // 8), 2 * capacity // THREADS)
 
 
-def arrange(call: Call, neighbors: Array, keys: Array, room: Array | None = None) -> Bands:
-    """Sort a table of neighbors by its rows' patterns, and cut it into bands."""
+def tile_table(call: Call, neighbors: Array, keys: Array, room: Array | None = None) -> TiledMap:
+    """Sort a table of neighbors by its rows' patterns, and cut it into map tiles."""
     count, taps = neighbors.shape
-    order, bands = sort_order(call, keys, _PATTERN_BITS, room=room), ceil_div(count, BAND_ROWS)
-    launch, turn_bits = _plan_arrange(call.device, power_of_two_above(count), taps)
-    words = ceil_div(taps, _WORD_TAPS)
-    rows, masks, turns = call.integers(
-        (bands, taps + 1, BAND_ROWS), (bands, words, _BAND_SLABS), (bands,)
+    order, map_tiles = (
+        sort_order(call, keys, _PATTERN_BITS, room=room),
+        ceil_div(count, MAP_TILE_ROWS),
     )
-    launch(call.stream, neighbors, order, rows, masks, turns, count)
-    if turn_bits:
-        turns = sort_order(call, turns, turn_bits)
-    memory = SharedMemory(call.device, call.stream, (rows, masks, turns))
-    return Bands(rows, masks, turns, count, taps, call.device, memory)
+    launch, key_bits = _plan_tiling(call.device, power_of_two_above(count), taps)
+    words = ceil_div(taps, _WORD_TAPS)
+    rows, masks, tile_order = call.integers(
+        (map_tiles, taps + 1, MAP_TILE_ROWS), (map_tiles, words, _MAP_TILE_ATOMS), (map_tiles,)
+    )
+    launch(call.stream, neighbors, order, rows, masks, tile_order, count)
+    if key_bits:
+        tile_order = sort_order(call, tile_order, key_bits)
+    memory = SharedMemory(call.device, call.stream, (rows, masks, tile_order))
+    return TiledMap(rows, masks, tile_order, count, taps, call.device, memory)
 
 
 @cached_plan
-def _plan_arrange(device: Device, capacity: int, taps: int) -> tuple[Bound, int]:
-    """Return the launch, and the bits of the keys that it gives the bands, if it does."""
+def _plan_tiling(device: Device, capacity: int, taps: int) -> tuple[Bound, int]:
+    """Return the launch, and the bits of the map tiles' sort keys, or 0 if they need no sort."""
     stretch_bits = (capacity - 1 >> _STRETCH_BITS).bit_length()
-    turn = _Turn(_STRETCH_BITS, _COST_BITS, stretch_bits > 0)
-    launch = _ARRANGE.bind(device, ceil_div(capacity, BAND_ROWS), BAND_ROWS, BandLayout(taps), turn)
+    key = _OrderKey(_STRETCH_BITS, _COST_BITS, stretch_bits > 0)
+    launch = _TILE.bind(
+        device, ceil_div(capacity, MAP_TILE_ROWS), MAP_TILE_ROWS, MapLayout(taps), key
+    )
     return launch, stretch_bits and stretch_bits + _COST_BITS
 
 
-def arrange_table(
+def tile_unkeyed_table(
     call: Call, table: Array, window: KernelSize, inputs: int, fault: Array | None
-) -> Bands:
-    """Arrange a table that has no keys yet. `fault` may be None if no entry can be wrong."""
+) -> TiledMap:
+    """Tile a table that has no sort keys yet. `fault` may be None if no entry can be wrong."""
     device, count = call.device, len(table)
     rows, keys = call.integers(table.shape, (count,))
     blocks = pattern_blocks(power_of_two_above(count), device.limits)
-    launch = _ADOPT[c_name(table.dtype)].bind(device, blocks, THREADS, count, inputs, window)
+    launch = _IMPORT[c_name(table.dtype)].bind(device, blocks, THREADS, count, inputs, window)
     launch(call.stream, table, rows, keys, fault)
-    return arrange(call, rows, keys)
+    return tile_table(call, rows, keys)
 
 
-def adopt(call: Call, given: Array, window: KernelSize, inputs: int) -> Bands:
-    """Check and arrange a caller's table. It is complete on return, and so good on any stream."""
+def import_table(call: Call, given: Array, window: KernelSize, inputs: int) -> TiledMap:
+    """Check and tile a caller's table. It is complete on return, and so good on any stream."""
     fault = fault_flag(call)
-    bands = arrange_table(call, given, window, inputs, fault)
+    tiled = tile_unkeyed_table(call, given, window, inputs, fault)
     if (row := int(call.download(fault)[0])) >= 0:
         wrong = next(entry for entry in read_row(call, given, row) if not -1 <= entry < inputs)
         raise ValueError(
             f"rows must be -1 or less than n_inputs={inputs}, but row {row} has {wrong}."
         )
-    return bands
+    return tiled
 
 
-def reverse(call: Call, bands: Bands, window: KernelSize, inputs: int) -> Bands:
-    """Return the bands that lead from each input to the outputs that read it, complete."""
+def reverse(call: Call, tiled: TiledMap, window: KernelSize, inputs: int) -> TiledMap:
+    """Return the map from each input to the outputs that read it. It is complete on return."""
     with call.scope() as device:
-        table, turned = restore(bands), device.minus_ones((inputs, bands.taps))
+        table, turned = export_table(tiled), device.minus_ones((inputs, tiled.taps))
         shared, blocks = fault_flag(call), device.limits.blocks(table.size, THREADS)
         _REVERSE(blocks, THREADS, table, turned, shared, *table.shape)
         if (row := int(call.download(shared)[0])) >= 0:
@@ -131,14 +136,14 @@ def reverse(call: Call, bands: Bands, window: KernelSize, inputs: int) -> Bands:
                 f"neighbors cannot be run backwards: several of its outputs read input {row}"
                 " through the same tap."
             )
-        return adopt(call, turned, window, bands.outputs)
+        return import_table(call, turned, window, tiled.outputs)
 
 
-def restore(bands: Bands) -> Array:
-    """Return the table of neighbors that the bands were made from."""
+def export_table(tiled: TiledMap) -> Array:
+    """Return the table of neighbors that the map was made from."""
     device = current_device()
-    table = device.empty((bands.outputs, bands.taps), np.int32)
-    bands.memory.use_on(device.current_stream())
+    table = device.empty((tiled.outputs, tiled.taps), np.int32)
+    tiled.memory.use_on(device.current_stream())
     blocks = device.limits.blocks(table.size, THREADS)
-    _RESTORE(blocks, THREADS, bands.rows, bands.masks, table, bands.outputs, BandLayout(bands.taps))
+    _EXPORT(blocks, THREADS, tiled.rows, tiled.masks, table, tiled.outputs, MapLayout(tiled.taps))
     return table

@@ -5,24 +5,24 @@ from itertools import product
 from typing import NamedTuple
 
 from ..._layers.elements import (
+    K_CHUNK_BYTES,
     PACKED,
     REALS,
     SEGMENT_STEPS,
     THREADS,
     TILE_REALS,
-    UNIT_BYTES,
-    count_units,
+    count_k_chunks,
 )
 from ..._runtime import Bound, Device, DType, Kernel, Limits, cached_plan, ceil_div, round_up
 from ..._runtime.signature import c_name
 from ...functional._checks import Images
-from ...functional._conv.geometry import Convolution, ConvOptions, Steps, lay_out
+from ...functional._conv.geometry import Convolution, ConvOptions, Strides, lay_out
 from ...functional._conv.tiling import HALO, WIDTHS, ConvTile, Schedule, choose_width
 from .._architecture import Conv
 
 _CONV = Kernel("vae/decoder_conv.cu", "decoder_conv", product(TILE_REALS, (1, 2, 3), WIDTHS))
 _PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))
-_FIT = Kernel("vae/norm_affine.cu", "fit_norm", REALS)
+_NORM_AFFINE = Kernel("vae/norm_affine.cu", "norm_affine", REALS)
 
 _TILE_THREADS, _TILE_WARPS, _TILE_SIDE = 3 * 128, 8, 16
 _EPS = 1e-6
@@ -51,13 +51,13 @@ class _Groups(NamedTuple):
     channels: int
 
 
-class _Layer(NamedTuple):
+class _PackedLayer(NamedTuple):
     filters: int
     channels: int
     side: int
     width: int
     panels: int
-    units: int
+    k_chunks: int
 
 
 class Packer(NamedTuple):
@@ -93,16 +93,16 @@ def padded(channels: int) -> int:
 def plan_packing(device: Device, step: Conv, source: DType, dtype: DType) -> Packer:
     layer = _layer(step, dtype, device.limits)
     filters = layer.panels * layer.width
-    items = _phases(step) * filters * layer.units * step.side**2
+    items = _phases(step) * filters * layer.k_chunks * step.side**2
     blocks = device.limits.blocks(items, THREADS, per_multiprocessor=32)
     launch = _PACK[c_name(source), c_name(dtype)].bind(device, blocks, THREADS, layer)
-    return Packer(items * UNIT_BYTES // PACKED.itemsize, filters, launch)
+    return Packer(items * K_CHUNK_BYTES // PACKED.itemsize, filters, launch)
 
 
 def lay_out_moments(step: Conv, batch: Batch, groups: int) -> MomentsLayout:
     bundle, scale = 1 if step.channels // groups % 4 else 4, step.inputs[0].scale
-    down, across = (ceil_div(scale * size, _TILE_SIDE) for size in (batch.height, batch.width))
-    parts = down * across * _phases(step) * _TILE_WARPS
+    tiles_y, tiles_x = (ceil_div(scale * size, _TILE_SIDE) for size in (batch.height, batch.width))
+    parts = tiles_y * tiles_x * _phases(step) * _TILE_WARPS
     return MomentsLayout(bundle, padded(step.channels) // bundle, parts)
 
 
@@ -112,8 +112,8 @@ def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
     layer, moments = _layer(step, batch.dtype, limits), lay_out_moments(step, batch, groups)
     tile = tile_for(step.side, layer.width)
     tiles = batch.images * moments.parts // _TILE_WARPS * layer.panels
-    segments = ceil_div(layer.units, SEGMENT_STEPS // ceil_div(3 * tile.taps, 2))
-    schedule = Schedule(tiles, tile.slots(limits), ceil_div(layer.units, segments))
+    segments = ceil_div(layer.k_chunks, SEGMENT_STEPS // ceil_div(3 * tile.taps, 2))
+    schedule = Schedule(tiles, tile.stages(limits), ceil_div(layer.k_chunks, segments))
     kernel = _CONV[c_name(batch.dtype), step.side, layer.width]
     blocks, shared = min(tiles, limits.multiprocessors), tile.shared_bytes(limits)
     return kernel.bind(
@@ -121,17 +121,19 @@ def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
     )
 
 
-def bind_fit(device: Device, batch: Batch, groups: int, step: Conv, source: DType) -> Bound:
+def bind_norm_affine(device: Device, batch: Batch, groups: int, step: Conv, source: DType) -> Bound:
     """Return ``launch(stream, moments, weight, bias, norm)``, for a GroupNorm of the step."""
     moments, channels = lay_out_moments(step, batch, groups), step.channels // groups
     values = channels * step.scale**2 * batch.height * batch.width
     threads = min(ceil_div(moments.parts * channels // moments.bundle_channels, 8 * 32) * 32, 1024)
     described = _Groups(values, _EPS, groups, channels)
-    return _FIT[c_name(source)].bind(device, batch.images * groups, threads, moments, described)
+    return _NORM_AFFINE[c_name(source)].bind(
+        device, batch.images * groups, threads, moments, described
+    )
 
 
 def _lay_out(step: Conv, batch: Batch) -> Convolution:
-    """The input's steps count pixels, and the outputs are counted before any upsampling."""
+    """The input's strides count pixels, and the outputs are counted before any upsampling."""
 
     def images(scale: int, channels: int) -> Images:
         return Images(batch.images, channels, scale * batch.height, scale * batch.width, True)
@@ -141,7 +143,7 @@ def _lay_out(step: Conv, batch: Batch) -> Convolution:
         images(source.scale, 1), taps, ConvOptions(padding="same", mode=batch.padding_mode)
     )
     channels, filters = padded(source.channels), padded(step.channels)
-    output = Steps.of(images(step.scale, filters))
+    output = Strides.of(images(step.scale, filters))
     return replace(conv, channels=channels, filters=filters, output=output)
 
 
@@ -149,8 +151,10 @@ def _phases(step: Conv) -> int:
     return 4 if step.side == 2 else 1
 
 
-def _layer(step: Conv, dtype: DType, limits: Limits) -> _Layer:
+def _layer(step: Conv, dtype: DType, limits: Limits) -> _PackedLayer:
     channels, filters = step.inputs[0].channels, padded(step.channels)
     width = choose_width(filters, False, limits)
-    units = count_units(padded(channels), dtype)
-    return _Layer(step.channels, channels, step.side, width, ceil_div(filters, width), units)
+    k_chunks = count_k_chunks(padded(channels), dtype)
+    return _PackedLayer(
+        step.channels, channels, step.side, width, ceil_div(filters, width), k_chunks
+    )

@@ -24,11 +24,11 @@ from ..._runtime import (
 from ..._runtime.signature import c_name
 from ...functional._attention.launch import Run, plan_attention
 from .._architecture import Architecture, Conv, Step
-from .launch import Batch, bind_conv, bind_fit, lay_out_moments, padded
+from .launch import Batch, bind_conv, bind_norm_affine, lay_out_moments, padded
 from .weights import Weights
 
-_ENTER = Kernel("vae/load_latents.cu", "enter", product(REALS, REALS, TILE_REALS))
-_LEAVE = Kernel("vae/store_image.cu", "leave", product(TILE_REALS, REALS))
+_LOAD_LATENTS = Kernel("vae/load_latents.cu", "load_latents", product(REALS, REALS, TILE_REALS))
+_STORE_IMAGE = Kernel("vae/store_image.cu", "store_image", product(TILE_REALS, REALS))
 
 
 class _Sizes(NamedTuple):
@@ -59,7 +59,7 @@ class Plan:
         jobs = [partial(self._bind, step) for step in self._steps[1:]]
         self._launches = dict(zip(self._steps[1:], in_parallel(device, jobs), strict=True))
         # This depends on the dtypes of the caller's weights.
-        self._fit = functools.cache(partial(bind_fit, device, batch, groups))
+        self._norm_affine = functools.cache(partial(bind_norm_affine, device, batch, groups))
 
     def run(self, call: Call, weights: Weights, z: Array, result: Array, faults: Array) -> None:
         """Decode. The first of `faults` is set for a non-finite latent, the second for a pixel."""
@@ -74,8 +74,8 @@ class Plan:
         has_conv = architecture.has_post_quant
         weight, bias = weights.plain(call, "post_quant_conv") if has_conv else (None, None)
         first, last, source = self._steps[0], self._steps[-1], weight.dtype if weight else FLOAT32
-        enter = _plan_enter(self._device, self._sizes(first), z.dtype, source, batch.dtype)
-        enter(stream, z, weight, bias, image(first), faults)
+        load = _plan_load(self._device, self._sizes(first), z.dtype, source, batch.dtype)
+        load(stream, z, weight, bias, image(first), faults)
         for step, launch in self._launches.items():
             x, *others = map(image, step.inputs)
             if not isinstance(step, Conv):
@@ -86,9 +86,9 @@ class Plan:
             launch(stream, x, *layer, skip, image(step), moments if next_norm else None)
             if next_norm:
                 weight, bias = weights.plain(call, next_norm)
-                self._fit(step, weight.dtype)(stream, moments, weight, bias, norm)
-        leave = _plan_leave(self._device, self._sizes(last), batch.dtype, result.dtype)
-        leave(stream, image(last), result, faults[1:])
+                self._norm_affine(step, weight.dtype)(stream, moments, weight, bias, norm)
+        store = _plan_store(self._device, self._sizes(last), batch.dtype, result.dtype)
+        store(stream, image(last), result, faults[1:])
 
     def _sizes(self, step: Step) -> _Sizes:
         return _Sizes(self._batch.images, self._pixels(step), step.channels)
@@ -135,22 +135,22 @@ def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:
     sizes = _Sizes(images, height * width, channels)
     x = call.scratch((images * height * width, padded(channels)), z.dtype)
     result, unread = call.empty(z.shape, z.dtype), call.scratch((1,), INT32)
-    enter = _plan_enter(call.device, sizes, z.dtype, weight.dtype, z.dtype)
-    enter(call.stream, z, weight, bias, x, unread)
-    _plan_leave(call.device, sizes, z.dtype, z.dtype)(call.stream, x, result, unread)
+    load = _plan_load(call.device, sizes, z.dtype, weight.dtype, z.dtype)
+    load(call.stream, z, weight, bias, x, unread)
+    _plan_store(call.device, sizes, z.dtype, z.dtype)(call.stream, x, result, unread)
     return result
 
 
 @cached_plan
-def _plan_enter(device: Device, sizes: _Sizes, given: DType, source: DType, dtype: DType) -> Bound:
+def _plan_load(device: Device, sizes: _Sizes, given: DType, source: DType, dtype: DType) -> Bound:
     """Return ``launch(stream, z, weight, bias, x, fault)``. `source` is the weight's dtype."""
     items = sizes.images * sizes.pixels * padded(sizes.channels) // 8
-    kernel = _ENTER[c_name(given), c_name(source), c_name(dtype)]
+    kernel = _LOAD_LATENTS[c_name(given), c_name(source), c_name(dtype)]
     return kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, *sizes)
 
 
 @cached_plan
-def _plan_leave(device: Device, sizes: _Sizes, dtype: DType, given: DType) -> Bound:
+def _plan_store(device: Device, sizes: _Sizes, dtype: DType, given: DType) -> Bound:
     """Return ``launch(stream, x, planes, fault)``."""
     blocks = device.limits.blocks(sizes.images * sizes.pixels, THREADS, per_multiprocessor=64)
-    return _LEAVE[c_name(dtype), c_name(given)].bind(device, blocks, THREADS, *sizes)
+    return _STORE_IMAGE[c_name(dtype), c_name(given)].bind(device, blocks, THREADS, *sizes)

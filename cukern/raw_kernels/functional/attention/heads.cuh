@@ -8,6 +8,6 @@ struct Heads {
   double scale;
   int queries;
   int keys;
-  int depth;        // Of a query and a key.
-  int value_depth;  // Of a value and an output.
+  int head_dim;   // Of a query and a key.
+  int value_dim;  // Of a value and an output.
 };

@@ -1,36 +1,38 @@
-// Attention for 16-bit heads of at most kWidth values, in whole Vec8s, with nothing packed first.
+// Attention for 16-bit heads whose sizes are multiples of 8, up to kTileN. It reads them in place,
+// with no packing.
 //
-// A block takes kTokens queries at a time. The last warpgroup copies tiles of keys and of values
-// into a ring, as swizzled lines. Each of the others keeps 64 queries in its registers. With heads
-// this narrow the softmax takes about as long as the products, so it runs beside them: a tile's
-// scores are queued together with the values of the tile before, and the warpgroups take turns.
+// A block takes kTokens queries at a time. The last warpgroup is the producer, which copies tiles
+// of keys and values into a pipeline, as swizzled lines. Each consumer keeps 64 queries in its
+// registers. With heads this narrow the softmax takes about as long as the products, so the two
+// overlap: a tile's scores are issued together with the values of the tile before, and the
+// consumers ping-pong.
 #include "common/pipeline.cuh"
 #include "common/vectors.cuh"
 #include "functional/attention/heads.cuh"
 #include "functional/attention/softmax.cuh"
 
-template <class Real, int kWidth>
+template <class Real, int kTileN>
 class NarrowAttention {
  public:
-  __device__ NarrowAttention(const Heads& heads, int slots)
+  __device__ NarrowAttention(const Heads& heads, int stages)
       : heads_(heads),
         query_tiles_(ceil_div(heads.queries, kTokens)),
-        ring_{&block_shared<Barriers>().ring, 0, kWidth / 8 * kTokens, slots},
-        turns_{&block_shared<Barriers>().turns, warpgroup_index()} {
+        pipeline_{&block_shared<Barriers>().pipeline, 0, kTileN / 8 * kTokens, stages},
+        ping_pong_{&block_shared<Barriers>().ping_pong, warpgroup_index()} {
     if (threadIdx.x == 0) {
-      ring_.barriers->initialize(kConsumers * kWarpgroupSize, kWarpgroupSize);
-      turns_.barriers->initialize();
+      pipeline_.barriers->initialize(kConsumers * kWarpgroupSize, kWarpgroupSize);
+      ping_pong_.barriers->initialize();
     }
     __syncthreads();
   }
 
   __device__ void run(const Real* query, const Real* key, const Real* value, Real* output) {
-    if (turns_.consumer == kConsumers) {
-      give_up_registers<kSpared>();
+    if (ping_pong_.consumer == kConsumers) {
+      release_registers<kProducerRegisters>();
       for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x)
         load(tile / query_tiles_, key, value);
     } else {
-      take_registers<kConsumers, kSpared>();
+      acquire_registers<kConsumers, kProducerRegisters>();
       read_queries(blockIdx.x, query);
       for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x)
         attend(tile, query, output);
@@ -39,61 +41,63 @@ class NarrowAttention {
 
  private:
   using Scores = Tile<Real, 1, kTokens>;
-  using Sums = Tile<Real, 1, kWidth>;
+  using Accumulators = Tile<Real, 1, kTileN>;
 
-  static constexpr int kSpared = 40;
-  static constexpr int kDepthSteps = kWidth / kStepDepth, kKeySteps = kTokens / kStepDepth;
-  // A slot has a line for each token, for each 64 columns in turn.
+  static constexpr int kProducerRegisters = 40;
+  static constexpr int kQuerySteps = kTileN / kAtomK, kKeySteps = kTokens / kAtomK;
+  // A stage holds a line for each token's first 64 columns, then one for each token's next 64.
   static constexpr int kColumnVec8s = kTokens * kLineVec8s;
 
   struct Barriers {
-    RingBarriers ring;
-    PingPong<kConsumers>::Barriers turns;
+    PipelineBarriers<> pipeline;
+    PingPong<kConsumers>::Barriers ping_pong;
   };
 
   __device__ uint32_t tiles() const { return heads_.count * query_tiles_; }
 
   __device__ void load(int64_t head, const Real* key, const Real* value) {
     for (int first = 0; first - kTokens < heads_.keys; first += kTokens) {
-      if (first < heads_.keys) fill(key, heads_.depth, head, first);
-      if (first > 0) fill(value, heads_.value_depth, head, first - kTokens);
+      if (first < heads_.keys) fill(key, heads_.head_dim, head, first);
+      if (first > 0) fill(value, heads_.value_dim, head, first - kTokens);
     }
   }
 
   // Tokens and columns that do not exist become zeros.
-  __device__ void fill(const Real* tokens, int depth, int64_t head, int first) {
+  __device__ void fill(const Real* tokens, int dim, int64_t head, int first) {
     constexpr int kAtOnce = kWarpgroupSize / kLineVec8s;
     const int own = threadIdx.x % kWarpgroupSize, column = own % kLineVec8s * 8;
     const int token = first + own / kLineVec8s;
-    const Real* from = tokens + (head * heads_.keys + token) * depth + column;
-    auto* to = (Vec8<Real>*)dynamic_shared() + swizzle(ring_.offset() + own);
-    Barrier& barrier = ring_.claim();
+    const Real* from = tokens + (head * heads_.keys + token) * dim + column;
+    auto* to = (Vec8<Real>*)dynamic_shared() + swizzle(pipeline_.offset() + own);
+    Barrier& barrier = pipeline_.acquire();
 #pragma unroll
-    for (int done = 0; done < kTokens; done += kAtOnce, from += kAtOnce * depth)
+    for (int done = 0; done < kTokens; done += kAtOnce, from += kAtOnce * dim)
 #pragma unroll
-      for (int skip = 0; skip < kWidth; skip += 64)
+      for (int skip = 0; skip < kTileN; skip += 64)
         barrier.copy_vec8(to + done * kLineVec8s + skip / 64 * kColumnVec8s, from + skip,
-                          token + done < heads_.keys && column + skip < depth);
+                          token + done < heads_.keys && column + skip < dim);
     barrier.arrive_after_vec8s();
-    ring_.advance();
+    pipeline_.advance();
   }
 
-  // Calls visit(i, j, pair, count) for each pair of the thread's columns j of its rows i, in a
-  // tensor that has `depth` values a query. A pair that does not exist has no count.
+  // Calls visit(i, j, address, count) for each pair of the thread's columns j in its rows i, in a
+  // tensor with `dim` values for each query. `count` is positive if the pair exists.
   template <class Value, class Visit>
-  __device__ void for_pairs(uint32_t tile, Value* tensor, int depth, Visit visit) const {
+  __device__ void for_pairs(uint32_t tile, Value* tensor, int dim, Visit visit) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int query = tile % query_tiles_ * kTokens + turns_.consumer * kSlabRows + Sums::row(i);
-      const int count = tile < tiles() && query < heads_.queries ? depth : 0;
-      Value* row = tensor + (int64_t(tile / query_tiles_) * heads_.queries + query) * depth;
+      const int query =
+          tile % query_tiles_ * kTokens + ping_pong_.consumer * kAtomM + Accumulators::row(i);
+      const int count = tile < tiles() && query < heads_.queries ? dim : 0;
+      Value* row = tensor + (int64_t(tile / query_tiles_) * heads_.queries + query) * dim;
 #pragma unroll
-      for (int j = 0; j < Sums::kColumns; j += 2) visit(i, j, row + Sums::column(j), count - 4 * j);
+      for (int j = 0; j < Accumulators::kColumns; j += 2)
+        visit(i, j, row + Accumulators::column(j), count - 4 * j);
     }
   }
 
   __device__ void read_queries(uint32_t tile, const Real* query) {
-    for_pairs(tile, query, heads_.depth, [&](int i, int j, const Real* pair, int count) {
+    for_pairs(tile, query, heads_.head_dim, [&](int i, int j, const Real* pair, int count) {
       queries_[j / 4].pairs[j % 4 + i] = count > 0 ? *(const uint32_t*)pair : 0;
     });
   }
@@ -101,32 +105,32 @@ class NarrowAttention {
   __device__ void attend(uint32_t tile, const Real* query, Real* output) {
     RunningSoftmax softmax(heads_.scale);
     Scores scores;
-    Sums total;
+    Accumulators total;
     scores.clear(), total.clear();
-    int key_slot = queue_scores(scores);
+    int key_stage = issue_scores(scores);
     scores.wait();
-    ring_.release(key_slot);
-    softmax.weigh(scores, heads_.keys);
+    pipeline_.release(key_stage);
+    softmax.update(scores, heads_.keys);
     round_weights(scores);
     for (int left = heads_.keys - kTokens; left > 0; left -= kTokens) {
-      turns_.await();
-      key_slot = queue_scores(scores);
-      const int value_slot = queue_values(total);
-      turns_.pass();
+      ping_pong_.wait();
+      key_stage = issue_scores(scores);
+      const int value_stage = issue_values(total);
+      ping_pong_.pass();
       scores.wait_before_other();
-      ring_.release(key_slot);
-      softmax.weigh(scores, left);
+      pipeline_.release(key_stage);
+      softmax.update(scores, left);
       total.wait();
-      ring_.release(value_slot);
-      softmax.match(total);
+      pipeline_.release(value_stage);
+      softmax.rescale(total);
       round_weights(scores);
     }
-    const int value_slot = queue_values(total);
+    const int value_stage = issue_values(total);
     total.wait();
-    ring_.release(value_slot);
+    pipeline_.release(value_stage);
     read_queries(tile + gridDim.x, query);
     softmax.divide(total);
-    for_pairs(tile, output, heads_.value_depth, [&](int i, int j, Real* pair, int count) {
+    for_pairs(tile, output, heads_.value_dim, [&](int i, int j, Real* pair, int count) {
       if (count > 0) *(uint32_t*)pair = round_pair(Real{}, total(i, j), total(i, j + 1));
     });
   }
@@ -138,44 +142,44 @@ class NarrowAttention {
           round_pair(Real{}, scores(pair % 2, pair / 2 * 2), scores(pair % 2, pair / 2 * 2 + 1));
   }
 
-  __device__ int queue_scores(Scores& scores) {
-    return queue<kDepthSteps>(scores, [&](int step, int first) {
+  __device__ int issue_scores(Scores& scores) {
+    return issue<kQuerySteps>(scores, [&](int step, int first) {
       const int vec8 = first + step / 4 * kColumnVec8s + step % 4 * 2;
-      const Operand keys{vec8, 1, 8 * kLineVec8s, kSlabRows * kLineVec8s, true};
+      const Operand keys{vec8, 1, 8 * kLineVec8s, kAtomM * kLineVec8s, true};
       scores.multiply(queries_[step], keys, step > 0);
     });
   }
 
-  __device__ int queue_values(Sums& total) {
-    return queue<kKeySteps>(total, [&](int step, int first) {
-      total.add(weights_[step], {first + step * kStepDepth * kLineVec8s, kColumnVec8s});
+  __device__ int issue_values(Accumulators& total) {
+    return issue<kKeySteps>(total, [&](int step, int first) {
+      total.add(weights_[step], {first + step * kAtomK * kLineVec8s, kColumnVec8s});
     });
   }
 
-  // Starts the steps of a product with the next slot, and returns that.
+  // Issues the K steps of a product with the next stage, and returns that stage.
   template <int kSteps, class Products, class Step>
-  __device__ int queue(Products& products, Step multiply) {
-    const int slot = ring_.slot;
-    ring_.await();
+  __device__ int issue(Products& products, Step multiply) {
+    const int stage = pipeline_.stage;
+    pipeline_.wait();
     fence_shared_writes();
     products.begin();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) multiply(step, ring_.offset());
+    for (int step = 0; step < kSteps; ++step) multiply(step, pipeline_.offset());
     products.commit();
-    ring_.advance();
-    return slot;
+    pipeline_.advance();
+    return stage;
   }
 
   const Heads& heads_;
   const uint32_t query_tiles_;
-  Ring<Vec8<Real>> ring_;
-  PingPong<kConsumers> turns_;
-  Fragment queries_[kDepthSteps], weights_[kKeySteps];
+  Pipeline<Vec8<Real>> pipeline_;
+  PingPong<kConsumers> ping_pong_;
+  Fragment queries_[kQuerySteps], weights_[kKeySteps];
 };
 
-template <class Real, int kWidth>
+template <class Real, int kTileN>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     narrow_attention(const Real* query, const Real* key, const Real* value, Real* output,
-                     Heads heads, int slots) {
-  NarrowAttention<Real, kWidth>(heads, slots).run(query, key, value, output);
+                     Heads heads, int stages) {
+  NarrowAttention<Real, kTileN>(heads, stages).run(query, key, value, output);
 }

@@ -5,8 +5,8 @@ template <class Real>
 __global__ void pack_heads(const Real* query, const Real* key, const Real* value, uint16_t* packed,
                            int64_t first_head, Packing queries, Packing keys, Packing values) {
   const auto pack = [&](const Real* source, const Packing& packing) {
-    pack_panels(source + first_head * packing.rows * packing.depth, packing, packed);
-    packed += packing.matrices * packing.panels * packing.units * packing.width * 16;
+    pack_panels(source + first_head * packing.rows * packing.k_size, packing, packed);
+    packed += packing.matrices * packing.panels * packing.k_chunks * packing.width * 16;
   };
   pack(query, queries), pack(key, keys), pack(value, values);
 }

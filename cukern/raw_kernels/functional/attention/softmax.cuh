@@ -1,21 +1,21 @@
-// The softmax of a thread's two rows of attention, over the tiles of scores that it has seen.
+// The online softmax of a thread's two rows of scores, over the tiles of keys that it has seen.
 #pragma once
 #include "common/reduce.cuh"
 #include "common/tile.cuh"
 #include "functional/activation.cuh"
 
 constexpr int kConsumers = 2;
-constexpr int kTokens = kConsumers * kSlabRows;
+constexpr int kTokens = kConsumers * kAtomM;
 
 class RunningSoftmax {
  public:
-  float shrink[2];  // What earlier weights must be multiplied by, to match the latest.
+  float correction[2];  // The factor that brings earlier weights to the latest maximum.
 
   __device__ explicit RunningSoftmax(double scale) : scale_(scale * kLog2E) {}
 
   // Turns the scores of the first `keys` columns into weights, and the rest into zeros.
   template <class Scores>
-  __device__ void weigh(Scores& scores, int keys) {
+  __device__ void update(Scores& scores, int keys) {
 #pragma unroll
     for (int i = 0; i < 2 * Scores::kColumns; ++i) scores(i % 2, i / 2) *= scale_;
     if (keys < kTokens) {
@@ -28,35 +28,36 @@ class RunningSoftmax {
       float top = greatest_[i], sum = 0;
 #pragma unroll
       for (int j = 0; j < Scores::kColumns; ++j) top = fmaxf(top, scores(i, j));
-      top = reduce_lanes<4>(top, Greatest{}, kWholeWarp);
+      top = reduce_lanes<4>(top, Max{}, kWholeWarp);
 #pragma unroll
       for (int j = 0; j < Scores::kColumns; ++j) sum += scores(i, j) = exp2f(scores(i, j) - top);
-      shrink[i] = exp2f(greatest_[i] - top);
-      greatest_[i] = top, sums_[i] = sums_[i] * shrink[i] + sum;
+      correction[i] = exp2f(greatest_[i] - top);
+      greatest_[i] = top, sums_[i] = sums_[i] * correction[i] + sum;
     }
   }
 
-  // Brings sums of earlier weights to the latest scale.
-  template <class Sums>
-  __device__ void match(Sums& sums) const {
-    if (__ballot_sync(kWholeWarp, shrink[0] != 1 || shrink[1] != 1)) scale_rows(sums, shrink);
+  // Applies the correction to accumulators that hold earlier weights.
+  template <class Accumulators>
+  __device__ void rescale(Accumulators& acc) const {
+    if (__ballot_sync(kWholeWarp, correction[0] != 1 || correction[1] != 1))
+      scale_rows(acc, correction);
   }
 
-  // Divides by all the weights. A row with no finite score gives zeros, as in PyTorch.
-  template <class Sums>
-  __device__ void divide(Sums& sums) const {
+  // Divides by the sum of all the weights. A row with no finite score gives zeros, as in PyTorch.
+  template <class Accumulators>
+  __device__ void divide(Accumulators& acc) const {
     const auto inverse = [&](int i) {
       const float sum = reduce_lanes<4>(sums_[i], Sum{}, kWholeWarp);
       return sum == 0 ? 0 : 1 / sum;
     };
-    scale_rows(sums, {inverse(0), inverse(1)});
+    scale_rows(acc, {inverse(0), inverse(1)});
   }
 
  private:
-  template <class Sums>
-  __device__ static void scale_rows(Sums& sums, const float (&factors)[2]) {
+  template <class Accumulators>
+  __device__ static void scale_rows(Accumulators& acc, const float (&factors)[2]) {
 #pragma unroll
-    for (int i = 0; i < 2 * Sums::kColumns; ++i) sums(i % 2, i / 2) *= factors[i % 2];
+    for (int i = 0; i < 2 * Accumulators::kColumns; ++i) acc(i % 2, i / 2) *= factors[i % 2];
   }
 
   const float scale_;

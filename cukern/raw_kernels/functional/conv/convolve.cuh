@@ -1,8 +1,10 @@
-// A convolution as an implicit matrix product: output pixels times filters, over taps and channels.
+// Convolution as an implicit GEMM: M is the output pixels, N the filters, and K the taps and
+// channels.
 //
-// A block takes a tile of pixels and a panel of filters at a time. Its last warpgroup fills a ring
-// with stages, each a window of the input and the weights for it. The other two multiply their own
-// pixels, and hand the sums to an epilogue.
+// A persistent block takes one tile of pixels and one panel of filters at a time. Its last
+// warpgroup is the producer, which loads each K tile (a window of the input and its weights) into a
+// stage of the pipeline. The two consumer warpgroups each multiply half of the pixels, and pass
+// their accumulators to an epilogue.
 #pragma once
 #include "common/output_tile.cuh"
 #include "common/pipeline.cuh"
@@ -10,61 +12,64 @@
 #include "functional/conv/windows.cuh"
 
 struct Schedule {
-  int tiles;  // Counts every part, of every panel of filters, for every tile of pixels.
-  int slots;
-  // Tensor cores truncate their sums, and in a long one that adds up to more than float32 allows.
-  // So float32 sums are emptied into the output after this many stages, and start again.
-  int segment_stages;
-  // Tiles of one slab that are too few for the card share the depth out, `part_units` to each part.
-  int parts;
-  int part_units;
+  int tiles;  // Tiles of pixels, times panels of filters, times split_k.
+  int stages;
+  // Tensor cores truncate as they accumulate, and over a long K that error outgrows float32's. So
+  // in float32, the accumulators are added to the output and cleared after this many K tiles.
+  int segment_k_tiles;
+  // Split-K: when tiles of one atom per consumer are too few to fill the GPU, each block sums a
+  // slice of `slice_k_chunks` K chunks.
+  int split_k;
+  int slice_k_chunks;
 };
 
-template <class Real, class Window, int kSlabs, int kWidth,
+template <class Real, class Window, int kAtomsM, int kTileN,
           class Loader = WindowLoader<Real, Window>>
 class Convolver {
  public:
-  using Place = OutputTile<Real, kSlabs, kWidth>;
-  using Sums = typename Place::Sums;
+  using Output = OutputTile<Real, kAtomsM, kTileN>;
+  using Accumulators = typename Output::Accumulators;
 
   __device__ Convolver(const Convolution& conv, const Schedule& schedule)
       : conv_(conv),
         schedule_(schedule),
-        units_(ceil_div(Window::depth(conv), kUnitDepth<Real>)),
-        panels_(ceil_div(conv.filters, kWidth)),
-        ring_{&block_shared<RingBarriers>(), 0, Loader::kVec8s + Window::kUnits * kUnitVec8s,
-              schedule.slots} {
+        k_chunks_(ceil_div(Window::k_size(conv), kChunkK<Real>)),
+        panels_(ceil_div(conv.filters, kTileN)),
+        pipeline_{&block_shared<PipelineBarriers<>>(), 0,
+                  Loader::kVec8s + Window::kChunks * kChunkVec8s, schedule.stages} {
     if (threadIdx.x == 0)
-      ring_.barriers->initialize(kConsumers * kWarpgroupSize, kProducerThreads + kWarpgroupSize);
+      pipeline_.barriers->initialize(kConsumers * kWarpgroupSize,
+                                     kProducerThreads + kWarpgroupSize);
     __syncthreads();
   }
 
-  // Stores the convolution of the loader's input in y. epilogue.prepare(output_tile) runs beside a
-  // tile's last products. Then epilogue.finish(sums, output_tile, window's number) sees them, and
-  // may change them. Several parts store their sums in `partials` instead, each laid out as y is.
+  // Stores the convolution of the loader's input in y. epilogue.prepare(output_tile) overlaps a
+  // tile's last products. Then epilogue.finish(accumulators, output_tile, window number) may change
+  // the result before it is stored. With split-K, each slice stores its accumulators in `partials`
+  // instead, laid out as y is.
   template <class Epilogue>
   __device__ void run(Loader loader, const uint16_t* weight, Real* y, Epilogue epilogue,
                       float* partials = nullptr) {
     const int warpgroup = warpgroup_index();
     if (warpgroup == kConsumers) {
-      if constexpr (kLends) give_up_registers<kLoaderRegisters>();
-      load(loader, (const Shared*)weight);
+      if constexpr (kMovesRegisters) release_registers<kProducerRegisters>();
+      produce(loader, (const Shared*)weight);
     } else {
-      if constexpr (kLends) take_registers<kConsumers, kLoaderRegisters>();
-      multiply(warpgroup, loader.copies(), y, partials, epilogue);
+      if constexpr (kMovesRegisters) acquire_registers<kConsumers, kProducerRegisters>();
+      consume(warpgroup, loader.copies(), y, partials, epilogue);
     }
   }
 
  private:
   using Shared = typename Loader::Shared;
-  static constexpr int kLoaderRegisters = Loader::kKeptRegisters;
-  static constexpr bool kLends = kLoaderRegisters && kSlabs * kWidth > 128;
-  using Products = Tile<Part<Real>, kSlabs, Window::kSpan * kWidth>;
-  // The weights that a pass has for one Vec8 of a window, and for one unit.
-  static constexpr int kHalfVec8s = Window::kPatches * Window::kSpan * kWidth;
-  static constexpr int kUnitVec8s = 2 * kHalfVec8s;
+  static constexpr int kProducerRegisters = Loader::kKeptRegisters;
+  static constexpr bool kMovesRegisters = kProducerRegisters && kAtomsM * kTileN > 128;
+  using Products = Tile<MmaType<Real>, kAtomsM, Window::kSpan * kTileN>;
+  // The Vec8s of weights that one pass needs for half a K chunk, and for a whole one.
+  static constexpr int kHalfVec8s = Window::kPatches * Window::kSpan * kTileN;
+  static constexpr int kChunkVec8s = 2 * kHalfVec8s;
 
-  // Blocks that run together share their input, since the filters vary fastest.
+  // Filters vary fastest, so that blocks that run together read the same input.
   struct Task {
     Window window;
     int number, group, panel;
@@ -72,50 +77,50 @@ class Convolver {
 
   __device__ Task task(uint32_t tile) const {
     const uint32_t panels = panels_, groups = conv_.groups;
-    tile /= parts();
+    tile /= split_k();
     const uint32_t number = tile / panels / groups;
     return {Window(conv_, number), int(number), int(tile / panels % groups), int(tile % panels)};
   }
 
-  __device__ uint32_t parts() const { return kSlabs == 1 ? schedule_.parts : 1; }
+  __device__ uint32_t split_k() const { return kAtomsM == 1 ? schedule_.split_k : 1; }
 
-  struct Units {
+  struct KRange {
     int begin, end;
   };
 
-  __device__ Units units_of(uint32_t tile) const {
-    if (parts() == 1) return {0, units_};
-    const int begin = tile % parts() * schedule_.part_units;
-    return {begin, min(begin + schedule_.part_units, units_)};
+  __device__ KRange k_range_of(uint32_t tile) const {
+    if (split_k() == 1) return {0, k_chunks_};
+    const int begin = tile % split_k() * schedule_.slice_k_chunks;
+    return {begin, min(begin + schedule_.slice_k_chunks, k_chunks_)};
   }
 
-  __device__ void load(Loader loader, const Shared* weight) {
-    const int passes = Window::passes(conv_), depth = Window::depth(conv_);
+  __device__ void produce(Loader loader, const Shared* weight) {
+    const int passes = Window::passes(conv_), k_size = Window::k_size(conv_);
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
       const Task task = this->task(tile);
-      const int64_t first_unit =
-          int64_t(task.window.matrix(task.group) * panels_ + task.panel) * units_;
-      const Units units = units_of(tile);
+      const int64_t first_chunk =
+          int64_t(task.window.matrix(task.group) * panels_ + task.panel) * k_chunks_;
+      const KRange k_chunks = k_range_of(tile);
       for (int pass = 0; pass < passes; ++pass) {
-        loader.aim(task.window, pass);
-        for (int unit = units.begin; unit < units.end; unit += Window::kUnits) {
-          const int done = unit * kUnitDepth<Real>;
-          const Shared* from = weight + (2 * (first_unit + unit) * passes + pass) * kHalfVec8s;
-          loader.load(ring_.offset(), task.group * depth + done, depth - done,
-                      [&]() -> Barrier& { return claim(from, passes, units_ - unit); });
-          ring_.advance();
+        loader.set_window(task.window, pass);
+        for (int k_chunk = k_chunks.begin; k_chunk < k_chunks.end; k_chunk += Window::kChunks) {
+          const int done = k_chunk * kChunkK<Real>;
+          const Shared* from = weight + (2 * (first_chunk + k_chunk) * passes + pass) * kHalfVec8s;
+          loader.load(pipeline_.offset(), task.group * k_size + done, k_size - done,
+                      [&]() -> Barrier& { return acquire(from, passes, k_chunks_ - k_chunk); });
+          pipeline_.advance();
         }
       }
     }
   }
 
-  // Waits for the slot, and starts the copy of its weights.
-  __device__ Barrier& claim(const Shared* weight, int64_t passes, int units_left) const {
+  // Waits until the stage is empty, and starts copying its weights.
+  __device__ Barrier& acquire(const Shared* weight, int64_t passes, int chunks_left) const {
     constexpr int kBytes = kHalfVec8s * sizeof(Shared);
-    Barrier& barrier = ring_.claim();
+    Barrier& barrier = pipeline_.acquire();
     if (threadIdx.x % kWarpgroupSize < kProducerThreads) {
-      const int halves = 2 * min(units_left, Window::kUnits);
-      Shared* to = ring_.data() + Loader::kVec8s;
+      const int halves = 2 * min(chunks_left, Window::kChunks);
+      Shared* to = pipeline_.data() + Loader::kVec8s;
       if (passes == 1)
         barrier.copy(to, weight, halves * kBytes);
       else
@@ -128,88 +133,89 @@ class Convolver {
   }
 
   template <class Epilogue>
-  __device__ void multiply(int consumer, bool fence, Real* y, float* partials, Epilogue& epilogue) {
+  __device__ void consume(int consumer, bool fence, Real* y, float* partials, Epilogue& epilogue) {
     Products products;
-    int unit = 0;
+    int k_chunk = 0;
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
-      const int units = units_of(tile).end - units_of(tile).begin;
-      const int stages = Window::passes(conv_) * ceil_div(units, Window::kUnits);
-      const int segment_stages = kIsSplit<Real> ? schedule_.segment_stages : stages;
-      for (int done = 0; done < stages; done += segment_stages) {
-        const int last_slot = queue_stages(products, consumer, fence,
-                                           min(segment_stages, stages - done), units, unit);
+      const int k_chunks = k_range_of(tile).end - k_range_of(tile).begin;
+      const int k_tiles = Window::passes(conv_) * ceil_div(k_chunks, Window::kChunks);
+      const int segment_k_tiles = kIsFloat32<Real> ? schedule_.segment_k_tiles : k_tiles;
+      for (int done = 0; done < k_tiles; done += segment_k_tiles) {
+        const int last_stage = issue_k_tiles(
+            products, consumer, fence, min(segment_k_tiles, k_tiles - done), k_chunks, k_chunk);
         const Task task = this->task(tile);
-        const Place output_tile = find_output_tile(task, consumer);
-        const bool is_last = done + segment_stages >= stages;
+        const Output output_tile = find_output_tile(task, consumer);
+        const bool is_last = done + segment_k_tiles >= k_tiles;
         if (is_last) epilogue.prepare(output_tile);
         products.wait();
-        ring_.release(last_slot);
-        auto&& sums = sums_of(products);
+        pipeline_.release(last_stage);
+        auto&& acc = accumulators_of(products);
         const auto finish = [&](auto* target) {
-          if constexpr (kIsSplit<Real>)
-            if (done > 0) output_tile.add(sums, target);
-          if (is_last) epilogue.finish(sums, output_tile, task.number);
-          output_tile.store(sums, target);
+          if constexpr (kIsFloat32<Real>)
+            if (done > 0) output_tile.add(acc, target);
+          if (is_last) epilogue.finish(acc, output_tile, task.number);
+          output_tile.store(acc, target);
         };
-        float* part = partials + tile % parts() * conv_.images * conv_.output.image;
-        if constexpr (kIsSplit<Real>)
-          finish(parts() > 1 ? part : y);
+        float* slice = partials + tile % split_k() * conv_.images * conv_.output.image;
+        if constexpr (kIsFloat32<Real>)
+          finish(split_k() > 1 ? slice : y);
         else
-          parts() > 1 ? output_tile.store(sums, part) : finish(y);
+          split_k() > 1 ? output_tile.store(acc, slice) : finish(y);
       }
     }
   }
 
-  __device__ static decltype(auto) sums_of(Products& products) {
+  // Returns one accumulator for each output. A window with a span has several, which it adds up.
+  __device__ static decltype(auto) accumulators_of(Products& products) {
     if constexpr (Window::kSpan > 1)
-      return Window::template fold<Sums>(products);
+      return Window::template fold<Accumulators>(products);
     else
       return products;
   }
 
-  // A slot is released one stage late, so that the tensor cores always have work queued. The last
-  // stage is left running, and its slot is returned.
-  __device__ int queue_stages(Products& products, int consumer, bool fence, int stages, int units,
-                              int& unit) {
-    int used_slot = 0;
-    for (int stage = 0; stage < stages; ++stage) {
+  // A stage is released one K tile late, so that the tensor cores always have work queued. The last
+  // K tile is left running, and its stage is returned.
+  __device__ int issue_k_tiles(Products& products, int consumer, bool fence, int k_tiles,
+                               int k_chunks, int& k_chunk) {
+    int used_stage = 0;
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
       const auto pixels = [&](int step) {
-        const Patch patch = Window::patch(consumer * kSlabs, step % Window::kPatches);
-        return Loader::operand(ring_.offset(), patch, step / Window::kPatches);
+        const Patch patch = Window::patch(consumer * kAtomsM, step % Window::kPatches);
+        return Loader::operand(pipeline_.offset(), patch, step / Window::kPatches);
       };
       const auto filters = [&](int step) {
-        const int first =
-            step / Window::kPatches * kUnitVec8s + step % Window::kPatches * Window::kSpan * kWidth;
-        return Operand{ring_.offset() + Loader::kVec8s + first, kHalfVec8s};
+        const int first = step / Window::kPatches * kChunkVec8s +
+                          step % Window::kPatches * Window::kSpan * kTileN;
+        return Operand{pipeline_.offset() + Loader::kVec8s + first, kHalfVec8s};
       };
-      ring_.await();
+      pipeline_.wait();
       if (fence) fence_shared_writes();  // For what copy_vec8() wrote.
-      multiply_some_units<Real, Window::kUnits, Window::kPatches>(products, units - unit, pixels,
-                                                                  filters, stage > 0);
-      if (stage > 0) {
+      multiply_up_to<Real, Window::kChunks, Window::kPatches>(products, k_chunks - k_chunk, pixels,
+                                                              filters, k_tile > 0);
+      if (k_tile > 0) {
         products.template wait<1>();
-        ring_.release(used_slot);
+        pipeline_.release(used_stage);
       }
-      used_slot = ring_.slot;
-      ring_.advance();
-      unit = unit + Window::kUnits < units ? unit + Window::kUnits : 0;
+      used_stage = pipeline_.stage;
+      pipeline_.advance();
+      k_chunk = k_chunk + Window::kChunks < k_chunks ? k_chunk + Window::kChunks : 0;
     }
-    return used_slot;
+    return used_stage;
   }
 
-  __device__ Place find_output_tile(const Task& task, int consumer) const {
-    Place output_tile{task.group * conv_.filters + task.panel * kWidth,
-                      conv_.filters - task.panel * kWidth, conv_.output.channel,
-                      conv_.filters % Place::kLength == 0};
-    const int first_row = opaque(consumer) * kSlabs * kSlabRows;
+  __device__ Output find_output_tile(const Task& task, int consumer) const {
+    Output output_tile{task.group * conv_.filters + task.panel * kTileN,
+                       conv_.filters - task.panel * kTileN, conv_.output.channel,
+                       conv_.filters % Output::kLength == 0};
+    const int first_row = opaque(consumer) * kAtomsM * kAtomM;
 #pragma unroll
-    for (int i = 0; i < Sums::kRows; ++i)
-      output_tile.offsets[i] = task.window.target(first_row + Sums::row(i));
+    for (int i = 0; i < Accumulators::kRows; ++i)
+      output_tile.offsets[i] = task.window.target(first_row + Accumulators::row(i));
     return output_tile;
   }
 
   const Convolution& conv_;
   const Schedule schedule_;
-  const int units_, panels_;
-  Ring<Shared> ring_;
+  const int k_chunks_, panels_;
+  Pipeline<Shared> pipeline_;
 };

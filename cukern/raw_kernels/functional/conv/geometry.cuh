@@ -5,7 +5,7 @@
 enum PaddingMode { kZeros, kReflect, kReplicate, kCircular, kSymmetric };
 
 struct Axis {
-  int64_t step;  // Between neighbors in the input.
+  int64_t input_stride;  // Between neighbors in the input.
   int size;
   int outputs;
   int taps;
@@ -26,18 +26,18 @@ struct Axis {
   }
 };
 
-// Steps between neighbors in a tensor. A pixel's number counts along its image's rows.
-struct Steps {
+// A tensor's strides. Pixels are numbered row by row within an image.
+struct Strides {
   int64_t image;
   int64_t channel;
   int64_t pixel;
 };
 
 struct Convolution {
-  Axis down;
-  Axis across;
-  Steps input;
-  Steps output;
+  Axis height;
+  Axis width;
+  Strides input;
+  Strides output;
   int64_t images;
   int groups;
   int channels;  // In one group.
@@ -45,11 +45,12 @@ struct Convolution {
 
   // The offset of the pixel that an output reads through a tap, or kNowhere.
   __device__ int64_t source(int64_t image, int row, int column, int tap_row, int tap_column) const {
-    const int y = down.source(row, tap_row), x = across.source(column, tap_column);
-    return y < 0 || x < 0 ? kNowhere : image * input.image + y * down.step + x * across.step;
+    const int y = height.source(row, tap_row), x = width.source(column, tap_column);
+    return y < 0 || x < 0 ? kNowhere
+                          : image * input.image + y * height.input_stride + x * width.input_stride;
   }
 
   __device__ int64_t target(int64_t image, int row, int column) const {
-    return image * output.image + (int64_t(row) * across.outputs + column) * output.pixel;
+    return image * output.image + (int64_t(row) * width.outputs + column) * output.pixel;
   }
 };

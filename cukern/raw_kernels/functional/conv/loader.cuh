@@ -1,8 +1,9 @@
-// Brings a window of the input into shared memory: as a swizzled line of Vec8s for each pixel if
-// it is that deep, and otherwise as a plane of pixels for each Vec8.
+// Loads a window of the input into shared memory. A 16-bit window of 128 bytes a pixel is stored as
+// one swizzled line for each pixel. Any other is stored as planes: one Vec8 of every pixel, then
+// the next.
 //
-// One warpgroup does it, straight from the caller's tensor, so that neither layout, padding nor the
-// split of float32 costs a pass over memory.
+// The producer warpgroup reads the caller's tensor directly, so that neither the layout, the
+// padding nor the float32 split costs an extra pass over memory.
 #pragma once
 #include "common/barrier.cuh"
 #include "common/unaligned.cuh"
@@ -11,64 +12,68 @@
 template <class Real, class Window>
 class WindowLoader {
  public:
-  using Shared = Vec8<Part<Real>>;
-  // Vec8s from one plane to the next. The extra keeps a pixel's Vec8s in different banks.
-  static constexpr int kPlane = ceil_div(Window::kPixels, 8) * 8 + 4 / Window::kUnits;
-  static constexpr int kVec8s = 2 * Window::kUnits * kPlane;
+  using Shared = Vec8<MmaType<Real>>;
+  // The stride between planes, in Vec8s. The padding keeps a pixel's Vec8s in different banks.
+  static constexpr int kPlane = ceil_div(Window::kPixels, 8) * 8 + 4 / Window::kChunks;
+  static constexpr int kVec8s = 2 * Window::kChunks * kPlane;
 
-  // Adding a large tile to a float32 output takes registers, which the loader can spare. With
-  // 0 it keeps all that it has.
-  static constexpr int kKeptRegisters = kIsSplit<Real> ? 104 : 0;
+  // The registers that the producer keeps, or 0 to keep all. In float32 the consumers need more, to
+  // add a large tile to the output.
+  static constexpr int kKeptRegisters = kIsFloat32<Real> ? 104 : 0;
 
   __device__ WindowLoader(const Real* x, const Convolution& conv) : x_(x), conv_(conv) {}
 
   // Whether some of the window may come by copy_vec8().
-  __device__ bool copies() const { return !kIsSplit<Real>; }
+  __device__ bool copies() const { return !kIsFloat32<Real>; }
 
-  // One unit of a patch of the window that is at Vec8 number `slot`.
-  __device__ static Operand operand(int slot, Patch patch, int unit) {
-    return {slot + patch.first * kPixelStep + 2 * unit * kVec8Step, kVec8Step,
-            patch.pitch * kPixelStep, patch.slab_pitch * kPixelStep, kSwizzled};
+  // The operand for one K chunk of a patch, in the stage that starts at Vec8 number `base`.
+  __device__ static Operand operand(int base, Patch patch, int k_chunk) {
+    return {base + patch.first * kPixelStride + 2 * k_chunk * kVec8Stride, kVec8Stride,
+            patch.pitch * kPixelStride, patch.atom_pitch * kPixelStride, kSwizzled};
   }
 
-  // Each thread finds a few of the window's pixels, and tells the rest of its warp when asked.
-  __device__ void aim(const Window& window, int pass) {
+  // Each thread computes the addresses of a few pixels. The rest of its warp gets them by shuffles.
+  __device__ void set_window(const Window& window, int pass) {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      if (pass == 0 || !kHasRoom) spots_[round] = window.locate(pixel(round, lane_index()));
-      sources_[round] = window.source(spots_[round], pass);
+      if (pass == 0 || !kHasSpareRegisters)
+        coords_[round] = window.locate(pixel(round, lane_index()));
+      sources_[round] = window.source(coords_[round], pass);
     }
   }
 
-  // Loads up to `count` channels from channel `first` on. It calls claim() for the barrier, as late
-  // as it can, and arrives at it in every thread.
-  template <class Claim>
-  __device__ void load(int slot, int first, int count, Claim claim) const {
-    const bool adjoin = conv_.input.channel == 1, whole = conv_.channels % kFullVector<Real> == 0;
-    if constexpr (kHasRoom)
-      if (adjoin && !whole && !has_last_pixel())
-        return load_through_registers<kUnaligned>(slot, first, count, claim);
-    if (!adjoin || !whole)
-      load_through_registers<kScattered>(slot, first, count, claim);
-    else if constexpr (kIsSplit<Real>)
-      load_through_registers<kWhole>(slot, first, count, claim);
+  // Loads up to `count` channels, from channel `first` on. It calls acquire() for the stage's
+  // barrier as late as it can, and every thread arrives at that barrier.
+  template <class Acquire>
+  __device__ void load(int base, int first, int count, Acquire acquire) const {
+    const bool contiguous = conv_.input.channel == 1,
+               whole = conv_.channels % kFullVector<Real> == 0;
+    if constexpr (kHasSpareRegisters)
+      if (contiguous && !whole && !has_last_pixel())
+        return load_through_registers<kUnaligned>(base, first, count, acquire);
+    if (!contiguous || !whole)
+      load_through_registers<kScattered>(base, first, count, acquire);
+    else if constexpr (kIsFloat32<Real>)
+      load_through_registers<kAligned>(base, first, count, acquire);
     else
-      copy(slot, first, count, claim());
+      copy(base, first, count, acquire());
   }
 
  private:
   static constexpr int kRounds = ceil_div(Window::kPixels, kWarpgroupSize);
   static constexpr int kLoadedRegisters = 96, kUnalignedRegisters = 12;
-  // Whether registers are left to remember its pixels' spots, and for loose units.
-  static constexpr bool kHasRoom = !kIsSplit<Real> || kRounds * Window::kUnits <= 4;
-  // Split units are paired by their distance, which a swizzled operand cannot give.
-  static constexpr bool kSwizzled = 2 * Window::kUnits == kLineVec8s && !kIsSplit<Real>;
-  static constexpr int kPixelStep = kSwizzled ? kLineVec8s : 1, kVec8Step = kSwizzled ? 1 : kPlane;
+  // Whether there are registers to keep the pixels' coordinates, and to load unaligned K chunks.
+  static constexpr bool kHasSpareRegisters = !kIsFloat32<Real> || kRounds * Window::kChunks <= 4;
+  // same_parts() pairs float32 chunks by their distance, which a swizzled operand cannot express.
+  static constexpr bool kSwizzled = 2 * Window::kChunks == kLineVec8s && !kIsFloat32<Real>;
+  static constexpr int kPixelStride = kSwizzled ? kLineVec8s : 1,
+                       kVec8Stride = kSwizzled ? 1 : kPlane;
 
-  // The swizzle repeats every 8 lines. Saying so lets a thread's many places share their registers.
-  __device__ static Shared* place(int slot, int round, uint32_t lane, int vec8) {
-    const int near = slot + lane % 8 * kPixelStep + vec8 * kVec8Step;
-    return (Shared*)dynamic_shared() + pixel(round, lane / 8 * 8) * kPixelStep +
+  // The address of a pixel's Vec8. The swizzle repeats every 8 lines, and writing it that way lets
+  // a thread's many addresses share registers.
+  __device__ static Shared* place(int base, int round, uint32_t lane, int vec8) {
+    const int near = base + lane % 8 * kPixelStride + vec8 * kVec8Stride;
+    return (Shared*)dynamic_shared() + pixel(round, lane / 8 * 8) * kPixelStride +
            (kSwizzled ? swizzle(near) : near);
   }
 
@@ -80,15 +85,16 @@ class WindowLoader {
     return (round + 1) * kWarpgroupSize <= Window::kPixels || pixel(round, lane) < Window::kPixels;
   }
 
-  // Neighboring lanes take a pixel's neighboring Vec8s. Shuffles wait in line with the tensor
-  // cores for shared memory, so a lane takes several Vec8s of a deep pixel.
-  __device__ void copy(int slot, int first, int count, Barrier& barrier) const {
-    constexpr int kEach = Window::kUnits > 2 ? 2 : 1, kLanes = 2 * Window::kUnits / kEach;
+  // Loads with cp.async. Neighboring lanes take neighboring Vec8s of a pixel. Shuffles compete with
+  // the tensor cores for shared memory, so in a wide window each lane takes two Vec8s for each
+  // shuffle.
+  __device__ void copy(int base, int first, int count, Barrier& barrier) const {
+    constexpr int kEach = Window::kChunks > 2 ? 2 : 1, kLanes = 2 * Window::kChunks / kEach;
     const int own = lane_index() % kLanes, first_owner = lane_index() / kLanes;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const bool inside = sources_[round] != kNowhere;
-      const uint32_t insiders = __ballot_sync(kWholeWarp, inside) >> first_owner;
+      const uint32_t inside_mask = __ballot_sync(kWholeWarp, inside) >> first_owner;
       const auto address = int64_t(x_ + (inside ? sources_[round] : 0) + first);
 #pragma unroll
       for (int done = 0; done < kWarpSize; done += kWarpSize / kLanes) {
@@ -97,14 +103,14 @@ class WindowLoader {
 #pragma unroll
         for (int skip = 0; skip < kEach * kLanes; skip += kLanes)
           if (exists(round, owner))
-            barrier.copy_vec8(place(slot, round, owner, own + skip), from + 8 * skip,
-                              (insiders >> done & 1) && 8 * (own + skip) < count);
+            barrier.copy_vec8(place(base, round, owner, own + skip), from + 8 * skip,
+                              (inside_mask >> done & 1) && 8 * (own + skip) < count);
       }
     }
     barrier.arrive_after_vec8s();
   }
 
-  // Whether this warp has the input's last pixel, after which an UnalignedUnit would read too far.
+  // Whether this warp has the input's last pixel, past which an UnalignedKChunk would read.
   __device__ bool has_last_pixel() const {
     bool found = false;
 #pragma unroll
@@ -113,64 +119,66 @@ class WindowLoader {
     return __ballot_sync(kWholeWarp, found);
   }
 
-  // How a unit's values lie: in aligned vectors, side by side, or anywhere.
-  enum Fit { kWhole, kUnaligned, kScattered };
+  // How a K chunk lies in memory: in aligned vectors, contiguous but unaligned, or strided.
+  enum Access { kAligned, kUnaligned, kScattered };
 
-  template <Fit kFit>
+  template <Access kAccess>
   __device__ auto read(const Real* from, int count) const {
-    if constexpr (kFit == kUnaligned)
-      return UnalignedUnit<Real>::read(from, count);
-    else if constexpr (kFit == kWhole)
-      return Unit<Real>::template read<true>(from, 1, count);
+    if constexpr (kAccess == kUnaligned)
+      return UnalignedKChunk<Real>::read(from, count);
+    else if constexpr (kAccess == kAligned)
+      return KChunk<Real>::template read<true>(from, 1, count);
     else
-      return Unit<Real>::template read<false>(from, conv_.input.channel, count);
+      return KChunk<Real>::template read<false>(from, conv_.input.channel, count);
   }
 
-  // Neighboring lanes take a pixel's units, or neighboring pixels if their values are scattered.
-  template <Fit kFit, int kFirstRound = 0, class Claim>
-  __device__ void load_through_registers(int slot, int first, int count, Claim claim) const {
-    using Loaded = decltype(read<kFit>(x_, 0));
-    constexpr int kLanes = kFit == kScattered ? 1 : Window::kUnits;
+  // Neighboring lanes take the K chunks of one pixel, or neighboring pixels if the channels are
+  // strided.
+  template <Access kAccess, int kFirstRound = 0, class Acquire>
+  __device__ void load_through_registers(int base, int first, int count, Acquire acquire) const {
+    using Loaded = decltype(read<kAccess>(x_, 0));
+    constexpr int kLanes = kAccess == kScattered ? 1 : Window::kChunks;
     // A value that is loaded alone takes a whole register, however short it is.
-    constexpr int kUnitRegisters = kFit == kScattered   ? kUnitDepth<Real>
-                                   : kFit == kUnaligned ? kUnalignedRegisters
-                                                        : 8;
-    constexpr int kBatch = kLoadedRegisters / (Window::kUnits * kUnitRegisters),
+    constexpr int kChunkRegisters = kAccess == kScattered   ? kChunkK<Real>
+                                    : kAccess == kUnaligned ? kUnalignedRegisters
+                                                            : 8;
+    constexpr int kBatch = kLoadedRegisters / (Window::kChunks * kChunkRegisters),
                   kLeft = kRounds - kFirstRound;
-    constexpr int kItems = (kBatch < kLeft ? kBatch : kLeft) * Window::kUnits;
+    constexpr int kItems = (kBatch < kLeft ? kBatch : kLeft) * Window::kChunks;
     const auto for_items = [&](auto visit) {
 #pragma unroll
       for (int item = 0; item < kItems; ++item) {
-        const int round = kFirstRound + item / Window::kUnits, turn = item % Window::kUnits;
+        const int round = kFirstRound + item / Window::kChunks, turn = item % Window::kChunks;
         const int owner = (turn % kLanes * kWarpSize + lane_index()) / kLanes;
-        const int unit = kLanes > 1 ? lane_index() % kLanes : turn;
+        const int k_chunk = kLanes > 1 ? lane_index() % kLanes : turn;
         const int64_t source =
             kLanes > 1 ? __shfl_sync(kWholeWarp, sources_[round], owner) : sources_[round];
         const bool present = source != kNowhere && exists(round, owner);
-        visit(item, round, owner, unit, source, present ? count - unit * kUnitDepth<Real> : 0);
+        visit(item, round, owner, k_chunk, source, present ? count - k_chunk * kChunkK<Real> : 0);
       }
     };
 
-    Loaded units[kItems];
-    const int64_t step = kFit == kScattered ? conv_.input.channel : 1;
-    for_items([&](int item, int, int, int unit, int64_t source, int left) {
-      units[item] = read<kFit>(x_ + source + step * (first + unit * kUnitDepth<Real>), left);
+    Loaded k_chunks[kItems];
+    const int64_t stride = kAccess == kScattered ? conv_.input.channel : 1;
+    for_items([&](int item, int, int, int k_chunk, int64_t source, int left) {
+      k_chunks[item] =
+          read<kAccess>(x_ + source + stride * (first + k_chunk * kChunkK<Real>), left);
     });
-    Barrier& barrier = claim();
-    for_items([&](int item, int round, int owner, int unit, int64_t, int) {
+    Barrier& barrier = acquire();
+    for_items([&](int item, int round, int owner, int k_chunk, int64_t, int) {
       if (exists(round, owner))
-        units[item].store(place(slot, round, owner, 2 * unit),
-                          place(slot, round, owner, 2 * unit + 1));
+        k_chunks[item].store(place(base, round, owner, 2 * k_chunk),
+                             place(base, round, owner, 2 * k_chunk + 1));
     });
     if constexpr (kBatch < kLeft)
-      load_through_registers<kFit, kFirstRound + kBatch>(slot, first, count,
-                                                         [&]() -> Barrier& { return barrier; });
+      load_through_registers<kAccess, kFirstRound + kBatch>(base, first, count,
+                                                            [&]() -> Barrier& { return barrier; });
     else
       barrier.arrive_after_stores();
   }
 
   const Real* x_;
   const Convolution& conv_;
-  typename Window::Spot spots_[kRounds];
+  typename Window::Coord coords_[kRounds];
   int64_t sources_[kRounds];
 };

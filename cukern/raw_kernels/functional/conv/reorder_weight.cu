@@ -6,12 +6,12 @@ template <class Real>
 __global__ void reorder_weight(const Real* weight, Real* reordered, Packing packing) {
   const int padded_rows = packing.panels * packing.width;
   for (const int64_t item :
-       grid_stride(packing.matrices * padded_rows * packing.taps * packing.depth)) {
-    Digits digits{item};
-    const int row = digits.next(padded_rows), group = digits.next(packing.matrices);
-    const int channel = digits.next(packing.depth);
-    const int64_t at = (int64_t(group) * packing.rows + row) * packing.row_step +
-                       digits.rest * packing.tap_step + channel * packing.depth_step;
+       grid_stride(packing.matrices * padded_rows * packing.taps * packing.k_size)) {
+    Unravel index{item};
+    const int row = index.next(padded_rows), group = index.next(packing.matrices);
+    const int channel = index.next(packing.k_size);
+    const int64_t at = (int64_t(group) * packing.rows + row) * packing.row_stride +
+                       index.rest * packing.tap_stride + channel * packing.k_stride;
     reordered[item] = row < packing.rows ? weight[at] : Real{};
   }
 }

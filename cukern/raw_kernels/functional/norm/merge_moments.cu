@@ -1,5 +1,5 @@
-// Merges each group's `parts` results of chunk_moments.cu into its Statistics. A block takes a
-// group.
+// Merges the `parts` partial moments of each group, from chunk_moments.cu, into its Statistics. A
+// block takes a group.
 #include "common/reduce.cuh"
 #include "functional/norm/norm.cuh"
 

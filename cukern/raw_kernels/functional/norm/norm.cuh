@@ -1,4 +1,4 @@
-// What GroupNorm's kernels share: a group's statistics, and the map that they give each channel.
+// What GroupNorm's kernels share: a group's statistics, and the affine map of each channel.
 #pragma once
 #include "common/vectors.cuh"
 #include "functional/activation.cuh"
@@ -20,19 +20,19 @@ struct Statistics {
   }
 };
 
-// Subtracting the center first is exact near the mean, however far that is from zero. What the
-// center lacks of the mean goes into the shift.
+// `center` is the mean, rounded to the compute type. Subtracting it first is exact for values near
+// the mean, however large that is. The rounding error of the center goes into the shift.
 template <class Real>
 struct ChannelMap {
   Promoted<Real> center, scale, shift;
 
   __device__ static ChannelMap of(Statistics group, const Real* weight, const Real* bias,
                                   int channel) {
-    using Wide = Promoted<Real>;
-    const Wide center = group.mean;
+    using Compute = Promoted<Real>;
+    const Compute center = group.mean;
     const double scale = group.inverse_deviation * (weight ? promote(weight[channel]) : 1);
     const double shift = (bias ? promote(bias[channel]) : 0) - (group.mean - center) * scale;
-    return {center, Wide(scale), Wide(shift)};
+    return {center, Compute(scale), Compute(shift)};
   }
 
   __device__ Promoted<Real> operator()(Promoted<Real> value, bool activate) const {

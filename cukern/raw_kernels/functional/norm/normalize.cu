@@ -3,16 +3,16 @@
 #include "functional/norm/partition.cuh"
 
 template <class Real, int kVector>
-__global__ void __launch_bounds__(kWalkThreads)
+__global__ void __launch_bounds__(kThreads)
     normalize(const Real* x, const double* statistics, const Real* weight, const Real* bias,
-              Real* y, Walk walk, Norm norm) {
-  using Run = Vector<Real, kVector>;
-  const Walker walker(walk);
-  if (walker.chunk_rows == 0) return;
-  Digits digits{walker.set};
-  const int first = norm.channels_last ? walker.column * kVector : digits.next(norm.channels);
+              Real* y, Partition partition, Norm norm) {
+  using Vec = Vector<Real, kVector>;
+  const ThreadSlice slice(partition);
+  if (slice.chunk_rows == 0) return;
+  Unravel index{slice.set};
+  const int first = norm.channels_last ? slice.column * kVector : index.next(norm.channels);
   const auto* groups =
-      (const Statistics*)statistics + digits.rest * (norm.channels / norm.group_channels);
+      (const Statistics*)statistics + index.rest * (norm.channels / norm.group_channels);
   ChannelMap<Real> maps[kVector];
 #pragma unroll
   for (int k = 0; k < kVector; ++k)
@@ -20,8 +20,8 @@ __global__ void __launch_bounds__(kWalkThreads)
                   ? maps[0]
                   : ChannelMap<Real>::of(groups[(first + k) / norm.group_channels], weight, bias,
                                          first + k);
-  walker.for_vectors<4>(walk, (const Run*)x, [&](const Run& run, int64_t at) {
-    ((Run*)y)[at] = round_run<Real, kVector>(
-        [&](int k) { return maps[k](promote(run.values[k]), norm.activate); });
+  slice.for_vectors<4>(partition, (const Vec*)x, [&](const Vec& vec, int64_t at) {
+    ((Vec*)y)[at] = round_vector<Real, kVector>(
+        [&](int k) { return maps[k](promote(vec.values[k]), norm.activate); });
   });
 }

@@ -8,9 +8,9 @@ __global__ void small_group_norm(const Real* x, const Real* weight, const Real* 
                                  int64_t all_groups, Norm norm) {
   const int pixels = norm.pixels, count = pixels * norm.group_channels;
   for (int64_t group = blockIdx.x; group < all_groups; group += gridDim.x) {
-    Digits digits{group};
-    const int first = digits.next(norm.channels / norm.group_channels) * norm.group_channels;
-    const int64_t image = digits.rest * norm.channels * pixels;
+    Unravel index{group};
+    const int first = index.next(norm.channels / norm.group_channels) * norm.group_channels;
+    const int64_t image = index.rest * norm.channels * pixels;
     const auto for_values = [&](auto visit) {
       for (int i = threadIdx.x; i < count; i += blockDim.x) {
         const int inner = norm.channels_last ? norm.group_channels : pixels;

@@ -1,11 +1,11 @@
 // How far each problem's centers have moved, and how far its rows are from them.
 #include "kmeans/batched/problems.cuh"
 
-// `report` gets two numbers a problem: the squared move of its scaled centers, and how many have no
-// mass. A warp owns a problem.
+// `report` gets two numbers for each problem: the squared shift of its scaled centers, and its
+// number of empty clusters. A warp owns a problem.
 __global__ void problem_shifts(const double* old_centers, const double* new_centers,
-                               const double* masses, Problems problems, int count, int n_features,
-                               double* report) {
+                               const double* cluster_weights, Problems problems, int count,
+                               int n_features, double* report) {
   const int64_t size = int64_t(problems.n_clusters) * n_features;
   for (const int64_t problem : grid_stride<kWarpSize>(count)) {
     const double scale = problems.scales[problem];
@@ -17,7 +17,7 @@ __global__ void problem_shifts(const double* old_centers, const double* new_cent
     }
     int empty = 0;
     for (int cluster = lane_index(); cluster < problems.n_clusters; cluster += kWarpSize)
-      empty += masses[problem * problems.n_clusters + cluster] <= 0;
+      empty += cluster_weights[problem * problems.n_clusters + cluster] <= 0;
     shift = reduce_lanes(shift, Sum{}), empty = sum_warp(empty);
     if (lane_index() == 0) report[2 * problem] = shift, report[2 * problem + 1] = empty;
   }

@@ -1,4 +1,4 @@
-// What a fit needs to know of each problem's rows. A block owns a problem.
+// The greatest magnitude and the variance of each problem's rows. A block owns a problem.
 #include "kmeans/batched/problems.cuh"
 
 template <class Element>
@@ -7,7 +7,7 @@ __global__ void problem_magnitudes(const Element* values, int64_t count, double*
 #pragma unroll 8
   for (int64_t i = threadIdx.x; i < count; i += blockDim.x)
     found = max(found, fabs(double(widen(values[blockIdx.x * count + i]))));
-  found = reduce_block(found, Greatest{});
+  found = reduce_block(found, Max{});
   if (threadIdx.x == 0) greatest[blockIdx.x] = found;
 }
 

@@ -1,5 +1,5 @@
-// Many k-means problems of one shape. Their rows follow one another in one matrix, and so do their
-// centers. Each measures its distances at a scale of its own.
+// Many k-means problems of one shape. Their rows are concatenated in one matrix, and so are their
+// centers. Each problem has its own scale for distances.
 #pragma once
 #include "kmeans/distance.cuh"
 

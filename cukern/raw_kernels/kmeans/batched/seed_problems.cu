@@ -1,5 +1,6 @@
-// The whole of greedy k-means++, with a block for each problem and a warp for each chunk of its
-// rows. A step takes two passes: one weighs the trials, and one keeps the best.
+// All of greedy k-means++ in one launch, with a block for each problem and a warp for each chunk of
+// its rows. A step takes two passes: one finds each trial's potential, and one applies the best
+// trial.
 #include "kmeans/batched/problems.cuh"
 #include "kmeans/seeding/trials.cuh"
 
@@ -25,12 +26,13 @@ __device__ inline void measure(const Rows& rows, int64_t row, double scale, cons
   }
 }
 
-// `uniforms` has each problem's random numbers in turn, and `seeds` gets rows of the whole matrix.
-// `closest` is room for a number a row, and `room` for each problem's trials, in whole groups.
+// `uniforms` has each problem's random numbers in turn, and `seeds` gets row numbers in the whole
+// matrix. `closest` is working memory for one number a row, and `scratch` for each problem's trial
+// centers, in groups of kTrialsAtOnce.
 template <class Element>
 __global__ void __launch_bounds__(1024)
     seed_problems(DenseRows<Element> rows, Problems problems, const double* uniforms, int n_trials,
-                  double* closest, double* room, int* seeds) {
+                  double* closest, double* scratch, int* seeds) {
   Seeding& shared = block_shared<Seeding>();
   const int warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
   const int64_t first = problems.first_row(blockIdx.x), last = first + problems.n_rows;
@@ -41,15 +43,15 @@ __global__ void __launch_bounds__(1024)
   uniforms += blockIdx.x * (1 + int64_t(problems.n_clusters - 1) * n_trials);
   const auto trial_at = [&](int trial) {
     const int64_t group = int64_t(blockIdx.x) * ceil_div(n_trials, kTrialsAtOnce);
-    return room + (group + trial / kTrialsAtOnce) * rows.n_features * kTrialsAtOnce +
+    return scratch + (group + trial / kTrialsAtOnce) * rows.n_features * kTrialsAtOnce +
            trial % kTrialsAtOnce;
   };
 
-  // Gives each row that has a direction the mass that mass(row) returns.
-  const auto keep = [&](auto mass) {
+  // Stores potential(row) for each row that has a direction, and sums each chunk.
+  const auto keep = [&](auto potential) {
     double sum = 0;
     for (int64_t row = own; row < end; row += kWarpSize)
-      sum += closest[row] = lacks_direction(rows, row) ? 0 : mass(row);
+      sum += closest[row] = lacks_direction(rows, row) ? 0 : potential(row);
     sum = reduce_lanes(sum, Sum{});
     if (lane_index() == 0) shared.chunk_sums[warp] = sum;
     __syncthreads();
@@ -74,17 +76,17 @@ __global__ void __launch_bounds__(1024)
 
     Nearest best{infinity(), 0};
     for (int group = 0; step && group < count; group += kTrialsAtOnce) {
-      double masses[kTrialsAtOnce] = {};
+      double potentials[kTrialsAtOnce] = {};
       for (int64_t row = own; row < end; row += kWarpSize) {
         double squares[kTrialsAtOnce] = {};
         const double before = closest[row];
         measure(rows, row, scale, trial_at(group), squares);
 #pragma unroll
-        for (int i = 0; i < kTrialsAtOnce; ++i) masses[i] += min(before, squares[i]);
+        for (int i = 0; i < kTrialsAtOnce; ++i) potentials[i] += min(before, squares[i]);
       }
 #pragma unroll
       for (int i = 0; i < kTrialsAtOnce; ++i)
-        if (group + i < count) best.offer(reduce_block(masses[i], Sum{}), group + i);
+        if (group + i < count) best.offer(reduce_block(potentials[i], Sum{}), group + i);
     }
     if (threadIdx.x == 0)
       seeds[int64_t(blockIdx.x) * problems.n_clusters + step] = shared.trial_rows[best.center];

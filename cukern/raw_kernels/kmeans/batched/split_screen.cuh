@@ -1,10 +1,14 @@
-// Ranks the centers of one problem for rows of at most 8 kVec8s features, on the tensor cores.
+// The screen for one small problem: ranks its centers for rows of at most 8 kVec8s features, on the
+// tensor cores.
 //
-// Points go into a frame with the first center at the origin and all within kRadius of it, and are
-// split into two float16 parts. A row x scores |c|^2 / 2 - x . c + 1.01 |x| + 0.01 for a center c,
-// in units of kRadius. That is positive, so scores compare as integers. The magnitudes of its terms
-// add up to under m = 2.25 |x| + 0.625. Splitting moves it by at most 2^-21 m, and each step that
-// has high parts on both sides by kStepError m; the other steps come first, while the sum is small.
+// Points are shifted and scaled so that the first center is the origin and all centers lie within
+// kRadius of it. Each value is then split into two float16 parts. In units of kRadius, the score of
+// a row x and a center c is |c|^2 / 2 - x . c + 1.01 |x| + 0.01. That is positive, so scores can be
+// compared as integers.
+//
+// The magnitudes of the score's terms add up to less than m = 2.25 |x| + 0.625. Splitting changes
+// it by at most 2^-21 m, and each K step with high parts on both sides by kStepError m. The other
+// steps come first, while the accumulator is small.
 #pragma once
 #include "common/barrier.cuh"
 #include "common/tile.cuh"
@@ -13,30 +17,30 @@
 constexpr int kTileCenters = 64;
 using Scores = Tile<Half, 1, kTileCenters>;
 
-// A cell holds the centers that one lane of a quad scores, in every eighth tile.
-struct Cell {
+// One of 32 disjoint sets of centers: those that one lane of a quad scores, in every eighth tile.
+struct CenterSet {
   static constexpr int kTiles = 8;
 
   __device__ static uint32_t own(int first_center) {
     return 1u << (first_center / kTileCenters % kTiles * 4 + threadIdx.x % 4);
   }
 
-  // Calls visit(center) for every `step`-th center of the cell, from its number `start`.
+  // Calls visit(center) for every `step`-th center of the set, from its number `start`.
   template <class Visit>
-  __device__ static void visit(int cell, int n_centers, int start, int step, Visit visit) {
-    for (int first = cell / 4 * kTileCenters; first < n_centers; first += kTiles * kTileCenters)
+  __device__ static void visit(int set, int n_centers, int start, int step, Visit visit) {
+    for (int first = set / 4 * kTileCenters; first < n_centers; first += kTiles * kTileCenters)
       for (int j = start; j < Scores::kColumns; j += step)
-        if (const int center = first + Scores::column(j, cell % 4); center < n_centers)
+        if (const int center = first + Scores::column(j, set % 4); center < n_centers)
           visit(center);
   }
 };
 
-// The least of some scores, and whose it is, or kNowhere if another is within the row's margin.
-// `cells` has a bit for each cell that may hold such scores.
+// The least of some scores, and its center. That is kNowhere if another score is within the row's
+// margin. `sets` has a bit for each CenterSet that may hold such a score.
 struct Ranking {
   float best;
   int center;
-  uint32_t cells;
+  uint32_t sets;
 
   __device__ static Ranking none() { return {float(infinity()), kNowhere, 0}; }
   __device__ static Ranking unknown() { return {0, kNowhere, ~0u}; }
@@ -44,7 +48,7 @@ struct Ranking {
   __device__ void merge(Ranking other, float margin) {
     const bool loses = other.best + margin < best, wins = best + margin < other.best;
     center = (loses ? 0 : center) | (wins ? 0 : other.center) | -int(!loses & !wins);
-    cells = (loses ? 0 : cells) | (wins ? 0 : other.cells);
+    sets = (loses ? 0 : sets) | (wins ? 0 : other.sets);
     best = fminf(best, other.best);
   }
 
@@ -52,13 +56,14 @@ struct Ranking {
 #pragma unroll
     for (int step = 1; step < 4; step *= 2) {
       const auto beside = [&](auto value) { return __shfl_xor_sync(kWholeWarp, value, step); };
-      merge({beside(best), beside(center), beside(cells)}, margin);
+      merge({beside(best), beside(center), beside(sets)}, margin);
     }
   }
 };
 
-// Ranks a lane's scores of row i. Each one near the least adds a vote and its column to a tally,
-// by multiply-adds, which run beside the comparisons and need no branch or selection.
+// Ranks a lane's scores of row i. Each score near the least adds kVote plus its column to a tally,
+// so a tally with one vote gives the column. That takes only multiply-adds, which overlap the
+// comparisons and need no branch or select.
 __device__ inline Ranking rank_lane(Scores& scores, int i, int first_center, float margin) {
   constexpr int kVote = kTileCenters;
   constexpr float kSteep = 0x1p40f, kWholeNumbers = 0x1p23f;
@@ -74,7 +79,7 @@ __device__ inline Ranking rank_lane(Scores& scores, int i, int first_center, flo
     tally = fmaf(saturated_fma(scores(i, j), -kSteep, edge), kVote + Scores::column(j, 0), tally);
   const uint32_t column = __float_as_int(tally) - __float_as_int(kWholeNumbers + kVote);
   const int center = column < kVote ? first_center + Scores::column(0) + int(column) : kNowhere;
-  return {__int_as_float(least), center, Cell::own(first_center)};
+  return {__int_as_float(least), center, CenterSet::own(first_center)};
 }
 
 // Dynamic shared memory has `capacity` centers, as [part][center] Vec8s: kVec8s high parts, the
@@ -83,7 +88,7 @@ template <int kVec8s>
 class SplitScreen {
   static constexpr int kHighSteps = kVec8s / 2 + 1;
   static constexpr float kRadius = 128, kFar = 0x1p15f;
-  static constexpr uint32_t kOnes = 0x3c003c00;  // A pair of them.
+  static constexpr uint32_t kOnes = 0x3c003c00;  // Two float16 ones.
 
  public:
   // Centers that are too close for their squared distances to be told apart get a zoom of 0.
@@ -98,12 +103,12 @@ class SplitScreen {
         square += c(feature) * c(feature);
       furthest = max(furthest, square);
     }
-    furthest = reduce_block(furthest, Greatest{});
+    furthest = reduce_block(furthest, Max{});
     zoom_ = furthest > 0x1p-800 ? kRadius / sqrt(furthest) : 0;
   }
 
   // The block loads the centers from `first` on. Those past the last score more than any other.
-  __device__ void stage(int first) {
+  __device__ void load_centers(int first) {
     first_ = first, count_ = min(centers_.rows.n_rows - first, capacity_);
     for (int i = threadIdx.x; i < ceil_div(count_, kTileCenters) * kTileCenters; i += blockDim.x) {
       auto* own = (Vector<uint32_t, 4>*)dynamic_shared() + i;
@@ -128,7 +133,7 @@ class SplitScreen {
     __syncthreads();
   }
 
-  // The block merges the staged centers into the rankings of `count` rows, at most a slab.
+  // The block merges the loaded centers into the rankings of `count` rows, at most kAtomM.
   template <class Rows>
   __device__ void rank(const Rows& rows, int first_row, int count, Ranking* rankings) const {
     // A Fragment's pairs are [Vec8][row].
@@ -193,13 +198,13 @@ class SplitScreen {
   }
 
  private:
-  // Returns what gives a point's features in the frame, and zeros after them.
+  // Returns a function that gives a point's shifted and scaled features, and zeros past the last.
   template <class Rows>
   __device__ auto placed(const Rows& points, int64_t point) const {
     const auto x = points.read(point, centers_.scale);
     const auto origin = centers_.rows.read(0, centers_.scale);
     return [x, origin, zoom = zoom_, count = points.n_features](int feature) {
-      const int known = min(feature, count - 1);  // Loads that wait on no branch overlap.
+      const int known = min(feature, count - 1);  // Without a branch, the loads overlap.
       return (x(known) - origin(known)) * (feature < count ? zoom : 0);
     };
   }

@@ -38,11 +38,11 @@ struct Flagger {
   __device__ void finish() {}
 };
 
-template <int kConsumers, int kSlabs, int kWidth, int kSteps>
+template <int kConsumers, int kAtomsM, int kTileN, int kFixedSteps>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
-    flag_trials(Panels rows, Panels trials, Pipeline pipeline, const double* closest, double zoom,
+    flag_trials(Panels rows, Panels trials, PipelineShape shape, const double* closest, double zoom,
                 uint16_t* flags) {
-  static_assert(kWidth == kTrialsPerFlag);
-  Sweep<kConsumers, kSlabs, kWidth, kSteps> sweep(rows, trials, pipeline);
-  sweep.run(Flagger<Tile<Half, kSlabs, kWidth>>{rows.n_rows, closest, zoom, flags});
+  static_assert(kTileN == kTrialsPerFlag);
+  Mainloop<kConsumers, kAtomsM, kTileN, kFixedSteps> mainloop(rows, trials, shape);
+  mainloop.run(Flagger<Tile<Half, kAtomsM, kTileN>>{rows.n_rows, closest, zoom, flags});
 }

@@ -4,10 +4,10 @@
 
 constexpr int kTrialsPerFlag = 16;
 
-// A row's mass is its weight times its squared distance to the closest center so far, or just its
-// weight before there is one. A row without a direction has none. Masses are summed by chunks of
-// rows, one block a chunk.
-struct Masses {
+// A row's potential is its weight times its squared distance to the closest center so far, or just
+// its weight before there is a center. A row without a direction has none. Potentials are summed in
+// chunks of rows, with a block for each chunk.
+struct Potentials {
   Weights weights;
   const double* factors;
   double* closest;
@@ -24,17 +24,18 @@ struct Masses {
   }
 };
 
-// The first index at which the running sum of `mass` passes `target`, which is left less the mass
-// before that index. A warp narrows the range 32-fold a round. Whatever the rounding, it never
-// picks an index with no mass unless none has any.
-template <class Mass>
-__device__ inline int64_t find(const Mass& mass, int64_t begin, int64_t end, double& target) {
+// Returns the first index at which the running sum of `potential` exceeds `target`, and subtracts
+// the sum before that index from `target`. A warp narrows the range 32-fold in each round. Whatever
+// the rounding, it picks an index with zero potential only if all are zero.
+template <class Potential>
+__device__ inline int64_t find(const Potential& potential, int64_t begin, int64_t end,
+                               double& target) {
   while (end - begin > 1) {
-    const int64_t piece = ceil_div<int64_t>(end - begin, kWarpSize),
-                  own = begin + lane_index() * piece;
+    const int64_t length = ceil_div<int64_t>(end - begin, kWarpSize),
+                  own = begin + lane_index() * length;
     double own_sum = 0, running = 0, before = 0;
 #pragma unroll 8
-    for (int64_t i = own; i < min(own + piece, end); ++i) own_sum += mass[i];
+    for (int64_t i = own; i < min(own + length, end); ++i) own_sum += potential[i];
     int found = 0;
 #pragma unroll
     for (int lane = 0; lane < kWarpSize; ++lane) {
@@ -43,8 +44,8 @@ __device__ inline int64_t find(const Mass& mass, int64_t begin, int64_t end, dou
       running += sum;
     }
     target -= before;
-    begin += found * piece;
-    end = min(begin + piece, end);
+    begin += found * length;
+    end = min(begin + length, end);
   }
   return begin;
 }

@@ -1,8 +1,8 @@
-// Walks the pieces into which a sparse matrix's rows are cut. A team owns a piece, and its lanes
-// each load kEntries of the piece's entries at a time.
+// The main loop over a sparse matrix whose rows are cut into pieces of similar length. A team owns
+// a piece, and each of its lanes loads kEntries entries at a time.
 //
-// The pieces are sorted by length and by first column. So a block's teams finish together, and pass
-// over the same rows of the factor at about the same time, which then come from the L1 cache.
+// The pieces are sorted by length and then by first column. So a block's teams finish together, and
+// read the same rows of the factor at about the same time, which keeps those in the L1 cache.
 #pragma once
 #include "linalg/products/row_slice.cuh"
 
@@ -18,6 +18,7 @@ struct CsrPieces {
   int members;
 };
 
+// A range of one row's entries, and the row of the output that gets their sum.
 struct Piece {
   int64_t begin, end, row, slot;
 };
@@ -31,14 +32,14 @@ struct Entries {
   Vector<Element, kEntries> values;
 };
 
-// Reads a panel of any of a factor's rows, with no test on the way. Columns past the factor's last
-// repeat others, so what they give must be dropped, or multiplied by zero.
+// Reads one panel of any row of a factor, with no bounds check. Columns past the factor's last
+// repeat earlier ones, so their results must be dropped or multiplied by zero.
 template <class Real, int kLanes, int kVectors>
-class Panel {
+class PanelReader {
  public:
-  using Row = Share<Real, kLanes, kVectors>;
+  using Row = RowSlice<Real, kLanes, kVectors>;
 
-  __device__ Panel(const Real* factor, int width, int pitch, int first)
+  __device__ PanelReader(const Real* factor, int width, int pitch, int first)
       : row_bytes_(width * sizeof(Real)) {
 #pragma unroll
     for (int v = 0; v < kVectors; ++v)
@@ -46,12 +47,12 @@ class Panel {
   }
 
   __device__ Row operator[](uint32_t row) const {
-    Row share;
+    Row slice;
 #pragma unroll
     for (int v = 0; v < kVectors; ++v)
-      share.vectors[v] =
+      slice.vectors[v] =
           *(const Vector<Real, Row::kVector>*)(starts_[v] + uint64_t(row) * row_bytes_);
-    return share;
+    return slice;
   }
 
  private:
@@ -60,23 +61,22 @@ class Panel {
 };
 
 template <class Element, int kLanes>
-struct CsrWalk {
+struct CsrMainloop {
   const CsrPieces<Element>& matrix;
   Piece piece;  // With a slot of -1, and no entries, for a team that has no piece.
 
-  __device__ CsrWalk(const CsrPieces<Element>& matrix, int64_t block) : matrix(matrix) {
+  __device__ CsrMainloop(const CsrPieces<Element>& matrix, int64_t block) : matrix(matrix) {
     const int64_t index = (block * blockDim.x + threadIdx.x) / kLanes;
     piece = index < matrix.count ? ((const Piece*)matrix.pieces)[index] : Piece{0, 0, 0, -1};
   }
 
-  // Calls visit(the lane's own entries, how many lanes may have any) in the whole warp, until its
-  // last team is done.
+  // Calls visit(this lane's entries, the number of lanes that may have entries). The whole warp
+  // keeps calling it until its last team is done.
   template <class Visit>
   __device__ void for_batches(Visit visit) const {
     constexpr int kBatch = kLanes * kEntries;
     const int64_t start = piece.begin / kEntries * kEntries;
-    const int longest =
-        __shfl_sync(kWholeWarp, reduce_lanes(int(piece.end - start), Greatest{}), 0);
+    const int longest = __shfl_sync(kWholeWarp, reduce_lanes(int(piece.end - start), Max{}), 0);
     const int64_t own = start + threadIdx.x % kLanes * kEntries;
     const int first = piece.begin - own, end = piece.end - own;
     Entries<Element> next = load(own, end);
@@ -99,8 +99,9 @@ struct CsrWalk {
   __device__ Entries<Element> load(int64_t at, int wanted) const {
     if (wanted <= 0) return {};
     if (at + kEntries <= matrix.entries)
-      return {read_once<kEntries>(matrix.columns + at), read_once<kEntries>(matrix.values + at)};
-    return {read_run<kEntries, false>(matrix.columns + at, 1, wanted),
-            read_run<kEntries, false>(matrix.values + at, 1, wanted)};
+      return {load_streaming<kEntries>(matrix.columns + at),
+              load_streaming<kEntries>(matrix.values + at)};
+    return {load_vector<kEntries, false>(matrix.columns + at, 1, wanted),
+            load_vector<kEntries, false>(matrix.values + at, 1, wanted)};
   }
 };

@@ -1,88 +1,88 @@
-// Walks a strip of a dense matrix beside a factor, by plain arithmetic. A team owns kRows rows of
-// the strip. Both matrices pass through shared memory, so that either may be read along any axis.
+// The main loop of a dense matrix times a factor, without tensor cores. A team owns kRows rows of
+// the block's tile. Both matrices pass through shared memory, so that loads are coalesced whether
+// or not the matrix is transposed.
 #pragma once
 #include "linalg/products/block_tile.cuh"
 #include "linalg/products/row_slice.cuh"
 
-constexpr int kWalkThreads = 128;
+constexpr int kThreads = 128;
 
 template <class Real, int kLanes, int kRows>
-struct DenseWalk {
-  using Row = Share<Real, kLanes, 16 / kFullVector<Real>>;
-  static constexpr int kTeams = kWalkThreads / kLanes, kBlockRows = kTeams * kRows;
-  static constexpr int kDepth = Row::kPanel * sizeof(Real) > 2048 ? 8 : 16;
+struct DenseMainloop {
+  using Row = RowSlice<Real, kLanes, 16 / kFullVector<Real>>;
+  static constexpr int kTeams = kThreads / kLanes, kBlockRows = kTeams * kRows;
+  static constexpr int kTileK = Row::kPanel * sizeof(Real) > 2048 ? 8 : 16;
 
-  struct Stage {
-    alignas(16) Real factor[kDepth][Row::kPanel];
-    Real matrix[kDepth][kBlockRows + 2];  // Padded against bank conflicts.
+  struct SharedStorage {
+    alignas(16) Real factor[kTileK][Row::kPanel];
+    Real matrix[kTileK][kBlockRows + 2];  // Padded against bank conflicts.
   };
 
   __device__ static int row(int i) { return i * kTeams + threadIdx.x / kLanes; }
 
-  // Calls visit(i, value, panel of the factor's row, its depth) for each of the team's rows, at
-  // each depth. Warps stay together, so rows past the strip's last come too, with zeros.
+  // Calls visit(i, matrix value, panel of the factor's row k, k) for each of the team's rows i and
+  // each k. Warps stay converged, so rows past the end of the matrix are visited too, with zeros.
   template <class Element, class Visit>
-  __device__ static void run(const Strip<Element>& strip, const Real* factor,
+  __device__ static void run(const BlockTile<Element>& block, const Real* factor,
                              const DenseProduct& shape, Visit visit) {
-    Stage& stage = block_shared<Stage>();
-    const bool idle = threadIdx.x / kWarpSize * kWarpSize / kLanes >= strip.rows;
-    for (int begin = strip.begin; begin < strip.end; begin += kDepth) {
-      const int count = min(strip.end - begin, kDepth);
+    SharedStorage& shared = block_shared<SharedStorage>();
+    const bool idle = threadIdx.x / kWarpSize * kWarpSize / kLanes >= block.rows;
+    for (int begin = block.begin; begin < block.end; begin += kTileK) {
+      const int count = min(block.end - begin, kTileK);
       __syncthreads();
-      if (strip.depth_step == 1)
-        load_matrix<true>(stage, strip, begin, count);
+      if (block.k_stride == 1)
+        load_matrix<true>(shared, block, begin, count);
       else
-        load_matrix<false>(stage, strip, begin, count);
-      const int first = strip.panel * Row::kPanel;
-      load_factor(stage, factor + int64_t(begin) * shape.width + strip.column + first, shape.width,
+        load_matrix<false>(shared, block, begin, count);
+      const int first = block.panel * Row::kPanel;
+      load_factor(shared, factor + int64_t(begin) * shape.width + block.column + first, shape.width,
                   shape.pitch - first, count);
       __syncthreads();
       if (idle) continue;
 #pragma unroll 2
       for (int k = 0; k < count; ++k) {
-        const Row other = Row::read_whole(stage.factor[k]);
+        const Row other = Row::read_whole(shared.factor[k]);
 #pragma unroll
-        for (int i = 0; i < kRows; ++i) visit(i, stage.matrix[k][row(i)], other, begin + k);
+        for (int i = 0; i < kRows; ++i) visit(i, shared.matrix[k][row(i)], other, begin + k);
       }
     }
   }
 
  private:
-  // Neighboring threads load neighboring values, and each moves on by a constant step.
+  // Neighboring threads load neighboring values, and each advances by a constant stride.
   template <bool kAlongRows, class Element>
-  __device__ static void load_matrix(Stage& stage, const Strip<Element>& strip, int begin,
-                                     int count) {
-    constexpr int kInner = kAlongRows ? kDepth : kBlockRows, kOuter = kDepth * kBlockRows / kInner;
-    constexpr int kAcross = kInner < kWalkThreads ? kInner : kWalkThreads,
-                  kDown = kWalkThreads / kAcross;
+  __device__ static void load_matrix(SharedStorage& shared, const BlockTile<Element>& block,
+                                     int begin, int count) {
+    constexpr int kInner = kAlongRows ? kTileK : kBlockRows, kOuter = kTileK * kBlockRows / kInner;
+    constexpr int kAcross = kInner < kThreads ? kInner : kThreads, kDown = kThreads / kAcross;
     constexpr int kLoads = ceil_div(kOuter, kDown), kBatch = kLoads < 16 ? kLoads : 16;
-    const int inners = kAlongRows ? count : strip.rows;
-    const int outers = min(kAlongRows ? strip.rows : count, kOuter);
-    const int64_t step = kAlongRows ? strip.row_step : strip.depth_step;
+    const int inners = kAlongRows ? count : block.rows;
+    const int outers = min(kAlongRows ? block.rows : count, kOuter);
+    const int64_t step = kAlongRows ? block.row_stride : block.k_stride;
 #pragma unroll 1
     for (int inner = threadIdx.x % kAcross; inner < kInner; inner += kAcross)
 #pragma unroll 1
       for (int outer = threadIdx.x / kAcross; outer < kOuter; outer += kBatch * kDown) {
         const int left = inner < inners ? ceil_div(outers - outer, kDown) : 0;
-        Vector<Element, kBatch> run;
-        if (!strip.is_ones) {
-          const Element* first = strip.values + begin * strip.depth_step + outer * step + inner;
-          run = read_run<kBatch, false>(first, kDown * step, left);
+        Vector<Element, kBatch> vec;
+        if (!block.is_ones) {
+          const Element* first = block.values + begin * block.k_stride + outer * step + inner;
+          vec = load_vector<kBatch, false>(first, kDown * step, left);
         } else {
 #pragma unroll
-          for (int i = 0; i < kBatch; ++i) run.values[i] = i < left;
+          for (int i = 0; i < kBatch; ++i) vec.values[i] = i < left;
         }
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
           const int far = outer + i * kDown;
-          (kAlongRows ? stage.matrix[inner][far] : stage.matrix[far][inner]) = run.values[i];
+          (kAlongRows ? shared.matrix[inner][far] : shared.matrix[far][inner]) = vec.values[i];
         }
       }
   }
 
-  __device__ static void load_factor(Stage& stage, const Real* first, int64_t width, int columns,
-                                     int count) {
+  __device__ static void load_factor(SharedStorage& shared, const Real* first, int64_t width,
+                                     int columns, int count) {
     for (int k = threadIdx.x / kLanes; k < count; k += kTeams)
-      Row::read(first + k * width, columns).write(stage.factor[k], Row::kPanel);
+      Row::read(first + k * width, columns).write(shared.factor[k], Row::kPanel);
   }
 };

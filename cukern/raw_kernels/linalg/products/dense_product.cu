@@ -1,35 +1,35 @@
-// A dense matrix, or its transpose, times the stack `other`, by plain multiply-adds. The matrix
-// may be weighted, as linalg/products/weighting.cuh says.
+// A dense matrix, or its transpose, times the stack `other`, by plain multiply-adds. The matrix may
+// be weighted, as weighting.cuh describes.
 #include "linalg/products/dense_mainloop.cuh"
 #include "linalg/products/weighting.cuh"
 
-template <class Real, int kLanes, int kRows, int kWeight>
-__global__ void __launch_bounds__(kWalkThreads, sizeof(Real) == 4 ? 4 : 3)
-    dense_product(const Real* matrix, const Real* own, const Real* other, Real* parts,
+template <class Real, int kLanes, int kRows, int kWeighting>
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 3)
+    dense_product(const Real* matrix, const Real* own, const Real* other, Real* partials,
                   DenseProduct shape, double power, Real least_base) {
-  using Walk = DenseWalk<Real, kLanes, kRows>;
-  using Row = typename Walk::Row;
-  const auto strip = Strip<Real>::find(matrix, other, shape, Walk::kBlockRows);
+  using Mainloop = DenseMainloop<Real, kLanes, kRows>;
+  using Row = typename Mainloop::Row;
+  const auto block = BlockTile<Real>::find(matrix, other, shape, Mainloop::kBlockRows);
   const int64_t width = shape.width;
-  const int first = strip.panel * Row::kPanel, columns = shape.pitch - first;
+  const int first = block.panel * Row::kPanel, columns = shape.pitch - first;
   const auto own_row = [&](int i) {
-    return own + (strip.first_row + min(Walk::row(i), strip.rows - 1)) * width + strip.column;
+    return own + (block.first_row + min(Mainloop::row(i), block.rows - 1)) * width + block.column;
   };
 
-  Row mine[kRows], sums[kRows] = {};
-  if constexpr (kWeight != kUnweighted)
+  Row mine[kRows], acc[kRows] = {};
+  if constexpr (kWeighting != kUnweighted)
 #pragma unroll
     for (int i = 0; i < kRows; ++i) mine[i] = Row::read(own_row(i) + first, columns);
-  Walk::run(strip, other, shape, [&](int i, Real value, const Row& theirs, int depth) {
-    if constexpr (kWeight != kUnweighted) {
+  Mainloop::run(block, other, shape, [&](int i, Real value, const Row& theirs, int k) {
+    if constexpr (kWeighting != kUnweighted) {
       const Real elsewhere =
-          Row::dot_elsewhere(own_row(i), other + depth * width + strip.column, shape.pitch, first);
-      value = weighted<kWeight>(value, mine[i].dot(theirs, elsewhere), Real(power), least_base);
+          Row::dot_elsewhere(own_row(i), other + k * width + block.column, shape.pitch, first);
+      value = weighted<kWeighting>(value, mine[i].dot(theirs, elsewhere), Real(power), least_base);
     }
-    sums[i].add(value, theirs);
+    acc[i].add(value, theirs);
   });
 #pragma unroll
   for (int i = 0; i < kRows; ++i)
-    if (Walk::row(i) < strip.rows)
-      sums[i].write(parts + strip.target + Walk::row(i) * width + first, columns);
+    if (Mainloop::row(i) < block.rows)
+      acc[i].write(partials + block.target + Mainloop::row(i) * width + first, columns);
 }

@@ -1,64 +1,66 @@
 // A float64 matrix, or its transpose, times a factor, on the tensor cores.
 //
-// Each thread loads its own share of the matrix. All of them copy a panel of the
-// factor's columns into a ring.
+// Each thread loads its own fragments of the matrix into registers. All threads together copy a
+// panel of the factor into a pipeline.
 #include "common/float64_tile.cuh"
 #include "common/pipeline.cuh"
 #include "linalg/products/k_tile.cuh"
 #include "linalg/products/used_columns.cuh"
 
-template <int kWidth>
-__global__ void __launch_bounds__(kStageThreads, kWidth <= 32 ? 2 : 1)
-    float64_product(const double* matrix, const double* factor, double* parts, DenseProduct shape,
-                    Packing packing) {
-  using Values = Stage<double>;
-  constexpr int kPitch = Float64Tile<kWidth>::kPitch, kCopiers = kStageThreads / Values::kDepth;
-  constexpr bool kHasRoom = 32 < kWidth && kWidth < 128;  // In its registers, for two stages.
-  const auto strip = Strip<double>::find(matrix, factor, shape, kStageRows);
+template <int kTileN>
+__global__ void __launch_bounds__(kThreads, kTileN <= 32 ? 2 : 1)
+    float64_product(const double* matrix, const double* factor, double* partials,
+                    DenseProduct shape, UsedColumns used) {
+  using Values = KTile<double>;
+  constexpr int kPitch = Float64Tile<kTileN>::kPitch, kCopiers = kThreads / Values::kTileK;
+  constexpr bool kHasSpareRegisters = 32 < kTileN && kTileN < 128;  // For two K tiles at once.
+  const auto block = BlockTile<double>::find(matrix, factor, shape, kTileM);
   Values next;
-  next.read(strip, strip.begin);
+  next.read(block, block.begin);
 
-  Ring<double> ring{&block_shared<RingBarriers>(), 0, Values::kDepth * kPitch, kSlots},
-      ahead = ring;
-  if (threadIdx.x == 0) ring.barriers->initialize(kStageThreads, kStageThreads);
+  Pipeline<double> pipeline{&block_shared<PipelineBarriers<>>(), 0, Values::kTileK * kPitch,
+                            kStages},
+      producer = pipeline;
+  if (threadIdx.x == 0) pipeline.barriers->initialize(kThreads, kThreads);
   __syncthreads();
   const auto fill = [&](int begin) {
-    if (begin >= strip.end) return;
-    const int deep = threadIdx.x / kCopiers, own = threadIdx.x % kCopiers * 2;
-    const double* row = factor + int64_t(begin + deep) * shape.width;
-    Barrier& barrier = ahead.claim();
+    if (begin >= block.end) return;
+    const int k_index = threadIdx.x / kCopiers, own = threadIdx.x % kCopiers * 2;
+    const double* row = factor + int64_t(begin + k_index) * shape.width;
+    Barrier& barrier = producer.acquire();
 #pragma unroll
-    for (int done = 0; done < kWidth; done += 2 * kCopiers) {
-      const int column = strip.panel * kWidth + done + own;
-      barrier.copy_vec8(ahead.data() + deep * kPitch + done + own, row + packing.unpacked(column),
-                        begin + deep < strip.end && column < packing.columns);
+    for (int done = 0; done < kTileN; done += 2 * kCopiers) {
+      const int column = block.panel * kTileN + done + own;
+      barrier.copy_vec8(producer.data() + k_index * kPitch + done + own,
+                        row + used.unpacked(column),
+                        begin + k_index < block.end && column < used.columns);
     }
     barrier.arrive_after_vec8s();
-    ahead.advance();
+    producer.advance();
   };
-  fill(strip.begin);
+  fill(block.begin);
 
-  Float64Tile<kWidth> tile;
-  for (int begin = strip.begin; begin < strip.end; begin += Values::kDepth) {
-    fill(begin + Values::kDepth);
-    Values::prefetch_later(strip, begin + 2 * Values::kDepth);
+  Float64Tile<kTileN> tile;
+  for (int begin = block.begin; begin < block.end; begin += Values::kTileK) {
+    fill(begin + Values::kTileK);
+    Values::prefetch_later(block, begin + 2 * Values::kTileK);
     const Values values = next;
-    if constexpr (kHasRoom) next.read(strip, begin + Values::kDepth);
-    ring.await();
+    if constexpr (kHasSpareRegisters) next.read(block, begin + Values::kTileK);
+    pipeline.wait();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step)
-      tile.add(values.at[step], ring.data() + step * Values::kStep * kPitch);
-    ring.release(ring.slot);
-    ring.advance();
-    if constexpr (!kHasRoom) next.read(strip, begin + Values::kDepth);
+      tile.add(values.at[step], pipeline.data() + step * Values::kStep * kPitch);
+    pipeline.release(pipeline.stage);
+    pipeline.advance();
+    if constexpr (!kHasSpareRegisters) next.read(block, begin + Values::kTileK);
   }
 
 #pragma unroll
-  for (int item = 0; item < kWidth / 4; ++item) {
+  for (int item = 0; item < kTileN / 4; ++item) {
     const int row = Values::row() + item % 2;
-    const int column = strip.panel * kWidth + item / 2 * 8 + threadIdx.x % 4 * 2;
-    const double* sums = tile.sums[item / 2][item % 2];
-    double* to = parts + strip.target + int64_t(row) * shape.width + packing.unpacked(column);
-    if (row < strip.rows && column < packing.columns) *(Vector<double, 2>*)to = {sums[0], sums[1]};
+    const int column = block.panel * kTileN + item / 2 * 8 + threadIdx.x % 4 * 2;
+    const double* acc = tile.acc[item / 2][item % 2];
+    double* to = partials + block.target + int64_t(row) * shape.width + used.unpacked(column);
+    if (row < block.rows && column < used.columns) *(Vector<double, 2>*)to = {acc[0], acc[1]};
   }
 }

@@ -1,12 +1,14 @@
-// A factor is a tall matrix, padded with zeros to a `pitch` that is a multiple of 4. A stack holds
-// factors side by side, its members, in rows of `width` values. A team of kLanes lanes holds a
-// panel of a member's row in registers, and a Share is one lane's part of that.
+// A lane's part of one row of a factor, in registers.
+//
+// A factor is a tall matrix whose rows are padded with zeros to a `pitch` that is a multiple of 4.
+// A stack holds several factors, its members, side by side in rows of `width` values. A team of
+// kLanes lanes holds one panel of a member's row, and each lane has a RowSlice of it.
 #pragma once
 #include "common/reduce.cuh"
 #include "common/vectors.cuh"
 
 template <class Real, int kLanes, int kVectors>
-struct Share {
+struct RowSlice {
   static constexpr int kVector = kFullVector<Real>, kValues = kVectors * kVector;
   static constexpr int kPanel = kLanes * kValues;
   // Only the largest team is ever given a row of several panels.
@@ -20,38 +22,38 @@ struct Share {
   }
 
   // Columns from `count` on read as zero.
-  __device__ static Share read(const Real* panel, int count) {
-    Share share;
+  __device__ static RowSlice read(const Real* panel, int count) {
+    RowSlice slice;
 #pragma unroll
     for (int v = 0; v < kVectors; ++v)
-      share.vectors[v] = read_run<kVector, true>(panel + column(v), 1, count - column(v));
-    return share;
+      slice.vectors[v] = load_vector<kVector, true>(panel + column(v), 1, count - column(v));
+    return slice;
   }
 
-  __device__ static Share read_whole(const Real* panel) {
-    Share share;
+  __device__ static RowSlice read_whole(const Real* panel) {
+    RowSlice slice;
 #pragma unroll
     for (int v = 0; v < kVectors; ++v)
-      share.vectors[v] = *(const Vector<Real, kVector>*)(panel + column(v));
-    return share;
+      slice.vectors[v] = *(const Vector<Real, kVector>*)(panel + column(v));
+    return slice;
   }
 
   __device__ void write(Real* panel, int count) const {
 #pragma unroll
     for (int v = 0; v < kVectors; ++v)
-      write_run<true>(panel + column(v), 1, count - column(v), vectors[v]);
+      store_vector<true>(panel + column(v), 1, count - column(v), vectors[v]);
   }
 
   __device__ Real& operator[](int i) { return vectors[i / kVector].values[i % kVector]; }
   __device__ Real operator[](int i) const { return vectors[i / kVector].values[i % kVector]; }
 
-  __device__ void add(Real times, const Share& other) {
+  __device__ void add(Real times, const RowSlice& other) {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) (*this)[i] += times * other[i];
   }
 
   // The team's dot product, plus each lane's `extra`. The whole warp calls this together.
-  __device__ Real dot(const Share& other, Real extra = 0) const {
+  __device__ Real dot(const RowSlice& other, Real extra = 0) const {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) extra += (*this)[i] * other[i];
     return reduce_lanes<kLanes>(extra, Sum{}, kWholeWarp);

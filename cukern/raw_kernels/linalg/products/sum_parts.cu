@@ -6,7 +6,7 @@ template <class Real>
 __global__ void sum_parts(const Real* parts, const int64_t* starts, Real* total, int64_t rows,
                           int width, int count, int lanes) {
   constexpr int kVector = kFullVector<Real>;
-  using Run = Vector<Real, kVector>;
+  using Vec = Vector<Real, kVector>;
   const int vectors = width / kVector, teams = kWarpSize / lanes, lane = lane_index() / teams;
   const int64_t thread = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
   const int64_t item = thread / kWarpSize * teams + lane_index() % teams, items = rows * vectors;
@@ -22,13 +22,13 @@ __global__ void sum_parts(const Real* parts, const int64_t* starts, Real* total,
   double sums[kVector] = {};
 #pragma unroll 4
   for (int part = lane; part < count; part += lanes) {
-    const Run run = ((const Run*)parts)[first + part * step];
+    const Vec vec = ((const Vec*)parts)[first + part * step];
 #pragma unroll
-    for (int k = 0; k < kVector; ++k) sums[k] += run.values[k];
+    for (int k = 0; k < kVector; ++k) sums[k] += vec.values[k];
   }
   for (int distance = teams; distance < kWarpSize; distance *= 2)
 #pragma unroll
     for (double& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, distance);
   if (lane == 0 && item < items)
-    ((Run*)total)[item] = round_run<Real, kVector>([&](int k) { return sums[k]; });
+    ((Vec*)total)[item] = round_vector<Real, kVector>([&](int k) { return sums[k]; });
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "common/base.cuh"
 
-struct Packing {
+struct UsedColumns {
   int pitch;
   int used;
   int columns;  // Of all members together.

@@ -1,23 +1,25 @@
-// The gradient of a bias in parts, [part][filter]: the sums of some rows each. A block owns a part
-// of `across` vectors of filters, and its threads take the rows in turn.
+// The gradient of a bias: the column sums of dy, as partial sums laid out as [slice][filter]. A
+// block takes one slice of the rows for `across` vectors of filters, and its threads take those
+// rows in turn.
 #include "common/vectors.cuh"
 
 constexpr int kThreads = 256;
 
-template <class Real, class Wide, int kLength>
-__global__ void bias_gradient(const Real* dy, Wide* parts, int count, int filters, int across) {
+template <class Real, class Partial, int kLength>
+__global__ void bias_gradient(const Real* dy, Partial* partials, int count, int filters,
+                              int across) {
   struct Totals {
     double of_thread[kLength][kThreads];
   };
-  const int panels = ceil_div(filters, across * kLength), part = blockIdx.x / panels;
+  const int panels = ceil_div(filters, across * kLength), slice = blockIdx.x / panels;
   const int filter = (blockIdx.x % panels * across + threadIdx.x % across) * kLength;
   const int down = kThreads / across, step = gridDim.x / panels * down;
   double sums[kLength] = {};
 #pragma unroll 4
-  for (int64_t row = part * down + threadIdx.x / across; row < count; row += step) {
-    const auto run = read_run<kLength, true>(dy + row * filters + filter, 1, filters - filter);
+  for (int64_t row = slice * down + threadIdx.x / across; row < count; row += step) {
+    const auto vec = load_vector<kLength, true>(dy + row * filters + filter, 1, filters - filter);
 #pragma unroll
-    for (int k = 0; k < kLength; ++k) sums[k] += widen(run.values[k]);
+    for (int k = 0; k < kLength; ++k) sums[k] += widen(vec.values[k]);
   }
 
   auto& totals = block_shared<Totals>().of_thread;
@@ -28,6 +30,6 @@ __global__ void bias_gradient(const Real* dy, Wide* parts, int count, int filter
     double total = 0;
     for (int other = threadIdx.x % across; other < kThreads; other += across)
       total += totals[k][other];
-    narrow(total, parts[int64_t(part) * filters + filter + k]);
+    narrow(total, partials[int64_t(slice) * filters + filter + k]);
   }
 }

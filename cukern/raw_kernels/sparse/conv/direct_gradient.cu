@@ -1,34 +1,38 @@
 // The gradient of a convolution's weight by plain multiply-adds, for float64 and for small groups.
-// A thread owns one value of one part. Neighboring threads take neighboring channels, or groups.
+// A thread computes one element for one slice of the outputs. Neighboring threads take neighboring
+// channels, or groups.
 #include "sparse/conv/gradient.cuh"
 
-template <class Real, class Wide>
+template <class Real, class Partial>
 __global__ void direct_gradient(const Real* x, const Real* dy, const int* rows, const int* masks,
-                                const int* turns, Wide* parts, Gradient shape) {
-  constexpr int kSlabRows = kBandRows / kBandSlabs;
-  const BandLayout layout{shape.taps};
+                                const int* tile_order, Partial* partials, Gradient shape) {
+  constexpr int kAtomM = kMapTileRows / kMapTileAtoms;
+  const MapLayout layout{shape.taps};
   const int64_t x_pitch = shape.groups * shape.channels, dy_pitch = shape.groups * shape.filters;
-  for (const int64_t item : grid_stride(shape.first_value(shape.parts, 0, 0))) {
-    Digits digits{item};
-    const int channel = digits.next(shape.channels), filter = digits.next(shape.filters);
-    const int group = digits.next(shape.groups), tap = digits.next(shape.taps), part = digits.rest;
+  for (const int64_t item : grid_stride(shape.first_value(shape.split_k, 0, 0))) {
+    Unravel index{item};
+    const int channel = index.next(shape.channels), filter = index.next(shape.filters);
+    const int group = index.next(shape.groups), tap = index.next(shape.taps), slice = index.rest;
     const Real *own_x = x + group * shape.channels + channel,
                *own_dy = dy + group * shape.filters + filter;
     double total = 0;
-    for (int turn = shape.first_turn(part), end = shape.first_turn(part + 1); turn < end; ++turn)
-      for (int band = turns[turn], first = 0; first < kBandRows; first += kSlabRows) {
-        if (!(masks[layout.mask(band, tap / kWordTaps, first)] >> tap % kWordTaps & 1)) continue;
-        Wide sum = 0;
+    for (int position = shape.first_position(slice), end = shape.first_position(slice + 1);
+         position < end; ++position)
+      for (int map_tile = tile_order[position], first = 0; first < kMapTileRows; first += kAtomM) {
+        if (!(masks[layout.mask(map_tile, tap / kWordTaps, first)] >> tap % kWordTaps & 1))
+          continue;
+        Partial sum = 0;
 #pragma unroll 8
-        for (int place = first; place < first + kSlabRows; ++place) {
-          const int input = rows[layout.rows(band, tap) + place],
-                    output = rows[layout.outputs(band) + place];
+        for (int place = first; place < first + kAtomM; ++place) {
+          const int input = rows[layout.rows(map_tile, tap) + place],
+                    output = rows[layout.outputs(map_tile) + place];
           if (input != kNowhere)
             sum += promote(own_x[input * x_pitch]) * promote(own_dy[output * dy_pitch]);
         }
         total += sum;
       }
-    narrow(total,
-           parts[shape.first_value(part, group, filter) + int64_t(tap) * shape.pitch + channel]);
+    narrow(
+        total,
+        partials[shape.first_value(slice, group, filter) + int64_t(tap) * shape.pitch + channel]);
   }
 }

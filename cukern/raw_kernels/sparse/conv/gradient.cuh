@@ -1,5 +1,6 @@
-// The gradient of a convolution's weight, in parts that each cover some turns of the bands. They
-// are stored as [part][group][filter][tap][pitch], for add_gradients.cu.
+// The shape of a weight's gradient. It is computed with split-K, where each slice covers a range of
+// the map tiles. The partial sums are stored as [slice][group][filter][tap][pitch], for
+// add_gradients.cu.
 #pragma once
 #include "sparse/maps/tiled_map.cuh"
 
@@ -10,11 +11,11 @@ struct Gradient {
   int channels;
   int filters;
   int pitch;  // At least the channels.
-  int bands;
-  int parts;
+  int map_tiles;
+  int split_k;
 
-  __device__ int first_turn(int64_t part) const { return part * bands / parts; }
-  __device__ int64_t first_value(int64_t part, int group, int filter) const {
-    return ((part * groups + group) * filters + filter) * taps * pitch;
+  __device__ int first_position(int64_t slice) const { return slice * map_tiles / split_k; }
+  __device__ int64_t first_value(int64_t slice, int group, int filter) const {
+    return ((slice * groups + group) * filters + filter) * taps * pitch;
   }
 };

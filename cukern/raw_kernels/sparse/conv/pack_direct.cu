@@ -8,9 +8,9 @@ __global__ void pack_direct(const Real* weight, Real* packed, WeightLayout layou
   const int filters = layout.panels() * layout.panel_filters;
   for (const int64_t item :
        grid_stride(int64_t(layout.groups) * filters * layout.taps * layout.channels)) {
-    Digits digits{item};
-    const int filter = digits.next(filters), group = digits.next(layout.groups);
-    const int channel = digits.next(layout.channels);
-    packed[item] = layout.read(weight, group, filter, digits.rest, channel);
+    Unravel index{item};
+    const int filter = index.next(filters), group = index.next(layout.groups);
+    const int channel = index.next(layout.channels);
+    packed[item] = layout.read(weight, group, filter, index.rest, channel);
   }
 }

@@ -1,26 +1,27 @@
-// Packs a weight for gather_conv.cu, as lines.cuh describes. A thread packs one step of one filter.
+// Packs a weight for gather_conv.cu, in the layout of lines.cuh. A thread packs one K step of one
+// filter.
 #include "sparse/conv/lines.cuh"
 #include "sparse/conv/weight.cuh"
 
 template <class Real>
 __global__ void pack_steps(const Real* weight, uint16_t* packed, WeightLayout layout) {
-  const int steps = ceil_div(layout.channels, kStepDepth), width = layout.panel_filters;
+  const int steps = ceil_div(layout.channels, kAtomK), width = layout.panel_filters;
   const int64_t count = int64_t(layout.groups) * layout.panels() * layout.taps * steps * width;
   for (const int64_t item : grid_stride(count)) {
-    Digits digits{item};
-    const int place = digits.next(width), step = digits.next(steps);
-    const int tap = digits.next(layout.taps), panel = digits.next(layout.panels());
+    Unravel index{item};
+    const int place = index.next(width), step = index.next(steps);
+    const int tap = index.next(layout.taps), panel = index.next(layout.panels());
     const int filter = panel * width + source_row(place, kFullVector<Real>);
-    Unit<Real> units[kStepDepth / kUnitDepth<Real>];
+    KChunk<Real> k_chunks[kAtomK / kChunkK<Real>];
 #pragma unroll
-    for (int column = 0; column < kStepDepth; ++column) {
+    for (int column = 0; column < kAtomK; ++column) {
       const int vector = column / kFullVector<Real>;
-      units[vector / 2].halves[vector % 2].values[column % kFullVector<Real>] = layout.read(
-          weight, digits.rest, filter, tap, step * kStepDepth + channel_of<Real>(column));
+      k_chunks[vector / 2].halves[vector % 2].values[column % kFullVector<Real>] =
+          layout.read(weight, index.rest, filter, tap, step * kAtomK + channel_of<Real>(column));
     }
-    auto* to = (Vec8<Part<Real>>*)packed + (item - place) * kStepVec8s<Real> + place;
-    constexpr int kUnits = kStepVec8s<Real> / 2;
+    auto* to = (Vec8<MmaType<Real>>*)packed + (item - place) * kStepVec8s<Real> + place;
+    constexpr int kChunks = kStepVec8s<Real> / 2;
 #pragma unroll
-    for (int i = 0; i < kUnits; ++i) units[i].store(to + i * width, to + (i + kUnits) * width);
+    for (int i = 0; i < kChunks; ++i) k_chunks[i].store(to + i * width, to + (i + kChunks) * width);
   }
 }

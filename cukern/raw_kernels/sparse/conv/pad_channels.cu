@@ -1,4 +1,4 @@
-// Copies each group's `channels` values into whole vectors, which end in zeros.
+// Copies features, and pads each group's `channels` values with zeros to whole vectors.
 #include "common/vectors.cuh"
 
 template <class Real>
@@ -6,9 +6,9 @@ __global__ void pad_channels(const Real* x, Real* padded, int rows, int groups, 
                              int pitch) {
   constexpr int kLength = kFullVector<Real>;
   for (const int64_t item : grid_stride(int64_t(rows) * groups * (pitch / kLength))) {
-    Digits digits{item};
-    const int first = digits.next(pitch / kLength) * kLength;
+    Unravel index{item};
+    const int first = index.next(pitch / kLength) * kLength;
     ((Vector<Real, kLength>*)padded)[item] =
-        read_run<kLength, false>(x + digits.rest * channels + first, 1, channels - first);
+        load_vector<kLength, false>(x + index.rest * channels + first, 1, channels - first);
   }
 }

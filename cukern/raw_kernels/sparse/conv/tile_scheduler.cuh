@@ -1,8 +1,9 @@
 // The scheduler of a sparse convolution: one warp reads the tap masks, and queues work items for
 // the block's producers and consumers.
 //
-// Finding a tile's rows takes a chain of dependent loads. One warp does that well ahead, and passes
-// the results through a ring, so that nothing else waits for global memory to learn an address.
+// Finding a tile's rows takes a chain of dependent loads. The scheduler does that well ahead, and
+// passes the results through a pipeline, so that no other warp waits on global memory for an
+// address.
 #pragma once
 #include "common/pipeline.cuh"
 #include "sparse/maps/tiled_map.cuh"
@@ -10,25 +11,26 @@
 constexpr int kConsumers = 2;
 constexpr int kMaxItems = 16;
 
-// A task is a tile of outputs, a panel of filters and a part of the stages. A stage is one line of
-// channels for one tap.
-struct Work {
+// A task is a tile of outputs, a panel of filters and a slice of K. A K tile is one line of
+// channels of one tap.
+struct Schedule {
   int taps;
   int tiles;
   int panels;  // In all groups.
-  int parts;
+  int split_k;
   int lines;  // For each tap.
-  // Tensor cores truncate their sums, so float32 ones are emptied into the output at every multiple
-  // of this many stages. Skipped stages count too, so a voxel's sum does not depend on its tile.
-  int segment_stages;
+  // Tensor cores truncate as they accumulate, so in float32 the accumulators are added to the
+  // output and cleared at every multiple of this many K tiles. Skipped tiles count too, so that a
+  // voxel's sum does not depend on the other voxels in its tile.
+  int segment_k_tiles;
   int items;
-  int slots;
+  int stages;
   bool panel_by_panel;  // Or tile by tile.
 };
 
 enum Action { kMultiply, kStore, kStop };
 
-struct alignas(16) Step {
+struct alignas(16) Command {
   int action;
   int panel;
   union {
@@ -36,83 +38,89 @@ struct alignas(16) Step {
       int tap, consumers, first_line, end_line;
     } multiply;
     struct {
-      int part, is_first, is_last;
+      int slice, is_first, is_last;
     } store;
   };
 };
 
-// The rows are the inputs of the consumers that multiply, or the outputs to store.
+// `rows` has the input rows to gather for kMultiply, and the output rows for kStore.
 template <int kRows>
 struct WorkItem {
-  Step step;
+  Command command;
   int rows[kRows];
 };
 
 template <int kRows>
-using ItemRing = Ring<WorkItem<kRows>, kMaxItems>;
+using ItemPipeline = Pipeline<WorkItem<kRows>, kMaxItems>;
 
 template <int kRows>
-struct Planner {
+struct TileScheduler {
   const int* rows;
   const int* masks;
-  const int* turns;  // The bands, in the order in which to take them.
-  const Work& work;
-  ItemRing<kRows> ring;
-  const BandLayout layout{work.taps};
+  const int* tile_order;  // The map tiles, in the order in which to take them.
+  const Schedule& schedule;
+  ItemPipeline<kRows> pipeline;
+  const MapLayout layout{schedule.taps};
 
-  // Each lane arrives for its copies, and the first for the step too.
+  // Each lane arrives for its copies, and lane 0 once more for the command.
   static constexpr int kArrivals = kWarpSize + 1;
 
-  // Tasks differ in length, so after its first a block takes whichever is next. `taken` counts
-  // those from zero, and may be null if there are none.
+  // Tasks differ in length, so after its first one, a block takes the next from a global counter.
+  // `taken` is that counter. It starts at zero, and may be null if there are no more tasks than
+  // blocks.
   __device__ void run(int* taken) {
-    const int tasks = work.tiles * work.panels * work.parts;
+    const int tasks = schedule.tiles * schedule.panels * schedule.split_k;
     for (int task = blockIdx.x; task < tasks;) {
-      plan(task);
+      schedule_task(task);
       if (lane_index() == 0) task = taken ? gridDim.x + atomicAdd(taken, 1) : tasks;
       task = __shfl_sync(kWholeWarp, task, 0);
     }
     send({kStop}, rows, 0);
   }
 
-  __device__ void plan(uint32_t task) {
-    constexpr int kBandTiles = kBandRows / kRows;
-    const int part = task % work.parts;
-    task /= work.parts;
-    const int panel = work.panel_by_panel ? task / work.tiles : task % work.panels;
-    const int tile = work.panel_by_panel ? task % work.tiles : task / work.panels;
-    const int band = turns[tile / kBandTiles], place = tile % kBandTiles * kRows;
-    const int64_t stages = work.taps * work.lines;
-    const int first = stages * part / work.parts, end = stages * (part + 1) / work.parts;
-    for (int from = first; from < end; from += work.segment_stages) {
-      const int to = min(from + work.segment_stages, end);
-      plan_stages(band, place, panel, from, to);
-      Step step{kStore, panel};
-      step.store = {part, from == first, to == end};
-      send(step, rows + layout.outputs(band) + place, 3);
+  __device__ void schedule_task(uint32_t task) {
+    constexpr int kTilesPerMapTile = kMapTileRows / kRows;
+    const int slice = task % schedule.split_k;
+    task /= schedule.split_k;
+    const int panel = schedule.panel_by_panel ? task / schedule.tiles : task % schedule.panels;
+    const int tile = schedule.panel_by_panel ? task % schedule.tiles : task / schedule.panels;
+    const int map_tile = tile_order[tile / kTilesPerMapTile],
+              place = tile % kTilesPerMapTile * kRows;
+    const int64_t k_tiles = schedule.taps * schedule.lines;
+    const int first = k_tiles * slice / schedule.split_k,
+              end = k_tiles * (slice + 1) / schedule.split_k;
+    for (int from = first; from < end; from += schedule.segment_k_tiles) {
+      const int to = min(from + schedule.segment_k_tiles, end);
+      schedule_k_tiles(map_tile, place, panel, from, to);
+      Command command{kStore, panel};
+      command.store = {slice, from == first, to == end};
+      send(command, rows + layout.outputs(map_tile) + place, 3);
     }
   }
 
-  __device__ void plan_stages(int band, int place, int panel, int from, int to) {
-    const int word_stages = kWordTaps * work.lines;
-    for (int word = from / word_stages; word <= (to - 1) / word_stages; ++word) {
-      const int* own = masks + layout.mask(band, word, place);
-      constexpr int kSlabs = kBandSlabs * kRows / kBandRows / kConsumers;
-      const uint32_t upper = own[0] | own[kSlabs - 1], lower = own[kSlabs] | own[2 * kSlabs - 1];
+  __device__ void schedule_k_tiles(int map_tile, int place, int panel, int from, int to) {
+    const int word_k_tiles = kWordTaps * schedule.lines;
+    for (int word = from / word_k_tiles; word <= (to - 1) / word_k_tiles; ++word) {
+      const int* own = masks + layout.mask(map_tile, word, place);
+      constexpr int kAtomsM = kMapTileAtoms * kRows / kMapTileRows / kConsumers;
+      const uint32_t upper = own[0] | own[kAtomsM - 1], lower = own[kAtomsM] | own[2 * kAtomsM - 1];
       for (uint32_t left = upper | lower; left; left &= left - 1) {
         const int bit = __ffs(left) - 1, tap = word * kWordTaps + bit;
-        const int consumers = (upper >> bit & 1) | (lower >> bit & 1) << 1, done = tap * work.lines;
-        const Step step{
-            kMultiply, panel, {{tap, consumers, max(from - done, 0), min(to - done, work.lines)}}};
-        if (step.multiply.first_line < step.multiply.end_line)
-          send(step, rows + layout.rows(band, tap) + place, consumers);
+        const int consumers = (upper >> bit & 1) | (lower >> bit & 1) << 1,
+                  done = tap * schedule.lines;
+        const Command command{
+            kMultiply,
+            panel,
+            {{tap, consumers, max(from - done, 0), min(to - done, schedule.lines)}}};
+        if (command.multiply.first_line < command.multiply.end_line)
+          send(command, rows + layout.rows(map_tile, tap) + place, consumers);
       }
     }
   }
 
-  __device__ void send(const Step& step, const int* from, int consumers) {
-    Barrier& barrier = ring.claim();
-    WorkItem<kRows>& item = *ring.data();
+  __device__ void send(const Command& command, const int* from, int consumers) {
+    Barrier& barrier = pipeline.acquire();
+    WorkItem<kRows>& item = *pipeline.data();
 #pragma unroll
     for (int done = 0; done < kRows; done += 4 * kWarpSize) {
       const int at = done + 4 * lane_index();
@@ -120,7 +128,7 @@ struct Planner {
         barrier.copy_vec8(item.rows + at, from + at, true);
     }
     barrier.arrive_after_vec8s();
-    if (lane_index() == 0) item.step = step, barrier.arrive();
-    ring.advance();
+    if (lane_index() == 0) item.command = command, barrier.arrive();
+    pipeline.advance();
   }
 };

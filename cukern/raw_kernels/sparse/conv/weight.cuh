@@ -2,15 +2,15 @@
 #pragma once
 #include "common/base.cuh"
 
-// The counts are those of one group, and the steps are between neighbors in the caller's array.
+// The counts are those of one group, and the strides are those of the caller's array.
 struct WeightLayout {
   int64_t origin;
-  int64_t group_step;
-  int64_t filter_step;
-  int64_t channel_step;
-  int64_t depth_step;
-  int64_t height_step;
-  int64_t width_step;
+  int64_t group_stride;
+  int64_t filter_stride;
+  int64_t channel_stride;
+  int64_t depth_stride;
+  int64_t height_stride;
+  int64_t width_stride;
   int groups;
   int filters;
   int channels;
@@ -24,8 +24,8 @@ struct WeightLayout {
   template <class Real>
   __device__ Real read(const Real* weight, int group, int filter, int tap, int channel) const {
     if (filter >= filters || channel >= channels) return {};
-    return weight[origin + group * group_step + filter * filter_step + channel * channel_step +
-                  tap / width / height * depth_step + tap / width % height * height_step +
-                  tap % width * width_step];
+    return weight[origin + group * group_stride + filter * filter_stride +
+                  channel * channel_stride + tap / width / height * depth_stride +
+                  tap / width % height * height_stride + tap % width * width_stride];
   }
 };

@@ -1,7 +1,8 @@
-// The box around some cells, and the first row that has no cell in range.
+// The bounding box of some cells, and the first row whose cell is out of range.
 //
-// Its nine words start as zeros. They get, in the order of unsigned integers, the greatest ~place
-// and place on each axis, and then the greatest ~row of those rows.
+// All nine words start as zeros and are updated by unsigned atomicMax, so minima are stored
+// complemented. Each of the four axes has its minimum and its maximum, offset by 2^31. The last
+// word is the first refused row.
 #pragma once
 #include "common/reduce.cuh"
 
@@ -20,7 +21,7 @@ struct Bounds {
   __device__ void merge_into(int* words) const {
 #pragma unroll
     for (int i = 0; i < 9; ++i) {
-      const uint32_t extreme = reduce_block(extremes[i], Greatest{});
+      const uint32_t extreme = reduce_block(extremes[i], Max{});
       if (threadIdx.x == 0) atomicMax((uint32_t*)words + i, extreme);
     }
   }

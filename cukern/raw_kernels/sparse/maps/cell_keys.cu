@@ -1,5 +1,6 @@
-// One word of the number that orders cells: their places in the bounding box, side by side in as
-// many bits as each needs. Cells are taken in `order`, or as they come if there is none.
+// Computes one word of each cell's sort key. The key concatenates the cell's coordinates within the
+// bounding box, each in as many bits as it needs. Cells are taken in `order`, or as they come if
+// that is null.
 #include "common/numbers.cuh"
 
 struct Field {

@@ -1,7 +1,7 @@
-// The cells of a grid, and a hash table from a cell to the row that is in it.
+// The cells of a grid, and an open-addressing hash table from a cell to its row.
 //
-// A slot holds a row, and in the bits that rows leave free a part of its cell's hash. Cells are
-// compared whole and never packed into a key, so no coordinate is too large or too far away.
+// A slot holds a row number, and a tag from the cell's hash in the remaining bits. Cells are
+// compared whole and never packed into a key, so no coordinate is too large.
 #pragma once
 #include "common/base.cuh"
 
@@ -14,9 +14,9 @@ struct alignas(16) Cell {
   }
 };
 
-// The cells of a brick of 2 x 4 x 4 try the same lines of 32 slots, each at a place of its own. A
-// window lies in a few bricks, so a warp that looks it up reads few lines, and its neighbors have
-// often brought those into the L1 cache.
+// The probe sequence of a cell. All cells of a 2 x 4 x 4 brick probe the same cache lines of 32
+// slots, each at its own offset. A kernel's window covers only a few bricks, so a warp that looks
+// it up reads few lines, and neighboring warps have often brought those into the L1 cache.
 class Probe {
  public:
   template <class Index>

@@ -1,4 +1,4 @@
-// How many voxels start in each block's share of the points.
+// Counts the voxels that start in each block's range of the sorted points.
 #include "sparse/maps/sorted_points.cuh"
 
 __global__ void count_voxels(SortedPoints points, int* counts) {

@@ -2,8 +2,9 @@
 #include "sparse/maps/cells.cuh"
 #include "sparse/maps/pattern.cuh"
 
-// Which axis of the kernel moves along an axis of the grid, and by how many cells a tap.
-struct Reach {
+// For one axis of the grid: the axis of the kernel that moves along it, and the cells between
+// neighboring taps.
+struct AxisOffset {
   int64_t step;
   int kernel_axis;
 
@@ -12,10 +13,10 @@ struct Reach {
   }
 };
 
-struct Reaches {
-  Reach x;
-  Reach y;
-  Reach z;
+struct AxisOffsets {
+  AxisOffset x;
+  AxisOffset y;
+  AxisOffset z;
 };
 
 // Returns a negative number if the sum wrapped around.
@@ -26,7 +27,7 @@ __device__ inline Index move(Index& place, Index offset) {
   return (place ^ before) & (place ^ offset);
 }
 
-// Look-ups wait on memory, so as many warps run at once as have the registers.
+// Lookups are bound by memory latency, so occupancy is as high as the registers allow.
 template <class Index>
 constexpr int kResidentBlocks = CUKERN_LEVEL < 90    ? 4
                                 : sizeof(Index) == 4 ? 8
@@ -36,10 +37,10 @@ constexpr int kResidentBlocks = CUKERN_LEVEL < 90    ? 4
 template <class Index, int kColumns>
 __global__ void __launch_bounds__(256, kResidentBlocks<Index>)
     find_neighbors(const Index* coords, int* slots, int* rows, int* keys, int count, TableSize size,
-                   Window window, Reaches reach) {
+                   KernelSize kernel_size, AxisOffsets offsets) {
   const Table<Index, kColumns> table{coords, slots, size};
-  fill_table(window, count, rows, keys, [&](Tap tap) {
-    const Index x = reach.x.of(tap), y = reach.y.of(tap), z = reach.z.of(tap);
+  fill_table(kernel_size, count, rows, keys, [&](Tap tap) {
+    const Index x = offsets.x.of(tap), y = offsets.y.of(tap), z = offsets.z.of(tap);
     return [=, &table](int row) {
       Cell<Index> cell = table.cell(row);
       const bool wraps = (move(cell.x, x) | move(cell.y, y) | move(cell.z, z)) < 0;

@@ -1,6 +1,7 @@
-// Fills a strided map's table and that of its reverse, which start as kNowhere, from the readings
-// of list_windows.cu and the output that each one's window is. Of inputs in one cell the lowest is
-// read. `repeated` starts as kNowhere, and gets the first of the others.
+// Fills a strided map's table and its reverse, which both start as kNowhere. `readings` are the
+// (input, tap) pairs of list_windows.cu, and `outputs` has the output of each. If several inputs
+// share a cell, the lowest is used. `repeated` starts as kNowhere, and gets the first of the
+// others.
 #include "common/base.cuh"
 
 __global__ void link_windows(const int* readings, const int64_t* outputs, int* forward,

@@ -1,8 +1,10 @@
-// Lists the windows of a strided kernel that hold each voxel: their cells, and for each the voxel's
-// row and the tap that reads it. The order differs between runs, but no map depends on it.
+// Lists the windows of a strided kernel that contain each voxel. `windows` gets each one's output
+// cell, and `readings` the voxel's row and the tap that reads it. Their order differs between runs,
+// but no map depends on it.
 //
-// `summary` starts as zeros. It gets the windows' Bounds, which refuse a voxel that is out of
-// range, and in its last two of twelve words their number. Without `windows`, that is all.
+// `summary` has twelve words, which start as zeros. The first nine get the windows' Bounds, which
+// also report a voxel that is out of range, and the last two get their number. If `windows` is
+// null, only the summary is written.
 #include "common/numbers.cuh"
 #include "sparse/maps/bounds.cuh"
 #include "sparse/maps/cells.cuh"
@@ -33,7 +35,8 @@ struct Axis {
 
 __device__ inline bool fits(int64_t place) { return place == int(place); }
 
-// `unsigned_cells` says that they were read from unsigned integers, which shifted them.
+// `unsigned_cells` means that read_cells.cu converted them from unsigned integers, and so flipped
+// their top bits.
 __global__ void list_windows(const int64_t* cells, int* summary, int* windows, int* readings,
                              int count, bool unsigned_cells, int columns, Axis x, Axis y, Axis z) {
   const int64_t shift = uint64_t(unsigned_cells) << 63;
@@ -48,7 +51,7 @@ __global__ void list_windows(const int64_t* cells, int* summary, int* windows, i
         !wrapped && fits(cell.batch) && x.holds(cell.x) && y.holds(cell.y) && z.holds(cell.z);
     if (!valid) bounds.refuse(min(row, count - 1));
 
-    const auto survey = [&](int number, const Axis& axis, int64_t place) {
+    const auto count_windows = [&](int number, const Axis& axis, int64_t place) {
       int found = 0;
       axis.for_windows(place, [&](int, int64_t window) {
         if (!fits(window)) bounds.refuse(row);
@@ -58,7 +61,8 @@ __global__ void list_windows(const int64_t* cells, int* summary, int* windows, i
     };
     bounds.include(0, cell.batch);
     const int own = valid && row < count
-                        ? survey(1, x, cell.x) * survey(2, y, cell.y) * survey(3, z, cell.z)
+                        ? count_windows(1, x, cell.x) * count_windows(2, y, cell.y) *
+                              count_windows(3, z, cell.z)
                         : 0;
     const Scanned scanned = scan_block(own);
     if (threadIdx.x == 0)

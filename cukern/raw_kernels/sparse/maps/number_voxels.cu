@@ -1,5 +1,6 @@
-// Gives each point its voxel, and each voxel the last `columns` of its cell and the position of its
-// first point. `starts` ends with the number of points.
+// Numbers the voxels of sorted points. `inverse` gets each point's voxel, `coords` the last
+// `columns` coordinates of each voxel's cell, and `starts` the position of each voxel's first
+// point, followed by the number of points.
 #include "sparse/maps/sorted_points.cuh"
 
 __global__ void number_voxels(SortedPoints points, const int* counts, int64_t* inverse, int* coords,

@@ -3,7 +3,7 @@
 #pragma once
 #include "common/reduce.cuh"
 
-struct Window {
+struct KernelSize {
   int depth;
   int height;
   int width;
@@ -11,17 +11,18 @@ struct Window {
   __device__ int taps() const { return depth * height * width; }
 };
 
-// A tap's place along each axis of the kernel, counted from the center.
+// A tap's offset from the center of the kernel, along each axis.
 struct Tap {
   int number, d, h, w;
 
-  __device__ Tap(Window window, uint32_t number)
+  __device__ Tap(KernelSize kernel_size, uint32_t number)
       : number(number),
-        d(number / window.width / window.height - window.depth / 2),
-        h(number / window.width % window.height - window.height / 2),
-        w(number % window.width - window.width / 2) {}
+        d(number / kernel_size.width / kernel_size.height - kernel_size.depth / 2),
+        h(number / kernel_size.width % kernel_size.height - kernel_size.height / 2),
+        w(number % kernel_size.width - kernel_size.width / 2) {}
 
-  // Corners are the most often empty, then edges, so they get the bits that count the most.
+  // The tap's bit in a pattern. Corners are the most often empty, then edges, so they get the most
+  // significant bits.
   __device__ uint32_t direction() const {
     constexpr uint32_t kFaces = 0x0415410, kEdges = 0x2aa8aaa, kCorners = 0x5140145;
     const auto side = [](int place) { return (place >= 0) + (place > 0); };
@@ -39,23 +40,25 @@ __device__ inline int sort_key(uint32_t pattern) {
   return pattern;
 }
 
-// Writes a table of neighbors and each row's key. A lane takes a tap, for which lookup(tap) returns
-// the function from a row to its neighbor. The grid must leave a warp fewer than 32 rows.
+// Writes a table of neighbors and each row's sort key. Each lane takes a tap, and lookup(tap)
+// returns the function from a row to its neighbor. The grid must be large enough that each warp has
+// fewer than 32 rows.
 template <class Lookup>
-__device__ inline void fill_table(Window window, int count, int* rows, int* keys, Lookup lookup) {
+__device__ inline void fill_table(KernelSize kernel_size, int count, int* rows, int* keys,
+                                  Lookup lookup) {
   const int warps = blockDim.x / kWarpSize, share = count / (gridDim.x * warps) + 1;
   const int first = (blockIdx.x * warps + threadIdx.x / kWarpSize) * share;
-  const int end = min(first + share, count), own = first + lane_index(), taps = window.taps();
+  const int end = min(first + share, count), own = first + lane_index(), taps = kernel_size.taps();
   if (first >= end) return;
   uint32_t pattern = 0;
   for (int done = 0; done < taps; done += kWarpSize) {
-    const Tap tap(window, min(done + lane_index(), taps - 1));  // Spare lanes repeat the last.
+    const Tap tap(kernel_size, min(done + lane_index(), taps - 1));  // Spare lanes repeat the last.
     const uint32_t direction = tap.direction();
     const auto neighbor_of = lookup(tap);
     int* entry = rows + int64_t(first) * taps + tap.number;
     for (int row = first; row < end; ++row, entry += taps) {
       const int neighbor = *entry = neighbor_of(row);
-      const uint32_t found = unite_warp(neighbor != kNowhere ? direction : 0);
+      const uint32_t found = or_warp(neighbor != kNowhere ? direction : 0);
       if (row == own) pattern |= found;
     }
   }

@@ -2,7 +2,7 @@
 #include "common/numbers.cuh"
 #include "sparse/maps/bounds.cuh"
 
-struct Ruler {
+struct GridAxis {
   double origin;
   double size;
 
@@ -11,7 +11,7 @@ struct Ruler {
 
 template <class Real>
 __global__ void quantize(const Real* points, const double* batch, int* cells, int* bounds,
-                         int count, Ruler x, Ruler y, Ruler z) {
+                         int count, GridAxis x, GridAxis y, GridAxis z) {
   Bounds own;
   for (const int64_t row : grid_stride(count)) {
     const Real* point = points + 3 * row;

@@ -1,5 +1,6 @@
-// Reduces the features of each voxel's points in float64, in an order that only their number
-// decides. A thread takes one channel of a voxel, and its warp helps if the voxel is crowded.
+// Reduces the features of each voxel's points in float64, in an order that depends only on their
+// number. A thread takes one channel of a voxel, and its whole warp helps if the voxel has over
+// kCrowd points.
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"
 
@@ -21,9 +22,9 @@ __global__ void reduce_points(const Real* features, const int* order, const int*
     return total;
   };
   for (const int64_t item : grid_stride(ceil_div<int64_t>(size, kWarpSize) * kWarpSize)) {
-    Digits digits{min(item, size - 1)};
-    const int channel = digits.next(channels), first = starts[digits.rest];
-    const int end = reduction == kFirst ? first + 1 : starts[digits.rest + 1];
+    Unravel index{min(item, size - 1)};
+    const int channel = index.next(channels), first = starts[index.rest];
+    const int end = reduction == kFirst ? first + 1 : starts[index.rest + 1];
     const bool crowded = end - first > kCrowd;
     double total = crowded ? 0 : reduce(first, end, 1, channel);
     for (uint32_t left = __ballot_sync(kWholeWarp, crowded && item < size); left;

@@ -1,4 +1,4 @@
-// Points in the order of their cells. A block takes a consecutive share of them.
+// Points sorted by cell. A block takes a contiguous range of them.
 #pragma once
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"

@@ -1,23 +1,23 @@
-// Lays a table of neighbors out in bands, taking its rows in the given order. A block takes a band,
-// and transposes 32 taps of it at a time.
+// Converts a table of neighbors into a tiled map, taking its rows in the given order. A block takes
+// one map tile, and transposes 32 of its taps at a time.
 //
-// Each band also gets the key of its turn in a convolution. Bands from one stretch of the input go
-// together, so that their features stay in the L2 cache, and there those with most taps go first,
-// so that the last blocks finish together.
+// Each map tile also gets a sort key for the order in which convolutions take them. Tiles from one
+// stretch of the input go together, so that their features stay in the L2 cache. Within a stretch,
+// those with the most taps go first, so that the last blocks finish together.
 #include "sparse/maps/tiled_map.cuh"
 
-constexpr int kWarps = kBandRows / kWarpSize;
+constexpr int kWarps = kMapTileRows / kWarpSize;
 
 struct Transposed {
-  FourRows of_tap[kWordTaps][kBandRows / 4 + 1];  // The extra spreads taps over the banks.
+  FourRows of_tap[kWordTaps][kMapTileRows / 4 + 1];  // Padded against bank conflicts.
   uint32_t warp_masks[kWarps];
 };
 
-struct Turn {
-  int stretch_bits;  // Of the rows in a stretch.
+struct OrderKey {
+  int stretch_bits;  // log2 of the rows in a stretch.
   int cost_bits;
-  // If they are not to be sorted, the keys are the bands from last to first, which is roughly from
-  // most taps to fewest.
+  // If the keys will not be sorted, they are the order itself: the map tiles from last to first,
+  // which is roughly from most taps to fewest.
   bool is_sorted;
 };
 
@@ -41,13 +41,13 @@ __device__ inline void read_word(const int* neighbors, int taps, int word, int o
   if (lane_index() == 0) shared.warp_masks[warp] = mask;
 }
 
-__global__ void __launch_bounds__(kBandRows)
-    arrange_bands(const int* neighbors, const int* order, int* rows, int* masks, int* keys,
-                  int count, BandLayout layout, Turn turn) {
-  const int band = blockIdx.x, place = band * kBandRows + threadIdx.x;
-  if (band * kBandRows >= count) return;
+__global__ void __launch_bounds__(kMapTileRows)
+    tile_table(const int* neighbors, const int* order, int* rows, int* masks, int* keys, int count,
+               MapLayout layout, OrderKey key) {
+  const int map_tile = blockIdx.x, place = map_tile * kMapTileRows + threadIdx.x;
+  if (map_tile * kMapTileRows >= count) return;
   const int output = place < count ? order[place] : kNowhere;
-  rows[layout.outputs(band) + threadIdx.x] = output;
+  rows[layout.outputs(map_tile) + threadIdx.x] = output;
 
   Transposed& shared = block_shared<Transposed>();
   int cost = 0;
@@ -56,24 +56,24 @@ __global__ void __launch_bounds__(kBandRows)
     __syncthreads();
     uint32_t used = 0;
 #pragma unroll
-    for (int slab = 0; slab < kBandSlabs; ++slab) {
-      const uint32_t mask = shared.warp_masks[2 * slab] | shared.warp_masks[2 * slab + 1];
-      if (threadIdx.x == slab) masks[layout.masks(band, word) + slab] = mask;
+    for (int atom = 0; atom < kMapTileAtoms; ++atom) {
+      const uint32_t mask = shared.warp_masks[2 * atom] | shared.warp_masks[2 * atom + 1];
+      if (threadIdx.x == atom) masks[layout.masks(map_tile, word) + atom] = mask;
       used |= mask;
     }
     cost += __popc(used);
-    const int four = threadIdx.x % (kBandRows / 4);
+    const int four = threadIdx.x % (kMapTileRows / 4);
 #pragma unroll
-    for (int tap = threadIdx.x / (kBandRows / 4); tap < kWordTaps; tap += 4)
+    for (int tap = threadIdx.x / (kMapTileRows / 4); tap < kWordTaps; tap += 4)
       if (used >> tap & 1)
-        ((FourRows*)(rows + layout.rows(band, word * kWordTaps + tap)))[four] =
+        ((FourRows*)(rows + layout.rows(map_tile, word * kWordTaps + tap)))[four] =
             shared.of_tap[tap][four];
     __syncthreads();
   }
-  if (threadIdx.x == kBandRows / 2) {
-    const int stretch = (output == kNowhere ? count - 1 : output) >> turn.stretch_bits;
-    const int saved = ((layout.taps - cost) << turn.cost_bits) / (layout.taps + 1);
-    keys[band] =
-        turn.is_sorted ? stretch << turn.cost_bits | saved : (count - 1) / kBandRows - band;
+  if (threadIdx.x == kMapTileRows / 2) {
+    const int stretch = (output == kNowhere ? count - 1 : output) >> key.stretch_bits;
+    const int saved = ((layout.taps - cost) << key.cost_bits) / (layout.taps + 1);
+    keys[map_tile] =
+        key.is_sorted ? stretch << key.cost_bits | saved : (count - 1) / kMapTileRows - map_tile;
   }
 }

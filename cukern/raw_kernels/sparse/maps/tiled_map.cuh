@@ -1,37 +1,38 @@
-// A neighbor map as convolutions read it: the outputs sorted by pattern, and cut into bands.
+// A neighbor map as convolutions read it: the outputs are sorted by their pattern of taps, and cut
+// into map tiles of 256.
 //
-//   rows   [band][taps + 1][kBandRows]  The input that each output reads through a tap, or
-//                                       kNowhere, and lastly the outputs themselves. A tap that the
-//                                       whole band lacks is left unwritten.
-//   masks  [band][word][slab]           A bit for each tap that some row of a slab has.
+//   rows   [map tile][taps + 1][kMapTileRows]  The input that each output reads through each tap,
+//                                              or kNowhere, and last the outputs themselves. A tap
+//                                              that no row of the tile uses is left unwritten.
+//   masks  [map tile][word][atom]              A bit for each tap that one of 64 rows uses.
 #pragma once
 #include "common/numbers.cuh"
 
-constexpr int kBandRows = 256;
-constexpr int kBandSlabs = 4;
+constexpr int kMapTileRows = 256;
+constexpr int kMapTileAtoms = 4;
 constexpr int kWordTaps = 32;
 
 using FourRows = Vector<int, 4>;
 
-struct BandLayout {
+struct MapLayout {
   int taps;
 
-  __device__ int64_t rows(int64_t band, int tap) const {
-    return (band * (taps + 1) + tap) * kBandRows;
+  __device__ int64_t rows(int64_t map_tile, int tap) const {
+    return (map_tile * (taps + 1) + tap) * kMapTileRows;
   }
-  __device__ int64_t outputs(int64_t band) const { return rows(band, taps); }
-  __device__ int64_t masks(int64_t band, int word) const {
-    return (band * ceil_div(taps, kWordTaps) + word) * kBandSlabs;
+  __device__ int64_t outputs(int64_t map_tile) const { return rows(map_tile, taps); }
+  __device__ int64_t masks(int64_t map_tile, int word) const {
+    return (map_tile * ceil_div(taps, kWordTaps) + word) * kMapTileAtoms;
   }
-  // The mask of the slab that holds a band's row number `place`.
-  __device__ int64_t mask(int64_t band, int word, int place) const {
-    return masks(band, word) + place / (kBandRows / kBandSlabs);
+  // The index of the mask that covers row `place` of a map tile.
+  __device__ int64_t mask(int64_t map_tile, int word, int place) const {
+    return masks(map_tile, word) + place / (kMapTileRows / kMapTileAtoms);
   }
 };
 
-// What a convolution does with the bands. Channels and filters are those of one group.
+// The shape of a sparse convolution. Channels and filters are those of one group.
 struct Layer {
-  int64_t places;  // For outputs, in all the bands.
+  int64_t padded_outputs;  // The rows of all map tiles.
   int groups;
   int channels;
   int filters;
