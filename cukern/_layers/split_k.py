@@ -1,4 +1,4 @@
-"""Finishes a convolution whose sums were taken in parts, to keep more multiprocessors busy."""
+"""Finishes a split-K convolution: adds up its slices, and then the bias."""
 
 from itertools import product
 
@@ -6,14 +6,14 @@ from .._runtime import Bound, Device, DType, Kernel
 from .._runtime.signature import c_name
 from .elements import THREADS, TILE_REALS
 
-_ADD = Kernel("linalg/add_parts.cu", "add_parts", product(TILE_REALS, (1, 4)))
+_REDUCE = Kernel("linalg/split_k.cu", "reduce_conv", product(TILE_REALS, (1, 4)))
 
 
-def plan_adding(
+def plan_reduction(
     device: Device, dtype: DType, split_k: int, size: int, width: int, channel_stride: int = 1
 ) -> Bound:
-    """Return ``launch(stream, parts, bias, result, outputs)``, for float32 parts of `size`."""
+    """Return ``launch(stream, partials, bias, result, outputs)``, for float32 slices of `size`."""
     length = 4 if width % 4 == 0 and channel_stride == 1 else 1
     blocks = device.limits.blocks(size // length, THREADS)
-    kernel = _ADD[c_name(dtype), length]
+    kernel = _REDUCE[c_name(dtype), length]
     return kernel.bind(device, blocks, THREADS, size, width, channel_stride, split_k)

@@ -16,7 +16,7 @@ UNWEIGHTED, INVERSE, POWER = WEIGHTS = "kUnweighted", "kInverse", "kPower"
 #: scikit-learn's guard against dividing by zero, which is float32's epsilon.
 LEAST_BASE = 2.0**-23
 
-_SUM_PARTS = Kernel("linalg/products/sum_parts.cu", "sum_parts", REALS)
+_REDUCE = Kernel("linalg/split_k.cu", "reduce_product", REALS)
 _GRAM = Kernel("linalg/products/gram.cu", "gram", REALS)
 
 
@@ -64,10 +64,10 @@ def weight_for(power: float) -> str:
 def plan_sum(
     partials: Array, total: Array, most: int, starts: Array | None = None
 ) -> Callable[[], None]:
-    """Plan adding up at most `most` parts of each of a product's rows."""
+    """Plan the reduction of split-K, for a product whose rows have at most `most` slices."""
     lanes = min(1 << (most // 8).bit_length(), 32 if starts is None else 4)
     blocks = ceil_div(total.nbytes // 16 * lanes, 256)
-    launch = _SUM_PARTS[c_name(total.dtype)].prepare(blocks, 256, *total.shape, most, lanes)
+    launch = _REDUCE[c_name(total.dtype)].prepare(blocks, 256, *total.shape, most, lanes)
     return lambda: launch(partials, starts, total)
 
 

@@ -153,7 +153,7 @@ def convolving(x=IMAGES, weight=WEIGHT, **options):
         (convolving(weight=zeros(8, 8, 0, 3)), "weight must be at least 1x1"),
         (convolving(dilation=(1, 3)), "x has a width of 5 with its padding, but needs from 7"),
         (convolving(stride=0), "stride must be from 1"),
-        (convolving(stride=(1, 1, 1)), "stride must be an integer or a pair"),
+        (convolving(stride=(1, 1, 1)), "stride must have one value for each of 2 axes"),
         (convolving(padding=-1), "padding must be from 0"),
         (convolving(padding=2**29), "x has a height of 1,073,741,829"),
         (convolving(padding="full"), "padding must be one of 'same', 'valid'"),

@@ -5,7 +5,7 @@ from dataclasses import astuple
 from itertools import product
 
 from ..._layers.elements import HALVES, REALS, TILE_REALS
-from ..._layers.split_k import plan_adding
+from ..._layers.split_k import plan_reduction
 from ..._layers.weights import Filters
 from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, cached_plan, ceil_div
 from ..._runtime.signature import c_name
@@ -74,7 +74,7 @@ def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
         return lambda call, *arrays: launch(call.stream, *arrays, None)
 
     size, width = conv.images * conv.output.image, conv.result.channels
-    add = plan_adding(device, weight.dtype, plan.split_k, size, width, conv.output.channel)
+    add = plan_reduction(device, weight.dtype, plan.split_k, size, width, conv.output.channel)
 
     def run(call: Call, x: Array, packed: Array, bias: Array | None, y: Array) -> None:
         partials = call.scratch((plan.split_k, size), FLOAT32)

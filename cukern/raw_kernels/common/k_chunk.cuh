@@ -1,50 +1,14 @@
 // Tile products of float32, float16 or bfloat16 matrices, through one interface.
 //
 // A K chunk is 32 bytes of a row, and becomes two Vec8s of an operand. For a 16-bit type those hold
-// its sixteen values. Eight float32 values are each split into a high part, the nearest bfloat16,
-// and a low part, the bfloat16 nearest to the remainder. The three products high x high, high x low
-// and low x high then carry 16 bits of the true product, over the whole range of float32.
+// its sixteen values. For float32 they hold the high and the low parts of its eight (see
+// split.cuh).
 #pragma once
-#include "common/tile.cuh"
+#include "common/split.cuh"
 #include "common/vectors.cuh"
 
 template <class Real>
 constexpr int kChunkK = 2 * kFullVector<Real>;
-
-template <class Real>
-constexpr bool kIsFloat32 = sizeof(Real) == 4;
-
-// The type that the tensor cores are given for a Real.
-template <class Real>
-struct MmaTypeOf {
-  using Type = Real;
-};
-
-template <>
-struct MmaTypeOf<float> {
-  using Type = BFloat16;
-};
-
-template <class Real>
-using MmaType = typename MmaTypeOf<Real>::Type;
-
-// The high parts and the low parts of two values, each as round_pair() gives them.
-struct SplitPair {
-  uint32_t high, low;
-};
-
-// A high part saturates, or the greatest float32 values would round to infinity.
-__device__ inline SplitPair split_pair(float first, float second) {
-  uint32_t high;
-#if CUKERN_LEVEL == 90
-  asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(high) : "f"(second), "f"(first));
-#else
-  const auto finite = [](float value) { return fmaxf(fminf(value, 0x1.fep127f), -0x1.fep127f); };
-  high = round_pair(BFloat16{}, finite(first), finite(second));
-#endif
-  return {high, round_pair(BFloat16{}, first - __int_as_float(high << 16),
-                           second - __int_as_float(high & 0xffff0000))};
-}
 
 template <class Real>
 struct KChunk {
@@ -76,8 +40,8 @@ struct KChunk {
 };
 
 // Joins the high parts, or the low parts, of two float32 K chunks into one operand.
-__device__ inline Operand same_parts(Operand k_chunk, Operand next, bool low) {
-  return {k_chunk.first + low * k_chunk.gap, next.first - k_chunk.first, k_chunk.pitch,
+__device__ inline Operand same_parts(Operand k_chunk, Operand next, Part part) {
+  return {k_chunk.first + part * k_chunk.gap, next.first - k_chunk.first, k_chunk.pitch,
           k_chunk.atom_pitch};
 }
 
@@ -91,14 +55,14 @@ __device__ inline void multiply_k_chunks(Accumulators& acc, Left a, Right b, boo
     if constexpr (!kIsFloat32<Real>) {
       acc.multiply(a(i), b(i), accumulate || i > 0);
     } else if (i + 1 < kCount) {
-      const auto left = [&](bool low) { return same_parts(a(i), a(i + 1), low); };
-      const auto right = [&](bool low) { return same_parts(b(i), b(i + 1), low); };
-      acc.multiply(left(true), right(false), accumulate || i > 0);
-      acc.multiply(left(false), right(true), true);
-      acc.multiply(left(false), right(false), true);
+      for_terms<Real, kSmallFirst>([&](int, Part of_a, Part of_b) {
+        const bool is_first = i == 0 && of_a == kLow;
+        acc.multiply(same_parts(a(i), a(i + 1), of_a), same_parts(b(i), b(i + 1), of_b),
+                     accumulate || !is_first);
+      });
     } else {
-      acc.multiply(a(i), same_parts(b(i), b(i), true), accumulate || i > 0);
-      acc.multiply(a(i), same_parts(b(i), b(i), false), true);
+      acc.multiply(a(i), same_parts(b(i), b(i), kLow), accumulate || i > 0);
+      acc.multiply(a(i), same_parts(b(i), b(i), kHigh), true);
     }
   }
   acc.commit();

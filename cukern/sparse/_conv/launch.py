@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._layers.elements import REALS, THREADS, TILE_REALS, full_vector
-from ..._layers.split_k import plan_adding
+from ..._layers.split_k import plan_reduction
 from ..._layers.weights import Filters
 from ..._runtime import (
     FLOAT32,
@@ -81,7 +81,9 @@ def plan_conv(device: Device, map_tiles: int, weight: Filters, split_k: int | No
     )
     width = weight.groups * weight.filters
     if plan.split_k > 1:
-        add = plan_adding(device, weight.dtype, plan.split_k, layer.padded_outputs * width, width)
+        add = plan_reduction(
+            device, weight.dtype, plan.split_k, layer.padded_outputs * width, width
+        )
 
     def run(
         call: Call, tiled: TiledMap, x: Array, packed: Array, bias: Array | None, y: Array

@@ -85,7 +85,7 @@ _BIAS = Kernel(
     "bias_gradient",
     [(real, _wide(real), length) for real, length in VECTORS],
 )
-_ADD = Kernel("sparse/conv/add_gradients.cu", "add_gradients", _WITH_WIDE)
+_REDUCE = Kernel("linalg/split_k.cu", "reduce_gradient", _WITH_WIDE)
 
 
 class _Gradient(NamedTuple):
@@ -137,7 +137,7 @@ def bias_gradient(call: Call, dy: Array) -> Array:
 def _reduce(
     call: Call, fill: Callable[[Array], None], count: int, shape: Shape, pitch: int, dtype: DType
 ) -> Array:
-    """Have `count` parts filled, whose last axis is padded to `pitch`, and return their sum."""
+    """Have `fill` write `count` slices, whose last axis is padded to `pitch`. Return their sum."""
     result = call.empty(shape, dtype)
     partials = call.scratch(
         (count, *shape[:-1], pitch), np.dtype("f8" if dtype.itemsize == 8 else "f4")
@@ -192,4 +192,4 @@ def _plan_sum(device: Device, split_k: int, shape: Shape, pitch: int, dtype: DTy
     real = c_name(dtype)
     blocks = device.limits.blocks(math.prod(shape), THREADS, per_multiprocessor=64)
     sizes = math.prod(shape[:-1]), shape[-1], pitch, split_k
-    return _ADD[real, _wide(real)].bind(device, blocks, THREADS, *sizes)
+    return _REDUCE[real, _wide(real)].bind(device, blocks, THREADS, *sizes)

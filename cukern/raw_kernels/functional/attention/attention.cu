@@ -172,18 +172,11 @@ class Attention {
   // Accumulates the softmax weights, from registers, times a tile of values.
   __device__ void add_values(Accumulators& acc, Scores& weights) {
     constexpr int kSteps = kTokens / kAtomK, kStageSteps = kStageKeys / kAtomK;
-    Fragment high[kSteps], low[kSteps];
+    Fragments<Real, kSteps> fragments;
 #pragma unroll
-    for (int pair = 0; pair < 4 * kSteps; ++pair) {
-      const float first = weights(pair % 2, pair / 2 * 2),
-                  second = weights(pair % 2, pair / 2 * 2 + 1);
-      if constexpr (kIsFloat32<Real>) {
-        const SplitPair parts = split_pair(first, second);
-        high[pair / 4].pairs[pair % 4] = parts.high, low[pair / 4].pairs[pair % 4] = parts.low;
-      } else {
-        high[pair / 4].pairs[pair % 4] = round_pair(Real{}, first, second);
-      }
-    }
+    for (int pair = 0; pair < 4 * kSteps; ++pair)
+      fragments.set(pair / 4, 0, pair % 4, weights(pair % 2, pair / 2 * 2),
+                    weights(pair % 2, pair / 2 * 2 + 1));
     int used_stage = 0;
 #pragma unroll
     for (int stage = 0; stage < kValueStages; ++stage) {
@@ -192,12 +185,9 @@ class Attention {
 #pragma unroll
       for (int step = stage * kStageSteps; step < (stage + 1) * kStageSteps; ++step) {
         constexpr int kGap = kIsFloat32<Real> ? 2 * kTileN : kTileN;
-        const Operand values{key_pipeline_.offset() + step % kStageSteps * 2 * kGap, kGap};
-        acc.multiply(high[step], values, true);
-        if constexpr (kIsFloat32<Real>) {
-          acc.multiply(low[step], values, true);
-          acc.multiply(high[step], Operand{values.first + kTileN, kGap}, true);
-        }
+        const int first = key_pipeline_.offset() + step % kStageSteps * 2 * kGap;
+        const auto values = [&](int, Part part) { return Operand{first + part * kTileN, kGap}; };
+        fragments.template multiply<kLargeFirst>(acc, step, values);
       }
       acc.commit();
       if (stage > 0) {

@@ -1,6 +1,6 @@
 // One block's part of a dense matrix times a stack: some rows, a panel of one member's columns, and
 // a slice of K. With split-K, the partial results are stored as [slice][row][column], for
-// sum_parts.cu to add up.
+// split_k.cu to add up.
 //
 // The factor's transpose may be appended below the matrix, so that the same launch also gives the
 // factor's Gram matrix.

@@ -1,5 +1,5 @@
 // The Gram matrix of each member of a stack, with split-K over the rows. The partial results are
-// stored as [slice][component][column of the stack], for sum_parts.cu to add up. A thread computes
+// stored as [slice][component][column of the stack], for split_k.cu to add up. A thread computes
 // a square tile.
 #include "common/numbers.cuh"
 

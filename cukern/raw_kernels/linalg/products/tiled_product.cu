@@ -11,46 +11,36 @@
 
 constexpr int kTileK = KTile<float>::kTileK;
 
-// A stage of the matrix, split.
-struct Fragments {
-  Fragment high[kSteps], low[kSteps];
-
-  __device__ explicit Fragments(const KTile<float>& k_tile) {
+__device__ inline Fragments<float, kSteps> split(const KTile<float>& k_tile) {
+  Fragments<float, kSteps> fragments;
 #pragma unroll
-    for (int item = 0; item < 4 * kSteps; ++item) {
-      const int step = item / 4, pair = item % 4;
-      const float* values = k_tile.at[step][pair % 2] + pair / 2 * 2;
-      const SplitPair parts = split_pair(values[0], values[1]);
-      high[step].pairs[pair] = parts.high, low[step].pairs[pair] = parts.low;
-    }
+  for (int item = 0; item < 4 * kSteps; ++item) {
+    const int step = item / 4, pair = item % 4;
+    const float* values = k_tile.at[step][pair % 2] + pair / 2 * 2;
+    fragments.set(step, 0, pair, values[0], values[1]);
   }
+  return fragments;
+}
 
-  // Replaces the sums by the product with a tile of the packed factor, at Vec8 number `first`.
-  template <class Accumulators>
-  __device__ void multiply(Accumulators& acc, int first, int panel_width, bool is_gram) const {
-    const auto part = [&](int step, bool is_low) {
-      return Operand{first + (2 * step + is_low) * 2 * panel_width, panel_width};
-    };
-    acc.begin();
-    // The small terms go first, while the sums are small.
+// Overwrites `acc` with the product of `a` and a tile of the packed factor, at Vec8 number `first`.
+template <class Accumulators>
+__device__ inline void multiply(Accumulators& acc, const Fragments<float, kSteps>& a, int first,
+                                int panel_width, bool is_gram) {
+  const auto b = [&](int step, Part part) {
+    return Operand{first + (2 * step + part) * 2 * panel_width, panel_width};
+  };
+  acc.begin();
+  a.multiply<kSmallFirst, kSteps>(acc, 0, b, false);
+  acc.commit();
+  acc.wait();
+  if (!is_gram) return;
+  // On the diagonal, the products of low parts are squares, and do not cancel.
+  acc.begin();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      acc.multiply(low[step], part(step, false), step > 0);
-      acc.multiply(high[step], part(step, true), true);
-    }
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) acc.multiply(high[step], part(step, false), true);
-    acc.commit();
-    acc.wait();
-    if (!is_gram) return;
-    // On the diagonal, the products of low parts are squares, and do not cancel.
-    acc.begin();
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) acc.multiply(low[step], part(step, true), true);
-    acc.commit();
-    acc.wait();
-  }
-};
+  for (int step = 0; step < kSteps; ++step) acc.multiply(a.parts[kLow][step], b(step, kLow), true);
+  acc.commit();
+  acc.wait();
+}
 
 // A panel is kTiles tiles wide. They are multiplied one after another, because each needs both a
 // total and an accumulator in registers.
@@ -90,12 +80,12 @@ __global__ void __launch_bounds__(kThreads, kTileN <= 32 ? 2 : 1)
     const int begin = block.begin + k_tile * kTileK;
     fill(k_tile + 1);
     values.prefetch_later(block, begin + 2 * kTileK);
-    const Fragments fragments(values);
+    const auto fragments = split(values);
     values.read(block, begin + kTileK);
     pipeline.wait();
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      fragments.multiply(acc, pipeline.offset() + tile * kTileN, kPanelWidth, block.is_gram);
+      multiply(acc, fragments, pipeline.offset() + tile * kTileN, kPanelWidth, block.is_gram);
 #pragma unroll
       for (int i = 0; i < 2 * Accumulators::kColumns; ++i)
         totals[tile](i % 2, i / 2) += acc(i % 2, i / 2);

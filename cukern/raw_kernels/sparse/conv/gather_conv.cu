@@ -4,7 +4,7 @@
 // Two consumer warpgroups each multiply half of the tile. Of the producer warps, one is the
 // scheduler (see tile_scheduler.cuh), one copies each K tile's weights into the pipeline, and the
 // rest gather its rows. With split-K, each slice stores its accumulators in `partials`, as
-// [slice][output][channel], for add_parts.cu.
+// [slice][output][channel], for split_k.cu.
 #include "sparse/conv/lines.cuh"
 #include "sparse/conv/tile_scheduler.cuh"
 

@@ -1,6 +1,6 @@
 // The shape of a weight's gradient. It is computed with split-K, where each slice covers a range of
 // the map tiles. The partial sums are stored as [slice][group][filter][tap][pitch], for
-// add_gradients.cu.
+// split_k.cu.
 #pragma once
 #include "sparse/maps/tiled_map.cuh"
 

@@ -36,7 +36,8 @@ __device__ inline void multiply_lines(Tile<MmaType<Real>, kAtomsM, kTileN>& acc,
                                       int first_row, int weights, int steps) {
   const auto filters = [&](int pair) { return Operand{weights + 2 * pair * kTileN, kTileN}; };
   if constexpr (kIsFloat32<Real>) {
-    Fragment high[kLineSteps<Real>][kAtomsM], low[kLineSteps<Real>][kAtomsM];
+    Fragments<Real, kLineSteps<Real>, kAtomsM> rows;
+    const auto parts = [&](int step, Part part) { return filters(2 * step + part); };
     const auto multiply = [&](auto count) {
 #pragma unroll
       for (int item = 0; item < count.kValue * 2 * kAtomsM; ++item) {
@@ -45,19 +46,13 @@ __device__ inline void multiply_lines(Tile<MmaType<Real>, kAtomsM, kTileN>& acc,
             place_in_lines<Real>(base, first_row + acc.row(i), 4 * step + lane_index() % 4);
         const auto four = ((const Vector<float, 4>*)dynamic_shared())[at];
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const SplitPair pair = split_pair(four.values[2 * half], four.values[2 * half + 1]);
-          high[step][i / 2].pairs[2 * half + i % 2] = pair.high;
-          low[step][i / 2].pairs[2 * half + i % 2] = pair.low;
-        }
+        for (int half = 0; half < 2; ++half)
+          rows.set(step, i / 2, 2 * half + i % 2, four.values[2 * half], four.values[2 * half + 1]);
       }
       acc.begin();
 #pragma unroll
-      for (int step = 0; step < count.kValue; ++step) {
-        acc.multiply(low[step], filters(2 * step), true);
-        acc.multiply(high[step], filters(2 * step + 1), true);
-        acc.multiply(high[step], filters(2 * step), true);
-      }
+      for (int step = 0; step < count.kValue; ++step)
+        rows.template multiply<kSmallFirst>(acc, step, parts);
       acc.commit();
       acc.wait();
     };

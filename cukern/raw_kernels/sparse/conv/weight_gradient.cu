@@ -194,16 +194,11 @@ struct WeightGradient {
     fence_shared_writes();  // For what copy_vec8() wrote.
     acc.begin();
 #pragma unroll
-    for (int done = 0; done < kBlockVec8s; done += kAtomK * kLineVec8s) {
-      const auto lines = [&](int base, bool is_low) {
-        return Lines{base + done + is_low * kBlockVec8s, kStride};
-      };
-      if constexpr (kIsFloat32<Real>) {
-        acc.add(lines(features.offset(), true), lines(gradient_base, false));
-        acc.add(lines(features.offset(), false), lines(gradient_base, true));
-      }
-      acc.add(lines(features.offset(), false), lines(gradient_base, false));
-    }
+    for (int done = 0; done < kBlockVec8s; done += kAtomK * kLineVec8s)
+      for_terms<Real, kSmallFirst>([&](int, Part of_a, Part of_b) {
+        acc.add(Lines{features.offset() + done + of_a * kBlockVec8s, kStride},
+                Lines{gradient_base + done + of_b * kBlockVec8s, kStride});
+      });
     acc.commit();
     acc.wait();
     features.release(features.stage);
