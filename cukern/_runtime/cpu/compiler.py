@@ -15,7 +15,7 @@ from ..disk_cache import Binary, load_cached
 
 _FLAGS = (
     "-std=c++17",
-    "-O2",
+    "-O3",
     "-fPIC",
     "-shared",
     "-fno-strict-aliasing",

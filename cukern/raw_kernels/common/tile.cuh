@@ -281,11 +281,16 @@ class Tile {
 #pragma unroll
       for (int j = 0; j < kColumns; ++j) {
         const Vec8<Element> right = fetch_right(b, j, half);
+        float column[kRows];  // Contiguous, so that a host compiler can vectorize the rows.
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) column[i] = (*this)(i, j);
 #pragma unroll
         for (int k = 0; k < 8; ++k)
 #pragma unroll
           for (int i = 0; i < kRows; ++i)
-            (*this)(i, j) = fmaf(left[k][i], to_float(right.values[k]), (*this)(i, j));
+            column[i] = fmaf(left[k][i], to_float(right.values[k]), column[i]);
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) (*this)(i, j) = column[i];
       }
     }
   }

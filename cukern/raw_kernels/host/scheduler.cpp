@@ -71,8 +71,8 @@ struct Copy {
 Thread threads[kMaxThreads], launcher, *current;
 Queue ready;
 Meeting block;
-std::vector<LaneGroup*> lane_groups[kMaxThreads / 32];
-std::map<const void*, std::vector<Copy>> copies;  // By the barrier that they count towards.
+std::vector<LaneGroup*> lane_groups[kMaxThreads];  // By their first thread.
+std::map<const void*, std::vector<Copy>> copies;   // By the barrier that they count towards.
 int running, turns_without_progress;
 Status status;
 void (*kernel)(void**);
@@ -111,7 +111,7 @@ void run_thread() {
 }
 
 LaneGroup& lane_group(unsigned mask) {
-  auto& groups = lane_groups[current->index / 32];
+  auto& groups = lane_groups[current->index / 32 * 32 + __builtin_ctz(mask)];
   for (LaneGroup* group : groups)
     if (group->mask == mask) return *group;
   return *groups.emplace_back(new LaneGroup{mask});
@@ -120,9 +120,8 @@ LaneGroup& lane_group(unsigned mask) {
 Status run_block(bool reverse) {
   ++blocks_started, running = blockDim.x, status = kDone;
   block = {}, ready = {}, current = &launcher, copies.clear();
-  for (unsigned warp = 0; warp * 32 < blockDim.x; ++warp)
-    for (LaneGroup* group : lane_groups[warp]) group->meeting = {};
   for (unsigned i = 0; i < blockDim.x; ++i) {
+    for (LaneGroup* group : lane_groups[i]) group->meeting = {};
     const unsigned index = reverse ? blockDim.x - 1 - i : i;
     if (!threads[index].fiber.restart(run_thread, index)) return kOutOfMemory;
     threads[index].index = index;
