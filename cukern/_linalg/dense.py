@@ -1,13 +1,25 @@
 """Products of a dense matrix, or of its transpose, with factors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._runtime import Array, DType, Kernel, ceil_div, current_device, round_up
+from .._runtime import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    Kernel,
+    Limits,
+    ceil_div,
+    current_device,
+    round_up,
+)
 from .._runtime.signature import c_name
 from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
 from .products import LEAST_BASE, UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
@@ -41,10 +53,25 @@ def _team_rows(real: str, weight: str) -> int:
     return 1 if real == "double" and weight != UNWEIGHTED else 2
 
 
+def _shared_bytes(dtype: DType, limits: Limits, *tiles: int) -> int | None:
+    width = math.prod(tiles)
+    return tile_bytes(width, dtype) if tile_block(width, dtype, limits).columns == width else None
+
+
 _PACK = Kernel("linalg/products/pack_factor.cu", "pack_factor")
-_TILED = Kernel("linalg/products/tiled_product.cu", "tiled_product", PANELS.values())
+_TILED = Kernel(
+    "linalg/products/tiled_product.cu",
+    "tiled_product",
+    PANELS.values(),
+    hot=True,
+    shared=partial(_shared_bytes, FLOAT32),
+)
 _FLOAT64 = Kernel(
-    "linalg/products/float64_product.cu", "float64_product", [(width,) for width in FLOAT64_PANELS]
+    "linalg/products/float64_product.cu",
+    "float64_product",
+    [(width,) for width in FLOAT64_PANELS],
+    hot=True,
+    shared=partial(_shared_bytes, FLOAT64),
 )
 _PLAIN = Kernel(
     "linalg/products/dense_product.cu",
@@ -157,8 +184,7 @@ class Dense(Operator):
         kernel = (
             _TILED[PANELS[block.columns]] if self.dtype.itemsize == 4 else _FLOAT64[block.columns,]
         )
-        shared = tile_bytes(block.columns, self.dtype)
-        multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, used, shared=shared)
+        multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, used)
         if self.dtype.itemsize == 8:
             return (lambda other, own, out: multiply(self.values, other, out)), shape.split_k
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import ClassVar
 
-from .device import Device, Launch, Result
+from .device import Device, Launch, Limits, Result
 from .locks import cached_property, fork_safe_lock
 from .scope import Scope, current_device
 from .source import KERNEL_ROOT, Program, load_program
@@ -16,6 +16,9 @@ from .source import KERNEL_ROOT, Program, load_program
 Variant = tuple[str | int, ...]
 #: A launch that lacks only its arrays, and its stream unless it was prepared.
 Bound = Callable[..., None]
+#: Takes a card's `Limits` and the template arguments. Returns the most dynamic shared memory that a
+#: launch takes there, or None if that card never runs the variant.
+SharedBytes = Callable[..., int | None]
 
 _MAX_BLOCKS = 2**31 - 1
 _MAX_THREADS = 1024
@@ -37,9 +40,10 @@ def _compile(device: Device, program: Program) -> Launch:
 class Specialization:
     """A kernel with its template arguments. It compiles on its first launch on each device."""
 
-    def __init__(self, path: Path, name: str, variant: Variant) -> None:
-        self.path = path
-        self.name = name
+    def __init__(self, kernel: "Kernel", variant: Variant) -> None:
+        self.kernel = kernel
+        self.path = kernel.path
+        self.name = kernel.name
         self.variant = variant
         self._launches: dict[Device, Launch] = {}
         self._compiling = fork_safe_lock()
@@ -47,6 +51,13 @@ class Specialization:
     @cached_property
     def program(self) -> Program:
         return load_program(self.path, self.name, tuple(map(str, self.variant)))
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self._launches)
+
+    def shared_bytes(self, limits: Limits) -> int | None:
+        return self.kernel.shared(limits, *self.variant) if self.kernel.shared else 0
 
     def compiled_for(self, device: Device) -> Launch:
         if device not in self._launches:
@@ -65,13 +76,15 @@ class Specialization:
             launch(blocks, threads, shared, device.current_stream(), table.address)
 
     def bind(
-        self, device: Device, blocks: int, threads: int, *fixed: object, shared: int = 0
+        self, device: Device, blocks: int, threads: int, *fixed: object, shared: int | None = None
     ) -> Bound:
         """Fix the grid and the last arguments, to launch often on a device that is active.
 
         The result takes a stream and the arrays and counts before them, and costs little more than
-        the driver.
+        the driver. By default it gets the shared memory that the kernel declares.
         """
+        if shared is None:
+            shared = self.shared_bytes(device.limits) or 0
         pack = self.program.signature.packer_after(fixed, device.name)
         self._check_grid(device, blocks, threads, shared)
         if not blocks:
@@ -79,10 +92,10 @@ class Specialization:
         launch = self.compiled_for(device)
         return lambda stream, *arrays: launch(blocks, threads, shared, stream, pack(arrays))
 
-    def prepare(self, blocks: int, threads: int, *fixed: object, shared: int = 0) -> Bound:
+    def prepare(self, blocks: int, threads: int, *fixed: object) -> Bound:
         """Bind a launch to the current device, and to whichever stream is current when it runs."""
         device = current_device()
-        launch = self.bind(device, blocks, threads, *fixed, shared=shared)
+        launch = self.bind(device, blocks, threads, *fixed)
         return lambda *arrays, kept_alive=fixed: launch(device.current_stream(), *arrays)
 
     def _check_grid(self, device: Device, blocks: int, threads: int, shared: int) -> None:
@@ -98,16 +111,23 @@ class Kernel:
     """A kernel under raw_kernels: ``kernel[template arguments](blocks, threads, *arguments)``.
 
     Only the declared variants can be launched, so that CI compiles all that users can reach.
+    CI also checks that `shared` fits each card, and that a `hot` kernel spills nothing on Hopper.
     """
 
     declared: ClassVar[list["Kernel"]] = []
 
     def __init__(
-        self, file: str | Path, name: str, variants: Iterable[str | Variant] = ((),)
+        self,
+        file: str | Path,
+        name: str,
+        variants: Iterable[str | Variant] = ((),),
+        *,
+        hot: bool = False,
+        shared: SharedBytes | None = None,
     ) -> None:
+        self.path, self.name, self.hot, self.shared = KERNEL_ROOT / file, name, hot, shared
         self.specializations = {
-            key: Specialization(KERNEL_ROOT / file, name, (key,) if isinstance(key, str) else key)
-            for key in variants
+            key: Specialization(self, (key,) if isinstance(key, str) else key) for key in variants
         }
         self.declared.append(self)
 

@@ -107,7 +107,7 @@ def test_large_uploads_convert_strides_dtype_and_byte_order(device, rng):
 def test_headers_are_pasted_in_once_so_that_caches_see_them():
     source = inlined(KERNEL_ROOT / "kmeans/screen.cu")
     assert '#include "' not in source
-    assert source.count("struct Stride {") == 1
+    assert source.count("struct GridStride {") == 1
 
 
 @pytest.fixture

@@ -17,15 +17,15 @@ class StoppingRule:
     """Either limit may be None, to never stop for that reason."""
 
     max_iter: int
-    #: In the scaled units of `Change.shift`.
-    max_shift: float | None
-    max_moved_rows: float | None
+    #: In the scaled units of `Change.shift`. A batch has an array, with one for each problem.
+    max_shift: Any
+    max_moved_rows: float | None = None
 
     def labels_converged(self, change: Change) -> bool:
         return self.max_moved_rows is not None and change.moved_rows <= self.max_moved_rows
 
-    def centers_converged(self, change: Change) -> bool:
-        return self.max_shift is not None and change.shift <= self.max_shift
+    def centers_converged(self, shift: Any) -> Any:
+        return self.max_shift is not None and shift <= self.max_shift
 
 
 def lloyd(

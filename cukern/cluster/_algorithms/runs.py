@@ -137,7 +137,7 @@ class Fit:
             if self._options.verbose:
                 self._report(iteration, before, change)
             interrupted = subtask.end(partial(self._attributes, centers))
-            if interrupted or stop.labels_converged(change) or stop.centers_converged(change):
+            if interrupted or stop.labels_converged(change) or stop.centers_converged(change.shift):
                 break
         shard.finish_assigning()
         inertia = shard.inertia(centers)
@@ -156,7 +156,7 @@ class Fit:
         if stop.labels_converged(change):
             moved = change.moved_rows
             reason = f"{moved} labels changed" if moved else "strict convergence"
-        elif stop.centers_converged(change):
+        elif stop.centers_converged(change.shift):
             shift, limit = np.array([change.shift, stop.max_shift]) / space.scale / space.scale
             reason = f"center shift {shift} within tolerance {limit}"
         else:

@@ -32,6 +32,7 @@ _ASSIGN = Kernel(
     "kmeans/batched/assign_problems.cu",
     "assign_problems",
     product(_ELEMENTS, (0, *VEC8S)),
+    hot=True,
 )
 _SHIFTS = Kernel("kmeans/batched/measure_problems.cu", "problem_shifts")
 _DISTANCES = Kernel(

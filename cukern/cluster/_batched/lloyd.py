@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..._linalg import Magnitudes, Weights
 from ..._runtime import Array, DType, current_device
+from .._algorithms.lloyd import StoppingRule
 from .._algorithms.seeding import random_rows
 from .._algorithms.statistics import precision_for, space_for
 from .._launch.rows import Centers, Space, unit_vectors
@@ -47,16 +48,16 @@ class BatchedLloyd:
     def run(self, starts: NDArray[Any], labels: Array, max_iter: int, tol: float) -> Runs:
         problems = self._problems
         centers = self.space.upload(starts.reshape(-1, problems.n_features))
-        limits = tol * problems.variances()
+        stop = StoppingRule(max_iter, max_shift=tol * problems.variances())
         n_iter, failed = np.zeros(problems.count, np.int64), np.zeros(problems.count, bool)
         active = np.ones(problems.count, bool)
         iterations = self.iterate(centers, labels, active)
-        for _ in range(max_iter):
+        for _ in range(stop.max_iter):
             centers, (shifts, empty) = next(iterations)
             n_iter += active
             failed |= active & (empty > 0)
             # Labels that have not changed give the same centers again, so they need no test.
-            active &= (shifts > limits) & ~failed
+            active &= ~(stop.centers_converged(shifts) | failed)
             if not active.any():
                 break
         problems.assign(centers, labels)

@@ -11,10 +11,10 @@ from ..._runtime.signature import c_name
 from ..._shards.budget import ROW_ALIGNMENT
 from .packing import Frame, Panels
 from .rows import SCREENED_TYPES, Centers, PackedRows, Rows
-from .tiling import VARIANTS, choose_tiling
+from .tiling import VARIANTS, choose_tiling, most_shared_bytes
 
-_SCREEN = Kernel("kmeans/screen.cu", "screen", VARIANTS)
-_RECHECK = Kernel("kmeans/recheck.cu", "recheck", SCREENED_TYPES)
+_SCREEN = Kernel("kmeans/screen.cu", "screen", VARIANTS, hot=True, shared=most_shared_bytes)
+_RECHECK = Kernel("kmeans/recheck.cu", "recheck", SCREENED_TYPES, hot=True)
 _ASSIGN_SPARSE = Kernel("kmeans/assign_sparse.cu", "assign_sparse", ("float", "double"))
 
 _THREADS = 256

@@ -10,7 +10,7 @@ from ..._runtime import Array, Kernel, ceil_div, current_device, round_up
 from ..._shards.budget import ROW_ALIGNMENT
 from .rows import SCREENED_TYPES, Centers, Rows
 
-_PACK = Kernel("kmeans/pack.cu", "pack", SCREENED_TYPES)
+_PACK = Kernel("kmeans/pack.cu", "pack", SCREENED_TYPES, hot=True)
 
 _ROW_PANEL = 128
 _MAX_LENGTH_EXPONENT = 14

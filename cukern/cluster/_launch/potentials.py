@@ -7,7 +7,7 @@ from ..._runtime import Array, Kernel, ceil_div, current_device, round_up
 from .assign import Assigner, ScreenedAssigner
 from .distances import label_distances
 from .rows import ROW_TYPES, Centers
-from .tiling import VARIANTS, choose_tiling
+from .tiling import VARIANTS, choose_tiling, most_shared_bytes
 
 _TRIALS_PER_FLAG = 16
 
@@ -17,6 +17,8 @@ _FLAG_TRIALS = Kernel(
     "kmeans/seeding/flag_trials.cu",
     "flag_trials",
     [variant for variant in VARIANTS if variant[2] == _TRIALS_PER_FLAG],
+    hot=True,
+    shared=most_shared_bytes,
 )
 _WEIGH_TRIALS = Kernel("kmeans/seeding/try_trials.cu", "weigh_trials", ROW_TYPES)
 _KEEP_BEST_TRIAL = Kernel("kmeans/seeding/try_trials.cu", "keep_best_trial", ROW_TYPES)

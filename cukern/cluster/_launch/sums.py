@@ -17,7 +17,7 @@ from .rows import SCREENED_TYPES, Centers, Rows, Space, threads_for
 #: How many lanes may share a row, at four features each.
 _LANES = (2, 8, 16, 32)
 
-_MOVE_ROWS = Kernel("kmeans/move_rows.cu", "move_rows", product(SCREENED_TYPES, _LANES))
+_MOVE_ROWS = Kernel("kmeans/move_rows.cu", "move_rows", product(SCREENED_TYPES, _LANES), hot=True)
 _MOVE_SPARSE_ROWS = Kernel("kmeans/move_sparse_rows.cu", "move_sparse_rows", ("float", "double"))
 _MOVE_CENTERS = Kernel("kmeans/move_centers.cu", "move_centers")
 

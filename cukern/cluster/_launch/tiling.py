@@ -89,6 +89,17 @@ def choose_tiling(k_steps: int, n_centers: int, limits: Limits) -> Tiling:
     return _whole(_TALL, k_steps, limits) or _in_k_tiles(_WIDE, k_steps, limits)
 
 
+def most_shared_bytes(limits: Limits, *variant: int) -> int | None:
+    """Return the most that this variant takes, over rows of any length, if it is ever chosen."""
+    width = TileShape(*variant[:3]).width
+    chosen = (
+        choose_tiling(k_steps, width + extra, limits)
+        for k_steps in range(1, 800)
+        for extra in (0, 1)
+    )
+    return max((each.shared_bytes for each in chosen if each.variant == variant), default=None)
+
+
 def _whole(shape: TileShape, k_steps: int, limits: Limits) -> Tiling | None:
     """Take short rows as one K tile, if there is room for two stages."""
     stages = min(_points_that_fit(k_steps, limits) // (shape.rows + shape.width), _MAX_STAGES)

@@ -24,6 +24,7 @@ _SWEEP = Kernel(
     "nmf/hals_sweep.cu",
     "hals_sweep",
     [(real, lanes, _TEAM_ROWS[real]) for real in REALS for lanes in TEAM_LANES],
+    hot=True,
 )
 _RESCALE = Kernel("nmf/rescale.cu", "rescale", REALS)
 

@@ -35,6 +35,17 @@ from .._packing import Packing
 _WIDTHS = {False: (64, 128, 256), True: (64, 128)}
 _NARROW_WIDTHS = (64, 128)
 
+
+def _most_shared_bytes(limits: Limits, real: str, width: int, segmented: int) -> int | None:
+    if choose_width(width, bool(segmented), limits) != width:
+        return None
+    return min(_stages_that_fit(width, limits), 2 * _MAX_STAGES) * _stage_bytes(width)
+
+
+def _narrow_shared_bytes(limits: Limits, real: str, width: int) -> int | None:
+    return narrow_stages(width, limits).nbytes if width in _narrow_widths(limits) else None
+
+
 _PACK_HEADS = Kernel("functional/attention/pack_heads.cu", "pack_heads", TILE_REALS)
 _ATTENTION = Kernel(
     "functional/attention/attention.cu",
@@ -46,9 +57,14 @@ _ATTENTION = Kernel(
         for width in widths
         if segmented or real != "float"
     ],
+    shared=_most_shared_bytes,
 )
 _NARROW = Kernel(
-    "functional/attention/narrow_attention.cu", "narrow_attention", product(HALVES, _NARROW_WIDTHS)
+    "functional/attention/narrow_attention.cu",
+    "narrow_attention",
+    product(HALVES, _NARROW_WIDTHS),
+    hot=True,
+    shared=_narrow_shared_bytes,
 )
 _PLAIN = Kernel("functional/attention/attention_float64.cu", "attention_float64")
 
@@ -109,8 +125,11 @@ def narrow_width(heads: Heads, dtype: DType, limits: Limits) -> int | None:
     dims = heads.head_dim, heads.value_dim
     if dtype.itemsize > 2 or any(d % 8 for d in dims) or not 0 < heads.keys <= MAX_TRUNCATED_TERMS:
         return None
-    widths = _NARROW_WIDTHS[: None if limits.has_setmaxnreg else -1]
-    return next((width for width in widths if width >= max(dims)), None)
+    return next((width for width in _narrow_widths(limits) if width >= max(dims)), None)
+
+
+def _narrow_widths(limits: Limits) -> tuple[int, ...]:
+    return _NARROW_WIDTHS[: None if limits.has_setmaxnreg else -1]
 
 
 def narrow_stages(width: int, limits: Limits) -> Stages:
@@ -122,9 +141,7 @@ def narrow_stages(width: int, limits: Limits) -> Stages:
 def _narrow(device: Device, heads: Heads, dtype: DType, width: int) -> Run:
     stages = narrow_stages(width, device.limits)
     blocks = min(heads.count * ceil_div(heads.queries, _TOKENS), device.limits.multiprocessors)
-    launch = _NARROW[c_name(dtype), width].bind(
-        device, blocks, 3 * 128, heads, stages.for_keys, shared=stages.nbytes
-    )
+    launch = _NARROW[c_name(dtype), width].bind(device, blocks, 3 * 128, heads, stages.for_keys)
     return lambda call, *arrays: launch(call.stream, *arrays)
 
 

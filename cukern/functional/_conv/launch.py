@@ -11,7 +11,7 @@ from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, cached_plan
 from ..._runtime.signature import c_name
 from .._checks import Images, check_images
 from .geometry import Convolution, ConvOptions, lay_out
-from .tiling import DIRECT_WIDTHS, TAP_ROW_TILES, TILES, choose_tile, schedule
+from .tiling import DIRECT_WIDTHS, TAP_ROW_TILES, TILES, ConvTile, choose_tile, schedule
 
 _CONV = Kernel(
     "functional/conv/conv.cu",
@@ -20,6 +20,8 @@ _CONV = Kernel(
         (real, *astuple(tile))
         for real, tile in (*product(TILE_REALS, TILES), *product(HALVES, TAP_ROW_TILES))
     ],
+    hot=True,
+    shared=lambda limits, real, *tile: ConvTile(*tile).shared_bytes(limits),
 )
 _DIRECT = Kernel("functional/conv/conv_direct.cu", "conv_direct", product(REALS, DIRECT_WIDTHS))
 
@@ -66,10 +68,8 @@ def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
         return lambda call, *arrays: launch(call.stream, *arrays)
     tile = choose_tile(conv, weight.width, limits)
     plan = schedule(conv, tile, weight.dtype, limits)
-    blocks, shared = min(plan.tiles, limits.multiprocessors), tile.shared_bytes(limits)
-    launch = _CONV[real, *astuple(tile)].bind(
-        device, blocks, _TILE_THREADS, conv, plan, shared=shared
-    )
+    blocks = min(plan.tiles, limits.multiprocessors)
+    launch = _CONV[real, *astuple(tile)].bind(device, blocks, _TILE_THREADS, conv, plan)
     if plan.split_k == 1:
         return lambda call, *arrays: launch(call.stream, *arrays, None)
 

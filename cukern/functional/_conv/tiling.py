@@ -108,8 +108,10 @@ class ConvTile:
         room = limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
         return min(room // self.stage_bytes, _MAX_STAGES)
 
-    def shared_bytes(self, limits: Limits) -> int:
-        return self.stages(limits) * self.stage_bytes + _TAIL_BYTES
+    def shared_bytes(self, limits: Limits) -> int | None:
+        """Return None if the card has no room for two stages."""
+        stages = self.stages(limits)
+        return stages * self.stage_bytes + _TAIL_BYTES if stages > 1 else None
 
     def serves(self, conv: Convolution) -> bool:
         axes = {(axis.taps, axis.stride, axis.dilation) for axis in (conv.height, conv.width)}

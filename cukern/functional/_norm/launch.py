@@ -22,9 +22,9 @@ from ..._runtime.signature import c_name
 from .._checks import Images, check_images
 
 _SMALL = Kernel("functional/norm/small_group_norm.cu", "small_group_norm", REALS)
-_CHUNK_MOMENTS = Kernel("functional/norm/chunk_moments.cu", "chunk_moments", VECTORS)
+_CHUNK_MOMENTS = Kernel("functional/norm/chunk_moments.cu", "chunk_moments", VECTORS, hot=True)
 _MERGE_MOMENTS = Kernel("functional/norm/merge_moments.cu", "merge_moments")
-_NORMALIZE = Kernel("functional/norm/normalize.cu", "normalize", VECTORS)
+_NORMALIZE = Kernel("functional/norm/normalize.cu", "normalize", VECTORS, hot=True)
 
 #: One launch does it all if the tensor and its groups are small enough for launches to dominate,
 #: or if a group or a channel has so few values that their moments would outweigh them.

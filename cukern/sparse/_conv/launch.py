@@ -21,12 +21,14 @@ from ..._runtime import (
 )
 from ..._runtime.signature import c_name
 from .._maps.tiled_map import MAP_TILE_ROWS, MapLayout, TiledMap
-from .tiling import DIRECT_WIDTHS, TILES, is_depthwise, schedule
+from .tiling import DIRECT_WIDTHS, TILES, SparseTile, is_depthwise, schedule
 
 _GATHER = Kernel(
     "sparse/conv/gather_conv.cu",
     "gather_conv",
     [(real, *tile) for real in TILE_REALS for tile in TILES],
+    hot=True,
+    shared=lambda limits, real, *tile: SparseTile(*tile).shared_bytes(limits),
 )
 _PAD = Kernel("sparse/conv/pad_channels.cu", "pad_channels", TILE_REALS)
 _DIRECT = Kernel(
@@ -76,9 +78,7 @@ def plan_conv(device: Device, map_tiles: int, weight: Filters, split_k: int | No
     if is_padded := layer.channels > weight.channels:
         sizes = weight.groups, weight.channels, layer.channels
         pad = _PAD[real].bind(device, 8 * limits.multiprocessors, THREADS, *sizes)
-    multiply = _GATHER[real, *tile].bind(
-        device, blocks, tile.threads, layer, plan, shared=tile.shared_bytes(limits)
-    )
+    multiply = _GATHER[real, *tile].bind(device, blocks, tile.threads, layer, plan)
     width = weight.groups * weight.filters
     if plan.split_k > 1:
         add = plan_reduction(

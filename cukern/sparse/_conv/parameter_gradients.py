@@ -62,11 +62,13 @@ class GradientTile(NamedTuple):
             (blocks - _CONSUMERS * features) // (self.width // _LINE), _MOST_GRADIENT_STAGES
         )
 
-    def shared_bytes(self, itemsize: int, limits: Limits) -> int:
-        features, gradients = self.stages(itemsize, limits)
-        return (
-            _CONSUMERS * features * _LINE + gradients * self.width
-        ) * _LINE * itemsize + _SPARE_BYTES
+
+def _shared_bytes(limits: Limits, real: str, width: int, lines: int) -> int | None:
+    tile, itemsize = GradientTile(width, lines), 4 if real == "float" else 2
+    if tile != GradientTile.choose(width, limits):
+        return None
+    features, gradients = tile.stages(itemsize, limits)
+    return (_CONSUMERS * features * _LINE + gradients * width) * _LINE * itemsize + _SPARE_BYTES
 
 
 def _wide(real: str) -> str:
@@ -78,6 +80,8 @@ _TILED = Kernel(
     "sparse/conv/weight_gradient.cu",
     "weight_gradient",
     [(real, *tile) for real in TILE_REALS for tile in ((64, 2), (64, 4), (128, 2))],
+    hot=True,
+    shared=_shared_bytes,
 )
 _DIRECT = Kernel("sparse/conv/direct_gradient.cu", "direct_gradient", _WITH_WIDE)
 _BIAS = Kernel(
@@ -172,10 +176,7 @@ def _plan_weight(
     terms = MAX_TRUNCATED_TERMS if dtype.itemsize == 2 else SEGMENT_STEPS // 3 * ATOM_K
     schedule = _Schedule(tiles, terms // MAP_TILE_ROWS, *tile.stages(dtype.itemsize, limits))
     layout = layout._replace(pitch=pitch, split_k=split_k)
-    shared = tile.shared_bytes(dtype.itemsize, limits)
-    launch = _TILED[real, *tile].bind(
-        device, blocks * split_k, _TILE_THREADS, layout, schedule, shared=shared
-    )
+    launch = _TILED[real, *tile].bind(device, blocks * split_k, _TILE_THREADS, layout, schedule)
     return launch, layout
 
 

@@ -46,7 +46,10 @@ class SparseTile(NamedTuple):
         left = self._room(limits) - self.stages(limits) * self._stage_bytes
         return max(count for count in range(_MAX_ITEMS + 1) if self._item_bytes(count) <= left)
 
-    def shared_bytes(self, limits: Limits) -> int:
+    def shared_bytes(self, limits: Limits) -> int | None:
+        """Return None if the card has no room for two stages."""
+        if self.stages(limits) < 2:
+            return None
         stages = self.stages(limits) * self._stage_bytes
         return self._item_bytes(self.items(limits)) + stages + _TAIL_BYTES
 

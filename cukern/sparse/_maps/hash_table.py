@@ -28,7 +28,7 @@ _TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
 _READ = Kernel("sparse/maps/read_cells.cu", "read_cells", (*INTEGERS, "double"))
 _COMPARE = Kernel("sparse/maps/compare_cells.cu", "compare_cells")
 _INSERT = Kernel("sparse/maps/insert_cells.cu", "insert_cells", _TABLES)
-_FIND = Kernel("sparse/maps/find_neighbors.cu", "find_neighbors", _TABLES)
+_FIND = Kernel("sparse/maps/find_neighbors.cu", "find_neighbors", _TABLES, hot=True)
 
 #: Slots for each cell, at least. Most look-ups miss, and a warp waits for its longest.
 _ROOM = 4

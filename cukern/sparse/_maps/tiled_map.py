@@ -24,7 +24,7 @@ from ..._runtime.signature import c_name
 from .geometry import KernelSize
 from .inputs import INTEGERS, fault_flag, read_row
 
-_TILE = Kernel("sparse/maps/tile_table.cu", "tile_table")[()]
+_TILE = Kernel("sparse/maps/tile_table.cu", "tile_table", hot=True)[()]
 _IMPORT = Kernel("sparse/maps/import_table.cu", "import_table", INTEGERS)
 _EXPORT = Kernel("sparse/maps/export_table.cu", "export_table")
 _REVERSE = Kernel("sparse/maps/reverse_table.cu", "reverse_table")

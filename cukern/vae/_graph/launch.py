@@ -20,7 +20,13 @@ from ...functional._conv.geometry import Convolution, ConvOptions, Strides, lay_
 from ...functional._conv.tiling import HALO, WIDTHS, ConvTile, Schedule, choose_width
 from .._architecture import Conv
 
-_CONV = Kernel("vae/decoder_conv.cu", "decoder_conv", product(TILE_REALS, (1, 2, 3), WIDTHS))
+_CONV = Kernel(
+    "vae/decoder_conv.cu",
+    "decoder_conv",
+    product(TILE_REALS, (1, 2, 3), WIDTHS),
+    hot=True,
+    shared=lambda limits, real, side, width: tile_for(side, width).shared_bytes(limits),
+)
 _PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))
 _NORM_AFFINE = Kernel("vae/norm_affine.cu", "norm_affine", REALS)
 
@@ -115,10 +121,8 @@ def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
     segments = ceil_div(layer.k_chunks, SEGMENT_STEPS // ceil_div(3 * tile.taps, 2))
     schedule = Schedule(tiles, tile.stages(limits), ceil_div(layer.k_chunks, segments))
     kernel = _CONV[c_name(batch.dtype), step.side, layer.width]
-    blocks, shared = min(tiles, limits.multiprocessors), tile.shared_bytes(limits)
-    return kernel.bind(
-        device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, moments, shared=shared
-    )
+    blocks = min(tiles, limits.multiprocessors)
+    return kernel.bind(device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, moments)
 
 
 def bind_norm_affine(device: Device, batch: Batch, groups: int, step: Conv, source: DType) -> Bound:

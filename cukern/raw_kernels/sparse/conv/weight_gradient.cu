@@ -194,11 +194,16 @@ struct WeightGradient {
     fence_shared_writes();  // For what copy_vec8() wrote.
     acc.begin();
 #pragma unroll
-    for (int done = 0; done < kBlockVec8s; done += kAtomK * kLineVec8s)
-      for_terms<Real, kSmallFirst>([&](int, Part of_a, Part of_b) {
-        acc.add(Lines{features.offset() + done + of_a * kBlockVec8s, kStride},
-                Lines{gradient_base + done + of_b * kBlockVec8s, kStride});
-      });
+    for (int done = 0; done < kBlockVec8s; done += kAtomK * kLineVec8s) {
+      const auto lines = [&](int base, Part part) {
+        return Lines{base + done + part * kBlockVec8s, kStride};
+      };
+      if constexpr (kIsFloat32<Real>) {
+        acc.add(lines(features.offset(), kLow), lines(gradient_base, kHigh));
+        acc.add(lines(features.offset(), kHigh), lines(gradient_base, kLow));
+      }
+      acc.add(lines(features.offset(), kHigh), lines(gradient_base, kHigh));
+    }
     acc.commit();
     acc.wait();
     features.release(features.stage);
