@@ -13,7 +13,7 @@ demo: $(VENV)/.has-demo
 	$(VENV)/bin/python -m cukern demo
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/python -m pytest -n auto $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
 docs: $(VENV)/.has-docs
 	$(VENV)/bin/python -m sphinx --fail-on-warning --quiet --fresh-env docs build/docs

@@ -1,17 +1,18 @@
 """Chooses the device for the whole suite, docstring examples included."""
 
 import fcntl
+import gc
 import importlib.util
 import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from cards import CARDS, repeats_on_other_cards
 
 from cukern._runtime.call import Call
 from cukern._runtime.cuda.device import CudaDevice
 from cukern._runtime.cuda.setup import cuda_problem
-from cukern._runtime.device import Setting
 from cukern._runtime.libraries import CupyCall, TorchCall
 from cukern._runtime.scope import choice, imitating, running_on
 
@@ -25,18 +26,11 @@ NEEDS = {
 }
 collect_ignore = [path for path, name in NEEDS.items() if not importlib.util.find_spec(name)]
 
-#: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.
-CARDS = {
-    "hopper": Setting(),
-    "hopper-reversed": Setting(reverse=True),
-    "ampere": Setting("mma", 99 * 1024, reverse=True),
-    "turing": Setting("plain", 64 * 1024),
-}
-
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("auto", "cuda", "cpu"), help="overrides CUKERN_DEVICE")
     parser.addoption("--sanitizer", choices=("memcheck", "racecheck"), help="the tool running us")
+    parser.addoption("--every-card", action="store_true", help="on the cpu device too")
 
 
 def pytest_configure(config):
@@ -78,6 +72,19 @@ def poison_gpu_memory():
 
 def pytest_report_header():
     return f"cukern device: {choice()[0]}"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """On the cpu device, cards differ only in their tiles, so by default each case takes one."""
+    if choice()[0] == "cpu" and not config.getoption("--every-card"):
+        repeats = repeats_on_other_cards(items)
+        config.hook.pytest_deselected(items=list(repeats))
+        items[:] = [item for item in items if item not in repeats]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Tests of memory collect garbage often, and need not walk all that is imported.
 
 
 def pytest_runtest_setup(item):

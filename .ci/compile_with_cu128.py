@@ -1,6 +1,6 @@
 """Compiles kernels as the product does, through CuPy, with the NVRTC that PyTorch's cu128 pins.
 
-That version refuses options that later ones take. Every kernel file is compiled for Hopper, and one
+That version refuses options that later ones take. Every kernel is compiled for Hopper, and one
 of each folder for the other cards. This needs no GPU.
 """
 
@@ -9,9 +9,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from cupy.cuda import nvrtc
+from sampling import declared_kernels
 
-import cukern  # noqa: F401  (declares the kernels)
-from cukern._runtime import Kernel
 from cukern._runtime.cuda.nvrtc import best_level, compile_cubin, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization
@@ -26,7 +25,7 @@ def compile_for(kernel: Specialization, capability: int) -> None:
 def main() -> None:
     if nvrtc.getVersion() != VERSION:
         sys.exit(f"This needs NVRTC {VERSION}, but CuPy has loaded {nvrtc.getVersion()}.")
-    kernels = [next(iter(kernel.specializations.values())) for kernel in Kernel.declared]
+    kernels = [next(iter(kernel.specializations.values())) for kernel in declared_kernels()]
     families = {kernel.path.parent: kernel for kernel in kernels}.values()
     jobs = [(kernel, 90) for kernel in kernels]
     jobs += [(kernel, card) for card in SHARED_BYTES.keys() - {90} for kernel in families]

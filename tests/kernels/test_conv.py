@@ -1,10 +1,13 @@
 """Each of the convolution's tiles, loaders and stores, on each kind of card."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
+from cards import CARDS
 from dense_reference import DTYPES, assert_close, correlate, in_layout, normal
 
-from cukern._runtime import clear_plans
+from cukern._runtime import Limits, clear_plans
 from cukern.functional import conv2d, linear
 from cukern.functional._conv import launch as conv_launch
 from cukern.functional._conv import tiling, weights
@@ -24,8 +27,6 @@ def check(rng, dtype, layout, shape, filters, taps, **options):
 @pytest.fixture
 def force_tile(device, monkeypatch):
     def force(tile):
-        if tile.stages(device.limits) < 2:
-            pytest.skip("this card has no room for the tile")
         monkeypatch.setattr(weights, "choose_width", lambda *arguments: tile.width)
         monkeypatch.setattr(conv_launch, "choose_tile", lambda *arguments: tile)
 
@@ -35,7 +36,16 @@ def force_tile(device, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, vars(tile).values())))
+@pytest.mark.parametrize(
+    ("card", "tile"),
+    [
+        pytest.param(card, tile, id="-".join(map(str, (card, *astuple(tile)))))
+        for tile in TILES
+        for card, setting in CARDS.items()
+        if tile.shared_bytes(Limits(1, setting.shared_bytes, has_setmaxnreg=False))
+    ],
+    indirect=["card"],
+)
 def test_every_tile_gives_scipys_result(force_tile, rng, dtype, tile):
     force_tile(tile)
     taps = (5, 5) if tile.window == WIDE_HALO else (3, 3)

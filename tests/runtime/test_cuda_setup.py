@@ -29,9 +29,10 @@ cuda = Namespace(
     ),
 )
 """
-#: Once cukern is loaded, only the stand-ins can be found.
+#: Loads the runtime without the estimators, which take seconds. Then only the stand-ins are found.
 ASK = """
-import sys
+import importlib.util, sys
+sys.modules["cukern"] = importlib.util.module_from_spec(importlib.util.find_spec("cukern"))
 from cukern._runtime.cuda.setup import cuda_problem
 sys.path[:] = [sys.argv[1], *(each for each in sys.path if "-packages" not in each)]
 print(cuda_problem())

@@ -1,0 +1,30 @@
+"""The kinds of card that tests imitate, and which of them each case runs on."""
+
+from collections import defaultdict
+
+from cukern._runtime.device import Setting
+
+#: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.
+CARDS = {
+    "hopper": Setting(),
+    "hopper-reversed": Setting(reverse=True),
+    "ampere": Setting("mma", 99 * 1024, reverse=True),
+    "turing": Setting("plain", 64 * 1024),
+}
+
+
+def repeats_on_other_cards(items):
+    """Return the tests to leave out, so that each case keeps one card and each function all."""
+    functions = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        if hasattr(item, "callspec") and (card := item.callspec.params.get("card")):
+            case = item.callspec.id.replace(card, "", 1)
+            functions[item.function][case].append(item)
+    repeats = set()
+    for cases in functions.values():
+        for number, cards in enumerate(cases.values()):
+            period = min(len(cases), len(cards))
+            # The extra shift keeps a card from always meeting the same dtype or layout.
+            kept = cards[(number + number // period) % period :: period]
+            repeats |= set(cards) - set(kept)
+    return repeats
