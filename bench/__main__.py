@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import subprocess
 from importlib import metadata
 
@@ -17,10 +18,7 @@ def current_commit() -> str:
 def record(family: str, commit: str) -> None:
     import cupy
 
-    from cukern._runtime.scope import choice
-
-    if choice()[0] != "cuda":
-        raise SystemExit(f"Benchmarks need the cuda device. {choice()[1]}")
+    os.environ["CUKERN_DEVICE"] = "cuda"  # Fail without a GPU, rather than time the cpu device.
     module = importlib.import_module(f"bench.{family}")
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
     versions, rows = {name: metadata.version(name) for name in module.PEERS}, []

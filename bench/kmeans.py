@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from torch import Tensor
 
-from cukern._runtime import origin_of
-from cukern._shards import check_matrix
 from cukern.cluster import GpuKMeans, assign_clusters, kmeans_plusplus
-from cukern.cluster._algorithms.lloyd import lloyd
-from cukern.cluster._algorithms.runs import Options
-from cukern.cluster._algorithms.setup import fitting
 
 from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, require, wrong_share
 from .report.records import Row
@@ -57,6 +52,8 @@ def run() -> Iterator[Row]:
         for dtype in dtypes:
             yield iteration(rows, start, dtype)
     rows, start = blobs(*next(iter(SHAPES)))
+    # Our update adds only the rows that moved, and from such a start many more do.
+    yield iteration(rows, rows[: len(start)].clone(), torch.float32, " from random rows")
     yield seeding(rows, len(start))
     yield fit_from_numpy(rows, start)
 
@@ -79,42 +76,17 @@ def flashlib_fit(rows: Tensor, start: Tensor, iterations: int) -> Tensor:
     return labels
 
 
-def our_iterations(rows: Tensor, start: Tensor) -> Row:
-    """Time the loop that `GpuKMeans.fit` runs, without the work that a fit does once."""
-    origin, values = origin_of(rows), start.float().cpu().numpy()
-    options = Options(
-        len(start),
-        [values],
-        ITERATIONS,
-        tol=0.0,
-        label_tol=None,
-        spherical=False,
-        packed_only=False,
-        verbose=False,
-    )
-    with origin.running(), fitting(check_matrix(rows, "X"), None, options) as fit:
-        shard: Any = fit.shard
-        latest, undecided_rows = [], []
+def our_fit(rows: Tensor, start: Tensor, iterations: int) -> GpuKMeans:
+    return GpuKMeans(len(start), init=start, max_iter=iterations, tol=0, label_tol=None).fit(rows)
 
-        def prepare() -> Iterator[Any]:
-            centers = fit.stats.space.upload(values)
-            shard.restart()
-            shard.assign(centers)
-            return lloyd(shard, fit.new_sums(), centers, values.dtype)
 
-        def iterate(iterations: Iterator[Any]) -> None:
-            for centers, _ in islice(iterations, ITERATIONS):
-                latest[:] = [centers]
-                undecided_rows.append(shard.assigner.undecided_rows)
-            shard.finish_assigning()
-
-        ms = median_ms(iterate, prepare=prepare) / ITERATIONS
-        centers = origin.deliver(latest[0].rows.values)
-        labels, counted = origin.deliver(shard.labels), origin.deliver(shard.counted)
-    require(wrong_share(rows, centers, labels) == 0, "a label is not the nearest center")
-    expected = means(rows, counted, centers)
-    require(torch.allclose(centers, expected, rtol=1e-7, atol=1e-12), "a center is not its mean")
-    return {"ms": ms, "rechecked": float(np.mean(undecided_rows)) / len(rows)}
+def check_fit(rows: Tensor, start: Tensor) -> None:
+    before, model = (our_fit(rows, start, count) for count in (ITERATIONS - 1, ITERATIONS))
+    require(model.n_iter_ == ITERATIONS, "the fit stopped early")
+    centers = torch.as_tensor(model.cluster_centers_, device=rows.device)
+    require(wrong_share(rows, centers, model.labels_) == 0, "a label is not the nearest center")
+    expected = means(rows, before.labels_, centers)
+    require(torch.allclose(centers, expected, rtol=2e-7, atol=1e-12), "a center is not its mean")
 
 
 def mistakes(rows: Tensor, start: Tensor, dtype: torch.dtype, offset: int) -> Row:
@@ -125,22 +97,27 @@ def mistakes(rows: Tensor, start: Tensor, dtype: torch.dtype, offset: int) -> Ro
     return {f"wrong_at_{offset}": ours, f"peer_wrong_at_{offset}": theirs}
 
 
-def iteration(rows: Tensor, start: Tensor, dtype: torch.dtype) -> Row:
+def iteration(rows: Tensor, start: Tensor, dtype: torch.dtype, remark: str = "") -> Row:
+    """Time both libraries' fits of one iteration and of ten. The difference omits the setup."""
     wrong = mistakes(rows, start, dtype, 0) | mistakes(rows, start, dtype, 100)
     rows, start = rows.to(dtype), start.to(dtype)
+    check_fit(rows, start)
 
-    def peer_ms(iterations: int) -> float:
-        return median_ms(lambda own: flashlib_fit(rows, own, iterations), prepare=start.clone)
+    def times(fit: Callable[[Tensor, Tensor, int], object]) -> tuple[float, float]:
+        short, long = (
+            median_ms(partial(fit, rows, iterations=count), prepare=start.clone)
+            for count in (1, ITERATIONS)
+        )
+        return (long - short) / (ITERATIONS - 1), long
 
-    model = GpuKMeans(len(start), init=start, max_iter=ITERATIONS, tol=0, label_tol=None)
-    peer_fit_ms = peer_ms(ITERATIONS)
+    (ms, fit_ms), (peer_ms, peer_fit_ms) = times(our_fit), times(flashlib_fit)
+    name = str(dtype).removeprefix("torch.")
     return {
-        "case": f"iteration {describe(rows, len(start))} {str(dtype).removeprefix('torch.')}",
-        **our_iterations(rows, start),
+        "case": f"iteration {describe(rows, len(start))} {name}{remark}",
+        "ms": ms,
         "peer": FLASHLIB,
-        # The difference leaves out what the peer does once, as ours does.
-        "peer_ms": min(peer_fit_ms / ITERATIONS, (peer_fit_ms - peer_ms(1)) / (ITERATIONS - 1)),
-        "fit_ms": median_ms(lambda: model.fit(rows)),
+        "peer_ms": min(peer_ms, peer_fit_ms / ITERATIONS),
+        "fit_ms": fit_ms,
         "peer_fit_ms": peer_fit_ms,
         **wrong,
     }

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -15,15 +16,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from cukern import GpuNMF
-from cukern._estimator import Task
-from cukern._linalg import Operator, Stack, map_columns
-from cukern._runtime import origin_of
-from cukern.decomposition._nmf.data import Data
-from cukern.decomposition._nmf.fit import Fit
-from cukern.decomposition._nmf.iterate import Method
-from cukern.decomposition._nmf.stopping import Stop
 
-from .nmf_data import as_array, as_operator, compressed, exact_iteration, planted
+from .nmf_data import as_scipy, compressed, exact_iteration, planted
 from .nmf_peers import cublas_ms, cusparse_ms, torchnmf_ms
 from .report.records import Row
 from .timing import elapsed_ms, iteration_ms, median_ms
@@ -42,8 +36,7 @@ TOL = 1e-30
 def run() -> Iterator[Row]:
     warnings.simplefilter("ignore", ConvergenceWarning)
     torch.backends.cuda.matmul.allow_tf32 = False
-    with origin_of(torch.empty(0, device="cuda")).running():
-        yield from iterations()
+    yield from iterations()
     if folder := os.environ.get("CUKERN_BENCH_DATA"):
         for path in sorted(Path(folder).glob("*.npz")):
             for dtype in ("float32", "float64"):
@@ -55,7 +48,7 @@ def iterations() -> Iterator[Row]:
         yield from dense(planted(*shape), ranks)
     X = planted(100_000, 2000)
     for rank in 16, 64:
-        ours = iteration(X, as_operator(X), Method(Stack(rank), "mu", beta=1))
+        ours = iteration(X, X, rank, beta=1)
         case = f"KL iteration dense 100000x2000 k={rank}"
         yield {"case": case, **ours, "peer": "torchnmf", "peer_ms": torchnmf_ms(X, rank, beta=1)}
     for shape, ranks in SPARSE.items():
@@ -66,37 +59,38 @@ def dense(X: Tensor, ranks: Sequence[int]) -> Iterator[Row]:
     for rank in ranks:
         case = f"iteration dense {len(X)}x{X.shape[1]} k={rank}"
         peer_ms = cublas_ms(X, rank) + cublas_ms(X.T, rank)
-        ours = iteration(X, as_operator(X), Method(Stack(rank)))
+        ours = iteration(X, X, rank)
         yield {"case": case, **ours, "peer": CUBLAS, "peer_ms": peer_ms}
 
 
 def sparse(shape: tuple[int, int, float], ranks: Sequence[int]) -> Iterator[Row]:
     X = planted(*shape)
     sides = compressed(X), compressed(X.T)
-    operator = as_operator(sides[0])
+    on_host = as_scipy(sides[0])
     for rank in ranks:
         case = f"iteration csr {shape[0]}x{shape[1]} {shape[2]:.0%} k={rank}"
         peer_ms = sum(cusparse_ms(side, rank) for side in sides)
-        ours = iteration(X, operator, Method(Stack(rank)))
+        ours = iteration(X, on_host, rank)
         yield {"case": case, **ours, "peer": CUSPARSE, "peer_ms": peer_ms}
 
 
-def iteration(X: Tensor, operator: Operator, method: Method) -> Row:
-    scale = 2 * float(X[:1000].mean() / method.stack.rank) ** 0.5
-    start = [scale * torch.rand(side, method.stack.rank, device="cuda") for side in X.shape]
+def iteration(X: Tensor, given: Any, rank: int, beta: int = 2) -> Row:
+    """Time fits of `given`, which is X as a tensor or as a sparse matrix."""
+    scale = 2 * float(X[:1000].mean() / rank) ** 0.5
+    W, Ht = (scale * torch.rand(side, rank, device=X.device) for side in X.shape)
+    start = {"W": W.cpu().numpy(), "H": Ht.T.contiguous().cpu().numpy()}
+    options = {"init": "custom", "solver": "cd" if beta == 2 else "mu", "beta_loss": beta}
 
-    def fit(count: int) -> Fit:
-        data = Data(operator, has_zeros=True, is_zero=False, result_dtype=operator.dtype)
-        fit = Fit(data, *(map_columns(as_array(factor)) for factor in start), method)
-        fit.run(Stop(count, TOL), Task())
-        assert fit.n_iter == count
-        return fit
+    def fit(count: int) -> GpuNMF:
+        model = GpuNMF(rank, max_iter=count, tol=TOL, **options).fit(given, **start)
+        assert model.n_iter_ == count
+        return model
 
-    exact = exact_iteration(X, *start, int(method.beta))[1].T.cpu().numpy()
-    error = float(np.linalg.norm(fit(1).components()[0] - exact) / np.linalg.norm(exact))
+    exact = exact_iteration(X, W, Ht, beta)[1].T.cpu().numpy()
+    error = float(np.linalg.norm(fit(1).components_ - exact) / np.linalg.norm(exact))
     if not error < 1e-3:
         raise AssertionError(f"After one iteration, H has an error of {error:.1e}.")
-    return {"ms": iteration_ms(fit), "error": error}
+    return {"ms": iteration_ms(fit, many=310), "error": error}
 
 
 def whole_fit(name: str, X: scipy.sparse.csr_array) -> Row:

@@ -1,11 +1,8 @@
 """Matrices for the NMF benchmark, and float64 references for one iteration on them."""
 
-import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
-
-from cukern._linalg import CsrRows, Dense, Operator, Sparse
-from cukern._runtime import Array, current_device
 
 PLANTED_RANK = 32
 
@@ -32,16 +29,9 @@ def compressed(X: Tensor) -> Tensor:
     return torch.sparse_csr_tensor(starts, columns, values, X.shape)
 
 
-def as_array(tensor: Tensor) -> Array:
-    dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
-    return Array(tensor.data_ptr(), tuple(tensor.shape), dtype, current_device().name, tensor)
-
-
-def as_operator(X: Tensor) -> Operator:
-    if not X.is_sparse_csr:
-        return Dense.of(as_array(X))
-    parts = X.values(), X.col_indices(), X.crow_indices().long()
-    return Sparse(CsrRows(*map(as_array, parts), X.shape[1]))
+def as_scipy(X: Tensor) -> scipy.sparse.csr_array:
+    arrays = X.values(), X.col_indices(), X.crow_indices()
+    return scipy.sparse.csr_array(tuple(each.cpu().numpy() for each in arrays), tuple(X.shape))
 
 
 def exact_iteration(X: Tensor, W: Tensor, Ht: Tensor, beta: int) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from cukern._runtime import origin_of
-
 from . import functional, kmeans, nmf, sparse, sparse_peer, vae
 from .kmeans_data import blobs
 from .nmf_data import planted
@@ -88,8 +86,7 @@ def kmeans_iteration(n_rows: int, n_features: int, n_clusters: int) -> Row:
 
 def nmf_iteration(n_rows: int, n_features: int, density: float, rank: int) -> Row:
     shape = n_rows, n_features, density
-    with origin_of(torch.empty(0, device="cuda")).running():
-        (row,) = nmf.sparse(shape, [rank]) if density < 1 else nmf.dense(planted(*shape), [rank])
+    (row,) = nmf.sparse(shape, [rank]) if density < 1 else nmf.dense(planted(*shape), [rank])
     return row
 
 

@@ -68,7 +68,7 @@ def _product(terms: float, values: float, dtype: str) -> Work:
     return Work(_BYTES[dtype] * values, narrow=2 * terms * (3 if dtype == "float32" else 1))
 
 
-@_case(r"iteration (\d+)x(\d+) k=(\d+) float\d+")
+@_case(r"iteration (\d+)x(\d+) k=(\d+) float\d+(?: from random rows)?")
 def _lloyd(rows: int, features: int, clusters: int) -> Work:
     return _product(rows * features * clusters, rows * features, "float16")
 

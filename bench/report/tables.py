@@ -66,7 +66,6 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
             "flashlib, ms": _ms("peer_ms"),
             "speed-up": _speedup("ms", "peer_ms"),
             "share of the limit": _limit,
-            "rows rechecked": _share("rechecked"),
             "whole fit: cukern, ms": _ms("fit_ms"),
             "flashlib": _ms("peer_fit_ms"),
         },
