@@ -1,7 +1,7 @@
 """Compiles kernels as the product does, through CuPy, with the NVRTC that PyTorch's cu128 pins.
 
-That version refuses options that later ones take. Every kernel is compiled for Hopper, and one
-of each folder for the other cards. This needs no GPU.
+That version refuses options that later ones take. One kernel of each folder is compiled for
+each card, and with --full every kernel for Hopper. This needs no GPU.
 """
 
 import os
@@ -26,8 +26,9 @@ def main() -> None:
     if nvrtc.getVersion() != VERSION:
         sys.exit(f"This needs NVRTC {VERSION}, but CuPy has loaded {nvrtc.getVersion()}.")
     kernels = [next(iter(kernel.specializations.values())) for kernel in declared_kernels()]
+    kernels.sort(key=lambda kernel: len(kernel.program.source))  # The longest has the most in it.
     families = {kernel.path.parent: kernel for kernel in kernels}.values()
-    jobs = [(kernel, 90) for kernel in kernels]
+    jobs = [(kernel, 90) for kernel in (kernels if "--full" in sys.argv else families)]
     jobs += [(kernel, card) for card in SHARED_BYTES.keys() - {90} for kernel in families]
     compile_for(*jobs[0])  # Alone, because NVRTC sets itself up on first use.
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -4,6 +4,8 @@ With --sample, a test function runs only enough cases to take each value of each
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import is_dataclass
 from typing import Any
 
 import pytest
@@ -19,7 +21,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--sample", action="store_true", help="run a few cases of each test")
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> Iterator[None]:
+    yield  # By then, each case has its card.
     if config.getoption("--sample"):
         functions = defaultdict(list)
         for item in items:
@@ -27,8 +31,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> No
         items[:] = [item for cases in functions.values() for item in cover(cases, _parameters)]
 
 
-def _parameters(item: Any) -> list[object]:
-    return list(item.callspec.params.values()) if hasattr(item, "callspec") else []
+def _parameters(item: Any) -> Iterator[object]:
+    """Each field of a tile counts as a parameter, and the card does not."""
+    for name, value in item.callspec.params.items() if hasattr(item, "callspec") else ():
+        if name != "card":
+            yield from vars(value).values() if is_dataclass(value) else [value]
 
 
 def pytest_testnodedown(node: Any) -> None:

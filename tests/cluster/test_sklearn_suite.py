@@ -20,6 +20,8 @@ NOT_ABOUT_KMEANS = (
     "test_sample_weight_init",
     "test_sample_weight_zero",
 )
+#: This compares algorithm="elkan" with "lloyd", which for us are the same code.
+SAME_CODE = ("test_kmeans_elkan_results",)
 
 
 OURS = {
@@ -28,7 +30,7 @@ OURS = {
     "k_means": cluster.k_means,
     "kmeans_plusplus": cluster.kmeans_plusplus,
 }
-globals().update(their_tests(sklearn.cluster, "test_k_means", OURS, NOT_ABOUT_KMEANS))
+globals().update(their_tests(sklearn.cluster, "test_k_means", OURS, NOT_ABOUT_KMEANS + SAME_CODE))
 
 
 @pytest.fixture

@@ -22,6 +22,12 @@ PLACE, nn = choice()[0], torch.nn
 
 
 @pytest.fixture
+def make_vae(make_vae):
+    """These tests are about the patch, so a shallow decoder will do."""
+    return functools.partial(make_vae, layers_per_block=1)
+
+
+@pytest.fixture
 def vae(make_vae):
     return accelerate_vae(make_vae().to(PLACE))
 
