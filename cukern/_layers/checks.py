@@ -58,7 +58,7 @@ def check_per_axis(value: Any, name: str, axes: int, check: Callable[[Any, str],
 
 
 def count_outputs(padded_size: int, taps: int, stride: int, dilation: int) -> int:
-    """Return how many places a kernel takes along one axis."""
+    """Return the number of outputs along one axis."""
     return (padded_size - dilation * (taps - 1) - 1) // stride + 1
 
 

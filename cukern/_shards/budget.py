@@ -1,4 +1,4 @@
-"""Decides from the shapes whether rows stay on the device, and else how many go there at a time."""
+"""Decides from the shapes whether rows stay on the device, or how many to stream at a time."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from .._runtime import ceil_div, current_device
 from .._runtime.interop import is_cupy, is_misaligned
 from .matrix import Matrix
 
-#: At most what an algorithm allocates for a block of so many rows and stored values, besides them.
+#: Takes a block's numbers of rows and stored values. Bounds what an algorithm allocates beside it.
 Footprint = Callable[[int, int], int]
 
 BLOCK_BYTES = 128 << 20
@@ -62,7 +62,7 @@ def block_rows(
 
 
 def reserve(matrix: Matrix, size: int, footprint: Footprint, max_memory: float | None) -> None:
-    """Have the pool take the room for blocks of `size` rows in one piece, if there is a limit.
+    """Under a memory limit, have the pool allocate the room for blocks of `size` rows at once.
 
     Otherwise it would keep pieces that the next block cannot use, and outgrow the limit.
     """

@@ -61,7 +61,7 @@ def prefetched(loadings: Iterator[Loading]) -> Iterator[Loaded]:
         mark.post()
         return loader.submit(_run_aside, loading, device, mark)
 
-    # Each block is asked for before the last has arrived, so that the link never rests.
+    # Each block is requested before the previous one has arrived, so the PCIe link never idles.
     with ThreadPoolExecutor(2) as loader:
         coming = deque(map(start, itertools.islice(loadings, 1)))
         while coming:

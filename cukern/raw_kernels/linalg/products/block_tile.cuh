@@ -30,7 +30,7 @@ struct BlockTile {
   int panel;
   int begin, end;
   int64_t first_row;
-  int64_t target;  // The offset of the member's sums for the first row.
+  int64_t target;  // The offset in the output of the member's first row.
   bool is_gram;
   bool is_ones;  // A null matrix stands for all ones.
 
