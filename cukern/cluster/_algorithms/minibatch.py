@@ -13,7 +13,7 @@ from .._launch.rows import Centers, threads_for
 from .._launch.sums import Sums
 from .blockwise import AnyShard
 
-_BLEND_CENTERS = Kernel("kmeans/blend_centers.cu", "blend_centers")
+_BLEND_CENTERS = Kernel("kmeans/update/blend_centers.cu", "blend_centers")
 
 #: Light clusters are reassigned whenever this many rows for each cluster have been seen.
 _ROWS_BETWEEN_REASSIGNING = 10

@@ -105,7 +105,7 @@ def _mean(
 
 
 def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
-    compile_together(("kmeans", "kmeans/seeding"), rows.c_type)
+    compile_together(("kmeans", "kmeans/seeding", "kmeans/update"), rows.c_type)
     return magnitudes(rows.values, name)
 
 

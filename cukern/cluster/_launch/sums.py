@@ -17,9 +17,13 @@ from .rows import SCREENED_TYPES, Centers, Rows, Space, threads_for
 #: How many lanes may share a row, at four features each.
 _LANES = (2, 8, 16, 32)
 
-_MOVE_ROWS = Kernel("kmeans/move_rows.cu", "move_rows", product(SCREENED_TYPES, _LANES), hot=True)
-_MOVE_SPARSE_ROWS = Kernel("kmeans/move_sparse_rows.cu", "move_sparse_rows", ("float", "double"))
-_MOVE_CENTERS = Kernel("kmeans/move_centers.cu", "move_centers")
+_MOVE_ROWS = Kernel(
+    "kmeans/update/move_rows.cu", "move_rows", product(SCREENED_TYPES, _LANES), hot=True
+)
+_MOVE_SPARSE_ROWS = Kernel(
+    "kmeans/update/move_sparse_rows.cu", "move_sparse_rows", ("float", "double")
+)
+_MOVE_CENTERS = Kernel("kmeans/update/move_centers.cu", "move_centers")
 
 _THREADS = 256
 _MIN_BLOCK_ROWS = 32
@@ -70,7 +74,7 @@ class Change:
 
 
 class Sums:
-    """The struct of raw_kernels/kmeans/sums.cuh."""
+    """The struct of raw_kernels/kmeans/update/sums.cuh."""
 
     def __init__(
         self, n_clusters: int, n_features: int, space: Space, precision: Precision

@@ -7,7 +7,7 @@
 // the moves, and each lane a few features.
 #include "common/reduce.cuh"
 #include "kmeans/panels.cuh"
-#include "kmeans/sums.cuh"
+#include "kmeans/update/sums.cuh"
 
 constexpr int kThreads = 256;
 constexpr int kRowsAtOnce = 8 * kThreads;

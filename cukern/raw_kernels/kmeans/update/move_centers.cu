@@ -1,6 +1,6 @@
 // Turns the sums into new centers, and reports how the iteration went. A block owns a center.
 #include "common/reduce.cuh"
-#include "kmeans/sums.cuh"
+#include "kmeans/update/sums.cuh"
 
 // An unevaluated sum of two doubles, so that the mean of equal rows is exactly that row.
 struct DoubleDouble {

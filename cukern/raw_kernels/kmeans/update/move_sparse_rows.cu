@@ -1,6 +1,6 @@
 // move_rows for sparse rows, which seldom share features: a warp owns a row and adds each stored
 // element with atomics.
-#include "kmeans/sums.cuh"
+#include "kmeans/update/sums.cuh"
 
 template <class Element>
 __global__ void move_sparse_rows(CsrRows<Element> rows, Weights weights, const int* labels,
