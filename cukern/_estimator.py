@@ -48,6 +48,10 @@ class Task:
         if context is not None:
             context.call_on_fit_task_begin(**arguments)
 
+    @property
+    def is_watched(self) -> bool:
+        return self._context is not None
+
     def begin(self, name: str, max_subtasks: int = 0) -> "Task":
         if self._context is None:
             return self

@@ -21,6 +21,10 @@ class DenseRows:
     factors: Array | None = None
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
     def n_rows(self) -> int:
         return self.values.shape[0]
 

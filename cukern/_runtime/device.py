@@ -47,6 +47,8 @@ class Limits:
     shared_bytes: int
     #: Whether a loading warpgroup can hand its registers to the others, as large tiles need.
     has_setmaxnreg: bool
+    #: How many times faster float32 arithmetic is than float64.
+    float64_ratio: int = 2
 
     def blocks(self, items: int, per_block: int, *, per_multiprocessor: int = 8) -> int:
         """Size the grid of a kernel whose blocks stride over `items`."""

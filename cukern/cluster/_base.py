@@ -1,5 +1,6 @@
 """What the k-means estimators share: their starts, and all that fitted centers can do."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from numpy.random import RandomState
@@ -14,7 +15,9 @@ from .._runtime.interop import is_tensor
 from .._shards import DaskMatrix, Matrix, Sharded, deliver, describe, shard_weights
 from .._shards.matrix import SomeRows
 from ._algorithms.codebook import Codebook
-from ._checks import check_centers
+from ._algorithms.packed import forget_snapshot
+from ._algorithms.runs import Start
+from ._checks import check_start
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, GpuEstimator):
@@ -42,6 +45,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self : object
             If fitting fails, the estimator is left as it was.
         """
+        forget_snapshot(self)
         with self._attempting_fit(X):
             self._fit(X, y, sample_weight)
         return self
@@ -71,7 +75,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Return minus the inertia of X."""
         codebook = self._codebook()
         with origin_of(X).running(), self._holding(X, reset=False) as matrix:
-            return -codebook.model().score(matrix, sample_weight)
+            return -codebook.model(matrix).score(matrix, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -92,7 +96,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _codebook(self) -> Codebook:
         check_is_fitted(self)
         spherical = self.metric == "cosine"
-        return Codebook(self.cluster_centers_, "cluster_centers_", spherical, self.max_memory)
+        owner = self if self.max_memory is None else None  # Under a limit, nothing may stay.
+        return Codebook(
+            self.cluster_centers_, "cluster_centers_", spherical, self.max_memory, owner
+        )
 
     def _deliver_labels(self, X: Any, matrix: Matrix, labels: Array | Sharded) -> Any:
         if isinstance(matrix, DaskMatrix):  # The model must outlive both X and the workers.
@@ -102,7 +109,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _label_all(self, X: Any, matrix: Matrix) -> Any:
         """Return the `labels_` of a fit that left some rows out."""
-        model = self._codebook().model()
+        model = replace(self._codebook(), owner=None).model(matrix)
         if not isinstance(matrix, DaskMatrix):
             return model.labels(matrix, origin_of(X))
         with model.passing(matrix) as shards:
@@ -128,18 +135,16 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _start(
         self, X: Any, matrix: Matrix, random: RandomState, rows: NDArray[Any] | None = None
-    ) -> str | NDArray[Any]:
+    ) -> Start:
         """`matrix` holds the `rows` of X, or all of them."""
         start = self.init
         if isinstance(start, str):
             return str(start)
         if callable(start):
             start = start(_as_given(X, matrix, rows), self.n_clusters, random_state=random)
-        centers = check_centers(
-            start, "init", matrix.result_dtype, spherical=self.metric == "cosine"
-        )
+        centers = check_start(start, matrix.result_dtype, spherical=self.metric == "cosine")
         mismatch = f"The shape of the initial centers {centers.shape} does not match the number of"
-        if len(centers) != self.n_clusters:
+        if centers.shape[0] != self.n_clusters:
             raise ValueError(f"{mismatch} clusters {self.n_clusters}.")
         if centers.shape[1] != matrix.n_features:
             raise ValueError(f"{mismatch} features of the data {matrix.n_features}.")

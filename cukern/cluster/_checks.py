@@ -4,7 +4,10 @@ from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
 
-from .._shards import Matrix, WeightedRows, finite_on_host
+from .._linalg import DenseRows
+from .._runtime import DType
+from .._runtime.interop import is_cupy, to_device
+from .._shards import Matrix, WeightedRows, check_matrix, finite_on_host
 
 METRICS = ("euclidean", "cosine")
 
@@ -34,9 +37,34 @@ def check_same_features(shape: tuple[int, ...], name: str, matrix: Matrix) -> No
 def check_centers(values: Any, name: str, dtype: DTypeLike, *, spherical: bool) -> NDArray[Any]:
     """Return given centers as a dense NumPy array of `dtype`."""
     centers = finite_on_host(values, name, dtype)
-    if not len(centers):
-        raise ValueError(f"{name} has shape {centers.shape}, but needs at least one row.")
-    if spherical and not centers.any(axis=1).all():
-        row = centers.any(axis=1).argmin()
-        raise ValueError(f"Row {row} of {name} is zero, but metric='cosine' needs a direction.")
+    check_some_centers(centers.shape, name)
+    if spherical:
+        check_directions(centers.any(axis=1), name)
     return centers
+
+
+def check_start(values: Any, dtype: DType, *, spherical: bool) -> NDArray[Any] | DenseRows:
+    """Return `init` as `check_centers` does, or where it is if a fit can use it on the device.
+
+    Then its values are checked when they are measured.
+    """
+    matrix = check_matrix(values, "init")
+    if is_cupy(matrix.values) and matrix.dtype.itemsize <= dtype.itemsize and not spherical:
+        return DenseRows(to_device(matrix.values, matrix.dtype))
+    return check_centers(matrix.values, "init", dtype, spherical=spherical)
+
+
+def check_some_centers(shape: tuple[int, ...], name: str) -> None:
+    if not shape[0]:
+        raise ValueError(f"{name} has shape {shape}, but needs at least one row.")
+
+
+def check_directions(is_nonzero: Any, name: str) -> None:
+    if not is_nonzero.all():
+        row = is_nonzero.argmin()
+        raise ValueError(f"Row {row} of {name} is zero, but metric='cosine' needs a direction.")
+
+
+def check_metric(metric: str) -> None:
+    if metric not in METRICS:
+        raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")

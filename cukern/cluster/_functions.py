@@ -16,12 +16,14 @@ from .._shards import describe, holding, placed, shard_weights, weighted_rows
 from ._algorithms.blockwise import shard_of
 from ._algorithms.codebook import Codebook
 from ._algorithms.memory import FitFootprint
+from ._algorithms.packed import PackedCenters
 from ._algorithms.runs import Options
 from ._algorithms.seeding import plusplus_rows
+from ._algorithms.snapshot import Snapshot
 from ._algorithms.statistics import compute_stats
 from ._batched.dispatch import BatchedKMeans, BatchFit, assign_batch
 from ._batched.inputs import Batch
-from ._checks import METRICS, check_enough_rows, check_enough_weighted
+from ._checks import check_enough_rows, check_enough_weighted, check_metric
 from ._kmeans import GpuKMeans
 
 _MAX_TRIALS = 1000
@@ -156,7 +158,8 @@ def kmeans_plusplus(
     x_squared_norms : array-like of shape (n_samples,), default=None
         Accepted for compatibility. Distances are computed without it.
     random_state : int, RandomState or None, default=None
-        From the same seed, float64 input gives scikit-learn's choice.
+        From the same seed, float64 input of up to 131,072 rows gives scikit-learn's choice. More
+        rows give other draws from the same distribution.
     n_local_trials : int, default=None
         How many rows to try for each center, up to 1,000. The default is
         ``2 + int(log(n_clusters))``.
@@ -202,6 +205,34 @@ def kmeans_plusplus(
         )
 
 
+def pack_centers(centers: Any, *, metric: str = "euclidean") -> PackedCenters:
+    """Prepare centers once, for many calls of :func:`assign_clusters`.
+
+    Parameters
+    ----------
+    centers : array of shape (n_clusters, n_features)
+        They are copied to the device that they are on, or else to the current one. Later changes
+        to the array are not followed.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        The calls must name the same one.
+
+    Returns
+    -------
+    packed : PackedCenters
+        Pass it as `centers`. It takes 10 bytes for each value, and cannot be pickled.
+
+    Examples
+    --------
+    >>> from cukern.cluster import assign_clusters, pack_centers
+    >>> packed = pack_centers([[4.0, 0.0], [0.0, 0.0]])
+    >>> assign_clusters([[0.0, 1.0], [7.0, 4.0]], packed)
+    array([1, 0], dtype=int32)
+    """
+    check_metric(metric)
+    with origin_of(centers).running():
+        return PackedCenters(Snapshot.of(centers, "centers", spherical=metric == "cosine").packed())
+
+
 def assign_clusters(
     X: Any,
     centers: Any,
@@ -217,7 +248,7 @@ def assign_clusters(
     X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
         The rows, of shape (n_samples, n_features). A dense X may be a batch of problems, of shape
         (n_problems, n_samples, n_features); then the results have that first axis too.
-    centers : array of shape (n_clusters, n_features)
+    centers : array of shape (n_clusters, n_features), or the result of :func:`pack_centers`
         They are used at their own precision, whatever that of X. For a batch they may have the
         shape (n_problems, n_clusters, n_features).
     metric : {"euclidean", "cosine"}, default="euclidean"
@@ -240,8 +271,9 @@ def assign_clusters(
     >>> assign_clusters([[0.0, 1.0], [7.0, 4.0]], [[4.0, 0.0], [0.0, 0.0]], return_distance=True)
     (array([1, 0], dtype=int32), array([1., 5.]))
     """
-    if metric not in METRICS:
-        raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")
+    check_metric(metric)
+    if isinstance(centers, PackedCenters) and centers.metric != metric:
+        raise ValueError(f"metric is {metric!r}, but centers were packed for {centers.metric!r}.")
     check_max_memory(max_memory)
     codebook = Codebook(centers, "centers", metric == "cosine", max_memory)
     with (origin := origin_of(X)).running():

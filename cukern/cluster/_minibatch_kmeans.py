@@ -18,7 +18,7 @@ from .._shards import Matrix, WeightedRows, weighted_rows
 from . import _sklearn
 from ._algorithms.codebook import Codebook
 from ._algorithms.minibatch import EarlyStopping, Learner, Sampler
-from ._algorithms.runs import Fit, Options
+from ._algorithms.runs import Fit, Options, Start
 from ._algorithms.setup import fitting
 from ._base import BaseKMeans
 from ._checks import check_enough_weighted
@@ -223,7 +223,7 @@ class GpuMiniBatchKMeans(BaseKMeans):
             sample = None if weights is None else weights[rows]
             if self._n_init > 1 or self.verbose:
                 codebook = Codebook(start, "init", self.metric == "cosine", self.max_memory)
-                inertia = codebook.model().score(matrix.take(rows), sample)
+                inertia = codebook.model(matrix).score(matrix.take(rows), sample)
             if self.verbose:
                 print(f"Inertia for init {run}/{self._n_init}: {inertia}")
             starts.append((inertia, start))
@@ -240,9 +240,9 @@ class GpuMiniBatchKMeans(BaseKMeans):
             return fit.starting_centers(start, random).download(matrix.result_dtype)
 
     def _fitting(
-        self, matrix: Matrix, weights: Any, start: str | NDArray[Any], batch_rows: int = 0
+        self, matrix: Matrix, weights: Any, start: Start, batch_rows: int = 0
     ) -> AbstractContextManager[Fit]:
-        count = self.n_clusters if isinstance(start, str) else len(start)
+        count = self.n_clusters if isinstance(start, str) else start.shape[0]
         options = Options(
             count, [start], spherical=self.metric == "cosine", max_memory=self.max_memory
         )
@@ -265,7 +265,7 @@ class GpuMiniBatchKMeans(BaseKMeans):
     ) -> float:
         """Take the steps, and return an estimate of the mean inertia of a row."""
         found, size = fit.stats, self._batch_size
-        share, max_shift = min(2 * size / (matrix.n_rows + 1), 1), self.tol * found.variance or None
+        share, max_shift = min(2 * size / (matrix.n_rows + 1), 1), fit.max_shift(self.tol) or None
         stopping = EarlyStopping(
             n_steps, share, max_shift, self.max_no_improvement, bool(self.verbose)
         )

@@ -5,15 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
+from kmeans_paths import as_many_rows, assert_same_bits, one_run_at_a_time
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, distances, near_ties, nearest, thinned
 from sklearn.cluster import KMeans
+from sklearn.cluster import kmeans_plusplus as their_plusplus
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from cukern import GpuKMeans
-from cukern.cluster import assign_clusters
-from cukern.cluster._launch import assign
+from cukern.cluster import assign_clusters, kmeans_plusplus
+from cukern.cluster._algorithms.seeding import equally_likely_rows
+from cukern.cluster._launch import screen
 
 
 def assert_same_fit(ours, theirs):
@@ -23,10 +27,10 @@ def assert_same_fit(ours, theirs):
     assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)
 
 
-def assert_same_bits(first, second):
-    assert_array_equal(first.labels_, second.labels_)
-    assert_array_equal(first.cluster_centers_, second.cluster_centers_)
-    assert (first.inertia_, first.n_iter_) == (second.inertia_, second.n_iter_)
+@pytest.fixture(params=["side by side", "in turn"])
+def either_loop(request, monkeypatch):
+    if request.param == "in turn":
+        one_run_at_a_time(monkeypatch)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -42,6 +46,7 @@ def test_float64_follows_scikit_learn_from_the_same_seed(rng, sparse, weighted, 
     assert_same_fit(*(model.fit(rows, sample_weight=weights) for model in models))
 
 
+@pytest.mark.usefixtures("either_loop")
 def test_digits_follow_scikit_learn(rng):
     rows = load_digits().data + 1e-3 * rng.normal(size=(1797, 64))
     assert_same_fit(GpuKMeans(10, random_state=0).fit(rows), KMeans(10, random_state=0).fit(rows))
@@ -57,7 +62,8 @@ def test_empty_clusters_are_relocated_as_in_scikit_learn(rng, sparse):
 
 
 def test_a_fit_through_the_split_screen_follows_scikit_learn(rng, monkeypatch):
-    monkeypatch.setattr(assign, "REFINING_START", 0)
+    one_run_at_a_time(monkeypatch)
+    monkeypatch.setattr(screen, "REFINING_START", 0)
     rows = blobs(rng, 500, 8, 3, spread=60)
     ours, theirs = (kind(24, init=rows[:24], tol=0).fit(rows) for kind in (GpuKMeans, KMeans))
     assert_same_fit(ours, theirs)
@@ -65,6 +71,7 @@ def test_a_fit_through_the_split_screen_follows_scikit_learn(rng, monkeypatch):
 
 @pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("either_loop")
 def test_later_runs_leave_the_best_runs_labels_alone(rng, init, seed):
     rows = rng.normal(size=(200, 3))
     model = GpuKMeans(6, init=init, n_init=3, max_iter=2, random_state=seed).fit(rows)
@@ -114,6 +121,7 @@ def test_scaling_by_a_power_of_two_scales_only_the_centers(rng, metric, sparse, 
 
 
 @pytest.mark.parametrize(("dtype", "exponent"), [(np.float32, -149), (np.float64, -1074)])
+@pytest.mark.usefixtures("either_loop")
 def test_subnormal_data_is_clustered_like_any_other(rng, dtype, exponent):
     steps = np.round(1000 * blobs(rng, 300, 5, 4))
     model = GpuKMeans(4, random_state=0).fit(np.ldexp(steps, exponent).astype(dtype))
@@ -123,6 +131,7 @@ def test_subnormal_data_is_clustered_like_any_other(rng, dtype, exponent):
 
 
 @pytest.mark.parametrize(("dtype", "outlier"), [(np.float32, 3e38), (np.float64, 1e150)])
+@pytest.mark.usefixtures("either_loop")
 def test_a_huge_outlier_leaves_the_other_clusters_as_they_were(rng, dtype, outlier):
     rows = blobs(rng, 300, 5, 4).astype(dtype)
     spoiled = np.vstack([rows, np.full((1, 5), outlier, dtype)])
@@ -130,6 +139,51 @@ def test_a_huge_outlier_leaves_the_other_clusters_as_they_were(rng, dtype, outli
     model = GpuKMeans(5, init=spoiled[[0, 1, 2, 3, -1]], tol=0).fit(spoiled)
     assert_array_equal(model.labels_, [*plain.labels_, 4])
     assert_array_equal(model.cluster_centers_[:4], plain.cluster_centers_)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_an_outlier_does_not_end_a_default_fit_early(rng, sparse):
+    rows = blobs(rng, 400, 5, 4)
+    spoiled = np.vstack([rows, np.full((1, 5), 1e12)])
+    model = GpuKMeans(9, init=spoiled[[*range(8), -1]])
+    model.fit(scipy.sparse.csr_array(spoiled) if sparse else spoiled)
+    assert model.n_iter_ > 3
+    assert model.inertia_ == pytest.approx(KMeans(8, init=rows[:8]).fit(rows).inertia_, rel=1e-3)
+
+
+@pytest.mark.parametrize(("n_rows", "count"), [(9, 9), (30, 20), (100_000, 700)])
+def test_random_starts_are_numpys_draws(n_rows, count):
+    shares = np.full(n_rows, 1 / n_rows)
+    for seed in range(5):
+        ours, theirs = np.random.RandomState(seed), np.random.RandomState(seed)
+        expected = theirs.choice(n_rows, count, replace=False, p=shares)
+        assert_array_equal(equally_likely_rows(n_rows, count, ours), expected)
+        assert ours.uniform() == theirs.uniform()
+
+
+def test_pools_give_the_distribution_of_scikit_learns_seeds(monkeypatch):
+    """Of two trials a step, a wrong rate of rejection changes which rows come late."""
+    as_many_rows(monkeypatch)
+    rows = scipy.sparse.csr_array(np.c_[[1, 1.7, 3, 3.9, 6, 6.4, 9.5, 11.3, 12.1, 17]])
+
+    def counts(seeding, given, draws):
+        random = np.random.RandomState(0)
+        seeds = [seeding(given, 8, random_state=random, n_local_trials=2)[1] for _ in range(draws)]
+        return [np.bincount(step, minlength=10) for step in np.transpose(seeds)]
+
+    ours, theirs = counts(kmeans_plusplus, rows, 500), counts(their_plusplus, rows.toarray(), 1500)
+    for pair in map(np.array, zip(ours, theirs, strict=True)):
+        assert scipy.stats.chi2_contingency(pair[:, pair.any(axis=0)]).pvalue > 1e-3
+
+
+def test_of_many_rows_empty_clusters_take_the_furthest_in_order(rng, monkeypatch):
+    as_many_rows(monkeypatch)
+    rows = blobs(rng, 3000, 6, 5)
+    start = np.vstack([rows[:3], 50 + rng.normal(size=(3, 6))])
+    ours, theirs = (kind(6, init=start, max_iter=1).fit(rows) for kind in (GpuKMeans, KMeans))
+    furthest = np.argsort(-distances(rows, start).min(axis=1))[:3]
+    assert_array_equal(ours.cluster_centers_[3:], rows[furthest])
+    assert_allclose(ours.cluster_centers_[:3], theirs.cluster_centers_[:3], rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("value", [0.0, 0.1, -1e300])
@@ -146,6 +200,7 @@ def test_identical_rows_make_one_cluster(rng, value, weighted):
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e300])
+@pytest.mark.usefixtures("either_loop")
 def test_the_scale_of_the_weights_scales_only_the_inertia(rng, scale):
     rows, weights = blobs(rng, 200, 4, 3), rng.random(200)
     plain = GpuKMeans(3, random_state=0).fit(rows, sample_weight=weights)

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from kmeans_paths import always_skipping, assert_same_bits
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, nearest
 
 from cukern import GpuKMeans
+from cukern.cluster._launch import skipping
 
 pytestmark = pytest.mark.gpu
 
@@ -106,3 +108,14 @@ def test_running_out_of_memory_leaves_no_model_and_a_usable_process(cupy, rng):
         model.fit(rows)
     assert not hasattr(model, "n_features_in_")
     assert_exact_on_a_sample(rng, model.fit(rows), rows, 100)
+
+
+@pytest.mark.parametrize(
+    ("n_features", "n_clusters"), [(24, 60), (96, 700), (200, 700), (600, 600)]
+)
+def test_skipping_changes_no_bit_of_a_large_fit(rng, monkeypatch, n_features, n_clusters):
+    rows = (blobs(rng, 140_000, 6, 30) @ rng.normal(size=(6, n_features))).astype(np.float32)
+    monkeypatch.setattr(skipping, "LEAST_WORK", 2**62)
+    expected = GpuKMeans(n_clusters, max_iter=40, random_state=0).fit(rows)
+    always_skipping(monkeypatch, movers=True)
+    assert_same_bits(GpuKMeans(n_clusters, max_iter=40, random_state=0).fit(rows), expected)

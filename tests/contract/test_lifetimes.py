@@ -16,6 +16,7 @@ from cukern import GpuKMeans, GpuNMF
 from cukern._runtime import running_on
 from cukern._runtime.interop import to_host
 from cukern._shards.budget import has_room
+from cukern.cluster import assign_clusters, pack_centers
 from cukern.functional import conv2d, group_norm, pack_conv2d_weight, silu, upsample_nearest
 from cukern.sparse import neighbor_map, pack_conv3d_weight, submanifold_conv3d, voxelize
 from cukern.vae import VaeDecoder
@@ -94,6 +95,7 @@ def handed_out(name, rng, place):
             lambda each: submanifold_conv3d(rows, neighbors, each),
         ),
         "map": (lambda: neighbor_map(coords), lambda each: submanifold_conv3d(rows, each, taps)),
+        "centers": (lambda: pack_centers(rows[:50]), lambda each: assign_clusters(rows, each)),
         "decoder": (
             lambda: VaeDecoder.from_state_dict(tensors, norm_num_groups=decoding.GROUPS),
             lambda each: each.decode(z),
@@ -107,7 +109,8 @@ def new_stream(library):
     return library.cupy.cuda.Stream(non_blocking=True)
 
 
-every_object = pytest.mark.parametrize("name", ["dense weight", "sparse weight", "map", "decoder"])
+CAPTURABLE = ["dense weight", "sparse weight", "map", "decoder"]
+every_object = pytest.mark.parametrize("name", [*CAPTURABLE, "centers"])
 every_library = pytest.mark.parametrize("library", [Cupy, TorchOnGpu])
 
 
@@ -147,7 +150,7 @@ def test_an_object_may_be_dropped_while_another_stream_reads_it(rng, name, libra
         del others
 
 
-@every_object
+@pytest.mark.parametrize("name", CAPTURABLE)
 @every_library
 def test_an_object_may_be_dropped_while_a_graph_reads_it(rng, name, library):
     library = library()

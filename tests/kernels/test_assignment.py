@@ -3,14 +3,16 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from kmeans_paths import AWKWARD
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, distances, near_ties, nearest, thinned
 
 from cukern import GpuKMeans
 from cukern._linalg import DenseRows
 from cukern.cluster import assign_clusters
-from cukern.cluster._launch import assign
-from cukern.cluster._launch.assign import ScreenedAssigner
+from cukern.cluster._algorithms.bulk import Bulk
+from cukern.cluster._launch import screen
+from cukern.cluster._launch.assign import DenseAssigner
 from cukern.cluster._launch.packing import Frame, Panels
 from cukern.cluster._launch.rows import Space
 
@@ -54,23 +56,66 @@ def test_ties_go_to_the_lowest_index(rng, sparse):
 @pytest.mark.parametrize("refining_start", [0, 2**50], ids=["split-screen", "float64"])
 def test_data_that_defeats_the_screen_is_still_labeled_exactly(rng, monkeypatch, refining_start):
     """With room for few shortlists, and the split screen in several batches."""
-    monkeypatch.setattr(assign, "REFINING_START", refining_start)
-    monkeypatch.setattr(assign, "MIN_SHORTLISTS", 1)
-    monkeypatch.setattr(assign, "MIN_REFINING_BYTES", 1)
+    monkeypatch.setattr(screen, "REFINING_START", refining_start)
+    monkeypatch.setattr(screen, "MIN_SHORTLISTS", 1)
+    monkeypatch.setattr(screen, "MIN_REFINING_BYTES", 1)
     rows, centers = np.split(blobs(rng, 670, 19, 3, spread=100), [600])
     rows[::7] = near_ties(rng, centers, len(rows[::7]))
     assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
+
+
+@pytest.mark.parametrize("refining_start", [0, 2**50], ids=["split-screen", "float64"])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_awkward_data_is_labeled_exactly(rng, monkeypatch, kind, refining_start):
+    monkeypatch.setattr(screen, "REFINING_START", refining_start)
+    rows, centers = np.split(AWKWARD[kind](rng, 420, 11), [280])
+    found = distances(rows, centers, "sqeuclidean")
+    own = found[np.arange(280), assign_clusters(rows, centers)]
+    assert_allclose(own, found.min(axis=1), rtol=1e-15)  # SciPy adds in another order.
+
+
+@pytest.mark.parametrize("refining_start", [0, 2**50], ids=["split-screen", "float64"])
+@pytest.mark.parametrize("n_features", [9, 150])
+def test_centers_may_be_split_among_the_blocks(rng, monkeypatch, n_features, refining_start):
+    monkeypatch.setattr(screen, "LEAST_SPLIT_STEPS", 1)
+    monkeypatch.setattr(screen, "REFINING_START", refining_start)
+    centers = blobs(rng, 700, n_features, 3, spread=100)
+    centers[600] = centers[5]
+    rows = np.vstack([near_ties(rng, centers, 50), centers[::20], centers[5]])
+    assert_array_equal(assign_clusters(rows, centers), nearest(rows, centers))
+
+
+def test_outliers_leave_only_themselves_undecided(device, rng):
+    rows = rng.normal(size=(600, 40))
+    rows[::100] *= 1e12
+    centers, space = rows[:140], Space(1.0, spherical=False, sparse=False)
+    frame = Bulk.of(rows[:63], space).frame(space, np.abs(rows).max())
+    assigner, labels = DenseAssigner(DenseRows(device.upload(rows)), frame), device.empty(600, "i4")
+    assigner.assign(space.upload(centers), labels)
+    assert_array_equal(device.download(labels), nearest(rows, centers))
+    assert assigner.screen.undecided_rows < 30
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-12), (np.float32, 1e-7)])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_distances_to_all_centers_keep_their_digits(rng, kind, dtype, rtol):
+    rows = AWKWARD[kind](rng, 141, 21).astype(dtype)
+    model = GpuKMeans(71)
+    model.cluster_centers_ = rows[:71] * (1 + rng.integers(2, size=(71, 1)) * dtype(1e-6))
+    expected = distances(rows, model.cluster_centers_)
+    tiniest = np.finfo(dtype).smallest_subnormal
+    assert_allclose(model.transform(rows), expected, rtol=rtol, atol=tiniest)
 
 
 def test_a_center_that_is_far_longer_leaves_few_more_rows_undecided(device, rng):
     rows, centers = rng.normal(size=(600, 40)), 0.3 * rng.normal(size=(140, 40))
     centers[77] *= 3000
     frame = Frame.around(device.zeros((1, 40), np.float64), 1.0, np.linalg.norm(centers[77]))
-    assigner = ScreenedAssigner.packing(DenseRows(device.upload(rows)), frame)
+    assigner = DenseAssigner(DenseRows(device.upload(rows)), frame)
     labels = device.empty(600, np.int32)
     assigner.assign(Space(1.0, spherical=False, sparse=False).upload(centers), labels)
     assert_array_equal(device.download(labels), nearest(rows, centers))
-    assert assigner.undecided_rows < 20
+    assert assigner.screen.undecided_rows < 20
 
 
 @pytest.mark.parametrize(("split", "tightness"), [(False, 2e-3), (True, 4e-5)])
@@ -80,7 +125,7 @@ def test_the_packed_product_is_a_tight_lower_bound(device, rng, split, tightness
     frame = Frame.around(device.zeros((1, 37), np.float64), 1.0, 10.0)
     panels = Panels.for_rows(300, 37, split=split)
     panels.pack_rows(DenseRows(device.upload(points)), frame)
-    packed = panels.pack_centers(Space(1.0, False, False).upload(points), frame, 64)
+    packed = Panels.of_centers(Space(1.0, False, False).upload(points), frame, 64, split=split)
 
     def unpack(panels):
         vec8s = device.download(panels.vec8s).astype(float).transpose(0, 2, 1, 3)

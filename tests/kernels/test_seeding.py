@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import scipy.sparse
 import sklearn.cluster
+from kmeans_paths import AWKWARD, as_many_rows
 from numpy.testing import assert_array_equal
-from reference import blobs, nearest, thinned
+from reference import blobs, distances, nearest, thinned
 
 from cukern import GpuKMeans
 from cukern.cluster import kmeans_plusplus
+from cukern.cluster._launch.potentials import Potentials
 
 pytestmark = pytest.mark.usefixtures("card")
 
@@ -33,3 +36,42 @@ def test_a_fit_from_the_float16_copy_alone_finds_distant_blobs(rng, metric):
     assert_array_equal(model.labels_, nearest(rows, model.cluster_centers_, metric))
     expected = sklearn.cluster.KMeans(4, n_init=5, random_state=0).fit_predict(rows)
     assert len(set(zip(model.labels_, expected, strict=True))) == 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_rows", "n_features", "sparse"),
+    [
+        *((kind, 300, 11, False) for kind in AWKWARD),
+        ("blobs", 7001, 3, False),
+        ("blobs", 300, 150, False),
+        ("blobs", 1100, 20, True),
+    ],
+)
+def test_each_step_of_a_pool_keeps_the_best_of_its_trials(
+    device, rng, monkeypatch, kind, n_rows, n_features, sparse
+):
+    rows, weights = AWKWARD[kind](rng, n_rows, n_features), 0.1 + rng.random(n_rows)
+    pools, add_winners = [], Potentials.add_winners
+
+    def recorded(self, pool, winners):
+        add_winners(self, pool, winners)
+        rejects = device.download(pool.rejects) if pool.rejects else None
+        pools.append((device.download(pool.rows), rejects, device.download(winners)))
+
+    as_many_rows(monkeypatch)
+    monkeypatch.setattr(Potentials, "add_winners", recorded)
+    given = scipy.sparse.csr_array(rows) if sparse else rows
+    _, seeds = kmeans_plusplus(given, 24, sample_weight=weights, random_state=0, n_local_trials=3)
+    assert len(set(seeds)) == 24
+    assert len(pools) < 23
+
+    closest = distances(rows, rows[seeds[:1]], "sqeuclidean")
+    for candidates, rejects, winners in pools:
+        waiting, total = list(range(len(candidates))), weights @ closest[:, 0]
+        for winner in winners[winners >= 0]:
+            trials, waiting = waiting[:3], waiting[3:]
+            lowered = np.minimum(closest, distances(rows, rows[candidates[trials]], "sqeuclidean"))
+            kept = list(candidates[trials]).index(winner)
+            assert weights @ lowered[:, kept] <= (weights @ lowered).min() + 1e-14 * total
+            closest = lowered[:, [kept]]
+            waiting = [each for each in waiting if not rejects[trials[kept], each]]

@@ -7,8 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dense, thinned
 
+from cukern._linalg import DenseRows
 from cukern._shards import Blocks, check_matrix, check_weights
 from cukern.cluster._algorithms.statistics import compute_stats
+from cukern.cluster._launch.furthest import furthest_rows, greatest_first
+from cukern.cluster._launch.rows import Space
 from cukern.cluster._launch.sums import Sums
 
 FLOAT64 = np.dtype(np.float64)
@@ -55,3 +58,13 @@ def test_a_huge_row_passes_through_a_cluster_without_a_trace(device, rng, dtype,
     means, _ = means_after(device, rows, [np.ones(60), apart], 2)
     exact = [float(sum(map(Fraction, column.tolist())) / 59) for column in rows[1:].T]
     assert_array_equal(means[1], exact)
+
+
+@pytest.mark.parametrize("count", [1, 4, 40])
+def test_the_furthest_rows_are_found_with_ties_in_order(device, rng, count):
+    rows = rng.poisson(1, size=(5000, 1)).astype(float)
+    origin = Space(1.0, spherical=False, sparse=False).upload(np.zeros((1, 1)))
+    labels = device.zeros(5000, np.int32)
+    found, squares = furthest_rows(DenseRows(device.upload(rows)), origin, labels, count)
+    expected = np.argsort(-rows[:, 0], kind="stable")[:count]
+    assert_array_equal(found[greatest_first(squares, count)], expected)

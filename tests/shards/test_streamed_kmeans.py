@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from dense_reference import assert_same_bits
+from kmeans_paths import as_many_rows
 from memory import least_memory, watching_memory
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, distances, thinned
@@ -16,7 +17,6 @@ from sklearn.exceptions import ConvergenceWarning
 from cukern._runtime import running_on
 from cukern._shards import Blocks, budget
 from cukern.cluster import GpuKMeans, GpuMiniBatchKMeans, assign_clusters, kmeans_plusplus
-from cukern.cluster._algorithms import blockwise
 
 
 def model(**options):
@@ -63,7 +63,9 @@ def test_blocks_of_128_rows_give_the_bits_of_the_whole_fit(rng, visited, init, m
     )
     # Weightless rows are loaded only to be labeled.
     fitted = 777 if kind == "float32" else np.count_nonzero(weights)
-    assert {fitted, 128, fitted % 128} <= set(visited) <= {fitted, fitted % 128, 777, 256, 128, 9}
+    assert (
+        {fitted, 128, fitted % 128} <= set(visited) <= {fitted, fitted % 128, 777, 384, 256, 128, 9}
+    )
 
 
 def test_a_streamed_fit_is_scikit_learns(rng):
@@ -81,7 +83,7 @@ def test_an_iteration_is_one_pass(rng, visited):
         model(max_memory=least, max_iter=max_iter, **options).fit(X)
         counts.append(sum(visited))
         visited.clear()
-    assert counts == [(4 + 2) * 640, (4 + 5) * 640]
+    assert counts == [(2 + 2) * 640, (2 + 5) * 640]
 
 
 @pytest.mark.parametrize("empty", [1, 3])
@@ -90,13 +92,31 @@ def test_empty_clusters_are_filled_as_in_the_whole_fit(rng, empty):
     assert_streams_alike(X, init=np.vstack([X[: 5 - empty], X[:empty] + 1000]))
 
 
-def test_of_very_many_rows_only_the_furthest_are_compared(rng, monkeypatch):
-    monkeypatch.setattr(blockwise, "_MOST_CANDIDATES", 100)
-    X = blobs(rng, 700, 9, 5)
-    options = {"init": np.vstack([X[:2], X[:3] + 1000]), "max_iter": 1}
-    least = least_memory(lambda limit: model(max_memory=limit, **options).fit(X))
-    found = (model(max_memory=limit, **options).fit(X).cluster_centers_ for limit in (least, None))
-    assert_array_equal(*(np.sort(centers, axis=0) for centers in found))
+def test_of_many_rows_empty_clusters_are_filled_as_in_the_whole_fit(rng, monkeypatch):
+    as_many_rows(monkeypatch)
+    X = np.round(blobs(rng, 700, 2, 5))
+    assert_streams_alike(X, init=np.vstack([X[:2], X[:3] + 1000]), max_iter=3)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_pools_give_the_seeds_of_the_whole_fit(rng, monkeypatch, sparse, metric):
+    as_many_rows(monkeypatch)
+    X = thinned(rng, blobs(rng, 400, 9, 5), 0.9)
+    options = {"n_clusters": 20, "metric": metric, "max_iter": 1}
+    assert_streams_alike(X if sparse else X.toarray(), rng.random(400), **options)
+
+
+def test_seeding_from_pools_takes_far_fewer_passes_than_centers(rng, visited, monkeypatch):
+    as_many_rows(monkeypatch)
+    X = thinned(rng, blobs(rng, 700, 3, 5), 0.9)
+    expected = kmeans_plusplus(X, 200, random_state=0, n_local_trials=2)[1]
+    visited.clear()
+    with running_on() as device:
+        monkeypatch.setattr(type(device), "free_bytes", lambda self: 0)
+    monkeypatch.setattr(budget, "BLOCK_BYTES", 1)
+    assert_array_equal(kmeans_plusplus(X, 200, random_state=0, n_local_trials=2)[1], expected)
+    assert sum(visited) / 700 < 80
 
 
 def test_too_few_distinct_rows_still_warn():

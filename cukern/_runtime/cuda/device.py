@@ -79,6 +79,7 @@ class CudaDevice(Device):
             multiprocessors=setting.multiprocessors or card["multiProcessorCount"],
             shared_bytes=min(self._card_shared_bytes, setting.shared_bytes),
             has_setmaxnreg=level == 90,
+            float64_ratio=cupy.cuda.Device(gpu).attributes["SingleToDoublePrecisionPerfRatio"],
         )
 
     def activate(self, stream: int | None) -> object:

@@ -12,20 +12,17 @@ from numpy.typing import NDArray
 from ..._runtime import Array, current_device
 from ..._shards import Changed, PerBlock, Sharded, ShardedWeights, Shards
 from .._launch.distances import scaled_inertia
+from .._launch.furthest import greatest_first
 from .._launch.packing import Frame
 from .._launch.rows import Centers
 from .._launch.sums import Sums
 from .blockwise_seeding import BlockwisePotentials
-from .shard import Shard
-
-#: Up to this many rows, all their distances take part in filling an empty cluster, as they do on
-#: one device. Of more, only each block's furthest do, which can number those clusters otherwise.
-_MOST_CANDIDATES = 2**22
+from .shard import CountedRows, Shard
 
 
-class BlockwiseShard:
-    def __init__(self, shards: Shards, block_shards: Sharded) -> None:
-        self._shards, self._block_shards = shards, block_shards
+class BlockwiseShard(CountedRows):
+    def __init__(self, shards: Shards, block_shards: Sharded, weights: ShardedWeights) -> None:
+        self._shards, self._block_shards, self._weights = shards, block_shards, weights
         self.n_rows = shards.matrix.n_rows
         self._centers: Centers | None = None
         self.labels = self._counted = shards.keep(unlabeled, shards.own_spans)
@@ -68,7 +65,6 @@ class BlockwiseShard:
 
     def furthest(self, centers: Centers, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         shards = self._shards
-        count = max(count, _MOST_CANDIDATES * (shards.matrix.n_rows <= _MOST_CANDIDATES))
         found = shards.map(
             _furthest, self._block_shards, self._counted, centers, count, shards.own_spans
         )
@@ -83,7 +79,7 @@ class BlockwiseShard:
         )
 
     def potentials(self) -> BlockwisePotentials:
-        return BlockwisePotentials(self._shards, self._block_shards)
+        return BlockwisePotentials(self._shards, self._block_shards, self._weights)
 
     def shares(self) -> NDArray[Any]:
         return np.concatenate(self._shards.map(Shard.shares, self._block_shards))
@@ -99,7 +95,7 @@ def shard_of(
     if shards.is_whole:
         whole: Shard = shards.only(block_shards)
         return whole
-    return BlockwiseShard(shards, block_shards)
+    return BlockwiseShard(shards, block_shards, weights)
 
 
 def unlabeled(span: slice) -> Array:
@@ -142,8 +138,8 @@ def _furthest(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     shard.counted = counted
     rows, distances = shard.furthest(centers, count)
-    rows = np.argpartition(distances, -count)[-count:] if count < len(rows) else rows
-    return span.start + rows, distances[rows]
+    kept = np.sort(greatest_first(distances, count))
+    return span.start + rows[kept], distances[kept]
 
 
 def _gather(shard: Shard, rows: NDArray[Any]) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Fixed centers on the host, which label rows on whichever device or Dask worker has them."""
+"""Fixed centers, which label rows on whichever device or Dask worker has them."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._runtime import origin_of
+from ..._runtime import current_device, origin_of
 from ..._runtime.interop import is_dask
 from ..._shards import Matrix, check_matrix, map_rows
 from .._checks import check_centers, check_same_features
 from .model import Model
+from .packed import PackedCenters, kept_snapshot, snapshot_in
+from .snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -21,32 +23,48 @@ class Codebook:
     name: str
     spherical: bool
     max_memory: float | None
+    #: The estimator that keeps them on the device between its calls, if any.
+    owner: object = None
 
-    def model(self) -> Model:
-        return Model(self.centers, self.name, spherical=self.spherical, max_memory=self.max_memory)
+    def model(self, matrix: Matrix) -> Model:
+        centers, name, spherical = self.centers, self.name, self.spherical
+        if isinstance(centers, PackedCenters):
+            snapshot = snapshot_in(centers)
+        elif self.owner is not None and type(centers) in (np.ndarray, np.memmap):
+            dense = not matrix.is_sparse
+            snapshot = kept_snapshot(self.owner, centers, name, spherical=spherical, dense=dense)
+        else:
+            snapshot = Snapshot.of(centers, name, spherical=spherical)
+        return Model(snapshot, self.max_memory)
+
+    def unpacked(self) -> Any:
+        """Return the centers as some kind of array."""
+        if isinstance(self.centers, PackedCenters):
+            return current_device().download(snapshot_in(self.centers).rows.values)
+        return self.centers
 
     def labels(self, X: Any, matrix: Matrix) -> Any:
         if is_dask(X):
             return self._lazily("labels", matrix, (), np.int32)
-        return self.model().labels(matrix, origin_of(X))
+        return self.model(matrix).labels(matrix, origin_of(X))
 
     def distances(self, X: Any, matrix: Matrix) -> Any:
         if is_dask(X):
             return self._lazily("distances", matrix, self.centers.shape[:1], matrix.result_dtype)
-        return self.model().distances(matrix, origin_of(X))
+        return self.model(matrix).distances(matrix, origin_of(X))
 
     def labels_and_distances(self, X: Any, matrix: Matrix) -> tuple[Any, ...]:
         if is_dask(X):
             return self.labels(X, matrix), self._lazily("_nearest", matrix, (), matrix.result_dtype)
-        return tuple(self.model().labels_and_distances(matrix, origin_of(X)))
+        return tuple(self.model(matrix).labels_and_distances(matrix, origin_of(X)))
 
     def _nearest(self, X: Any, matrix: Matrix) -> Any:
         return self.labels_and_distances(X, matrix)[1]
 
     def _lazily(self, method: str, matrix: Matrix, row_shape: tuple[int, ...], dtype: Any) -> Any:
-        centers = check_centers(self.centers, self.name, np.float64, spherical=self.spherical)
+        centers = check_centers(self.unpacked(), self.name, np.float64, spherical=self.spherical)
         check_same_features(centers.shape, self.name, matrix)
-        apply = partial(replace(self, centers=centers.copy())._apply, method)
+        apply = partial(replace(self, centers=centers.copy(), owner=None)._apply, method)
         return map_rows(apply, matrix, row_shape, dtype)
 
     def _apply(self, method: str, chunk: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._runtime import FLOAT64
+from .._launch.furthest import greatest_first
 from .._launch.rows import Centers
 from .._launch.sums import Change, Sums
 from .blockwise import AnyShard
@@ -62,12 +63,16 @@ def _relocate_empty_clusters(
 ) -> tuple[Centers, float]:
     """Redo an update with each empty cluster given one of the rows furthest from their centers.
 
-    Which row goes to which cluster is the order that `numpy.argpartition` leaves them in. That is
-    scikit-learn's rule, and only the same call can follow it, so this rare choice is the host's.
+    Among few rows, which one goes to which cluster is the order that `numpy.argpartition` leaves
+    them in. That is scikit-learn's rule, and only the same call on all the distances can follow it.
     """
     empty = np.flatnonzero(sums.cluster_weights() == 0)
-    rows, distances = shard.furthest(centers, len(empty))
-    rows = rows[np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]]
+    if shard.is_compared:
+        rows, distances = shard.furthest(centers, shard.n_rows)
+        rows = rows[np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]]
+    else:
+        rows, distances = shard.furthest(centers, len(empty))
+        rows = rows[greatest_first(distances, len(empty))]
     labels = shard.recount(rows, empty, sums) if distances.max() > 0 else None
     moved = sums.move_centers(centers, dtype)
     change = sums.change()
@@ -75,7 +80,6 @@ def _relocate_empty_clusters(
         moved, change = _park_empty_clusters(sums, centers, moved, change)
     if labels is not None:
         shard.recount(rows, labels, sums)
-    sums.forget_moves()
     return moved, change.shift
 
 

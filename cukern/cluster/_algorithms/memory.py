@@ -6,12 +6,14 @@ from typing import Self
 from ..._runtime import ceil_div, round_up
 from ..._shards import Matrix
 from ..._shards.budget import ROW_ALIGNMENT
-from .._launch.assign import MIN_REFINING_BYTES, MIN_SHORTLISTS
+from .._launch.neighbors import MOST_FEATURES
+from .._launch.screen import MIN_REFINING_BYTES, MIN_SHORTLISTS
+from .seeding import most_candidates
 
 #: Enough for all but data whose values span more than about 2^70.
 _USUAL_LIMBS = 4
-#: Weights, labels and distances: a block's own, and those that arrive with the next.
-_ROW_BYTES = 80
+#: Weights, labels, distances and bounds: a block's own, and those that arrive with the next.
+_ROW_BYTES = 96
 _SHORTLIST_BYTES = 36
 #: k-means|| draws up to this many candidates for each center.
 _CANDIDATES = 6
@@ -45,7 +47,9 @@ class ModelFootprint:
         # The finer screen takes three times the room for each row and center, and its own lists.
         batch = max(panels(n_rows) // 8, MIN_REFINING_BYTES, 3 * panels(1))
         refining = min(3 * panels(n_rows), batch) * 5 // 4 + 3 * panels(n_centers)
-        return panels(n_rows) + shortlists + refining
+        # Few features may take a neighbor graph instead.
+        graph = 288 * n_centers * (self.n_features <= MOST_FEATURES)
+        return panels(n_rows) + panels(n_centers) + shortlists + refining + graph
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class FitFootprint:
         needed = model(n_rows, entries) + (3 * self.limbs + 3) * model.centers_bytes(
             model.n_clusters
         )
+        if not model.is_sparse:  # k-means++ has a bit for each row and candidate.
+            needed += n_rows * most_candidates(model.n_clusters, model.n_features) // 8
         if self.parallel:
             count = _CANDIDATES * model.n_clusters
             needed += ModelFootprint(model.n_features, False, count)(count, 0)

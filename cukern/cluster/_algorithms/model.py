@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._linalg import CsrRows, DenseRows, Weights, magnitudes
-from ..._runtime import Array, Origin, ceil_div, current_device
+from ..._runtime import Array, Origin, current_device
 from ..._runtime.interop import is_dask
 from ..._shards import (
     Blocks,
@@ -21,35 +21,25 @@ from ..._shards import (
     shard_weights,
     weighted_rows,
 )
-from .._checks import check_centers, check_same_features
-from .._launch.assign import ScreenedAssigner, SparseAssigner
-from .._launch.distances import label_distances, scaled_inertia, unscale_inertia, write_distances
-from .._launch.rows import Centers, Space, unit_vectors
+from .._checks import check_same_features
+from .._launch.assign import assigner_for
+from .._launch.distances import (
+    scaled_inertia,
+    unscale_inertia,
+    write_all_distances,
+    write_distances,
+)
+from .._launch.packing import Frame
+from .._launch.rows import Centers, Space
 from .blockwise import unlabeled
 from .memory import ModelFootprint
-from .statistics import frame_for, space_for
-
-_ORIGIN_SAMPLE = 64
+from .snapshot import Snapshot
 
 
 class Model:
-    def __init__(
-        self, centers: Any, name: str, *, spherical: bool, max_memory: float | None = None
-    ) -> None:
-        device = current_device()
-        centers = check_centers(centers, name, np.float64, spherical=spherical)
-        self._name = name
-        self._spherical = spherical
-        self._max_memory = max_memory
-        self._values = device.upload(centers)
-        self._greatest = max(centers.max(), -centers.min())
-        # Any origin gives the same labels; one amid the centers leaves the fewest rows undecided.
-        sample = centers[:: ceil_div(len(centers), _ORIGIN_SAMPLE)]
-        if spherical:
-            origin = unit_vectors(sample).mean(axis=0)
-        else:
-            origin = np.sort(sample, axis=0)[len(sample) // 2]
-        self._origin = device.upload(origin[None])
+    def __init__(self, snapshot: Snapshot, max_memory: float | None = None) -> None:
+        self._snapshot, self._max_memory = snapshot, max_memory
+        self._n_centers, self._spherical = snapshot.rows.n_rows, snapshot.spherical
 
     def labels(self, matrix: Matrix, origin: Origin) -> Any:
         return self._blocks(matrix).collect(origin, self._assign, ((), np.int32))[0]
@@ -62,9 +52,10 @@ class Model:
 
     def distances(self, matrix: Matrix, origin: Origin) -> Any:
         def fill(rows: DenseRows | CsrRows, distances: Array) -> None:
-            write_distances(rows, self._space(rows).centers(self._values), distances)
+            _, centers, frame = self._beside(rows)
+            write_all_distances(rows, centers, frame.origin, distances)
 
-        n_centers, dtype = len(self._values), matrix.result_dtype
+        n_centers, dtype = self._n_centers, matrix.result_dtype
         blocks = self._blocks(matrix, n_centers * dtype.itemsize)
         return blocks.collect(origin, fill, ((n_centers,), dtype))[0]
 
@@ -90,12 +81,12 @@ class Model:
         """Make any matrix ready for one pass."""
         if not is_dask(matrix.values):
             return nullcontext(self._blocks(matrix))
-        footprint = ModelFootprint.of(matrix, len(self._values))
+        footprint = ModelFootprint.of(matrix, self._n_centers)
         return placed(matrix, footprint, self._max_memory, unit_length=self._spherical)
 
     def _blocks(self, matrix: Matrix, result_bytes: int = 0) -> Blocks:
-        check_same_features(self._values.shape, self._name, matrix)
-        footprint = ModelFootprint.of(matrix, len(self._values), result_bytes)
+        check_same_features(self._snapshot.rows.shape, self._snapshot.name, matrix)
+        footprint = ModelFootprint.of(matrix, self._n_centers, result_bytes)
         return for_one_pass(
             matrix,
             footprint,
@@ -104,20 +95,11 @@ class Model:
             result_bytes=result_bytes,
         )
 
-    def _space(self, rows: DenseRows | CsrRows) -> Space:
-        greatest = max(magnitudes(rows.values, "X").greatest, self._greatest)
-        return space_for(greatest, spherical=self._spherical, sparse=isinstance(rows, CsrRows))
+    def _beside(self, rows: DenseRows | CsrRows) -> tuple[Space, Centers, Frame]:
+        greatest = magnitudes(rows.values, "X").greatest
+        return self._snapshot.beside(greatest, sparse=isinstance(rows, CsrRows))
 
     def _assign(self, rows: DenseRows | CsrRows, labels: Array) -> tuple[Space, Centers]:
-        space = self._space(rows)
-        centers = space.centers(self._values)
-        if isinstance(rows, CsrRows):
-            SparseAssigner(rows).assign(centers, labels)
-        else:
-            origin = Centers(DenseRows(self._origin), space.scale, None)
-            furthest = max(
-                label_distances(points, origin).greatest for points in (rows, centers.rows)
-            )
-            frame = frame_for(space, self._origin, math.sqrt(furthest))
-            ScreenedAssigner.packing(rows, frame).assign(centers, labels)
+        space, centers, frame = self._beside(rows)
+        assigner_for(rows, frame).assign(centers, labels)
         return space, centers

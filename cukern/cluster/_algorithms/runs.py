@@ -1,6 +1,6 @@
 """A whole fit: make several runs of Lloyd's algorithm, and keep the best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,25 +11,30 @@ from numpy.typing import NDArray
 
 from ..._estimator import Task
 from ..._linalg import DenseRows, Weights, with_unit_length
-from ..._runtime import Array, current_device
+from ..._runtime import FLOAT64, Array, current_device
 from ..._shards import Blocks, Sharded, ShardedWeights, Shards
 from .._launch.distances import unscale_inertia
 from .._launch.labels import same_clustering
-from .._launch.rows import Centers, gather, unit_vectors
+from .._launch.rows import Centers, gather, narrowed, unit_vectors
 from .._launch.sums import Change, Sums
 from .blockwise import AnyShard
 from .lloyd import StoppingRule, lloyd
 from .model import Model
 from .seeding import seed
 from .shard import Shard
-from .statistics import DataStats
+from .side_by_side import SideBySide
+from .snapshot import Snapshot
+from .statistics import DataStats, GivenCenters, tolerance_variance
+
+#: The name of a seeding method, or the starting centers.
+Start = str | GivenCenters
 
 
 @dataclass(frozen=True)
 class Options:
     n_clusters: int
-    #: For each run, the name of a seeding method or the starting centers.
-    starts: Sequence[str | NDArray[Any]]
+    #: One for each run. They are all the same name, or all centers.
+    starts: Sequence[Start]
     max_iter: int = 300
     tol: float = 1e-4
     label_tol: float | None = 0.0
@@ -58,35 +63,47 @@ class Fit:
     ) -> None:
         self._shards, self._weights, self._options = shards, weights, options
         self.shard, self.stats = shard, found
-        self._matrix = matrix = shards.matrix
-        endless = options.tol == 0 and options.label_tol is None
-        self._stop = StoppingRule(
-            options.max_iter,
-            max_shift=None if endless else options.tol * self.stats.variance,
-            max_moved_rows=None if options.label_tol is None else options.label_tol * matrix.n_rows,
-        )
+        self._matrix = shards.matrix
+        #: Those of the best run so far, which a later run must not overwrite.
+        self._best_labels: Array | Sharded | None = None
+
+    def max_shift(self, tol: float) -> float:
+        """Return the shift of the centers that `tol` stands for, in scaled units."""
+        return tol and tol * tolerance_variance(self.stats, self._shards, self._weights)
 
     def best_run(self, random: RandomState, task: Task) -> Run:
-        options, best = self._options, None
-        for start in options.starts:
-            subtask = task.begin("run", options.max_iter)
-            self.shard.restart(keep_labels=best is not None and best.labels is self.shard.labels)
-            run = self._run(self.starting_centers(start, random), subtask)
+        options, weights, best = self._options, self._weights, None
+        endless = options.tol == 0 and options.label_tol is None
+        stop = StoppingRule(
+            options.max_iter,
+            None if endless else self.max_shift(options.tol),
+            None if options.label_tol is None else options.label_tol * self._matrix.n_rows,
+        )
+        small = None
+        if not (task.is_watched or options.verbose or options.max_memory):
+            small = SideBySide.if_faster(
+                self.shard, self.stats, options.n_clusters, len(options.starts)
+            )
+        for run in (
+            self._together(small, stop, random) if small else self._in_turn(stop, random, task)
+        ):
             # Rounding alone can give the same clustering, renumbered, a lower inertia.
             if best is None or (
                 run.inertia < best.inertia
                 and not same_clustering(run.labels, best.labels, options.n_clusters)
             ):
                 best = run
-            if subtask.end(partial(dict, cluster_centers_=run.centers)):
-                break
+            self._best_labels = best.labels
         assert best is not None
-        weights = self._weights
         if options.packed_only:
             del self.shard  # The original rows need its room.
-            model = Model(best.centers, "cluster_centers_", spherical=options.spherical)
+            model = Model(
+                Snapshot.of(best.centers, "cluster_centers_", spherical=options.spherical)
+            )
             labels, inertia = model.label_and_score(self._shards, weights)
             return replace(best, labels=labels, inertia=inertia)
+        if small:
+            best = self._detached(best)
         return replace(best, inertia=unscale_inertia(best.inertia, self.stats.space, weights.scale))
 
     @property
@@ -116,26 +133,75 @@ class Fit:
         shape = self._options.n_clusters, self._matrix.n_features
         return Sums(*shape, self.stats.space, self.stats.weighted_precision)
 
-    def starting_centers(self, start: str | NDArray[Any], random: RandomState) -> Centers:
-        options = self._options
+    def starting_centers(self, start: Start, random: RandomState) -> Centers:
+        options, space, dtype = self._options, self.stats.space, self._matrix.result_dtype
         if isinstance(start, str):
-            seeds = seed(start, self.shard, self.stats, options.n_clusters, random)
-            start = current_device().download(seeds)
-        if options.spherical:
-            start = unit_vectors(start)
+            start = DenseRows(seed(start, self.shard, self.stats, options.n_clusters, random))
         if options.verbose:
             print("Initialization complete")
-        return self.stats.space.upload(start.astype(self._matrix.result_dtype))
+        if isinstance(start, DenseRows) and options.spherical:
+            start = current_device().download(start.values)
+        if not isinstance(start, DenseRows):
+            return space.upload(
+                np.asarray(unit_vectors(start) if options.spherical else start, dtype)
+            )
+        is_wider = start.values.dtype.itemsize > dtype.itemsize
+        return space.centers(gather(DenseRows(narrowed(start.values)) if is_wider else start))
 
-    def _run(self, centers: Centers, task: Task) -> Run:
-        shard, stop, dtype = self.shard, self._stop, self._matrix.result_dtype
+    def _in_turn(self, stop: StoppingRule, random: RandomState, task: Task) -> Iterator[Run]:
+        for start in self._options.starts:
+            subtask = task.begin("run", stop.max_iter)
+            self._restart()
+            run = self._run(self.starting_centers(start, random), stop, subtask)
+            yield run
+            if subtask.end(partial(dict, cluster_centers_=run.centers)):
+                return
+
+    def _together(
+        self, small: SideBySide, stop: StoppingRule, random: RandomState
+    ) -> Iterator[Run]:
+        device, options, k = current_device(), self._options, self._options.n_clusters
+        size = device.limits.multiprocessors
+        for first in range(0, len(options.starts), size):
+            group = options.starts[first : first + size]
+            if isinstance(group[0], str) and group[0] != "k-means||":
+                starts = small.draw_starts(group[0], len(group), random)
+            else:
+                self._restart()
+                each = [self.starting_centers(start, random).download(FLOAT64) for start in group]
+                starts = device.upload(np.vstack(each))
+            centers, labels, report = small.run(starts, stop, self._matrix.result_dtype)
+            for i, (inertia, n_iter) in enumerate(report.tolist()):
+                if n_iter:
+                    yield Run(
+                        centers[i], labels[i : i + 1].reshape(labels.shape[1]), inertia, int(n_iter)
+                    )
+                else:
+                    self._restart()
+                    yield self._run(
+                        self.stats.space.centers(starts[i * k : (i + 1) * k]), stop, Task()
+                    )
+
+    def _restart(self) -> None:
+        self.shard.restart(keep_labels=self._best_labels is self.shard.labels)
+
+    def _detached(self, run: Run) -> Run:
+        """Give one of several runs arrays of its own, and the inertia that `score` would."""
+        device, shard = current_device(), self.shard
+        assert isinstance(run.labels, Array)
+        shard.labels = labels = device.upload(device.download(run.labels))
+        inertia = shard.inertia(self.stats.space.upload(run.centers))
+        return Run(run.centers.copy(), labels, inertia, run.n_iter)
+
+    def _run(self, centers: Centers, stop: StoppingRule, task: Task) -> Run:
+        shard, dtype = self.shard, self._matrix.result_dtype
         shard.assign(centers)
         iterations = lloyd(shard, self.new_sums(), centers, dtype)
         for iteration in range(stop.max_iter):
             subtask, before = task.begin("iteration"), centers
             centers, change = next(iterations)
             if self._options.verbose:
-                self._report(iteration, before, change)
+                self._report(iteration, before, change, stop)
             interrupted = subtask.end(partial(self._attributes, centers))
             if interrupted or stop.labels_converged(change) or stop.centers_converged(change.shift):
                 break
@@ -146,9 +212,9 @@ class Fit:
     def _attributes(self, centers: Centers) -> dict[str, Any]:
         return {"cluster_centers_": centers.download(self._matrix.result_dtype)}
 
-    def _report(self, iteration: int, before: Centers, change: Change) -> None:
+    def _report(self, iteration: int, before: Centers, change: Change, stop: StoppingRule) -> None:
         """Print what scikit-learn would."""
-        space, stop = self.stats.space, self._stop
+        space = self.stats.space
         scaled = self.shard.inertia(before, counted=True)
         print(
             f"Iteration {iteration}, inertia {unscale_inertia(scaled, space, self._weights.scale)}."

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..._linalg import Weights
 from ..._runtime import FLOAT64, Array, current_device
 from ..._shards import check_weights
+from .._launch.pool import Pool
 from .._launch.rows import Centers, Space
 from .._launch.sums import Sums
 from .blockwise import AnyShard
@@ -18,6 +19,9 @@ from .lloyd import lloyd
 from .shard import Shard
 from .statistics import DataStats
 
+#: Each candidate of a pool takes a bit for each row. Short rows have half as many.
+MOST_CANDIDATES = 512
+_SHORT_ROW = 64
 _PARALLEL_ROUNDS = 5
 _PARALLEL_ITERATIONS = 10
 
@@ -28,26 +32,78 @@ def seed(method: str, shard: AnyShard, found: DataStats, count: int, random: Ran
         return _parallel_centers(shard, found, count, random)
     if method == "k-means++":
         return shard.gather(plusplus_rows(shard, found, count, random))
-    rows = random_rows(shard.shares(), count, random, spherical=found.space.spherical)
-    return shard.gather(current_device().upload(rows, np.int32))
+    return shard.gather(
+        current_device().upload(random_start(shard, found, count, random), np.int32)
+    )
+
+
+def random_start(
+    shard: AnyShard, found: DataStats, count: int, random: RandomState
+) -> NDArray[Any]:
+    """Return the rows for ``init="random"``."""
+    if found.weight_exponent_range is None and not found.space.spherical:
+        return equally_likely_rows(shard.n_rows, count, random)
+    return random_rows(shard.shares(), count, random, spherical=found.space.spherical)
 
 
 def plusplus_rows(
     shard: AnyShard, found: DataStats, count: int, random: RandomState, n_trials: int | None = None
 ) -> Array:
-    """Greedy k-means++: each step draws a few trial rows, and keeps the one that helps most."""
+    """Greedy k-means++: each step draws a few trial rows, and keeps the one that helps most.
+
+    On many rows, the trials of many steps are drawn at once, as a pool of candidates. Rejection
+    sampling then gives each step's trials the distribution that its own draws would have.
+    """
     device, space = current_device(), found.space
-    n_trials = n_trials or 2 + int(math.log(count))
-    uniforms = device.upload(random.uniform(size=1 + (count - 1) * n_trials))
-    seeds, trial_rows = device.empty(count, np.int32), device.empty(n_trials, np.int32)
-    potentials = shard.potentials()
+    n_trials = n_trials or default_trials(count)
+    is_pooled = not shard.is_compared
+    uniforms = device.upload(random.uniform(size=1 + (0 if is_pooled else (count - 1) * n_trials)))
+    seeds, potentials = device.empty(count, np.int32), shard.potentials()
     potentials.draw(uniforms[:1], seeds[:1])
     potentials.add_centers(space.centers(shard.gather(seeds[:1])))
-    for step in range(1, count):
-        potentials.draw(uniforms[1 + (step - 1) * n_trials : 1 + step * n_trials], trial_rows)
-        trials = space.centers(shard.gather(trial_rows))
-        potentials.add_best_trial(trials, trial_rows, seeds[step : step + 1])
+    taken = 1
+    while taken < count:
+        size, n_steps = n_trials, 1
+        if is_pooled:
+            size = _pool_size(taken, count, n_trials, found.frame.origin.size)
+            n_steps = min(size // n_trials, count - taken)
+            drawing = device.upload(random.uniform(size=2 * size))
+        else:
+            drawing = uniforms[1 + (taken - 1) * size : 1 + taken * size]
+        rows, distances = device.empty(size, np.int32), device.empty(size + 1, np.float64)
+        potentials.draw(drawing[:size], rows, distances)
+        pool = Pool(space.centers(shard.gather(rows)), rows, distances[size:], n_trials)
+        if n_steps > 1:
+            pool = pool.for_steps(n_steps, distances, drawing[size:])
+        potentials.add_winners(pool, winners := seeds[taken : taken + n_steps])
+        taken += 1 if n_steps == 1 else int(np.count_nonzero(device.download(winners) >= 0))
     return seeds
+
+
+def default_trials(count: int) -> int:
+    return 2 + int(math.log(count))
+
+
+def most_candidates(count: int, n_features: int) -> int:
+    """For the sake of memory, a pool is no larger than all the centers."""
+    return min(MOST_CANDIDATES // (2 if n_features < _SHORT_ROW else 1), count)
+
+
+def _pool_size(taken: int, count: int, n_trials: int, n_features: int) -> int:
+    """A pool at most doubles the centers, or most of it would be rejected."""
+    steps = min(taken, 2 * (count - taken) - 1)
+    return max(min(n_trials * steps, most_candidates(count, n_features)), n_trials)
+
+
+def equally_likely_rows(n_rows: int, count: int, random: RandomState) -> NDArray[Any]:
+    """Draw as ``RandomState.choice`` does for equal probabilities, but with no pass over them."""
+    rows: NDArray[np.intp] = np.empty(0, np.intp)
+    while len(rows) < count:
+        places = (random.random_sample(count - len(rows)) * (n_rows - len(rows))).astype(np.intp)
+        # A place counts only the rows that have not been drawn yet.
+        places += np.searchsorted(np.sort(rows) - np.arange(len(rows)), places, side="right")
+        rows = np.append(rows, places[np.sort(np.unique(places, return_index=True)[1])])
+    return rows
 
 
 def random_rows(

@@ -1,4 +1,4 @@
-"""Chooses resident, streamed or Dask storage for X, then computes its range, mean and variance."""
+"""Chooses resident, streamed or Dask storage for X, then measures it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,12 +8,11 @@ from typing import Any
 from ..._runtime.interop import is_dask
 from ..._shards import Blocks, Matrix, check_weights, placed, shard_weights
 from ..._shards.budget import ROW_ALIGNMENT, block_rows, has_room
-from .._launch.sums import FLOAT64_BITS
 from .blockwise import shard_of
 from .memory import FitFootprint
 from .runs import Fit, Options
 from .shard import Shard
-from .statistics import compute_stats, discount_light_rows
+from .statistics import compute_stats, for_float16_storage
 
 
 @contextmanager
@@ -37,9 +36,8 @@ def fitting(
                 compute_stats(shards, given), weight_exponent_range=weights.exponent_range
             )
             if options.packed_only:
-                found = replace(found, precision=replace(found.precision, mantissa=FLOAT64_BITS))
+                found = for_float16_storage(found, shards)
             if found.weighted_precision.limbs <= footprint.limbs:
-                found = discount_light_rows(found, shards, weights)
                 yield Fit(
                     Shard.packed(packing, check_weights(sample_weight, matrix.n_rows), found.frame)
                     if packing

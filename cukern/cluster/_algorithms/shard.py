@@ -8,15 +8,27 @@ from numpy.typing import NDArray
 from ..._linalg import CsrRows, DenseRows, Weights, with_unit_length
 from ..._runtime import Array, current_device
 from ..._shards import Shards
-from .._launch.assign import Assigner, ScreenedAssigner, SparseAssigner
-from .._launch.distances import label_distances, scaled_inertia
+from .._launch.assign import Assigner, DenseAssigner, assigner_for
+from .._launch.distances import scaled_inertia
+from .._launch.furthest import furthest_rows
 from .._launch.packing import Frame, Panels
 from .._launch.potentials import Potentials
 from .._launch.rows import Centers, PackedRows, gather
 from .._launch.sums import Sums
 
+#: Up to this many rows, a fit makes scikit-learn's very choices of rows, so the two compare.
+MOST_COMPARED_ROWS = 2**17
 
-class Shard:
+
+class CountedRows:
+    n_rows: int
+
+    @property
+    def is_compared(self) -> bool:
+        return self.n_rows <= MOST_COMPARED_ROWS
+
+
+class Shard(CountedRows):
     def __init__(self, assigner: Assigner, weights: Weights) -> None:
         self.assigner = assigner
         self.rows = assigner.rows
@@ -30,10 +42,8 @@ class Shard:
     def of(
         cls, rows: DenseRows | CsrRows, weights: Weights, frame: Frame, packed_only: bool = False
     ) -> "Shard":
-        if isinstance(rows, CsrRows):
-            return cls(SparseAssigner(rows), weights)
-        assigner = ScreenedAssigner.packing(rows, frame)
-        if packed_only:
+        assigner = assigner_for(rows, frame)
+        if packed_only and isinstance(assigner, DenseAssigner):
             shape = rows.n_rows, rows.n_features
             assigner = _packed_assigner(assigner.panels, frame, rows.factors, shape)
         return cls(assigner, weights)
@@ -76,10 +86,9 @@ class Shard:
     def recount(self, rows: NDArray[Any], labels: NDArray[Any], sums: Sums) -> NDArray[Any]:
         """Count some rows under other labels, and return those that they had."""
         device = current_device()
-        counted = device.download(self.counted)
-        before, counted[rows] = counted[rows], labels
-        sums.move_rows(self.rows, self.weights, device.upload(counted), self.counted)
-        return np.asarray(before)
+        swapped = device.upload(labels, np.int32)
+        sums.recount(self.rows, self.weights, device.upload(rows, np.int32), swapped, self.counted)
+        return device.download(swapped)
 
     def inertia(self, centers: Centers, *, counted: bool = False) -> float:
         labels = self.counted if counted else self.labels
@@ -87,10 +96,7 @@ class Shard:
 
     def furthest(self, centers: Centers, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return at least the `count` rows furthest from where they are counted, and how far."""
-        device = current_device()
-        distances = device.empty(self.n_rows, np.float64)
-        label_distances(self.rows, centers, self.counted, out=distances)
-        return np.arange(self.n_rows), device.download(distances)
+        return furthest_rows(self.rows, centers, self.counted, count)
 
     def gather(self, picked: Array) -> Array:
         return gather(self.rows, picked)
@@ -111,6 +117,7 @@ class Shard:
 
 def _packed_assigner(
     panels: Panels, frame: Frame, factors: Array | None, shape: tuple[int, int]
-) -> ScreenedAssigner:
+) -> DenseAssigner:
     rows = PackedRows(panels.vec8s, frame.origin, factors, frame.unit, *shape)
-    return ScreenedAssigner(rows, panels, frame)
+    panels.pack_rows(rows, frame)  # Its error bounds must be those of the rows as they are now.
+    return DenseAssigner(rows, frame, panels)

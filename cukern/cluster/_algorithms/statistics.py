@@ -1,4 +1,4 @@
-"""Computes what a fit needs to know of its data: the range, the mean and the variance."""
+"""Computes what a fit needs to know of its data: the range, the bulk and the variance."""
 
 import math
 from collections.abc import Sequence
@@ -10,18 +10,23 @@ from numpy.typing import NDArray
 
 from ..._linalg import CsrRows, DenseRows, Magnitudes, Weights, magnitudes, power_of_two_scale
 from ..._runtime import FLOAT64, Array, DType, compile_together, current_device
-from ..._shards import Sharded, ShardedWeights, Shards
-from .._launch.distances import label_distances, scaled_inertia
+from ..._shards import Sharded, ShardedWeights, Shards, finite_on_host
+from .._launch.distances import label_distances
 from .._launch.packing import Frame
-from .._launch.rows import Space
+from .._launch.rows import Centers, Space
 from .._launch.sums import FLOAT64_BITS, Precision, Sums
+from .bulk import Bulk, sample_of, sampled_rows
 
 #: Scaled values stay under 2 to this power, so that 2^60 of their squares can be added up.
 SCALED_EXPONENT = 480
 #: Unit vectors are summed to float64 accuracy for elements down to 2 to the minus this.
 _UNIT_EXPONENT_RANGE = 16
 _FLOAT32_BITS = 24
-_MOST_INFLATION = 4
+#: How far rows of little weight, and rows outside the bulk, may inflate the variance.
+_MOST_LIGHT_INFLATION, _MOST_FAR_INFLATION = 4, 1e4
+
+#: Starting centers, on the host or as the user has them on the device.
+GivenCenters = NDArray[Any] | DenseRows
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,7 @@ class DataStats:
     space: Space
     frame: Frame
     precision: Precision
-    #: The mean of the features' variances, in scaled units.
-    variance: float
+    bulk: Bulk
     #: How many powers of two the weights span, if there are any.
     weight_exponent_range: int | None = None
 
@@ -51,57 +55,78 @@ def precision_for(n_rows: int, found: Magnitudes, dtype: DType, *, spherical: bo
     return Precision(n_rows, found.greatest, found.exponent_range, mantissa)
 
 
-def frame_for(space: Space, origin: Array, radius: float) -> Frame:
-    """Fit the points within a scaled `radius` of the origin, or all unit vectors if spherical."""
-    return Frame.around(origin, space.scale, 2.0 if space.spherical else radius)
-
-
-def compute_stats(shards: Shards, starts: Sequence[NDArray[Any]] = ()) -> DataStats:
-    """Refuse data that is not finite, and fit a frame to it and to any given starting centers."""
-    device, matrix = current_device(), shards.matrix
+def compute_stats(shards: Shards, starts: Sequence[GivenCenters] = ()) -> DataStats:
+    """Refuse data that is not finite, and fit a frame to its bulk."""
+    matrix = shards.matrix
     found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name))
-    greatest = max([found.greatest, *(float(np.abs(start).max()) for start in starts)])
+    greatest = max([found.greatest, *map(_greatest, starts)])
     space = space_for(greatest, spherical=shards.unit_length, sparse=matrix.is_sparse)
     precision = precision_for(matrix.n_rows, found, matrix.dtype, spherical=space.spherical)
+    bulk = Bulk.of(_sample(shards), space)
+    return DataStats(space, bulk.frame(space, greatest), precision, bulk)
 
-    origin, _ = _mean(shards, Weights(), space, precision)
-    mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
-    spreads = shards.map(label_distances, shards.rows, mean)
-    variance = sum(spread.total for spread in spreads) / matrix.n_rows / matrix.n_features
-    spreads += [
-        label_distances(DenseRows(device.upload(start, np.float64)), mean) for start in starts
-    ]
+
+def for_float16_storage(found: DataStats, shards: Shards) -> DataStats:
+    """Where the float16 copy stands in for the rows, its frame must clamp none of them."""
+    space, n_features = found.space, shards.matrix.n_features
+    mean, _ = _mean(shards, Weights(), space, found.precision)
+    furthest = max(spread.greatest for spread in shards.map(label_distances, shards.rows, mean))
     # Means lie no further out than rows do. Rounding one to float32 moves it by no more than its
     # distance to a row, and weights add a few float64 roundings.
-    radius = 3 * math.sqrt(max(spread.greatest for spread in spreads))
-    radius += 2.0**-50 * greatest * space.scale * math.sqrt(matrix.n_features)
-    return DataStats(space, frame_for(space, origin, radius), precision, variance)
+    radius = 3 * math.sqrt(furthest)
+    radius += 2.0**-50 * found.precision.greatest * space.scale * math.sqrt(n_features)
+    frame = Frame.around(mean.rows.values, space.scale, 2.0 if space.spherical else radius)
+    return replace(found, frame=frame, precision=replace(found.precision, mantissa=FLOAT64_BITS))
 
 
-def discount_light_rows(found: DataStats, shards: Shards, weights: ShardedWeights) -> DataStats:
-    """Keep far rows of little weight from inflating the variance, and so ending a fit early.
+def tolerance_variance(found: DataStats, shards: Shards, weights: ShardedWeights) -> float:
+    """Return the variance that `tol` is relative to, as a mean over the features in scaled units.
 
-    scikit-learn's variance ignores the weights. It stays, unless it is far above the weighted one.
+    That is scikit-learn's, unless a few far rows have inflated it and so would end a fit early.
     """
+    variance = _variance(shards, Weights(), found.space, found.precision)
     # Weights within this ratio of each other cannot change the variance by more than it.
-    if weights.exponent_range is None or 2 ** (weights.exponent_range + 1) <= _MOST_INFLATION:
-        return found
-    space = found.space
-    origin, sums = _mean(shards, weights.blocks, space, found.weighted_precision)
-    mean = Space(space.scale, spherical=False, sparse=space.sparse).centers(origin)
-    total = sum(shards.map(scaled_inertia, shards.rows, mean, None, weights.blocks))
-    variance = total / sums.cluster_weights()[0] / shards.matrix.n_features
-    is_inflated = found.variance > _MOST_INFLATION * variance
-    return replace(found, variance=variance) if is_inflated else found
+    if 2 ** ((weights.exponent_range or 0) + 1) > _MOST_LIGHT_INFLATION:
+        weighted = _variance(shards, weights.blocks, found.space, found.weighted_precision)
+        variance = weighted if variance > _MOST_LIGHT_INFLATION * weighted else variance
+    of_bulk = found.bulk.median**2 / shards.matrix.n_features
+    return of_bulk if variance / _MOST_FAR_INFLATION > of_bulk > 0 else variance
+
+
+def _variance(
+    shards: Shards, weights: Sharded | Weights, space: Space, precision: Precision
+) -> float:
+    mean, sums = _mean(shards, weights, space, precision)
+    total = sum(
+        spread.total for spread in shards.map(label_distances, shards.rows, mean, None, weights)
+    )
+    weight = sums.cluster_weights()[0] if isinstance(weights, Sharded) else shards.matrix.n_rows
+    return float(total / weight / shards.matrix.n_features)
 
 
 def _mean(
     shards: Shards, weights: Sharded | Weights, space: Space, precision: Precision
-) -> tuple[Array, Sums]:
+) -> tuple[Centers, Sums]:
     n_features = shards.matrix.n_features
     sums = Sums(1, n_features, space, precision)
     sums.add(shards.sum_integers(_add_up, shards.rows, weights, sums.layout))
-    return sums.means(current_device().zeros((1, n_features), np.float64), FLOAT64), sums
+    mean = sums.means(current_device().zeros((1, n_features), np.float64), FLOAT64)
+    return replace(space, spherical=False).centers(mean), sums
+
+
+def _greatest(start: GivenCenters) -> float:
+    if isinstance(start, DenseRows):
+        return magnitudes(start.values, "init").greatest
+    return float(max(start.max(), -start.min()))
+
+
+def _sample(shards: Shards) -> NDArray[Any]:
+    matrix = shards.matrix
+    if shards.is_whole:
+        return sample_of(replace(shards.only(shards.rows), factors=None))
+    return finite_on_host(
+        matrix.take(sampled_rows(matrix.n_rows, matrix.n_features)).values, matrix.name
+    )
 
 
 def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:

@@ -101,7 +101,9 @@ class BatchFit:
 
 def assign_batch(batch: Batch, codebook: Codebook, origin: Origin, *, return_distance: bool) -> Any:
     spherical, limit = codebook.spherical, codebook.max_memory
-    centers = batch.check_centers(codebook.centers, codebook.name, np.float64, spherical=spherical)
+    centers = batch.check_centers(
+        codebook.unpacked(), codebook.name, np.float64, spherical=spherical
+    )
     dtypes = (np.int32, batch.each.result_dtype) if return_distance else (np.int32,)
     outputs = [batch.output(dtype) for dtype in dtypes]
     if batch.is_large(centers.shape[1], limit):

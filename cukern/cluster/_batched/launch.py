@@ -1,17 +1,18 @@
 """Launchers for many k-means problems of one shape. kmeans/batched/problems.cuh has the layout."""
 
-import math
 from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._linalg import DenseRows, with_unit_length
+from ..._linalg import DenseRows, Weights, with_unit_length
 from ..._runtime import FLOAT_DTYPES, Array, Kernel, ceil_div, current_device, round_up
 from ..._runtime.signature import c_name
+from .._algorithms.seeding import default_trials
 from .._algorithms.statistics import SCALED_EXPONENT
 from .._launch.rows import Centers, gather
+from .._launch.whole_runs import ProblemShape, seed_problems
 
 #: The screen is compiled for rows of up to these many Vec8s of features.
 VEC8S = (1, 2, 4, 8)
@@ -22,12 +23,10 @@ _TILE = 64
 #: The most shared memory for a block's centers. More centers take several passes.
 _CENTER_BYTES = 36 << 10
 _BLOCK_ATOMS, _RANKING_BYTES = 16, 12
-_TRIALS_AT_ONCE = 8
 _ELEMENTS = tuple(map(c_name, FLOAT_DTYPES))
 
 _MAGNITUDES = Kernel("kmeans/batched/problem_stats.cu", "problem_magnitudes", _ELEMENTS)
 _VARIANCES = Kernel("kmeans/batched/problem_stats.cu", "problem_variances", _ELEMENTS)
-_SEED = Kernel("kmeans/batched/seed_problems.cu", "seed_problems", _ELEMENTS)
 _ASSIGN = Kernel(
     "kmeans/batched/assign_problems.cu",
     "assign_problems",
@@ -75,17 +74,10 @@ class Problems:
         return current_device().download(variances)
 
     def plusplus_rows(self, random: np.random.RandomState) -> Array:
-        device, n_trials = current_device(), 2 + int(math.log(self.n_clusters))
+        n_trials = default_trials(self.n_clusters)
         draws = random.uniform(size=(self.count, 1 + (self.n_clusters - 1) * n_trials))
-        closest = device.empty(self.rows.n_rows, np.float64)
-        seeds = device.empty(self.count * self.n_clusters, np.int32)
-        trials = round_up(n_trials, _TRIALS_AT_ONCE)
-        scratch = device.zeros((self.count, trials, self.n_features), np.float64)
-        _SEED[self._element](
-            *(self.count, self._threads),
-            *(self.rows, self, device.upload(draws), n_trials, closest, scratch, seeds),
-        )
-        return seeds
+        shape = ProblemShape(self.scales, self.n_rows, self.n_clusters)
+        return seed_problems(self.rows, Weights(), shape, n_trials, draws)
 
     def gather(self, picked: Array) -> NDArray[Any]:
         return current_device().download(gather(self.rows, picked))

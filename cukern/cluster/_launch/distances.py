@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
 from ..._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights
-from ..._runtime import Array, Kernel, ceil_div, current_device
+from ..._runtime import FLOAT64, FLOAT_DTYPES, Array, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name
 from .rows import ROW_TYPES, Centers, Rows, Space
 
@@ -19,11 +20,18 @@ _LABEL_DISTANCES = Kernel("kmeans/label_distances.cu", "label_distances", ROW_TY
 _PAIR_DISTANCES = Kernel(
     "kmeans/all_distances.cu", "pair_distances", _with_results(DENSE_TYPES + CSR_TYPES)
 )
-_TILE_DISTANCES = Kernel("kmeans/all_distances.cu", "tile_distances", _with_results(DENSE_TYPES))
+_TILE_M, _TILE_N = 128, 64
+_TILE_SHARED = 3 * 16 * (_TILE_N + 2) * 8
+_TILE_DISTANCES = Kernel(
+    "kmeans/all_distances.cu",
+    "tile_distances",
+    _with_results(tuple(map(c_name, FLOAT_DTYPES))),
+    shared=lambda *_: _TILE_SHARED,
+)
 
 _THREADS = 256
 _TEAMS = _THREADS // 8
-_TILE_SIDE = 64
+_LEAST_TILED_CENTERS = 8
 _UNWEIGHTED = Weights()
 
 
@@ -71,12 +79,28 @@ def unscale_inertia(inertia: float, space: Space, weight_scale: float) -> float:
 def write_distances(
     rows: DenseRows | CsrRows, centers: Centers, out: Array, labels: Array | None = None
 ) -> None:
-    """Write the distances to every center, or with `labels` to each row's own."""
-    limits, variant = current_device().limits, (rows.c_type, c_name(out.dtype))
-    if labels is None and isinstance(rows, DenseRows) and len(centers) >= _TILE_SIDE // 8:
-        tiles = ceil_div(rows.n_rows, _TILE_SIDE) * ceil_div(len(centers), _TILE_SIDE)
-        _TILE_DISTANCES[variant](limits.blocks(tiles, 1), _THREADS, rows, centers, out)
-    else:
-        _PAIR_DISTANCES[variant](
-            limits.blocks(out.size, _TEAMS), _THREADS, rows, centers, labels, out
-        )
+    """Write the distances to every center, or with `labels` to each row's own, pair by pair."""
+    blocks = current_device().limits.blocks(out.size, _TEAMS)
+    _PAIR_DISTANCES[rows.c_type, c_name(out.dtype)](blocks, _THREADS, rows, centers, labels, out)
+
+
+def write_all_distances(
+    rows: DenseRows | CsrRows, centers: Centers, origin: Array, out: Array
+) -> None:
+    """Write the distances to every center. An origin amid the centers makes that fastest."""
+    if isinstance(rows, CsrRows) or len(centers) < _LEAST_TILED_CENTERS:
+        write_distances(rows, centers, out)
+        return
+    transposed, squares = centers.transposed(origin, unit=2)
+    shifted = SimpleNamespace(
+        transposed=transposed, squares=squares, origin=origin, pitch=transposed.shape[1]
+    )
+    # The expanded form errs by at most (features + 4) 2^-52 of the squared lengths. A float32
+    # result needs 26 bits to be left, and a float64 one may lose 8.
+    least_share = 2.0**-8 if out.dtype == FLOAT64 else (rows.n_features + 4) * 2.0**-26
+    _TILE_DISTANCES[c_name(rows.values.dtype), c_name(out.dtype)](
+        ceil_div(rows.n_rows, _TILE_M) * ceil_div(len(centers), _TILE_N),
+        _THREADS,
+        *(rows, centers, shifted, least_share, out),
+        shared=_TILE_SHARED,
+    )

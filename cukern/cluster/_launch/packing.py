@@ -12,25 +12,39 @@ from .rows import SCREENED_TYPES, Centers, Rows
 
 _PACK = Kernel("kmeans/pack.cu", "pack", SCREENED_TYPES, hot=True)
 
+_THREADS = 128
+#: A quad packs several points in turn, once there are enough to keep each multiprocessor busy.
+_MOST_ROUNDS, _BUSY_POINTS = 4, 1024
 _ROW_PANEL = 128
 _MAX_LENGTH_EXPONENT = 14
 #: Beyond this the screen would tell apart distances whose squares underflow in float64.
 _MAX_ZOOM = 2.0**400
 
 
+def _zoom_for(radius: float) -> float:
+    return min(power_of_two_scale(radius * (1 + 2.0**-8), _MAX_LENGTH_EXPONENT), _MAX_ZOOM)
+
+
 @dataclass(frozen=True)
 class Frame:
-    """Maps a point to ``(point * scale - origin * scale) * zoom``, where float16 can hold it."""
+    """Maps a point to ``(point * scale - origin * scale) * zoom``, where float16 can hold it.
+
+    Packing clamps the points that do not fit. With `wide_zoom` instead, all do.
+    """
 
     origin: Array
     scale: float
     zoom: float
+    wide_zoom: float
 
     @classmethod
-    def around(cls, origin: Array, scale: float, radius: float) -> "Frame":
-        """Fit the points that lie within `radius` of the origin, in scaled units."""
-        zoom = power_of_two_scale(radius * (1 + 2.0**-10), _MAX_LENGTH_EXPONENT)
-        return cls(origin, scale, min(zoom, _MAX_ZOOM))
+    def around(cls, origin: Array, scale: float, radius: float, reach: float = 0.0) -> "Frame":
+        """Fit the points within a scaled `radius` of the origin. Others lie within `reach`."""
+        return cls(origin, scale, _zoom_for(radius), _zoom_for(max(radius, reach)))
+
+    @property
+    def wide(self) -> "Frame":
+        return replace(self, zoom=self.wide_zoom)
 
     @property
     def unit(self) -> float:
@@ -53,6 +67,22 @@ class Panels:
         return cls._empty(n_rows, n_features, _ROW_PANEL, ROW_ALIGNMENT, split)
 
     @classmethod
+    def of_centers(
+        cls,
+        centers: Centers,
+        frame: Frame,
+        width: int,
+        picked: Array | None = None,
+        *,
+        split: bool = False,
+    ) -> "Panels":
+        """Pack the centers, or the picked ones, for tiles of this width."""
+        count = len(centers if picked is None else picked)
+        panels = cls._empty(count, centers.rows.n_features, width, width, split)
+        panels._pack(centers.rows, frame, picked, is_center=True)
+        return panels
+
+    @classmethod
     def _empty(
         cls, count: int, n_features: int, panel_rows: int, tile: int, split: bool
     ) -> "Panels":
@@ -70,17 +100,12 @@ class Panels:
     def pack_rows(self, rows: Rows, frame: Frame, picked: Array | None = None) -> None:
         self._pack(rows, frame, picked, is_center=False)
 
-    def pack_centers(self, centers: Centers, frame: Frame, width: int) -> "Panels":
-        """Return the centers as panels that can be multiplied with these."""
-        panels = self._empty(len(centers), centers.rows.n_features, width, width, self.split)
-        panels._pack(centers.rows, frame, None, is_center=True)
-        return panels
-
     def _pack(self, rows: Rows, frame: Frame, picked: Array | None, *, is_center: bool) -> None:
-        padded = len(self.vec8s) * self.panel_rows
+        limits, padded = current_device().limits, len(self.vec8s) * self.panel_rows
+        rounds = _MOST_ROUNDS if padded >= _BUSY_POINTS * limits.multiprocessors else 1
         _PACK[rows.c_type](
-            current_device().limits.blocks(padded, 16, per_multiprocessor=16),
-            128,
+            limits.blocks(padded, rounds * _THREADS // 4, per_multiprocessor=64),
+            _THREADS,
             *(rows, picked, frame.origin, frame.scale, frame.zoom),
-            *(self, padded, is_center, self.split),
+            *(self, padded, rounds, is_center, self.split),
         )

@@ -1,13 +1,13 @@
 """The storages that k-means reads rows from, and the centers that it compares them with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, with_unit_length
-from ..._runtime import Array, Kernel, current_device, round_up
+from ..._runtime import FLOAT64, Array, Kernel, current_device, round_up
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,11 @@ SCREENED_TYPES = (*DENSE_TYPES, PackedRows.c_type)
 ROW_TYPES = SCREENED_TYPES + CSR_TYPES
 
 _GATHER = Kernel("kmeans/gather.cu", "gather", ROW_TYPES)
+_NARROW = Kernel("kmeans/gather.cu", "narrow_values")
 _MEASURE_CENTERS = Kernel("kmeans/measure_centers.cu", "measure_centers")
+
+#: From so many values on, the device widens them faster than the host.
+_LEAST_WIDENED = 2**15
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Centers:
     rows: DenseRows
     scale: float
     squares: Array | None
+    #: The latest float16 copy, by what it was packed for.
+    panels: dict[object, object] = field(default_factory=dict, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Centers, (self.rows, self.scale, self.squares)
 
     def __len__(self) -> int:
         return self.rows.n_rows
@@ -47,13 +56,17 @@ class Centers:
         return Centers(DenseRows(self.rows.values[span], factors), self.scale, squares)
 
     def download(self, dtype: np.dtype[Any]) -> NDArray[Any]:
-        return current_device().download(self.rows.values).astype(dtype, copy=False)
+        values = self.rows.values
+        return current_device().download(values if dtype == FLOAT64 else narrowed(values))
 
-    def transposed(self) -> Array:
-        """Return the scaled centers as (features, centers)."""
-        transposed = current_device().empty(self.rows.values.shape[::-1], np.float64)
-        _measure(self.rows, self.scale, transposed)
-        return transposed
+    def transposed(self, origin: Array | None = None, unit: int = 1) -> tuple[Array, Array]:
+        """Return the scaled centers, less any origin, and their squared lengths.
+
+        They are (features, centers), with the centers padded to a multiple of `unit`.
+        """
+        shape = self.rows.n_features, round_up(len(self), unit)
+        transposed = current_device().empty(shape, np.float64)
+        return transposed, _measure(self.rows, self.scale, origin, transposed)
 
 
 @dataclass(frozen=True)
@@ -67,18 +80,34 @@ class Space:
     sparse: bool
 
     def centers(self, values: Array) -> Centers:
-        rows = with_unit_length(DenseRows(values)) if self.spherical else DenseRows(values)
+        rows = DenseRows(values)
+        return self.measured(with_unit_length(rows) if self.spherical else rows)
+
+    def measured(self, rows: DenseRows) -> Centers:
+        """The same for values that have their factors already."""
         return Centers(rows, self.scale, _measure(rows, self.scale) if self.sparse else None)
 
     def upload(self, values: NDArray[Any]) -> Centers:
-        return self.centers(current_device().upload(values, np.float64))
+        device = current_device()
+        if values.dtype == np.float32 and values.size >= _LEAST_WIDENED:
+            return self.centers(gather(DenseRows(device.upload(values))))
+        return self.centers(device.upload(values, np.float64))
 
 
-def gather(rows: Rows, picked: Array) -> Array:
-    """Return the picked rows, times their factors, in float64."""
-    gathered = current_device().empty((len(picked), rows.n_features), np.float64)
-    _GATHER[rows.c_type](len(picked), threads_for(rows.n_features), rows, picked, gathered)
+def gather(rows: Rows, picked: Array | None = None) -> Array:
+    """Return the picked rows, or all, times their factors, in float64."""
+    count = rows.n_rows if picked is None else len(picked)
+    gathered = current_device().empty((count, rows.n_features), np.float64)
+    _GATHER[rows.c_type](count, threads_for(rows.n_features), rows, picked, gathered)
     return gathered
+
+
+def narrowed(values: Array) -> Array:
+    """Return float64 values rounded to float32."""
+    device = current_device()
+    result = device.empty(values.shape, np.float32)
+    _NARROW(device.limits.blocks(values.size, 256), 256, values, values.size, result)
+    return result
 
 
 def unit_vectors(centers: NDArray[Any]) -> NDArray[np.float64]:
@@ -94,9 +123,13 @@ def threads_for(n_features: int) -> int:
     return min(round_up(n_features, 32), 256)
 
 
-def _measure(rows: DenseRows, scale: float, transposed: Array | None = None) -> Array:
+def _measure(
+    rows: DenseRows, scale: float, origin: Array | None = None, transposed: Array | None = None
+) -> Array:
     device = current_device()
     squares = device.empty(rows.n_rows, np.float64)
-    blocks = device.limits.blocks(rows.n_rows, 1)
-    _MEASURE_CENTERS(blocks, threads_for(rows.n_features), rows, scale, squares, transposed)
+    blocks, pitch = device.limits.blocks(rows.n_rows, 1), transposed.shape[1] if transposed else 0
+    _MEASURE_CENTERS(
+        blocks, threads_for(rows.n_features), rows, scale, origin, squares, transposed, pitch
+    )
     return squares

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..._linalg import CsrRows, Weights, add_to, power_of_two_scale
 from ..._runtime import Array, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name
-from .rows import SCREENED_TYPES, Centers, Rows, Space, threads_for
+from .rows import ROW_TYPES, SCREENED_TYPES, Centers, Rows, Space, threads_for
 
 #: How many lanes may share a row, at four features each.
 _LANES = (2, 8, 16, 32)
@@ -23,6 +23,7 @@ _MOVE_ROWS = Kernel(
 _MOVE_SPARSE_ROWS = Kernel(
     "kmeans/update/move_sparse_rows.cu", "move_sparse_rows", ("float", "double")
 )
+_RECOUNT = Kernel("kmeans/update/relocate.cu", "recount", ROW_TYPES)
 _MOVE_CENTERS = Kernel("kmeans/update/move_centers.cu", "move_centers")
 
 _THREADS = 256
@@ -112,6 +113,14 @@ class Sums:
                 blocks, _THREADS, rows, weights, labels, counted, self, block_rows
             )
 
+    def recount(
+        self, rows: Rows, weights: Weights, picked: Array, labels: Array, counted: Array
+    ) -> None:
+        """Move the picked rows to the clusters in `labels`, and leave their old ones there."""
+        blocks = current_device().limits.blocks(len(picked), _THREADS // 32)
+        arguments = rows, weights, picked, len(picked), labels, counted, self
+        _RECOUNT[rows.c_type](blocks, _THREADS, *arguments)
+
     @property
     def parts(self) -> tuple[Array, Array]:
         return self.digits, self.moved
@@ -143,6 +152,3 @@ class Sums:
 
     def cluster_weights(self) -> NDArray[np.float64]:
         return current_device().download(self.weights)
-
-    def forget_moves(self) -> None:
-        current_device().fill_bytes(self.moved, 0)

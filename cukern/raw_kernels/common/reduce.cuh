@@ -76,16 +76,26 @@ struct Scanned {
   int before, total;
 };
 
-// An exclusive scan: the sum of `value` over the earlier threads of the block, and over all of
-// them.
-__device__ inline Scanned scan_block(int value) {
-  int* totals = block_shared<WarpResults<int>>().values;
-  int sum = value;
+// The sum of `value` over this lane and the earlier ones.
+__device__ inline int running_sum(int value) {
 #pragma unroll
   for (int step = 1; step < kWarpSize; step *= 2) {
-    const int earlier = __shfl_sync(kWholeWarp, sum, lane_index() - step);
-    if (lane_index() >= step) sum += earlier;
+    const int earlier = __shfl_sync(kWholeWarp, value, lane_index() - step);
+    if (lane_index() >= step) value += earlier;
   }
+  return value;
+}
+
+// An exclusive scan: the sum of `value` over the earlier lanes of the warp, and over all of them.
+__device__ inline Scanned scan_warp(int value) {
+  const int sum = running_sum(value);
+  return {sum - value, __shfl_sync(kWholeWarp, sum, kWarpSize - 1)};
+}
+
+// The same over the threads of the block.
+__device__ inline Scanned scan_block(int value) {
+  int* totals = block_shared<WarpResults<int>>().values;
+  const int sum = running_sum(value);
   if (lane_index() == kWarpSize - 1) totals[threadIdx.x / kWarpSize] = sum;
   __syncthreads();
   Scanned result{sum - value, 0};

@@ -131,6 +131,11 @@ T atomicMin(T* target, T value) {
 }
 
 template <class T>
+T atomicOr(T* target, T bits) {
+  return atomicExch(target, *target | bits);
+}
+
+template <class T>
 T atomicCAS(T* target, T expected, T value) {
   return atomicExch(target, *target == expected ? value : *target);
 }
@@ -153,6 +158,7 @@ inline double __dmul_rn(double a, double b) { return a * b; }
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float fmaxf(float a, float b) { return a < b || a != a ? b : a; }
 inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
+inline float sqrtf(float value) { return __builtin_sqrtf(value); }
 inline float rsqrtf(float value) { return 1 / __builtin_sqrtf(value); }
 inline float exp2f(float value) { return __builtin_exp2f(value); }
 inline float __fdividef(float a, float b) { return a / b; }

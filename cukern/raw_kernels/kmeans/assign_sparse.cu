@@ -40,10 +40,11 @@ __global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const doub
       nearest = Nearest::none();
       for (int first = 0; first < n_centers; first += kWarpSize) {
         const int center = first + lane_index();
-        const auto measure = [&](int candidate) {
+        const auto measure = [&](int, int candidate) {
           return defining_distance(rows, row, centers, candidate);
         };
-        nearest.offer(measure_in_teams(bounds(center).lower <= threshold, center, measure), center);
+        nearest.offer(measure_in_teams(bounds(center).lower <= threshold, row, center, measure),
+                      center);
       }
     }
     nearest.merge_warp<1>();

@@ -38,6 +38,29 @@ __device__ inline double defining_distance(const Rows& rows, int64_t row, const 
   return lacks_direction(rows, row) ? 0 : sum;
 }
 
+// The defining distance again, by one thread, for at most kCount <= kTeamSize features. It adds the
+// squares of difference(feature) in the order that a team does.
+template <int kCount, class Difference>
+__device__ inline double sum_few_squares(Difference difference, int first = 0) {
+  if constexpr (kCount == 1) {
+    const double value = difference(first);
+    return __dmul_rn(value, value);
+  } else {
+    const double left = sum_few_squares<kCount / 2>(difference, first);
+    return left + sum_few_squares<kCount / 2>(difference, first + kCount / 2);
+  }
+}
+
+template <class Rows>
+__device__ inline double short_distance(const Rows& rows, int64_t row, const Centers& centers,
+                                        int center) {
+  auto x = rows.read(row, centers.scale);
+  const auto c = centers.rows.read(center, centers.scale);
+  const double sum = sum_few_squares<kTeamSize>(
+      [&](int feature) { return feature < rows.n_features ? x(feature) - c(feature) : 0; });
+  return lacks_direction(rows, row) ? 0 : sum;
+}
+
 // The same distance to float64 accuracy, by the quickest way that the storage allows.
 template <class Rows>
 __device__ inline double squared_distance(const Rows& rows, int64_t row, const Centers& centers,
@@ -58,10 +81,45 @@ __device__ inline double squared_distance(const CsrRows<Element>& rows, int64_t 
                                                  : sum;
 }
 
-// Each lane that is `asking` gets measure(its item), which one of the warp's teams computes. The
-// other lanes get infinity. The whole warp must call this.
+// A team measures kCount pairs at once, which keeps more loads in flight when rows are short.
+template <int kCount, class Rows>
+__device__ inline void squared_distances(const Rows& rows, const int (&own_rows)[kCount],
+                                         const Centers& centers, const int (&own_centers)[kCount],
+                                         double (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    sums[i] = squared_distance(rows, own_rows[i], centers, own_centers[i]);
+}
+
+template <int kCount, class Element>
+__device__ inline void squared_distances(const DenseRows<Element>& rows,
+                                         const int (&own_rows)[kCount], const Centers& centers,
+                                         const int (&own_centers)[kCount], double (&sums)[kCount]) {
+  DenseReader<Element> x[kCount];
+  DenseReader<double> c[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    x[i] = rows.read(own_rows[i], centers.scale), sums[i] = 0;
+    c[i] = centers.rows.read(own_centers[i], centers.scale);
+  }
+#pragma unroll 4
+  for (int feature = threadIdx.x % kTeamSize; feature < rows.n_features; feature += kTeamSize)
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const double difference = x[i](feature) - c[i](feature);
+      sums[i] = fma(difference, difference, sums[i]);
+    }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    sums[i] = reduce_lanes<kTeamSize>(sums[i], Sum{});
+    if (lacks_direction(rows, own_rows[i])) sums[i] = 0;
+  }
+}
+
+// Each lane that is `asking` gets measure(its row, its center), which one of the warp's teams
+// computes. The other lanes get infinity. The whole warp must call this.
 template <class Measure>
-__device__ inline double measure_in_teams(bool asking, int item, Measure measure) {
+__device__ inline double measure_in_teams(bool asking, int row, int center, Measure measure) {
   double result = infinity();
   for (uint32_t waiting = __ballot_sync(kWholeWarp, asking); waiting;) {
     int owner = -1, worker = -1;
@@ -70,8 +128,10 @@ __device__ inline double measure_in_teams(bool asking, int item, Measure measure
       if (team == lane_index() / kTeamSize) owner = __ffs(waiting) - 1;
       if (lane_index() == __ffs(waiting) - 1) worker = team * kTeamSize;
     }
-    const int owners_item = __shfl_sync(kWholeWarp, item, owner);
-    const double answer = __shfl_sync(kWholeWarp, owner < 0 ? 0.0 : measure(owners_item), worker);
+    const int owners_row = __shfl_sync(kWholeWarp, row, owner);
+    const int owners_center = __shfl_sync(kWholeWarp, center, owner);
+    const double answer =
+        __shfl_sync(kWholeWarp, owner < 0 ? 0.0 : measure(owners_row, owners_center), worker);
     if (worker >= 0) result = answer;
   }
   return result;
@@ -108,12 +168,9 @@ struct Nearest {
   }
 };
 
-// Converts a scaled squared distance into the distance that users see.
+// Converts a scaled squared distance into the distance that users see. `unit` is 1 / scale.
 template <class Rows, class Real>
-__device__ inline void store_distance(const Rows& rows, int64_t row, double square, double scale,
+__device__ inline void store_distance(const Rows& rows, int64_t row, double square, double unit,
                                       Real& result) {
-  narrow(!rows.factors                ? sqrt(square) / scale
-         : lacks_direction(rows, row) ? 1
-                                      : square / 2,
-         result);
+  narrow(!rows.factors ? sqrt(square) * unit : lacks_direction(rows, row) ? 1 : square / 2, result);
 }

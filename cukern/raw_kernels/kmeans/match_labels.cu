@@ -3,12 +3,24 @@
 // becomes 1 if some label maps to two.
 #include "common/base.cuh"
 
+// A block remembers the pairs that it has recorded, or all threads would wait on a few addresses.
+struct Recorded {
+  static constexpr int kSlots = 1024;
+  volatile uint64_t pairs[kSlots];
+};
+
 __global__ void match_labels(const int* first, const int* second, int n_rows, int* images,
                              int n_clusters) {
+  volatile uint64_t* recorded = block_shared<Recorded>().pairs;
+  for (int slot = threadIdx.x; slot < Recorded::kSlots; slot += blockDim.x) recorded[slot] = ~0ull;
+  __syncthreads();
   for (int64_t row : grid_stride(n_rows)) {
-    int* image = images + first[row];
-    int known = *(volatile int*)image;
-    if (known < 0) known = atomicCAS(image, -1, second[row]);
-    if (known >= 0 && known != second[row]) images[n_clusters] = 1;
+    const int label = first[row], image = second[row];
+    const uint64_t pair = uint64_t(label) << 32 | uint32_t(image);
+    if (recorded[label % Recorded::kSlots] == pair) continue;
+    recorded[label % Recorded::kSlots] = pair;
+    int known = *(volatile int*)(images + label);
+    if (known < 0) known = atomicCAS(images + label, -1, image);
+    if (known >= 0 && known != image) images[n_clusters] = 1;
   }
 }

@@ -1,5 +1,5 @@
 // Packs rows or centers as float16 panels, with the extras that bound their rounding error (see
-// panels.cuh). A team owns a point, and each of its lanes takes every eighth Vec8.
+// panels.cuh). A quad owns a point, and each of its lanes takes every fourth Vec8.
 #include "kmeans/distance.cuh"
 #include "kmeans/panels.cuh"
 
@@ -48,47 +48,80 @@ __device__ inline Vec8<Half> make_extras(double square, double lost, int k_steps
   return extras;
 }
 
-// Packs (row * scale - origin * scale) * zoom, for the rows in `picked`, or for the first rows if
-// that is null.
+constexpr int kQuad = 4, kWarpPoints = kWarpSize / kQuad;
+
+// The squared lengths of a point and of its rounding error.
+struct Lengths {
+  double square = 0, lost = 0;
+};
+
+// A quad packs shifted(feature) * zoom as one point.
 //
 // With `split`, a value becomes a high and a low part, and K is three times as long: [low, high,
 // high] for rows and [high, low, high] for centers. The large products come last, so that the small
 // ones are accumulated with a small error.
+template <class Shifted>
+__device__ inline Lengths pack_point(const Panels& panels, int64_t point, int vec8s,
+                                     Shifted shifted, double zoom, bool is_center, bool split) {
+  Lengths lengths;
+  for (int vec8 = threadIdx.x % kQuad; vec8 < vec8s; vec8 += kQuad) {
+    double values[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = shifted(vec8 * 8 + i) * (is_center ? -zoom : zoom);
+    Vec8<Half> high, low;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      high.values[i] = round_near(values[i]);
+      double rest = values[i] - widen(high.values[i]);
+      if (split) low.values[i] = round_near(rest), rest -= widen(low.values[i]);
+      lengths.square += values[i] * values[i];
+      lengths.lost += rest * rest;
+    }
+    if (split) {
+      panels.at(point, vec8 + (is_center ? vec8s : 0)) = low;
+      panels.at(point, vec8 + (is_center ? 0 : vec8s)) = high;
+    }
+    panels.at(point, vec8 + (split ? 2 * vec8s : 0)) = high;
+  }
+  return {reduce_lanes<kQuad>(lengths.square, Sum{}), reduce_lanes<kQuad>(lengths.lost, Sum{})};
+}
+
+// Packs (row * scale - origin * scale) * zoom, for the rows in `picked`, or for the first rows if
+// that is null. Picked rows wrap around, as undecided.cuh lists them, and kNowhere gives padding.
+//
+// A quad packs `rounds` points in turn, at most kQuad, and then its lanes make their extras at
+// once.
 template <class Rows>
 __global__ void pack(Rows rows, const int* picked, const double* origin, double scale, double zoom,
-                     Panels panels, int padded_rows, bool is_center, bool split) {
-  const int k_steps = ceil_div(rows.n_features, kAtomK), vec8s = 2 * k_steps;
-  for (int64_t point : grid_stride<kTeamSize>(padded_rows)) {
-    const bool is_padding = point >= panels.n_rows;
-    const auto read = rows.read(is_padding ? 0 : picked ? picked[point] : point, scale);
-    const int n_features = is_padding ? 0 : rows.n_features;
-    double square = 0, lost = 0;
-    for (int vec8 = threadIdx.x % kTeamSize; vec8 < vec8s; vec8 += kTeamSize) {
-      double values[8];
-#pragma unroll
-      for (int i = 0, feature = vec8 * 8; i < 8; ++i, ++feature)
-        values[i] = feature < n_features
-                        ? (read(feature) - origin[feature] * scale) * (is_center ? -zoom : zoom)
-                        : 0;
-      Vec8<Half> high, low;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        high.values[i] = round_near(values[i]);
-        double rest = values[i] - widen(high.values[i]);
-        if (split) low.values[i] = round_near(rest), rest -= widen(low.values[i]);
-        square += values[i] * values[i];
-        lost += rest * rest;
+                     Panels panels, int padded_rows, int rounds, bool is_center, bool split) {
+  const int k_steps = ceil_div(rows.n_features, kAtomK), quad_lane = threadIdx.x % kQuad;
+  for (int64_t batch : grid_stride<kWarpSize>(ceil_div(padded_rows, rounds * kWarpPoints))) {
+    const int64_t first = batch * rounds * kWarpPoints + lane_index() / kQuad;
+    int64_t own_point = kNowhere;
+    Lengths own;
+    bool own_is_padding = false;
+    for (int round = 0; round < rounds && first + round * kWarpPoints < padded_rows; ++round) {
+      const int64_t point = first + round * kWarpPoints;
+      int row = point >= panels.n_rows ? kNowhere : picked ? picked[point] : point;
+      if (row >= rows.n_rows) row %= rows.n_rows;
+      const auto read = rows.read(max(row, 0), scale);
+      const int n_features = row == kNowhere ? 0 : rows.n_features;
+      const auto shifted = [&](int feature) {
+        return feature < n_features ? read(feature) - origin[feature] * scale : 0;
+      };
+      Lengths lengths = pack_point(panels, point, 2 * k_steps, shifted, zoom, is_center, split);
+      if (lengths.square > double(kFrameRadius) * kFrameRadius) {
+        double square = 0;
+#pragma unroll 1
+        for (int feature = quad_lane; feature < n_features; feature += kQuad)
+          square += shifted(feature) * shifted(feature);
+        const double clamping = kFrameRadius / sqrt(reduce_lanes<kQuad>(square, Sum{}));
+        lengths = pack_point(panels, point, 2 * k_steps, shifted, clamping, is_center, split);
       }
-      if (split) {
-        panels.at(point, vec8 + (is_center ? vec8s : 0)) = low;
-        panels.at(point, vec8 + (is_center ? 0 : vec8s)) = high;
-      }
-      panels.at(point, vec8 + (split ? 2 * vec8s : 0)) = high;
+      if (round == quad_lane) own_point = point, own = lengths, own_is_padding = row == kNowhere;
     }
-    square = reduce_lanes<kTeamSize>(square, Sum{});
-    lost = reduce_lanes<kTeamSize>(lost, Sum{});
-    if (threadIdx.x % kTeamSize == 0)
-      panels.at(point, 2 * panels.k_steps) =
-          make_extras(square, lost, k_steps, is_center, is_padding);
+    if (own_point != kNowhere)
+      panels.at(own_point, 2 * panels.k_steps) =
+          make_extras(own.square, own.lost, k_steps, is_center, own_is_padding);
   }
 }

@@ -1,9 +1,9 @@
 // The float16 copy of rows or centers that tensor cores read, and the error bound built into it.
 //
-// Points are first shifted and scaled so that none is longer than 2^14. A panel holds `panel_rows`
-// points as [Vec8][point][8]: two Vec8s for each K step of 16 features, then one Vec8 of extras.
-// Centers are stored negated. The extras are laid out so that the product of a row x and a center
-// c, over all K steps, is the score
+// Points are first shifted and scaled, and any that is still longer than kFrameRadius is clamped to
+// that length. A panel holds `panel_rows` points as [Vec8][point][8]: two Vec8s for each K step of
+// 16 features, then one Vec8 of extras. Centers are stored negated. The extras are laid out so that
+// the product of a row x and a center c, over all K steps, is the score
 //
 //   |x|^2 / 2 + |c|^2 / 2 - x.c - (length(x) slack(c) + slack(x) length(c)),
 //
@@ -13,6 +13,7 @@
 #include "common/tile.cuh"
 
 constexpr int kRowPanel = 128;
+constexpr float kFrameRadius = 0x1p14f;
 
 struct Panels {
   Vec8<Half>* vec8s;
@@ -56,8 +57,10 @@ struct ErrorTerms {
   }
 };
 
-// Half the squared distance exceeds the score by at most this.
+// Half the squared distance exceeds the score by at most this. Clamping only brings points closer
+// together, so the score of a clamped point is still a lower bound, but gives no upper bound.
 __device__ inline float score_shortfall(ErrorTerms x, ErrorTerms c) {
+  if (max(x.length, c.length) >= kFrameRadius) return infinity();
   return 2 * (x.length * c.slack + x.slack * c.length) +
          2 * kStepError * (x.length * x.length + c.length * c.length) + 0x1p-20f;
 }
@@ -87,5 +90,12 @@ struct PackedRows {
     if (row_factor(factors, row) == 0) scale = 0;
     const int64_t panel_size = (2 * ceil_div(n_features, kAtomK) + 1) * int64_t(kRowPanel);
     return {vec8s + row / kRowPanel * panel_size + row % kRowPanel, origin, unit * scale, scale};
+  }
+
+  template <int kLanes, class Visit>
+  __device__ void for_stored(int64_t row, double scale, Visit visit) const {
+    const auto reader = read(row, scale);
+    for (int feature = threadIdx.x % kLanes; feature < n_features; feature += kLanes)
+      visit(feature, reader(feature));
   }
 };

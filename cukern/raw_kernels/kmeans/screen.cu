@@ -12,6 +12,7 @@
 // themselves, and those are all under the threshold anyway.
 #include "common/reduce.cuh"
 #include "kmeans/mainloop.cuh"
+#include "kmeans/skipping/bounds.cuh"
 #include "kmeans/undecided.cuh"
 
 template <int kCount, class Score>
@@ -54,6 +55,21 @@ struct Minima {
     return ~above;
   }
 
+  // The second least score of the quad's row. It differs from the least in its column or its group.
+  __device__ float runner_up() const {
+    int first = kFar, second = least[1];
+#pragma unroll
+    for (int j = 0; j < kColumns; ++j)
+      second = min(second, max(first, columns[j])), first = min(first, columns[j]);
+#pragma unroll
+    for (int step = 1; step < 4; step *= 2) {
+      const int other = __shfl_xor_sync(kWholeWarp, first, step);
+      second = __vimin3_s32(second, __shfl_xor_sync(kWholeWarp, second, step), max(first, other));
+      first = min(first, other);
+    }
+    return __int_as_float(second);
+  }
+
   __device__ Shortlist shortlist(float threshold) const {
     const int limit = __float_as_int(threshold);
     return {columns_up_to(threshold), groups[0],
@@ -71,10 +87,14 @@ struct Screen {
       Scores::kColumns < kGroupColumns ? Scores::kColumns : kGroupColumns;
   static constexpr int kGroups = Scores::kColumns / kColumns;
 
-  const Panels rows, centers;
+  const Panels centers;
+  const int n_rows;
   const int* const picked;
+  // Each split of the centers has labels of its own, which start at `first_id`.
+  const int first_id, first_group;
   int* const labels;
   const UndecidedRows undecided;
+  const Bounds bounds;
   const ErrorTerms longest;
   int first_row;
   Minima<kColumns> minima[kRows];
@@ -108,7 +128,7 @@ struct Screen {
       for (int group = 0; group < kGroups; ++group) {
         const int least =
             least_of<kColumns - 1>(score(group, 0), [&](int j) { return score(group, j + 1); });
-        minima[i].offer_group(least, center_tile * kGroups + group);
+        minima[i].offer_group(least, first_group + center_tile * kGroups + group);
       }
     }
   }
@@ -126,11 +146,11 @@ struct Screen {
 
   __device__ int row_id(int i) const {
     const int row = first_row + Scores::row(i);
-    return picked ? picked[row] : row;
+    return first_id + (picked ? picked[row] : row);
   }
 
   __device__ void finish() {
-    if (kGroups > 1 || !label_all_at_once()) label_or_defer();
+    if (kGroups > 1 || bounds.upper || !label_all_at_once()) label_or_defer();
   }
 
   // A fast path for few centers. There, most warps can decide all their rows even with the longest
@@ -148,13 +168,24 @@ struct Screen {
     if (sum_warp(candidates) != kRows * kWarpSize / 4) return false;
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      if (columns[i] && first_row + Scores::row(i) < rows.n_rows) label(i, columns[i]);
+      if (columns[i] && first_row + Scores::row(i) < n_rows) label(i, columns[i]);
     return true;
   }
 
   __device__ void label(int i, uint32_t column_bit) const {
     labels[row_id(i)] =
         Shortlist::center(minima[i].groups[0], __ffs(column_bit) - 1, threadIdx.x % 4);
+  }
+
+  // For an undecided row, the lower bound covers only the centers that are not on its shortlist.
+  __device__ void keep_bounds(const float (&thresholds)[kRows]) const {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const float others = fmaxf(minima[i].runner_up(), thresholds[i]);
+      if (threadIdx.x % 4 != i || first_row + Scores::row(i) >= n_rows) continue;
+      bounds.upper[row_id(i)] = distance_above(2 * thresholds[i]);
+      bounds.lower[row_id(i)] = distance_below(2 * others);
+    }
   }
 
   // Labels the rows that have one candidate, and appends the others to the undecided rows.
@@ -167,13 +198,15 @@ struct Screen {
     for (int i = 0; i < kRows; ++i) thresholds[i] = upper_bound(i);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      lists[i] = minima[i].shortlist(reduce_lanes<4>(thresholds[i], Min{}, kWholeWarp));
+      thresholds[i] = reduce_lanes<4>(thresholds[i], Min{}, kWholeWarp);
+      lists[i] = minima[i].shortlist(thresholds[i]);
       candidates[i] = reduce_lanes<4>(lists[i].size(centers.n_rows), Sum{}, kWholeWarp);
     }
+    if (bounds.upper) keep_bounds(thresholds);
     uint32_t undecided_rows = 0;  // Bit 4 q + i is row i of quad q.
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      if (first_row + Scores::row(i) >= rows.n_rows) candidates[i] = 0;
+      if (first_row + Scores::row(i) >= n_rows) candidates[i] = 0;
       if (candidates[i] == 1 && lists[i].columns) label(i, lists[i].columns);
       undecided_rows |= __ballot_sync(kWholeWarp, candidates[i] > 1 && quad_lane == i);
     }
@@ -209,13 +242,15 @@ __device__ inline ErrorTerms greatest_terms(const Panels& centers) {
   return {reduce_block(longest.length, Max{}), reduce_block(longest.slack, Max{})};
 }
 
-// Row i of the panels is row picked[i] of the data, or row i without `picked`.
+// The i-th row that is scored is row picked[i] of the data, or row i without `picked`.
 template <int kConsumers, int kAtomsM, int kTileN, int kFixedSteps>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
-    screen(Panels rows, Panels centers, PipelineShape shape, const int* picked, int* labels,
-           UndecidedRows undecided) {
+    screen(Panels rows, Panels centers, PipelineShape shape, Selection selection, const int* picked,
+           int* labels, UndecidedRows undecided, Bounds bounds) {
+  using Epilogue = Screen<Tile<Half, kAtomsM, kTileN>>;
   rows.panel_rows = kRowPanel, centers.panel_rows = kTileN;  // Constants make the divisions shifts.
-  Mainloop<kConsumers, kAtomsM, kTileN, kFixedSteps> mainloop(rows, centers, shape);
-  mainloop.run(Screen<Tile<Half, kAtomsM, kTileN>>{rows, centers, picked, labels, undecided,
-                                                   greatest_terms(centers)});
+  Mainloop<kConsumers, kAtomsM, kTileN, kFixedSteps> mainloop(rows, centers, shape, selection);
+  mainloop.run(Epilogue{centers, selection.n_rows(rows), picked, selection.split() * rows.n_rows,
+                        selection.first_tile() * Epilogue::kGroups, labels, undecided, bounds,
+                        greatest_terms(centers)});
 }

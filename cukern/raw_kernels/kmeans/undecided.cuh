@@ -41,8 +41,9 @@ struct Shortlist {
 };
 
 // `rows` has room for every row. `shortlists` has room for the four lanes of each of the first
-// `capacity` rows; later ones are rechecked against all centers. tally[0] counts the rows, and
-// tally[1] their candidates.
+// `capacity` rows; later ones are rechecked against all centers. tally[0] counts the rows,
+// tally[1] their candidates, and tally[2] the unsettled rows if others are skipped. Where the
+// centers are split, a row is listed as its place in the labels, which are [split][row].
 struct UndecidedRows {
   int* rows;
   uint64_t* shortlists;

@@ -9,6 +9,7 @@ from contract.op import Op
 from reference import distances, nearest, thinned
 
 from cukern import GpuKMeans, GpuMiniBatchKMeans
+from cukern.cluster import assign_clusters
 
 CLUSTERS, FEATURES = 5, 19
 #: Far enough apart that rounding a center changes no label.
@@ -195,3 +196,17 @@ class AssignBatch(Assign):
 
     def make(self, size):
         return super().make(1) | {"X": self.normal(2 * size, 101, FEATURES)}
+
+
+class Pack(Op):
+    name, arrays = "cluster.pack_centers", ("centers",)
+    finite, on_host, takes_empty = arrays, Op.returns, False
+
+    def make(self, size):
+        return {"centers": self.normal(70 * size, FEATURES)}
+
+    def read(self, result):
+        return {"result": assign_clusters(MIDDLES, result)}
+
+    def reference(self, centers):
+        return nearest(MIDDLES, centers)

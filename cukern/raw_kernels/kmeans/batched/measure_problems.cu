@@ -37,7 +37,7 @@ __global__ void problem_distances(DenseRows<Element> rows, DenseRows<double> all
     const int64_t row = problems.first_row(problem) + own;
     const double square = defining_distance(rows, row, centers, labels[row]);
     if (threadIdx.x % kTeamSize != 0) continue;
-    if (distances) store_distance(rows, row, square, centers.scale, distances[row]);
+    if (distances) store_distance(rows, row, square, 1 / centers.scale, distances[row]);
     sum += lacks_direction(rows, row) ? 2 : square;
   }
   sum = reduce_block(sum, Sum{});

@@ -2,7 +2,7 @@
 // its rows. A step takes two passes: one finds each trial's potential, and one applies the best
 // trial.
 #include "kmeans/batched/problems.cuh"
-#include "kmeans/seeding/trials.cuh"
+#include "kmeans/seeding/potentials.cuh"
 
 constexpr int kMostTrials = 32, kTrialsAtOnce = 8;
 
@@ -26,16 +26,22 @@ __device__ inline void measure(const Rows& rows, int64_t row, double scale, cons
   }
 }
 
+// With `same_rows`, the problems are the runs of one fit, and all have the first one's rows.
+//
 // `uniforms` has each problem's random numbers in turn, and `seeds` gets row numbers in the whole
 // matrix. `closest` is working memory for one number a row, and `scratch` for each problem's trial
 // centers, in groups of kTrialsAtOnce.
 template <class Element>
 __global__ void __launch_bounds__(1024)
-    seed_problems(DenseRows<Element> rows, Problems problems, const double* uniforms, int n_trials,
-                  double* closest, double* scratch, int* seeds) {
+    seed_problems(DenseRows<Element> rows, Weights weights, Problems problems, bool same_rows,
+                  const double* uniforms, int n_trials, double* closest, double* scratch,
+                  int* seeds) {
   Seeding& shared = block_shared<Seeding>();
   const int warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
-  const int64_t first = problems.first_row(blockIdx.x), last = first + problems.n_rows;
+  const int64_t first = same_rows ? 0 : problems.first_row(blockIdx.x);
+  const int64_t last = first + problems.n_rows;
+  closest += problems.first_row(blockIdx.x) - first;
+  const Potentials weighted{weights, nullptr, closest};
   const int64_t chunk_rows = ceil_div<int>(problems.n_rows, blockDim.x) * kWarpSize;
   const auto chunk_begin = [&](int64_t chunk) { return min(first + chunk * chunk_rows, last); };
   const int64_t own = chunk_begin(warp) + lane_index(), end = chunk_begin(warp + 1);
@@ -47,11 +53,11 @@ __global__ void __launch_bounds__(1024)
            trial % kTrialsAtOnce;
   };
 
-  // Stores potential(row) for each row that has a direction, and sums each chunk.
-  const auto keep = [&](auto potential) {
+  // Stores distance(row) for each row that has a direction, and sums each chunk's potential.
+  const auto keep = [&](auto distance) {
     double sum = 0;
     for (int64_t row = own; row < end; row += kWarpSize)
-      sum += closest[row] = lacks_direction(rows, row) ? 0 : potential(row);
+      sum += weights[row] * (closest[row] = lacks_direction(rows, row) ? 0 : distance(row));
     sum = reduce_lanes(sum, Sum{});
     if (lane_index() == 0) shared.chunk_sums[warp] = sum;
     __syncthreads();
@@ -65,7 +71,7 @@ __global__ void __launch_bounds__(1024)
     for (int trial = warp; trial < count; trial += warps) {
       double target = uniforms[trial] * total;
       const int64_t chunk = find(shared.chunk_sums, 0, warps, target);
-      const int64_t row = find(closest, chunk_begin(chunk), chunk_begin(chunk + 1), target);
+      const int64_t row = find(weighted, chunk_begin(chunk), chunk_begin(chunk + 1), target);
       if (lane_index() == 0) shared.trial_rows[trial] = row;
       rows.template for_stored<kWarpSize>(row, scale, [&](int feature, double value) {
         trial_at(trial)[feature * kTrialsAtOnce] = value;
@@ -79,10 +85,10 @@ __global__ void __launch_bounds__(1024)
       double potentials[kTrialsAtOnce] = {};
       for (int64_t row = own; row < end; row += kWarpSize) {
         double squares[kTrialsAtOnce] = {};
-        const double before = closest[row];
+        const double before = closest[row], weight = weights[row];
         measure(rows, row, scale, trial_at(group), squares);
 #pragma unroll
-        for (int i = 0; i < kTrialsAtOnce; ++i) potentials[i] += min(before, squares[i]);
+        for (int i = 0; i < kTrialsAtOnce; ++i) potentials[i] += weight * min(before, squares[i]);
       }
 #pragma unroll
       for (int i = 0; i < kTrialsAtOnce; ++i)

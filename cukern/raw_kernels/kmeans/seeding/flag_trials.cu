@@ -1,16 +1,16 @@
-// For a step of k-means++: flags the trial centers that may be nearer to a row than its closest
-// center so far. The scores are lower bounds, so no nearer trial is missed, and few rows need their
-// float64 distance.
-#include "common/reduce.cuh"
+// For k-means++: flags the candidates that may be nearer to a row than its closest center so far.
+// The scores are lower bounds, so none is missed, and few pairs need their float64 distance.
 #include "kmeans/mainloop.cuh"
-#include "kmeans/seeding/trials.cuh"
+#include "kmeans/seeding/flags.cuh"
 
 template <class Scores>
 struct Flagger {
-  const int n_rows;
+  static constexpr int kWord = Scores::kColumns < 32 ? Scores::kColumns : 32;
+
+  const int n_candidates;
   const double* const closest;
   const double zoom;
-  uint16_t* const flags;
+  const Flags flags;
   int first_row;
   double distances[Scores::kRows];
 
@@ -18,31 +18,38 @@ struct Flagger {
     first_row = row;
 #pragma unroll
     for (int i = 0; i < Scores::kRows; ++i)
-      distances[i] = closest[min(first_row + Scores::row(i), n_rows - 1)];
+      distances[i] = row + Scores::row(i) < flags.n_rows ? closest[row + Scores::row(i)] : 0;
   }
 
-  __device__ void fold(Scores& scores, int64_t batch) {
+  // It collects the signs of the differences in a word, and then visits the few that are flagged.
+  __device__ void fold(Scores& scores, int tile) {
 #pragma unroll
     for (int i = 0; i < Scores::kRows; ++i) {
-      const float limit = float(distances[i] * zoom * zoom / 2);
-      int nearer = 0;
+      const float limit = distances[i] > 0 ? distances[i] * zoom * zoom / 2 : -infinity();
 #pragma unroll
-      for (int j = 0; j < Scores::kColumns; ++j)
-        nearer |= int(scores(i, j) <= limit) << Scores::column(j);
-      nearer = reduce_lanes<4>(nearer, Sum{}, kWholeWarp);
-      const int row = first_row + Scores::row(i);
-      if (threadIdx.x % 4 == 0 && row < n_rows) flags[batch * n_rows + row] = nearer;
+      for (int first = 0; first < Scores::kColumns; first += kWord) {
+        uint32_t above = ~0u;
+#pragma unroll
+        for (int j = first + kWord - 1; j >= first; --j)
+          above = __funnelshift_l(__float_as_int(limit - scores(i, j)), above, 1);
+        for (uint32_t nearer = ~above; nearer; nearer &= nearer - 1) {
+          const int candidate =
+              tile * 4 * Scores::kColumns + Scores::column(first + __ffs(nearer) - 1);
+          if (candidate < n_candidates) flags.set(candidate, first_row + Scores::row(i));
+        }
+      }
     }
   }
 
   __device__ void finish() {}
 };
 
+// The flags must start as zeros.
 template <int kConsumers, int kAtomsM, int kTileN, int kFixedSteps>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
-    flag_trials(Panels rows, Panels trials, PipelineShape shape, const double* closest, double zoom,
-                uint16_t* flags) {
-  static_assert(kTileN == kTrialsPerFlag);
-  Mainloop<kConsumers, kAtomsM, kTileN, kFixedSteps> mainloop(rows, trials, shape);
-  mainloop.run(Flagger<Tile<Half, kAtomsM, kTileN>>{rows.n_rows, closest, zoom, flags});
+    flag_trials(Panels rows, Panels candidates, PipelineShape shape, const double* closest,
+                double zoom, Flags flags) {
+  Mainloop<kConsumers, kAtomsM, kTileN, kFixedSteps> mainloop(rows, candidates, shape,
+                                                              Selection::all(candidates));
+  mainloop.run(Flagger<Tile<Half, kAtomsM, kTileN>>{candidates.n_rows, closest, zoom, flags});
 }

@@ -40,4 +40,17 @@ struct Sums {
       if (const int64_t taken = take_digit(value))
         atomicAdd(digit(limb, cluster, feature), uint64_t(taken));
   }
+
+  // A warp moves one row between clusters. If `leaves` is negative, the row is only added.
+  template <class Rows>
+  __device__ void move_row(const Rows& rows, int64_t row, double weight, int joins,
+                           int leaves) const {
+    const auto move = [&](int feature, double value) {
+      value = __dmul_rn(value, weight * base);
+      add(joins, feature, value);
+      if (leaves >= 0) add(leaves, feature, -value);
+    };
+    if (n_features > 0) rows.template for_stored<kWarpSize>(row, unit, move);
+    if (lane_index() == 0) move(n_features, 1);
+  }
 };

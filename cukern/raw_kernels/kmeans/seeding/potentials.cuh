@@ -1,8 +1,6 @@
-// What the kernels of k-means++ share.
+// The rows' potentials in k-means++, and how a row is drawn by them.
 #pragma once
 #include "common/rows.cuh"
-
-constexpr int kTrialsPerFlag = 16;
 
 // A row's potential is its weight times its squared distance to the closest center so far, or just
 // its weight before there is a center. A row without a direction has none. Potentials are summed in

@@ -1,0 +1,87 @@
+"""Small fits. Their time would go into launches, so all their runs take one, with a block each."""
+
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from ..._estimator import MAX_COUNT
+from ..._linalg import DenseRows
+from ..._runtime import Array, DType, current_device, round_up
+from .._launch.rows import gather
+from .._launch.sums import Sums
+from .._launch.whole_runs import (
+    AT_ONCE,
+    MOST_CENTER_VALUES,
+    ProblemShape,
+    RunLimits,
+    seed_problems,
+    whole_runs,
+)
+from .blockwise import AnyShard
+from .lloyd import StoppingRule
+from .seeding import default_trials, random_start
+from .shard import Shard
+from .statistics import DataStats
+
+#: One block does so many float64 operations in the time that an iteration's launches take.
+WORK_PER_RUN = 2**23
+#: The runs share that time, but no block is given more than this many runs' worth.
+_MOST_SHARING = 8
+#: What a row's comparisons with one center cost, counted in features.
+_COMPARING = 4
+
+
+class SideBySide:
+    def __init__(self, shard: Shard, found: DataStats, n_clusters: int) -> None:
+        assert isinstance(shard.rows, DenseRows)
+        self._shard, self._rows, self._found, self._n_clusters = (
+            shard,
+            shard.rows,
+            found,
+            n_clusters,
+        )
+
+    @classmethod
+    def if_faster(
+        cls, shard: AnyShard, found: DataStats, n_clusters: int, n_runs: int
+    ) -> "SideBySide | None":
+        if not isinstance(shard, Shard) or not isinstance(shard.rows, DenseRows):
+            return None
+        n_features, padded = shard.rows.n_features, round_up(n_clusters, AT_ONCE)
+        limits = current_device().limits
+        work = shard.n_rows * padded * (n_features + _COMPARING) * limits.float64_ratio
+        is_small = work <= WORK_PER_RUN * min(n_runs, limits.multiprocessors, _MOST_SHARING)
+        can_run = padded * n_features <= MOST_CENTER_VALUES and not found.space.spherical
+        return cls(shard, found, n_clusters) if is_small and can_run and shard.is_compared else None
+
+    def draw_starts(self, method: str, n_runs: int, random: RandomState) -> Array:
+        """Return the runs' centers in turn, for ``"k-means++"`` or ``"random"``."""
+        device, shard, count = current_device(), self._shard, self._n_clusters
+        if method == "random":
+            rows = [random_start(shard, self._found, count, random) for _ in range(n_runs)]
+            return shard.gather(device.upload(np.concatenate(rows), np.int32))
+        n_trials, scales = default_trials(count), np.full(n_runs, self._found.space.scale)
+        draws = random.uniform(size=(n_runs, 1 + (count - 1) * n_trials))
+        shape = ProblemShape(device.upload(scales), shard.n_rows, count)
+        return shard.gather(seed_problems(self._rows, shard.weights, shape, n_trials, draws))
+
+    def run(
+        self, starts: Array, stop: StoppingRule, dtype: DType
+    ) -> tuple[NDArray[Any], Array, NDArray[Any]]:
+        """Return the runs' centers, their labels, and their scaled inertias and iterations.
+
+        A run with no iterations has failed, and must be made again on its own.
+        """
+        found, n_features = self._found, self._rows.n_features
+        shape = len(starts) // self._n_clusters, self._n_clusters, n_features
+        centers = gather(DenseRows(starts)).reshape(*shape)
+        sums = Sums(len(starts), n_features, found.space, found.weighted_precision)
+        limits = RunLimits(
+            -1 if stop.max_shift is None else stop.max_shift,
+            -1 if stop.max_moved_rows is None else stop.max_moved_rows,
+            min(stop.max_iter, MAX_COUNT),
+        )
+        labels, report = whole_runs(self._rows, self._shard.weights, centers, sums, limits, dtype)
+        return current_device().download(centers).astype(dtype), labels, report
