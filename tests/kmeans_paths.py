@@ -25,7 +25,7 @@ def always_screening(monkeypatch):
 def always_skipping(monkeypatch, *, movers):
     always_screening(monkeypatch)
     monkeypatch.setattr(skipping, "LEAST_WORK", 0)
-    monkeypatch.setattr(skipping, "MOST_WASTE", 1)
+    monkeypatch.setattr(skipping, "MOST_WASTE", 9)
     monkeypatch.setattr(skipping, "LEAST_CENTERS_FOR_MOVERS", 2 if movers else 2**31)
 
 

@@ -4,6 +4,7 @@ Dask's time grows with the bytes, so large arrays travel in the shortest form th
 """
 
 import io
+import math
 import pickle
 from typing import Any
 
@@ -37,10 +38,15 @@ def _without_zeros(limb: NDArray[Any]) -> tuple[Any, NDArray[Any]]:
 
 
 def _upload_digits(shape: tuple[int, ...], limbs: list[tuple[Any, NDArray[Any]]]) -> Array:
-    values = np.zeros(shape, np.uint64)
-    for limb, (places, digits) in zip(values.reshape(len(limbs), -1), limbs, strict=True):
-        limb[places] = digits
-    return current_device().upload(values)
+    device = current_device()
+    array = device.empty((len(limbs), math.prod(shape) // len(limbs)), np.uint64)
+    for index, (places, digits) in enumerate(limbs):
+        limb = digits
+        if len(digits) < array.shape[1]:
+            limb = np.zeros(array.shape[1], np.uint64)
+            limb[places] = digits
+        device.write(array[index : index + 1], limb[None])
+    return array.reshape(*shape)
 
 
 def _upload(values: NDArray[Any], dtype: np.dtype[Any]) -> Array:

@@ -10,6 +10,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ from .matrix import Matrix, check_matrix
 from .placement import for_many_passes
 from .sharded import PerBlock, Sharded, Step, add_up
 from .transport import pack
+
+#: The operation under which a worker takes calls straight from a client.
+_HANDLER = "cukern_serve"
 
 
 class LostWorkerError(RuntimeError):
@@ -115,7 +119,8 @@ def hold(values: Any, chunk: int, *, token: str, name: str, remote: bool) -> Chu
     if remote:
         from distributed import get_worker
 
-        address = get_worker().address
+        address = (own := get_worker()).address
+        own.handlers.setdefault(_HANDLER, MethodType(_serve_directly, own))
     with (origin := origin_of(values)).running():
         matrix = check_matrix(values, name)
     holding = _holdings.setdefault((token, address), Holding(address))
@@ -158,13 +163,42 @@ async def _serve_remotely(
         return [], error
 
 
+async def _serve_directly(dask_worker: Any, token: str, chunks: Any, call: bytes) -> Any:
+    from distributed.protocol import to_serialize
+
+    shares = {dask_worker.address: list(chunks)}
+    results, error = await _serve_remotely(token, shares, call, dask_worker)
+    return list(map(to_serialize, results)), to_serialize(error)
+
+
+async def _ask_directly(client: Any, token: str, shares: dict[str, list[int]], call: bytes) -> Any:
+    from distributed.protocol import to_serialize
+
+    asking = (
+        getattr(client.rpc(address), _HANDLER)(token=token, chunks=chunks, call=to_serialize(call))
+        for address, chunks in shares.items()
+    )
+    return dict(zip(shares, await asyncio.gather(*asking, return_exceptions=True), strict=True))
+
+
+def _reaches_workers(client: Any) -> bool:
+    """Go by the client's `direct_to_workers`. If that is not set, its own machine is in reach."""
+    from distributed import LocalCluster
+
+    allowed = client.direct_to_workers
+    return isinstance(client.cluster, LocalCluster) if allowed is None else bool(allowed)
+
+
 def ask(client: Any, token: str, shares: dict[str, list[int]], call: bytes) -> dict[int, Any]:
     """Have each of these workers serve its chunks, all at once. Return the results by chunk."""
-    replies = client.run(
-        _serve_remotely, token, shares, call, workers=list(shares), on_error="return"
-    )
+    if _reaches_workers(client):
+        replies = client.sync(_ask_directly, client, token, shares, call)
+    else:
+        replies = client.run(
+            _serve_remotely, token, shares, call, workers=list(shares), on_error="return"
+        )
     for address in shares:
-        if not isinstance(reply := replies.get(address), tuple):
+        if not isinstance(reply := replies.get(address), tuple | list):
             raise LostWorkerError from reply
     if errors := [replies[address][1] for address in shares if replies[address][1]]:
         raise max(errors, key=lambda error: getattr(error, "least", 0))  # Of the memory needed.

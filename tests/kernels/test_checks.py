@@ -1,10 +1,12 @@
 """The kernels that find faults in a user's input."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
 
-from cukern._linalg import CsrRows, check_features
+from cukern._linalg import CsrRows, Magnitudes, check_features, magnitudes
+from cukern._runtime import FLOAT_DTYPES
 from cukern.vae import to_uint8
 
 
@@ -29,3 +31,21 @@ def test_a_nan_is_found_wherever_it_is_in_an_image(card, rng):
         spoiled.flat[place] = np.nan
         with pytest.raises(ValueError, match="NaN"):
             to_uint8(spoiled)
+
+
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+@pytest.mark.parametrize(("first", "end"), [(0, 1), (1, 4), (0, 64), (3, 9001)])
+def test_the_range_is_found_wherever_its_ends_are(device, rng, dtype, first, end):
+    tiniest = float(ml_dtypes.finfo(dtype).smallest_subnormal)
+    for place in first, end - 1, rng.integers(first, end):
+        for odd in -300, 300, -tiniest, tiniest, np.nan:
+            values = rng.uniform(-2, 2, 9010).astype(dtype)
+            values[:first] = values[end:] = np.nan
+            values[place] = odd
+            given, wide = device.upload(values)[first:end], values[first:end].astype(np.float64)
+            if np.isnan(odd):
+                with pytest.raises(ValueError, match="X contains NaN"):
+                    magnitudes(given, "X")
+            else:
+                sizes = np.abs(wide[wide != 0])
+                assert magnitudes(given, "X") == Magnitudes(sizes.max(), sizes.min(), wide.min())

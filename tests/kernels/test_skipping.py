@@ -84,7 +84,7 @@ def test_skipping_pauses_where_it_does_not_pay(device, rng, monkeypatch):
     monkeypatch.setattr(skipping, "LEAST_WORK", 0)
     assigner = assigner_of(device, rng.normal(size=(90, 9)))
     labels, attempts = device.empty(90, np.int32), 0
-    for _ in range(30):
+    for _ in range(150):
         assigner.assign(SPACE.upload(rng.normal(size=(5, 9))), labels)
         attempts += assigner.screen._is_skipping
-    assert 1 <= attempts <= 3
+    assert attempts == 2

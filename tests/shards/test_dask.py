@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from dense_reference import assert_same_bits, relative_error
+from kmeans_paths import as_many_rows
 from memory import least_memory
 from numpy.testing import assert_allclose
 from reference import blobs, planted, thinned
@@ -341,6 +342,25 @@ def test_killing_a_worker_gives_a_clear_error_and_the_next_fit_works(rng, kind):
         assert not hasattr(model, "n_iter_")
         result = model.fit_transform(da.from_array(X, 200)).compute()
     assert relative_error(result, model.fit_transform(X)) < 1e-9
+
+
+def test_a_client_that_may_not_reach_its_workers_goes_through_the_scheduler(
+    rng, client, monkeypatch
+):
+    monkeypatch.setattr(client, "direct_to_workers", False)
+    monkeypatch.delattr(worker, "_ask_directly")
+    X = blobs(rng, 500, 7, 4)
+    assert_same_bits(kmeans().fit(chunked(X, client)).labels_.compute(), kmeans().fit(X).labels_)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_pools_and_long_sums_give_the_bits_of_the_whole_fit(rng, client, monkeypatch, dtype):
+    """Centers and sums of this size travel in their shortened forms."""
+    as_many_rows(monkeypatch)
+    X, model = blobs(rng, 500, 300, 4).astype(dtype), GpuKMeans(16, max_iter=3, random_state=0)
+    assert_same_bits(
+        clone(model).fit(chunked(X, client)).cluster_centers_, model.fit(X).cluster_centers_
+    )
 
 
 def test_a_result_can_be_fetched_through_another_worker(rng, client, monkeypatch):

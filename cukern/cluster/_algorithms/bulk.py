@@ -25,7 +25,7 @@ _PAST_FURTHEST, _PAST_MEDIAN = 2**6, 2**11
 
 @dataclass(frozen=True)
 class Bulk:
-    #: The sample's median in each feature.
+    #: A point amid them: at first, the sample's median in each feature.
     origin: Array
     #: The median and the greatest of its distances from that, times `scale`, not counting zeros.
     median: float

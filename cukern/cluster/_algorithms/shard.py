@@ -18,6 +18,8 @@ from .._launch.sums import Sums
 
 #: Up to this many rows, a fit makes scikit-learn's very choices of rows, so the two compare.
 MOST_COMPARED_ROWS = 2**17
+#: Fewer rows are screened too quickly for a better origin to repay its launch.
+_LEAST_CENTERED = 2**12
 
 
 class CountedRows:
@@ -42,6 +44,8 @@ class Shard(CountedRows):
     def of(
         cls, rows: DenseRows | CsrRows, weights: Weights, frame: Frame, packed_only: bool = False
     ) -> "Shard":
+        if isinstance(rows, DenseRows) and rows.n_rows >= _LEAST_CENTERED and not packed_only:
+            frame = frame.centered_on(rows)
         assigner = assigner_for(rows, frame)
         if packed_only and isinstance(assigner, DenseAssigner):
             shape = rows.n_rows, rows.n_features

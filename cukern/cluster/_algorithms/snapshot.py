@@ -36,12 +36,14 @@ class Snapshot:
         greatest = magnitudes(given.values, name).greatest
         is_own_copy = matrix.dtype == np.float64 and isinstance(values, np.ndarray)
         rows = given if is_own_copy else DenseRows(gather(given))
-        bulk = Bulk.of(sample_of(rows), space_for(greatest, spherical=spherical, sparse=False))
+        space = space_for(greatest, spherical=spherical, sparse=False)
+        bulk = Bulk.of(sample_of(rows), space)
         if spherical:
             device = current_device()
             rows = with_unit_length(rows, factors := device.empty(rows.n_rows, np.float64))
             check_directions(device.download(factors) != 0, name)
-        return cls(rows, name, greatest, bulk)
+        origin = bulk.frame(space, greatest).centered_on(rows).origin
+        return cls(rows, name, greatest, replace(bulk, origin=origin))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A Dask worker may have another kind of card, so it packs them for itself."""

@@ -26,6 +26,7 @@ _TILE_DISTANCES = Kernel(
     "kmeans/all_distances.cu",
     "tile_distances",
     _with_results(tuple(map(c_name, FLOAT_DTYPES))),
+    hot=True,
     shared=lambda *_: _TILE_SHARED,
 )
 

@@ -5,18 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._linalg import power_of_two_scale
-from ..._runtime import Array, Kernel, ceil_div, current_device, round_up
+from ..._linalg import DenseRows, power_of_two_scale
+from ..._runtime import FLOAT_DTYPES, Array, Kernel, ceil_div, current_device, round_up
+from ..._runtime.signature import c_name
 from ..._shards.budget import ROW_ALIGNMENT
 from .rows import SCREENED_TYPES, Centers, Rows
 
 _PACK = Kernel("kmeans/pack.cu", "pack", SCREENED_TYPES, hot=True)
+_RECENTER = Kernel("kmeans/recenter.cu", "recenter", map(c_name, FLOAT_DTYPES))
 
 _THREADS = 128
 #: A quad packs several points in turn, once there are enough to keep each multiprocessor busy.
 _MOST_ROUNDS, _BUSY_POINTS = 4, 1024
 _ROW_PANEL = 128
-_MAX_LENGTH_EXPONENT = 14
+_SAMPLED_ROWS = 4096
+_MAX_LENGTH_EXPONENT, _INNER_LENGTH_EXPONENT = 14, 9
 #: Beyond this the screen would tell apart distances whose squares underflow in float64.
 _MAX_ZOOM = 2.0**400
 
@@ -41,6 +44,17 @@ class Frame:
     def around(cls, origin: Array, scale: float, radius: float, reach: float = 0.0) -> "Frame":
         """Fit the points within a scaled `radius` of the origin. Others lie within `reach`."""
         return cls(origin, scale, _zoom_for(radius), _zoom_for(max(radius, reach)))
+
+    def centered_on(self, rows: DenseRows) -> "Frame":
+        """Move the origin to the mean of the rows that lie well inside the frame."""
+        origin = current_device().empty(self.origin.shape, np.float64)
+        limit = 2.0**_INNER_LENGTH_EXPONENT / self.zoom
+        _RECENTER[c_name(rows.values.dtype)](
+            ceil_div(rows.n_features, 32),
+            1024,
+            *(rows, min(rows.n_rows, _SAMPLED_ROWS), self.origin, self.scale, limit, origin),
+        )
+        return replace(self, origin=origin)
 
     @property
     def wide(self) -> "Frame":

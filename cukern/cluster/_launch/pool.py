@@ -7,25 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._linalg import DenseRows, Weights
-from ..._runtime import Array, Kernel, ceil_div, current_device
+from ..._runtime import Array, Kernel, ceil_div, current_device, round_up
 from .assign import Assigner, DenseAssigner
 from .packing import Panels
 from .rows import ROW_TYPES, Centers, Rows
 from .tiling import VARIANTS, choose_tiling, most_shared_bytes
 
 _FLAG_TILE = 1024
+#: Rows are dealt among at most 2^_MOST_SPREAD tiles, and so few that the padding stays small.
+_MOST_SPREAD, _SPREADS = 8, 8
 _MOST_WARPS, _LEAST_WARPS = 16, 4
 
 _FLAG_TRIALS = Kernel(
     "kmeans/seeding/flag_trials.cu", "flag_trials", VARIANTS, hot=True, shared=most_shared_bytes
 )
 _REJECT_CANDIDATES = Kernel("kmeans/seeding/reject_candidates.cu", "reject_candidates")
-_TAKE_STEP = Kernel(
-    "kmeans/seeding/take_step.cu",
-    "take_step",
-    ROW_TYPES,
-    shared=lambda limits, _: 4 * _FLAG_TILE * _most_warps(limits.shared_bytes),
-)
+_TAKE_STEP = Kernel("kmeans/seeding/take_step.cu", "take_step", ROW_TYPES)
 
 #: A pool that is larger than the narrowest tile takes the widest, so that only two are compiled.
 _NARROWEST, _WIDEST = 16, 256
@@ -37,6 +34,20 @@ class _Flags:
 
     words: Array | None
     n_rows: int
+    tiles: int
+    spread: int
+
+    @classmethod
+    def of(cls, n_rows: int, n_candidates: int | None = None) -> "_Flags":
+        """Without a number of candidates, every pair counts as flagged."""
+        tiles = ceil_div(n_rows, _FLAG_TILE)
+        spread = min(max(tiles // _SPREADS, 1).bit_length() - 1, _MOST_SPREAD)
+        tiles = round_up(tiles, 1 << spread)
+        if n_candidates is None:
+            return cls(None, n_rows, tiles, spread)
+        return cls(
+            current_device().zeros((n_candidates, tiles, 32), np.uint32), n_rows, tiles, spread
+        )
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class Pool:
         """Return the winners that these gains would give, without looking at any row."""
         device = current_device()
         winners, no_rows = device.empty(self.n_steps, np.int32), DenseRows(self.total.reshape(1, 1))
-        self._launch(no_rows, Weights(), None, _Flags(None, 0), gains, None, winners)
+        self._launch(no_rows, Weights(), None, _Flags.of(0), gains, None, winners)
         return device.download(winners)
 
     def _launch(
@@ -97,14 +108,11 @@ class Pool:
         state = SimpleNamespace(
             waiting=waiting, deciding_gains=deciding_gains, gains=gains, winners=winners
         )
-        most = _most_warps(device.limits.shared_bytes)
-        warps = max(ceil_div(self.n_trials, ceil_div(self.n_trials, most)), _LEAST_WARPS)
-        tiles = max(ceil_div(flags.n_rows, _FLAG_TILE), 1)
-        blocks = device.limits.blocks(tiles, 1, per_multiprocessor=32 // warps)
+        warps = max(ceil_div(self.n_trials, ceil_div(self.n_trials, _MOST_WARPS)), _LEAST_WARPS)
+        blocks = device.limits.blocks(max(flags.tiles, 1), 1, per_multiprocessor=32 // warps)
         take_step = _TAKE_STEP[rows.c_type].bind(
             *(device, blocks, 32 * warps),
             *(rows, weights, closest, flags, self, state),
-            shared=4 * _FLAG_TILE * warps,
         )
         stream = device.current_stream()
         for step in range(self.n_steps + 1):
@@ -113,12 +121,12 @@ class Pool:
     def _flag(self, assigner: Assigner, closest: Array) -> _Flags:
         device, n_rows, size = current_device(), len(closest), len(self.rows)
         if not isinstance(assigner, DenseAssigner):
-            return _Flags(None, n_rows)
+            return _Flags.of(n_rows)
         panels, frame = assigner.panels, assigner.frame
         width = _NARROWEST if size <= _NARROWEST else _WIDEST
         tiling = choose_tiling(panels.k_steps, width, device.limits)
         packed = Panels.of_centers(self.candidates, frame, tiling.shape.width)
-        flags = _Flags(device.zeros((size, 32 * ceil_div(n_rows, _FLAG_TILE)), np.uint32), n_rows)
+        flags = _Flags.of(n_rows, size)
         _FLAG_TRIALS[tiling.variant](
             tiling.blocks(n_rows, device.limits),
             tiling.threads,
@@ -126,7 +134,3 @@ class Pool:
             shared=tiling.shared_bytes,
         )
         return flags
-
-
-def _most_warps(shared_bytes: int) -> int:
-    return min(shared_bytes // (4 * _FLAG_TILE) - 2, _MOST_WARPS)

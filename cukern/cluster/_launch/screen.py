@@ -18,6 +18,7 @@ _MERGE_SPLITS = Kernel("kmeans/recheck.cu", "merge_splits", SCREENED_TYPES)
 
 _THREADS = 256
 _WARPS = _THREADS // 32
+_GROUP_CENTERS = 64
 
 #: Starting the finer screen costs about as much as this many float64 products.
 REFINING_START = 2**25
@@ -42,6 +43,11 @@ class _UndecidedRows:
     #: Has a third number, for the rows that skipping has left to the screen.
     tally: Array
     capacity: int
+    n_groups: int = 0
+
+    def against(self, selection: "_Selection", centers: Panels) -> "_UndecidedRows":
+        scored = min(selection.split_tiles * centers.panel_rows, centers.n_rows)
+        return replace(self, n_groups=ceil_div(scored, _GROUP_CENTERS))
 
     @classmethod
     def empty(cls, n_rows: int) -> "_UndecidedRows":
@@ -110,8 +116,9 @@ class Screen:
         else:
             self._skipper = None
         self._is_skipping = selection.rows is not None
-        _screen(panels, packed, tiling, selection, selection.rows, assignment, self._undecided)
-        self._recheck(assignment, self._undecided, is_last=False)
+        undecided = self._undecided.against(selection, packed)
+        _screen(panels, packed, tiling, selection, selection.rows, assignment, undecided)
+        self._recheck(assignment, undecided, is_last=False)
         self._unfinished = assignment
 
     def finish(self) -> bool:
@@ -146,8 +153,8 @@ class Screen:
         size = min(size // wave * wave or size, len(undecided_rows))
         split = Panels.for_rows(size, self.rows.n_features, split=True)
         packed = Panels.of_centers(centers, frame, tiling.shape.width, split=True)
-        undecided, is_last = _UndecidedRows.empty(size), frame.zoom == frame.wide_zoom
-        selection = _Selection(1, len(packed.vec8s))
+        selection, is_last = _Selection(1, len(packed.vec8s)), frame.zoom == frame.wide_zoom
+        undecided = _UndecidedRows.empty(size).against(selection, packed)
         for start in range(0, len(undecided_rows), size):
             picked = undecided_rows[start : start + size]
             panels = split[0 : len(picked)]

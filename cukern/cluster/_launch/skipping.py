@@ -26,7 +26,7 @@ LEAST_WORK = 2**30
 LEAST_CENTERS_FOR_MOVERS = 513
 _CENTERS_PER_MOVER = 32
 #: Failed attempts to skip may add this share to the time of the screens.
-MOST_WASTE = 0.04
+MOST_WASTE = 0.045
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,12 @@ class Skipper:
         self._n_movers = 0
         if n_centers >= LEAST_CENTERS_FOR_MOVERS:
             self._n_movers = min(round_up(n_centers // _CENTERS_PER_MOVER, 16), n_centers - 1)
-        #: What an attempt costs, as a share of a screen. Reading the rows counts as 300 centers.
-        self._overhead = min(0.05 + 300 / n_centers, 0.35)
-        self._pause = math.ceil(self._overhead / MOST_WASTE)
+        # As shares of a whole screen: what it costs to list the rows, where reading them counts as
+        # 300 centers, and what it costs the screen to write their bounds.
+        listing = min(0.05 + 300 / n_centers, 0.35)
+        bounding = 256 / max(n_centers, 64) / (panels.k_steps + 2)
+        self._most_unsettled = (1 - listing) / (1 + bounding) * panels.n_rows
+        self._pause = math.ceil((listing + 2 * bounding) / MOST_WASTE)
         is_long = panels.n_rows * max(n_centers, 256) * (panels.k_steps + 2) >= LEAST_WORK
         #: The assignments until the next one that keeps bounds.
         self._waiting = self._pause if is_long else math.inf
@@ -74,7 +77,7 @@ class Skipper:
 
     def learn(self, unsettled_rows: int) -> None:
         """Take a pause if the latest attempt did not pay."""
-        if unsettled_rows > (1 - self._overhead) * self._panels.n_rows:
+        if unsettled_rows > self._most_unsettled:
             self._waiting = self._pause
 
     @cached_property

@@ -29,9 +29,25 @@ struct ShiftedCenters {
   int pitch;
 };
 
+// Converts a scaled squared distance as store_distance does, without a branch. It is false if
+// float32 cannot hold the square.
+__device__ inline bool quick_distance(double square, double unit, bool is_cosine, double& result) {
+  result = is_cosine ? square / 2 : sqrt(square) * unit;
+  return true;
+}
+
+__device__ inline bool quick_distance(double square, double unit, bool is_cosine, float& result) {
+  const float single = square * (unit * unit), inverse = rsqrtf(single), root = single * inverse;
+  result = is_cosine ? single / 2 : fmaf(fmaf(-root, root, single), inverse / 2, root);
+  return single > 0x1p-100f && single < 0x1p100f;
+}
+
 // From dense rows to every center, as |x|^2 + |c|^2 - 2 x.c on the float64 tensor cores. A block
 // owns a tile. Where a squared distance is under `least_share` of |x|^2 + |c|^2, too many digits
 // have canceled, and it is measured again by its differences.
+//
+// A thread takes four consecutive features of each K tile, two for each step, so the centers'
+// features are reordered to match.
 template <class Element, class Real>
 __global__ void __launch_bounds__(kThreads, 2)
     tile_distances(DenseRows<Element> rows, Centers centers, ShiftedCenters shifted,
@@ -54,7 +70,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
     for (int k = threadIdx.x / kWarpSize; k < kTileK; k += kThreads / kWarpSize) {
       const int center = first_center + 2 * lane_index();
-      barrier.copy_vec8(producer.data() + k * Products::kPitch + 2 * lane_index(),
+      const int place = k / 2 % 2 * 8 + k / 4 * 2 + k % 2;
+      barrier.copy_vec8(producer.data() + place * Products::kPitch + 2 * lane_index(),
                         shifted.transposed + int64_t(begin + k) * shifted.pitch + center,
                         begin + k < n_features && center < n_centers);
     }
@@ -64,31 +81,32 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   const DenseReader<Element> x[2] = {rows.read(min(first_row, rows.n_rows - 1), centers.scale),
                                      rows.read(min(first_row + 8, rows.n_rows - 1), centers.scale)};
-  // A thread's values of a K tile are [step of 8][row][2].
-  const auto feature_of = [&](int begin, int item) {
-    return begin + item / 4 * 8 + own + item % 2;
-  };
-  Element next[kTileK / 2];
-  const auto read = [&](int begin) {
-#pragma unroll
-    for (int item = 0; item < kTileK / 2; ++item)
-      next[item] = x[item / 2 % 2].values[min(feature_of(begin, item), n_features - 1)];
+  const bool is_aligned = n_features % 4 == 0 && uint64_t(rows.values) % (4 * sizeof(Element)) == 0;
+  const auto read = [&](const auto* row, int begin) {
+    const int first = begin + 2 * own;
+    return is_aligned ? load_vector<4, true>(row + first, 1, n_features - first)
+                      : load_vector<4, false>(row + first, 1, n_features - first);
   };
 
   Products products;
   double squares[2] = {};
-  fill(0), read(0);
+  Vector<Element, 4> next[2] = {read(x[0].values, 0), read(x[1].values, 0)};
+  fill(0);
   for (int begin = 0; begin < n_features; begin += kTileK) {
+    const Vector<double, 4> origin = read(shifted.origin, begin);
     double values[kTileK / 8][2][2];
 #pragma unroll
-    for (int item = 0; item < kTileK / 2; ++item) {
-      const int feature = feature_of(begin, item), i = item / 2 % 2;
-      const double origin = shifted.origin[min(feature, n_features - 1)];
-      const double value = fma(origin, -centers.scale, __dmul_rn(widen(next[item]), x[i].factor));
-      double& kept = values[item / 4][i][item % 2] = feature < n_features ? value : 0;
-      squares[i] = fma(kept, kept, squares[i]);
+    for (int i = 0; i < 2; ++i) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const double scaled = __dmul_rn(widen(next[i].values[k]), x[i].factor);
+        const double value = values[k / 2][i][k % 2] =
+            fma(origin.values[k], -centers.scale, scaled);
+        squares[i] = fma(value, value, squares[i]);
+      }
+      next[i] = read(x[i].values, begin + kTileK);
     }
-    fill(begin + kTileK), read(begin + kTileK);
+    fill(begin + kTileK);
     pipeline.wait();
 #pragma unroll
     for (int step = 0; step < kTileK / 8; ++step)
@@ -101,27 +119,39 @@ __global__ void __launch_bounds__(kThreads, 2)
   const auto row_of = [&](int item) { return first_row + item / 2 % 2 * 8; };
   const auto center_of = [&](int item) { return first_center + item / 4 * 8 + own + item % 2; };
   const double unit = 1 / centers.scale;
-  const auto store = [&](int item, double square) {
-    store_distance(rows, row_of(item), square, unit,
-                   distances[int64_t(row_of(item)) * n_centers + center_of(item)]);
+  const auto target = [&](int item) {
+    return distances + int64_t(row_of(item)) * n_centers + center_of(item);
   };
-  for (double& square : squares) square = reduce_lanes<4>(square, Sum{}, kWholeWarp);
+  const bool in_pairs = n_centers % 2 == 0 && uint64_t(distances) % (2 * sizeof(Real)) == 0;
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    squares[i] = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp);
+    if (x[i].factor == 0) squares[i] = infinity();  // A row without a direction is measured again.
+  }
   uint32_t canceled = 0;
 #pragma unroll
-  for (int item = 0; item < kTileN / 2; ++item) {
-    if (row_of(item) >= rows.n_rows || center_of(item) >= n_centers) continue;
-    const double both = squares[item / 2 % 2] + shifted.squares[center_of(item)];
-    const double square = fma(products.acc[item / 4][item / 2 % 2][item % 2], -2.0, both);
-    if (square > fma(least_share, both, 0x1p-900))
-      store(item, square);
+  for (int item = 0; item < kTileN / 2; item += 2) {
+    const int count = row_of(item) < rows.n_rows ? n_centers - center_of(item) : 0;
+    Vector<Real, 2> pair;
+#pragma unroll
+    for (int j = 0; j < 2; ++j) {
+      const double both =
+          squares[item / 2 % 2] + shifted.squares[min(center_of(item + j), n_centers - 1)];
+      const double square = fma(products.acc[item / 4][item / 2 % 2][j], -2.0, both);
+      const bool is_good = quick_distance(square, unit, rows.factors, pair.values[j]) &
+                           (square > fma(least_share, both, 0x1p-900));
+      canceled |= uint32_t(!is_good & (j < count)) << (item + j);
+    }
+    if (in_pairs)
+      store_vector<true>(target(item), 1, count, pair);
     else
-      canceled |= 1u << item;
+      store_vector<false>(target(item), 1, count, pair);
   }
   for (; __ballot_sync(kWholeWarp, canceled); canceled &= canceled - 1) {
     const int item = __ffs(canceled) - 1;
     const double square = measure_in_teams(
         canceled, row_of(item), center_of(item),
         [&](int row, int center) { return defining_distance(rows, row, centers, center); });
-    if (canceled) store(item, square);
+    if (canceled) store_distance(rows, row_of(item), square, unit, *target(item));
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 #include "common/reduce.cuh"
 #include "common/rows.cuh"
+#include "common/vectors.cuh"
 
 // A team of this many lanes computes one distance together.
 constexpr int kTeamSize = 8;
@@ -19,6 +20,20 @@ struct Centers {
 template <class Rows>
 __device__ inline bool lacks_direction(const Rows& rows, int64_t row) {
   return row_factor(rows.factors, row) == 0;
+}
+
+// A team starts to fetch the rest of a long row, so that it waits for memory only once.
+template <class Rows>
+__device__ inline void prefetch_row(const Rows&, int64_t) {}
+
+template <class Element>
+__device__ inline void prefetch_row(const DenseRows<Element>& rows, int64_t row) {
+  constexpr int kLine = 128 / sizeof(Element), kFirstLoads = 8 * kTeamSize;
+  const Element* values = rows.read(row, 1).values;
+#pragma unroll 1
+  for (int at = kFirstLoads + threadIdx.x % kTeamSize * kLine; at < rows.n_features;
+       at += kTeamSize * kLine)
+    prefetch(values + at);
 }
 
 // Gives the same bits for the same values in any storage. A row without a direction is put at

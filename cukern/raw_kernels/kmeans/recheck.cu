@@ -11,17 +11,19 @@ constexpr int kFewCandidates = 2 * kTeams;
 
 struct Candidates {
   Shortlist lists[4];
-  int n_centers;
+  int n_centers, n_groups;
   int count = 0;
 
   __device__ Candidates(const UndecidedRows& undecided, int64_t slot, int n_centers)
-      : n_centers(n_centers) {
+      : n_centers(n_centers),
+        n_groups(slot < undecided.capacity ? undecided.n_groups
+                                           : ceil_div(n_centers, kGroupCenters)) {
 #pragma unroll
     for (int lane = 0; lane < 4; ++lane) {
       lists[lane] = slot < undecided.capacity
                         ? Shortlist::decode(undecided.shortlists[4 * slot + lane])
                         : Shortlist{0xffff, 0, Shortlist::kAllGroups};
-      count += lists[lane].size(n_centers);
+      count += lists[lane].size(n_groups);
     }
   }
 
@@ -30,8 +32,8 @@ struct Candidates {
     int quad_lane = 0;
 #pragma unroll
     for (int lane = 1; lane < 4; ++lane)
-      if (index >= list.size(n_centers))
-        index -= list.size(n_centers), list = lists[lane], quad_lane = lane;
+      if (index >= list.size(n_groups))
+        index -= list.size(n_groups), list = lists[lane], quad_lane = lane;
     return list.candidate(index, quad_lane);
   }
 
@@ -41,12 +43,14 @@ struct Candidates {
                          int* labels, const Bounds& bounds) const {
     const int threads = is_crowded ? blockDim.x : kWarpSize;
     const int row = id < rows.n_rows ? id : id % rows.n_rows;
+    prefetch_row(rows, row);
     Nearest own = Nearest::none();
     double second = infinity();
     for (int index = threadIdx.x % threads / kTeamSize; index < count;
          index += threads / kTeamSize) {
       const int center = (*this)[index];
       if (center >= n_centers) continue;
+      prefetch_row(centers.rows, center);
       const double distance = defining_distance(rows, row, centers, center);
       second = min(second, max(distance, own.distance));
       own.offer(distance, center);
@@ -72,7 +76,7 @@ struct Crowded {
 // this kernel labels nothing. `report` gets the number of undecided rows, whether that
 // happened, and the number of unsettled rows.
 template <class Rows>
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+__global__ void __launch_bounds__(kWarps* kWarpSize, 3)
     recheck(Rows rows, Centers centers, UndecidedRows undecided, int64_t spare, int per_row,
             int* labels, Bounds bounds, int64_t* report) {
   const int64_t count = undecided.tally[0];

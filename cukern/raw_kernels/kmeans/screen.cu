@@ -70,12 +70,11 @@ struct Minima {
     return __int_as_float(second);
   }
 
-  __device__ Shortlist shortlist(float threshold) const {
+  __device__ Shortlist shortlist(float threshold, int first_group) const {
     const int limit = __float_as_int(threshold);
+    if (least[2] <= limit) return {columns_up_to(threshold), first_group, Shortlist::kAllGroups};
     return {columns_up_to(threshold), groups[0],
-            least[1] > limit   ? Shortlist::kNoGroup
-            : least[2] > limit ? groups[1]
-                               : Shortlist::kAllGroups};
+            least[1] > limit ? Shortlist::kNoGroup : groups[1]};
   }
 };
 
@@ -199,8 +198,8 @@ struct Screen {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       thresholds[i] = reduce_lanes<4>(thresholds[i], Min{}, kWholeWarp);
-      lists[i] = minima[i].shortlist(thresholds[i]);
-      candidates[i] = reduce_lanes<4>(lists[i].size(centers.n_rows), Sum{}, kWholeWarp);
+      lists[i] = minima[i].shortlist(thresholds[i], first_group);
+      candidates[i] = reduce_lanes<4>(lists[i].size(undecided.n_groups), Sum{}, kWholeWarp);
     }
     if (bounds.upper) keep_bounds(thresholds);
     uint32_t undecided_rows = 0;  // Bit 4 q + i is row i of quad q.
@@ -249,6 +248,9 @@ __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
            int* labels, UndecidedRows undecided, Bounds bounds) {
   using Epilogue = Screen<Tile<Half, kAtomsM, kTileN>>;
   rows.panel_rows = kRowPanel, centers.panel_rows = kTileN;  // Constants make the divisions shifts.
+  // Nearly all the rows are quicker to copy whole than to gather.
+  if (selection.rows && selection.n_rows(rows) > rows.n_rows - rows.n_rows / 8)
+    selection.rows = picked = nullptr;
   Mainloop<kConsumers, kAtomsM, kTileN, kFixedSteps> mainloop(rows, centers, shape, selection);
   mainloop.run(Epilogue{centers, selection.n_rows(rows), picked, selection.split() * rows.n_rows,
                         selection.first_tile() * Epilogue::kGroups, labels, undecided, bounds,

@@ -3,7 +3,8 @@
 #include "common/tile.cuh"
 
 // The scores that one lane of a quad sees for a row form a grid: each group of 64 centers gives it
-// 16 columns. A lane's shortlist is a set of columns, in one group, in two groups, or in all.
+// 16 columns. A lane's shortlist is a set of columns, in one group, in two groups, or in all
+// those that were scored, which start at `first`.
 constexpr int kGroupCenters = 64;
 constexpr int kGroupColumns = 16;
 
@@ -23,17 +24,15 @@ struct Shortlist {
     return group * kGroupCenters + Tile<Half, 1, kGroupCenters>::column(column, quad_lane);
   }
 
-  __device__ int size(int n_centers) const {
-    return __popc(columns) * (second == kNoGroup     ? 1
-                              : second == kAllGroups ? ceil_div(n_centers, kGroupCenters)
-                                                     : 2);
+  __device__ int size(int n_groups) const {
+    return __popc(columns) * (second == kNoGroup ? 1 : second == kAllGroups ? n_groups : 2);
   }
 
   __device__ int candidate(int index, int quad_lane) const {
     const int rank = index / __popc(columns);
     uint32_t rest = columns;
     for (int skip = index % __popc(columns); skip > 0; --skip) rest &= rest - 1;
-    return center(second == kAllGroups ? rank
+    return center(second == kAllGroups ? first + rank
                   : rank == 0          ? first
                                        : second,
                   __ffs(rest) - 1, quad_lane);
@@ -49,4 +48,5 @@ struct UndecidedRows {
   uint64_t* shortlists;
   uint64_t* tally;
   int capacity;
+  int n_groups;  // That a row is scored against.
 };

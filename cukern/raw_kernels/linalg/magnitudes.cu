@@ -4,33 +4,58 @@
 #include "common/numbers.cuh"
 #include "common/reduce.cuh"
 
+// The bits of a value as a signed integer. Magnitudes order as these do, with NaN above infinity.
+__device__ inline int bits_of(float value) { return __float_as_int(value); }
+__device__ inline int64_t bits_of(double value) { return __double_as_longlong(value); }
+__device__ inline double value_of(int bits) { return widen(__int_as_float(bits)); }
+__device__ inline double value_of(int64_t bits) { return __longlong_as_double(bits); }
+
+// It compares integers, which is quicker than widening, and flushes no subnormal.
+template <class Real>
+struct Range {
+  using Bits = decltype(bits_of(Real{}));
+  static constexpr Bits kMagnitude = ~0ull >> (65 - 8 * sizeof(Bits));
+
+  Bits greatest = 0, tiniest = bits_of(Real(infinity())), least = tiniest;
+
+  // Flips the magnitude of a negative value, so that all values order as integers. It undoes
+  // itself.
+  __device__ static Bits ordered(Bits bits) { return bits < 0 ? bits ^ kMagnitude : bits; }
+
+  __device__ void add(Real value) {
+    const Bits size = bits_of(value) & kMagnitude;
+    greatest = max(greatest, size);
+    if (size != 0) tiniest = min(tiniest, size);
+    least = min(least, ordered(bits_of(value)));
+  }
+};
+
 template <class Element>
 __global__ void magnitudes(const Element* values, int64_t count, double* report) {
-  constexpr int kLoadsInFlight = 8;
-  // Magnitudes order as their bits do, with NaN above infinity.
-  int64_t greatest = 0, tiniest = __double_as_longlong(infinity());
-  double least = infinity();
-  const int64_t threads = int64_t(gridDim.x) * blockDim.x;
-  for (int64_t first = blockIdx.x * blockDim.x + threadIdx.x; first < count;
+  constexpr int kLoadsInFlight = 4, kCount = kFullVector<Element>;
+  using Loaded = Vector<Element, kCount>;
+  Range<Promoted<Element>> range;
+  // The values before the first aligned vector, and those after the last, are read one by one.
+  const int64_t head = min(int64_t(-uint64_t(values) % 16 / sizeof(Element)), count);
+  const int64_t vectors = (count - head) / kCount, threads = int64_t(gridDim.x) * blockDim.x;
+  for (const int64_t i : grid_stride(count - vectors * kCount))
+    range.add(promote(values[i < head ? i : i + vectors * kCount]));
+  for (int64_t first = blockIdx.x * blockDim.x + threadIdx.x; first < vectors;
        first += kLoadsInFlight * threads) {
-    Element loaded[kLoadsInFlight];
+    Loaded loaded[kLoadsInFlight];
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i)
-      loaded[i] = values[min(first + i * threads, count - 1)];
+      loaded[i] = ((const Loaded*)(values + head))[min(first + i * threads, vectors - 1)];
 #pragma unroll
-    for (const Element element : loaded) {
-      const double value = widen(element);
-      const int64_t size = __double_as_longlong(value) & ~(1ull << 63);
-      greatest = max(greatest, size);
-      if (size != 0) tiniest = min(tiniest, size);
-      if (value < least) least = value;
-    }
+    for (const Loaded& vector : loaded)
+#pragma unroll
+      for (const Element element : vector.values) range.add(promote(element));
   }
-  greatest = reduce_block(greatest, Max{});
-  tiniest = reduce_block(tiniest, Min{});
-  least = reduce_block(least, Min{});
+  const auto greatest = reduce_block(range.greatest, Max{});
+  const auto tiniest = reduce_block(range.tiniest, Min{}), least = reduce_block(range.least, Min{});
   if (threadIdx.x == 0) {
     double* own = report + 3 * blockIdx.x;
-    own[0] = __longlong_as_double(greatest), own[1] = __longlong_as_double(tiniest), own[2] = least;
+    own[0] = value_of(greatest), own[1] = value_of(tiniest),
+    own[2] = value_of(range.ordered(least));
   }
 }

@@ -26,6 +26,7 @@ struct Flagger {
 #pragma unroll
     for (int i = 0; i < Scores::kRows; ++i) {
       const float limit = distances[i] > 0 ? distances[i] * zoom * zoom / 2 : -infinity();
+      const uint32_t bit = flags.bit_of(first_row + Scores::row(i));
 #pragma unroll
       for (int first = 0; first < Scores::kColumns; first += kWord) {
         uint32_t above = ~0u;
@@ -35,7 +36,7 @@ struct Flagger {
         for (uint32_t nearer = ~above; nearer; nearer &= nearer - 1) {
           const int candidate =
               tile * 4 * Scores::kColumns + Scores::column(first + __ffs(nearer) - 1);
-          if (candidate < n_candidates) flags.set(candidate, first_row + Scores::row(i));
+          if (candidate < n_candidates) atomicOr(flags.word(candidate, bit / 32), 1u << bit % 32);
         }
       }
     }

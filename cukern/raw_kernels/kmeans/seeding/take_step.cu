@@ -8,8 +8,11 @@
 #include "kmeans/seeding/flags.cuh"
 #include "kmeans/seeding/potentials.cuh"
 
-// A warp takes a trial at a time, so a block has as many warps as there are trials, up to this.
+// A warp reads the flags of one trial, so a block has as many warps as there are trials, up to
+// this.
 constexpr int kMostWarps = 16;
+constexpr int kQueueRows = 512;
+constexpr int kTilesInFlight = 4;
 constexpr int kMostCandidates = 1024;
 
 // A step's trials are the first `n_trials` candidates that are neither used nor rejected. If too
@@ -32,8 +35,12 @@ struct PoolState {
   int* winners;  // Their rows.
 };
 
-struct Waiting {
-  int candidates[kMostCandidates];
+struct Shared {
+  int waiting[kMostCandidates];
+  // For each warp: some rows that its candidate flags, and that candidate's gain.
+  int queues[kMostWarps][kQueueRows];
+  int queued[kMostWarps];
+  uint64_t gains[kMostWarps];
 };
 
 // Returns the winner of the step before, or kNowhere, and lists the candidates left in `waiting`.
@@ -58,62 +65,111 @@ __device__ inline int decide(int step, const Pool& pool, const PoolState& state,
   return best.center;
 }
 
-// The warp calls visit(row, before, distance) for each of the block's rows that the candidate
-// brings closer. Only the lanes that are `reading` contribute their words of flags.
-template <class Rows, class Visit>
-__device__ inline void for_closer_rows(const Rows& rows, const Centers& candidates, int candidate,
-                                       const Flags& flags, const double* closest, bool reading,
-                                       Visit visit) {
-  int* queue = (int*)dynamic_shared() + threadIdx.x / kWarpSize * kFlagTile;
-  int queued = 0;
-  const auto measure_queue = [&] {
-    __syncwarp();
-    const int lanes = rows.n_features <= kTeamSize ? 1 : kTeamSize;
-    for (int i = lane_index() / lanes; i < queued; i += kWarpSize / lanes) {
-      const int row = queue[i];
-      const bool leads = lane_index() % lanes == 0;
-      const double before = leads ? closest[row] : 0;
-      const double distance = lanes == 1 ? short_distance(rows, row, candidates, candidate)
-                                         : squared_distance(rows, row, candidates, candidate);
-      if (distance < before) visit(row, before, distance);
+// Turns one candidate's flags in the block's tiles into rows, a queue at a time. A warp does this.
+class FlagReader {
+ public:
+  // With no candidate, there are no rows.
+  __device__ FlagReader(const Flags& flags, int candidate)
+      : flags_(flags),
+        candidate_(candidate),
+        next_tile_(candidate < 0 ? flags.tiles : blockIdx.x) {}
+
+  // Returns the number of rows. It is kQueueRows if there may be more.
+  __device__ int fill(int* queue) {
+    int queued = 0;
+    for (;; load()) {
+      int own = 0;
+#pragma unroll
+      for (const uint32_t word : words_) own += __popc(word);
+      if (__ballot_sync(kWholeWarp, own)) {
+        const auto [earlier, total] = scan_warp(own);
+        append(queue, queued + earlier);
+        if ((queued += total) >= kQueueRows) return kQueueRows;
+      }
+      if (next_tile_ >= flags_.tiles) return queued;
     }
-    __syncwarp();
-    queued = 0;
-  };
-  const auto read = [&](int tile) {
-    const bool exists = reading && tile < flags.tiles();
-    return exists ? flags.read(candidate, tile * kFlagTile + 32 * lane_index()) : 0;
-  };
-  uint32_t next = read(blockIdx.x);
-  for (int tile = blockIdx.x; tile < flags.tiles(); tile += gridDim.x) {
-    uint32_t word = next;
-    next = read(tile + gridDim.x);
-    if (!__ballot_sync(kWholeWarp, word)) continue;
-    const auto [earlier, total] = scan_warp(__popc(word));
-    if (queued + total > kFlagTile) measure_queue();
-    for (int slot = queued + earlier; word; word &= word - 1)
-      queue[slot++] = tile * kFlagTile + 32 * lane_index() + __ffs(word) - 1;
-    queued += total;
   }
-  measure_queue();
+
+ private:
+  __device__ void load() {
+#pragma unroll
+    for (uint32_t& word : words_)
+      word = flags_.read(candidate_, next_tile_), next_tile_ += gridDim.x;
+  }
+
+  // The flags that do not fit stay in their words.
+  __device__ void append(int* queue, int slot) {
+#pragma unroll
+    for (int i = 0; i < kTilesInFlight; ++i)
+      for (; words_[i] && slot < kQueueRows; words_[i] &= words_[i] - 1)
+        queue[slot++] = flags_.row_of(next_tile_ - (kTilesInFlight - i) * gridDim.x,
+                                      32 * lane_index() + __ffs(words_[i]) - 1);
+  }
+
+  const Flags& flags_;
+  const int candidate_;
+  int next_tile_;
+  uint32_t words_[kTilesInFlight] = {};
+};
+
+// For candidate(0) to candidate(count - 1), at most one for each warp, calls lower(row, before,
+// distance) for each of the block's rows that one brings closer. Shared::gains gets each one's sum
+// of the results. All the warps measure the rows of all the candidates, because some flag far more
+// rows than others.
+template <class Rows, class Candidate, class Lower>
+__device__ inline void for_closer_rows(const Rows& rows, const Centers& centers,
+                                       Candidate candidate, int count, const Flags& flags,
+                                       const double* closest, Lower lower) {
+  Shared& shared = block_shared<Shared>();
+  const int warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
+  const int lanes = rows.n_features <= kTeamSize ? 1 : kTeamSize, warp_rows = kWarpSize / lanes;
+  FlagReader reader(flags, warp < count ? candidate(warp) : kNowhere);
+  if (lane_index() == 0) shared.gains[warp] = 0;
+  for (bool has_more = true; has_more;) {
+    const int own_count = reader.fill(shared.queues[warp]);
+    if (lane_index() == 0) shared.queued[warp] = own_count;
+    __syncthreads();
+    has_more = false;
+    // The warps take turns at the queues, so that short ones fall to different warps.
+    for (int i = 0, turn = warp; i < count; ++i) {
+      const int queued = shared.queued[i];
+      has_more |= queued == kQueueRows;
+      uint64_t gain = 0;
+      for (; turn * warp_rows < queued; turn += warps) {
+        const int slot = turn * warp_rows + lane_index() / lanes;
+        const uint32_t row = slot < queued ? shared.queues[i][slot] : flags.n_rows;
+        if (row >= flags.n_rows) continue;
+        prefetch_row(rows, row);
+        const double before = lane_index() % lanes == 0 ? closest[row] : 0;
+        const double distance = lanes == 1 ? short_distance(rows, row, centers, candidate(i))
+                                           : squared_distance(rows, row, centers, candidate(i));
+        if (distance < before) gain += lower(row, before, distance);
+      }
+      turn -= ceil_div(queued, warp_rows);
+      if (!__ballot_sync(kWholeWarp, gain != 0)) continue;
+      gain = reduce_lanes(gain, Sum{});
+      if (lane_index() == 0) atomicAdd(shared.gains + i, gain);
+    }
+    __syncthreads();
+  }
 }
 
 // Steps count from 0, and step `n_steps` only adds the last winner. `gains` must start as zeros.
-// Dynamic shared memory has a queue of kFlagTile rows for each warp.
 template <class Rows>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
     take_step(int step, Rows rows, Weights weights, double* closest, Flags flags, Pool pool,
               PoolState state) {
-  int* waiting = block_shared<Waiting>().candidates;
+  Shared& shared = block_shared<Shared>();
+  int* waiting = shared.waiting;
   const int warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
   const int size = pool.candidates.rows.n_rows;
   // A power of two under which the gains fit 62 bits.
   const double unit =
       0x1p60 / __longlong_as_double(__double_as_longlong(max(*pool.total, 0x1p-900)) >> 52 << 52);
   const int winner = decide(step, pool, state, waiting);
+  const auto keep = [&](int row, double, double distance) { return closest[row] = distance, 0; };
   if (winner != kNowhere)
-    for_closer_rows(rows, pool.candidates, winner, flags, closest, lane_index() % warps == warp,
-                    [&](int row, double, double distance) { closest[row] = distance; });
+    for_closer_rows(rows, pool.candidates, [&](int) { return winner; }, 1, flags, closest, keep);
   __syncthreads();
   if (blockIdx.x == 0) {
     for (int i = threadIdx.x; i < size; i += blockDim.x)
@@ -123,13 +179,15 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
   }
   if (step == pool.n_steps || waiting[pool.n_trials - 1] == kNowhere) return;
 
-  for (int trial = warp; trial < pool.n_trials; trial += warps) {
-    uint64_t gain = 0;
-    for_closer_rows(rows, pool.candidates, waiting[trial], flags, closest, true,
-                    [&](int row, double before, double distance) {
-                      gain += uint64_t(weights[row] * (before - distance) * unit);
-                    });
-    gain = reduce_lanes(gain, Sum{});
-    if (lane_index() == 0 && gain) atomicAdd(state.gains + waiting[trial], gain);
+  const auto weigh = [&](int row, double before, double distance) {
+    return uint64_t(weights[row] * (before - distance) * unit);
+  };
+  for (int first = 0; first < pool.n_trials; first += warps) {
+    const int count = min(warps, pool.n_trials - first);
+    for_closer_rows(
+        rows, pool.candidates, [&](int i) { return waiting[first + i]; }, count, flags, closest,
+        weigh);
+    if (lane_index() == 0 && warp < count && shared.gains[warp])
+      atomicAdd(state.gains + waiting[first + warp], shared.gains[warp]);
   }
 }
