@@ -1,5 +1,6 @@
 """The least time in which a card could do a case's work. docs/performance.md gives the method."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -75,7 +76,8 @@ def _lloyd(rows: int, features: int, clusters: int) -> Work:
 
 @_case(r"k-means\+\+ (\d+)x(\d+) k=(\d+) float32")
 def _seeding(rows: int, features: int, clusters: int) -> Work:
-    return Work(2 * rows * features * clusters)
+    trials = (2 + int(math.log(clusters))) * clusters
+    return _product(rows * features * trials, rows * features, "float16")
 
 
 @_case(r"batched iteration (\d+) problems (\d+)x(\d+) k=(\d+) float32")

@@ -81,6 +81,16 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
         },
     ),
     "calls": (lambda row: "fit_ms" not in row, _CALLS),
+    "defaults": (
+        lambda row: "inertia" in row,
+        {
+            "case": _shape,
+            "cukern, ms": _ms("ms"),
+            "iterations": lambda row: str(row["n_iter"]),
+            "inertia": lambda row: f"{row['inertia']:.5g}",
+        },
+    ),
+    "jobs": (lambda row: "peer" in row or "inertia" not in row, _CALLS),
     "scale": (lambda row: True, {**_CALLS, "our GiB": _optional("gib", _ms)}),
     "others": (lambda row: "error" not in row, _CALLS),
     "layers": (

@@ -1,5 +1,7 @@
 """What the k-means estimators share: their starts, and all that fitted centers can do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,6 +16,7 @@ from .._runtime import Array, origin_of
 from .._runtime.interop import is_tensor
 from .._shards import DaskMatrix, Matrix, Sharded, deliver, describe, shard_weights
 from .._shards.matrix import SomeRows
+from .._shards.weights import read_weights
 from ._algorithms.codebook import Codebook
 from ._algorithms.packed import forget_snapshot
 from ._algorithms.runs import Start
@@ -57,25 +60,25 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
         """Cluster the rows of X, and return their distances to every center."""
         with self._attempting_fit(X):
-            return self.fit(X, y, sample_weight).transform(X)
+            distances = self.fit(X, y, sample_weight).transform(X)
+        forget_snapshot(self)  # A fit leaves nothing of its own on the device.
+        return distances
 
     def predict(self, X: Any) -> Any:
         """Return the index of each row's nearest center, as the same kind of array as X."""
-        codebook = self._codebook()
-        with origin_of(X).running():
+        with self._serving(X) as codebook:
             return codebook.labels(X, self._describe(X))
 
     def transform(self, X: Any) -> Any:
         """Return each row's distances to every center, as the same kind of array as X."""
-        codebook = self._codebook()
-        with origin_of(X).running():
+        with self._serving(X) as codebook:
             return codebook.distances(X, self._describe(X))
 
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of X."""
-        codebook = self._codebook()
-        with origin_of(X).running(), self._holding(X, reset=False) as matrix:
-            return -codebook.model(matrix).score(matrix, sample_weight)
+        with self._serving(X) as codebook, self._holding(X, reset=False) as matrix:
+            weights = read_weights(sample_weight, matrix.n_rows)
+            return -codebook.model(matrix).score(matrix, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -96,10 +99,18 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _codebook(self) -> Codebook:
         check_is_fitted(self)
         spherical = self.metric == "cosine"
-        owner = self if self.max_memory is None else None  # Under a limit, nothing may stay.
-        return Codebook(
-            self.cluster_centers_, "cluster_centers_", spherical, self.max_memory, owner
-        )
+        return Codebook(self.cluster_centers_, "cluster_centers_", spherical, self.max_memory)
+
+    @contextmanager
+    def _serving(self, X: Any) -> Iterator[Codebook]:
+        """Run where X is, with centers that stay there unless memory is limited or runs out."""
+        codebook = self._codebook()
+        try:
+            with origin_of(X).running():
+                yield replace(codebook, owner=self if self.max_memory is None else None)
+        except MemoryError:
+            forget_snapshot(self)
+            raise
 
     def _deliver_labels(self, X: Any, matrix: Matrix, labels: Array | Sharded) -> Any:
         if isinstance(matrix, DaskMatrix):  # The model must outlive both X and the workers.
@@ -109,7 +120,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _label_all(self, X: Any, matrix: Matrix) -> Any:
         """Return the `labels_` of a fit that left some rows out."""
-        model = replace(self._codebook(), owner=None).model(matrix)
+        model = self._codebook().model(matrix)
         if not isinstance(matrix, DaskMatrix):
             return model.labels(matrix, origin_of(X))
         with model.passing(matrix) as shards:

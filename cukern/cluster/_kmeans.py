@@ -36,9 +36,10 @@ class GpuKMeans(BaseKMeans):
     n_clusters : int, default=8
         The number of clusters.
     init : {"k-means++", "k-means||", "random"}, callable or array-like, default="k-means++"
-        How to choose the starting centers. ``"k-means||"`` needs a few passes over the data where
-        ``"k-means++"`` needs one a cluster. An array has shape (n_clusters, n_features), and a
-        callable gets ``(X, n_clusters, random_state=...)`` and returns one.
+        How to choose the starting centers. ``"k-means||"`` needs the fewest passes over the data.
+        ``"k-means++"`` makes scikit-learn's draws on up to 131,072 rows. An array has shape
+        (n_clusters, n_features), and a callable gets ``(X, n_clusters, random_state=...)`` and
+        returns one.
     n_init : "auto" or int, default="auto"
         How many runs to make, up to 100,000; the one with the least inertia is kept. ``"auto"`` is
         10 for ``"random"`` or a callable, and 1 otherwise.

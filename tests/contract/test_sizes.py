@@ -26,7 +26,7 @@ def test_no_rows_give_results_with_no_rows(kind, library):
 
 @every_op(lambda kind: not kind.takes_empty)
 def test_a_fit_says_that_it_needs_rows(kind):
-    with pytest.raises(ValueError, match="sample"):
+    with pytest.raises(ValueError, match=r"sample|at least one row"):
         kind(size=0).call()
 
 

@@ -17,18 +17,18 @@ pytestmark = [
 def assert_alike_in_turn(monkeypatch, rows, weights=None, **options):
     """Return how many of the runs side by side failed."""
     model = GpuKMeans(11, n_init=3, max_iter=9, random_state=2).set_params(**options)
-    iterations, run = [], SideBySide.run
+    made, run = [], SideBySide.run
 
     def counted(*arguments):
-        iterations.extend((result := run(*arguments))[2][:, 1])
+        made.extend(result := run(*arguments))
         return result
 
     monkeypatch.setattr(SideBySide, "run", counted)
     together = GpuKMeans(**model.get_params()).fit(rows, sample_weight=weights)
-    assert len(iterations) == model.n_init
+    assert len(made) == model.n_init
     one_run_at_a_time(monkeypatch)
     assert_same_bits(together, model.fit(rows, sample_weight=weights))
-    return iterations.count(0)
+    return sum(each is None for each in made)
 
 
 @pytest.mark.parametrize("kind", AWKWARD)

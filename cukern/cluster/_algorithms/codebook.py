@@ -28,9 +28,12 @@ class Codebook:
 
     def model(self, matrix: Matrix) -> Model:
         centers, name, spherical = self.centers, self.name, self.spherical
+        if not isinstance(centers, PackedCenters):
+            centers = check_matrix(centers, name).values
+        check_same_features(centers.shape, name, matrix)
         if isinstance(centers, PackedCenters):
             snapshot = snapshot_in(centers)
-        elif self.owner is not None and type(centers) in (np.ndarray, np.memmap):
+        elif self.owner is not None and isinstance(centers, np.ndarray):
             dense = not matrix.is_sparse
             snapshot = kept_snapshot(self.owner, centers, name, spherical=spherical, dense=dense)
         else:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..._runtime import FLOAT64
+from ..._runtime import FLOAT64, Array
+from ..._shards import Sharded
 from .._launch.furthest import greatest_first
 from .._launch.rows import Centers
 from .._launch.sums import Change, Sums
@@ -27,6 +29,14 @@ class StoppingRule:
 
     def centers_converged(self, shift: Any) -> Any:
         return self.max_shift is not None and shift <= self.max_shift
+
+
+@dataclass(frozen=True)
+class Run:
+    centers: NDArray[Any]
+    labels: Array | Sharded
+    inertia: float
+    n_iter: int
 
 
 def lloyd(

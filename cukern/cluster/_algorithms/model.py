@@ -21,7 +21,6 @@ from ..._shards import (
     shard_weights,
     weighted_rows,
 )
-from .._checks import check_same_features
 from .._launch.assign import assigner_for
 from .._launch.distances import (
     scaled_inertia,
@@ -85,7 +84,6 @@ class Model:
         return placed(matrix, footprint, self._max_memory, unit_length=self._spherical)
 
     def _blocks(self, matrix: Matrix, result_bytes: int = 0) -> Blocks:
-        check_same_features(self._snapshot.rows.shape, self._snapshot.name, matrix)
         footprint = ModelFootprint.of(matrix, self._n_centers, result_bytes)
         return for_one_pass(
             matrix,

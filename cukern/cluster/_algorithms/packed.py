@@ -28,7 +28,7 @@ class PackedCenters(DeviceBound):
         The metric that they were packed for.
     """
 
-    _remedy = "Pickle the centers themselves, and pack them again."
+    _remedy = "Store the centers, and pack them again."
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._device = device = current_device()

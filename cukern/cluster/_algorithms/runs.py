@@ -18,7 +18,7 @@ from .._launch.labels import same_clustering
 from .._launch.rows import Centers, gather, narrowed, unit_vectors
 from .._launch.sums import Change, Sums
 from .blockwise import AnyShard
-from .lloyd import StoppingRule, lloyd
+from .lloyd import Run, StoppingRule, lloyd
 from .model import Model
 from .seeding import seed
 from .shard import Shard
@@ -44,14 +44,6 @@ class Options:
     max_memory: float | None = None
 
 
-@dataclass(frozen=True)
-class Run:
-    centers: NDArray[Any]
-    labels: Array | Sharded
-    inertia: float
-    n_iter: int
-
-
 class Fit:
     def __init__(
         self,
@@ -72,38 +64,19 @@ class Fit:
         return tol and tol * tolerance_variance(self.stats, self._shards, self._weights)
 
     def best_run(self, random: RandomState, task: Task) -> Run:
-        options, weights, best = self._options, self._weights, None
-        endless = options.tol == 0 and options.label_tol is None
-        stop = StoppingRule(
-            options.max_iter,
-            None if endless else self.max_shift(options.tol),
-            None if options.label_tol is None else options.label_tol * self._matrix.n_rows,
-        )
-        small = None
+        options, weights, stop, small = self._options, self._weights, self._stopping_rule(), None
         if not (task.is_watched or options.verbose or options.max_memory):
-            small = SideBySide.if_faster(
-                self.shard, self.stats, options.n_clusters, len(options.starts)
-            )
-        for run in (
-            self._together(small, stop, random) if small else self._in_turn(stop, random, task)
-        ):
-            # Rounding alone can give the same clustering, renumbered, a lower inertia.
-            if best is None or (
-                run.inertia < best.inertia
-                and not same_clustering(run.labels, best.labels, options.n_clusters)
-            ):
-                best = run
-            self._best_labels = best.labels
-        assert best is not None
+            n_runs = len(options.starts)
+            small = SideBySide.if_faster(self.shard, self.stats, options.n_clusters, n_runs)
+        if small:
+            best = small.detached(self._best_of(self._together(small, stop, random)))
+        else:
+            best = self._best_of(self._in_turn(stop, random, task))
         if options.packed_only:
             del self.shard  # The original rows need its room.
-            model = Model(
-                Snapshot.of(best.centers, "cluster_centers_", spherical=options.spherical)
-            )
-            labels, inertia = model.label_and_score(self._shards, weights)
+            snapshot = Snapshot.of(best.centers, "cluster_centers_", spherical=options.spherical)
+            labels, inertia = Model(snapshot).label_and_score(self._shards, weights)
             return replace(best, labels=labels, inertia=inertia)
-        if small:
-            best = self._detached(best)
         return replace(best, inertia=unscale_inertia(best.inertia, self.stats.space, weights.scale))
 
     @property
@@ -139,14 +112,31 @@ class Fit:
             start = DenseRows(seed(start, self.shard, self.stats, options.n_clusters, random))
         if options.verbose:
             print("Initialization complete")
-        if isinstance(start, DenseRows) and options.spherical:
-            start = current_device().download(start.values)
+        if options.spherical:
+            download = current_device().download
+            start = unit_vectors(download(start.values) if isinstance(start, DenseRows) else start)
         if not isinstance(start, DenseRows):
-            return space.upload(
-                np.asarray(unit_vectors(start) if options.spherical else start, dtype)
-            )
+            return space.upload(np.asarray(start, dtype))
         is_wider = start.values.dtype.itemsize > dtype.itemsize
         return space.centers(gather(DenseRows(narrowed(start.values)) if is_wider else start))
+
+    def _stopping_rule(self) -> StoppingRule:
+        tol, label_tol = self._options.tol, self._options.label_tol
+        return StoppingRule(
+            self._options.max_iter,
+            max_shift=None if tol == 0 and label_tol is None else self.max_shift(tol),
+            max_moved_rows=None if label_tol is None else label_tol * self._matrix.n_rows,
+        )
+
+    def _best_of(self, runs: Iterator[Run]) -> Run:
+        best = next(runs)
+        self._best_labels = best.labels
+        for run in runs:
+            # Rounding alone can give the same clustering, renumbered, a lower inertia.
+            is_lower, n_clusters = run.inertia < best.inertia, self._options.n_clusters
+            if is_lower and not same_clustering(run.labels, best.labels, n_clusters):
+                best, self._best_labels = run, run.labels
+        return best
 
     def _in_turn(self, stop: StoppingRule, random: RandomState, task: Task) -> Iterator[Run]:
         for start in self._options.starts:
@@ -170,28 +160,15 @@ class Fit:
                 self._restart()
                 each = [self.starting_centers(start, random).download(FLOAT64) for start in group]
                 starts = device.upload(np.vstack(each))
-            centers, labels, report = small.run(starts, stop, self._matrix.result_dtype)
-            for i, (inertia, n_iter) in enumerate(report.tolist()):
-                if n_iter:
-                    yield Run(
-                        centers[i], labels[i : i + 1].reshape(labels.shape[1]), inertia, int(n_iter)
-                    )
-                else:
-                    self._restart()
-                    yield self._run(
-                        self.stats.space.centers(starts[i * k : (i + 1) * k]), stop, Task()
-                    )
+            for i, run in enumerate(small.run(starts, stop, self._matrix.result_dtype)):
+                yield run or self._again(starts[i * k : (i + 1) * k], stop)
+
+    def _again(self, start: Array, stop: StoppingRule) -> Run:
+        self._restart()
+        return self._run(self.stats.space.centers(start), stop, Task())
 
     def _restart(self) -> None:
         self.shard.restart(keep_labels=self._best_labels is self.shard.labels)
-
-    def _detached(self, run: Run) -> Run:
-        """Give one of several runs arrays of its own, and the inertia that `score` would."""
-        device, shard = current_device(), self.shard
-        assert isinstance(run.labels, Array)
-        shard.labels = labels = device.upload(device.download(run.labels))
-        inertia = shard.inertia(self.stats.space.upload(run.centers))
-        return Run(run.centers.copy(), labels, inertia, run.n_iter)
 
     def _run(self, centers: Centers, stop: StoppingRule, task: Task) -> Run:
         shard, dtype = self.shard, self._matrix.result_dtype

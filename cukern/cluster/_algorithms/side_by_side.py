@@ -1,10 +1,7 @@
 """Small fits. Their time would go into launches, so all their runs take one, with a block each."""
 
-from typing import Any
-
 import numpy as np
 from numpy.random import RandomState
-from numpy.typing import NDArray
 
 from ..._estimator import MAX_COUNT
 from ..._linalg import DenseRows
@@ -20,7 +17,7 @@ from .._launch.whole_runs import (
     whole_runs,
 )
 from .blockwise import AnyShard
-from .lloyd import StoppingRule
+from .lloyd import Run, StoppingRule
 from .seeding import default_trials, random_start
 from .shard import Shard
 from .statistics import DataStats
@@ -67,13 +64,8 @@ class SideBySide:
         shape = ProblemShape(device.upload(scales), shard.n_rows, count)
         return shard.gather(seed_problems(self._rows, shard.weights, shape, n_trials, draws))
 
-    def run(
-        self, starts: Array, stop: StoppingRule, dtype: DType
-    ) -> tuple[NDArray[Any], Array, NDArray[Any]]:
-        """Return the runs' centers, their labels, and their scaled inertias and iterations.
-
-        A run with no iterations has failed, and must be made again on its own.
-        """
+    def run(self, starts: Array, stop: StoppingRule, dtype: DType) -> list[Run | None]:
+        """A run that is None has failed, and must be made again on its own."""
         found, n_features = self._found, self._rows.n_features
         shape = len(starts) // self._n_clusters, self._n_clusters, n_features
         centers = gather(DenseRows(starts)).reshape(*shape)
@@ -84,4 +76,18 @@ class SideBySide:
             min(stop.max_iter, MAX_COUNT),
         )
         labels, report = whole_runs(self._rows, self._shard.weights, centers, sums, limits, dtype)
-        return current_device().download(centers).astype(dtype), labels, report
+        ends = current_device().download(centers).astype(dtype)
+        return [
+            Run(ends[i], labels[i : i + 1].reshape(self._rows.n_rows), inertia, int(n_iter))
+            if n_iter
+            else None
+            for i, (inertia, n_iter) in enumerate(report.tolist())
+        ]
+
+    def detached(self, run: Run) -> Run:
+        """Give one of the runs arrays of its own, and the inertia that `score` would."""
+        device, shard = current_device(), self._shard
+        assert isinstance(run.labels, Array)
+        shard.labels = device.upload(device.download(run.labels))
+        inertia = shard.inertia(self._found.space.upload(run.centers))
+        return Run(run.centers.copy(), shard.labels, inertia, run.n_iter)

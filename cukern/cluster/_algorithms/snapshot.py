@@ -21,7 +21,6 @@ from .statistics import space_for
 class Snapshot:
     #: In float64, with the factors that normalize them if the metric is the cosine.
     rows: DenseRows
-    name: str
     greatest: float
     bulk: Bulk
     #: Their float16 copy, once they are `packed`.
@@ -43,11 +42,11 @@ class Snapshot:
             rows = with_unit_length(rows, factors := device.empty(rows.n_rows, np.float64))
             check_directions(device.download(factors) != 0, name)
         origin = bulk.frame(space, greatest).centered_on(rows).origin
-        return cls(rows, name, greatest, replace(bulk, origin=origin))
+        return cls(rows, greatest, replace(bulk, origin=origin))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A Dask worker may have another kind of card, so it packs them for itself."""
-        return Snapshot, (self.rows, self.name, self.greatest, self.bulk)
+        return Snapshot, (self.rows, self.greatest, self.bulk)
 
     @property
     def spherical(self) -> bool:
