@@ -8,6 +8,8 @@ from reference import near_ties, nearest
 
 from cukern import GpuKMeans
 from cukern.cluster import assign_clusters
+from cukern.cluster._launch import assign
+from cukern.cluster._launch.neighbors import walk_graph
 
 pytestmark = [
     pytest.mark.usefixtures("device"),
@@ -44,5 +46,19 @@ def test_a_fit_has_the_bits_that_the_screen_gives(rng, monkeypatch, kind, option
     model = GpuKMeans(40, init="random", n_init=1, max_iter=4, tol=0, random_state=0, **options)
     one_run_at_a_time(monkeypatch)
     walked = GpuKMeans(**model.get_params()).fit(rows)
+    always_screening(monkeypatch)
+    assert_same_bits(walked, model.fit(rows))
+
+
+@pytest.mark.parametrize("n_features", [5, 8])
+def test_more_features_take_the_walk_once_the_screen_has_failed(rng, monkeypatch, n_features):
+    rows, walks = AWKWARD["tight blobs"](rng, 700, n_features), []
+    model = GpuKMeans(40, init="random", n_init=1, max_iter=4, tol=0, random_state=0)
+    one_run_at_a_time(monkeypatch)
+    monkeypatch.setattr(
+        assign, "walk_graph", lambda *given, **named: walks.append(walk_graph(*given, **named))
+    )
+    walked = GpuKMeans(**model.get_params()).fit(rows)
+    assert len(walks) == 4
     always_screening(monkeypatch)
     assert_same_bits(walked, model.fit(rows))

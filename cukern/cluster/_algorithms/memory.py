@@ -48,7 +48,7 @@ class ModelFootprint:
         batch = max(panels(n_rows) // 8, MIN_REFINING_BYTES, 3 * panels(1))
         refining = min(3 * panels(n_rows), batch) * 5 // 4 + 3 * panels(n_centers)
         # Few features may take a neighbor graph instead.
-        graph = 288 * n_centers * (self.n_features <= MOST_FEATURES)
+        graph = 320 * n_centers * (self.n_features <= MOST_FEATURES)
         return panels(n_rows) + panels(n_centers) + shortlists + refining + graph
 
 

@@ -59,7 +59,7 @@ class DenseAssigner(Assigner):
 
     def start(self, centers: Centers, labels: Array) -> None:
         follows, self._latest = self._latest == (labels, len(centers)), (labels, len(centers))
-        if suits_walking(self.rows, len(centers)):
+        if suits_walking(self.rows, len(centers), self.screen.undecided_rows if self.screen else 0):
             walk_graph(self.rows, centers, labels, has_labels=follows)
         else:
             self.screen = self.screen or Screen(self.rows, self.panels, self.frame)

@@ -10,7 +10,7 @@ from ..._runtime import Array, Kernel, current_device
 from .rows import SCREENED_TYPES, Centers, Rows
 
 #: Points are padded to one of these numbers of features.
-_WIDTHS = (2, 4)
+_WIDTHS = (2, 4, 8)
 
 _LINK_CENTERS = Kernel("kmeans/neighbors/link_centers.cu", "link_centers", product(_WIDTHS))
 _WALK_GRAPH = Kernel(
@@ -19,8 +19,10 @@ _WALK_GRAPH = Kernel(
 
 _THREADS = 128
 _NEIGHBORS = 32
-#: With more features, too many centers are neighbors.
 MOST_FEATURES = _WIDTHS[-1]
+#: With more features than this, most centers are neighbors unless the rows are crowded. The screen
+#: tells that by leaving over this share of them undecided.
+_ALWAYS_FEATURES, _CROWDED_SHARE = 4, 1 / 16
 #: The graph takes a float64 distance for each pair of centers, which so many rows each pay for.
 _LEAST_ROWS_PER_CENTER = 16
 
@@ -35,8 +37,13 @@ class _NeighborGraph:
     n_centers: int
 
 
-def suits_walking(rows: Rows, n_centers: int) -> bool:
-    return rows.n_features <= MOST_FEATURES and rows.n_rows >= _LEAST_ROWS_PER_CENTER * n_centers
+def suits_walking(rows: Rows, n_centers: int, undecided_rows: int) -> bool:
+    """`undecided_rows` are those of the latest screen, if there has been one."""
+    is_crowded = (
+        rows.n_features <= _ALWAYS_FEATURES or undecided_rows > _CROWDED_SHARE * rows.n_rows
+    )
+    has_rows = rows.n_rows >= _LEAST_ROWS_PER_CENTER * n_centers
+    return rows.n_features <= MOST_FEATURES and is_crowded and has_rows
 
 
 def walk_graph(rows: Rows, centers: Centers, labels: Array, *, has_labels: bool) -> None:

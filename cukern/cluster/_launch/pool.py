@@ -17,6 +17,8 @@ _FLAG_TILE = 1024
 #: Rows are dealt among at most 2^_MOST_SPREAD tiles, and so few that the padding stays small.
 _MOST_SPREAD, _SPREADS = 8, 8
 _MOST_WARPS, _LEAST_WARPS = 16, 4
+#: So many blocks keep a multiprocessor busy.
+_BUSY_BLOCKS = 3
 
 _FLAG_TRIALS = Kernel(
     "kmeans/seeding/flag_trials.cu", "flag_trials", VARIANTS, hot=True, shared=most_shared_bytes
@@ -36,18 +38,19 @@ class _Flags:
     n_rows: int
     tiles: int
     spread: int
+    sharers: int
 
     @classmethod
-    def of(cls, n_rows: int, n_candidates: int | None = None) -> "_Flags":
+    def of(cls, n_rows: int, n_candidates: int = 0) -> "_Flags":
         """Without a number of candidates, every pair counts as flagged."""
         tiles = ceil_div(n_rows, _FLAG_TILE)
         spread = min(max(tiles // _SPREADS, 1).bit_length() - 1, _MOST_SPREAD)
         tiles = round_up(tiles, 1 << spread)
-        if n_candidates is None:
-            return cls(None, n_rows, tiles, spread)
-        return cls(
-            current_device().zeros((n_candidates, tiles, 32), np.uint32), n_rows, tiles, spread
-        )
+        device = current_device()
+        idle = _BUSY_BLOCKS * device.limits.multiprocessors // max(tiles, 1)
+        sharers = min(1 << max(idle.bit_length() - 1, 0), 32)
+        words = device.zeros((n_candidates, tiles, 32), np.uint32) if n_candidates else None
+        return cls(words, n_rows, tiles, spread, sharers if tiles else 1)
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,10 @@ class Pool:
             waiting=waiting, deciding_gains=deciding_gains, gains=gains, winners=winners
         )
         warps = max(ceil_div(self.n_trials, ceil_div(self.n_trials, _MOST_WARPS)), _LEAST_WARPS)
-        blocks = device.limits.blocks(max(flags.tiles, 1), 1, per_multiprocessor=32 // warps)
+        blocks = (
+            device.limits.blocks(max(flags.tiles, 1), 1, per_multiprocessor=32 // warps)
+            * flags.sharers
+        )
         take_step = _TAKE_STEP[rows.c_type].bind(
             *(device, blocks, 32 * warps),
             *(rows, weights, closest, flags, self, state),

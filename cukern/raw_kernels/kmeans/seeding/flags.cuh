@@ -1,8 +1,8 @@
 // Which rows each candidate for a center may bring closer, as a bit for each pair.
 //
-// The bits are in tiles, and a block takes whole tiles. Neighboring rows are often flagged
-// together, so rows are dealt out to the tiles in small groups, which gives each block about as
-// many.
+// The bits are in tiles, and a block takes whole tiles, or a share of one if they are few.
+// Neighboring rows are often flagged together, so rows are dealt out to the tiles in small groups,
+// which gives each block about as many.
 #pragma once
 #include "common/base.cuh"
 
@@ -17,6 +17,7 @@ struct Flags {
   int n_rows;
   int tiles;
   int spread;
+  int sharers;  // So many blocks, a power of two, divide the words of a tile.
 
   // A row's bit among those of one candidate.
   __device__ uint32_t bit_of(uint32_t row) const {
@@ -34,8 +35,9 @@ struct Flags {
     return words + uint64_t(uint32_t(candidate)) * uint32_t(tiles * kWarpSize) + index;
   }
 
-  // This lane's word of a tile.
+  // This lane's word of a tile, if it is this block's.
   __device__ uint32_t read(int candidate, int tile) const {
-    return tile >= tiles ? 0 : words ? *word(candidate, tile * kWarpSize + lane_index()) : ~0u;
+    if (tile >= tiles || (lane_index() ^ blockIdx.x) & sharers - 1) return 0;
+    return words ? *word(candidate, tile * kWarpSize + lane_index()) : ~0u;
   }
 };

@@ -72,7 +72,8 @@ class FlagReader {
   __device__ FlagReader(const Flags& flags, int candidate)
       : flags_(flags),
         candidate_(candidate),
-        next_tile_(candidate < 0 ? flags.tiles : blockIdx.x) {}
+        next_tile_(candidate < 0 ? flags.tiles : blockIdx.x / flags.sharers),
+        step_(gridDim.x / flags.sharers) {}
 
   // Returns the number of rows. It is kQueueRows if there may be more.
   __device__ int fill(int* queue) {
@@ -93,8 +94,7 @@ class FlagReader {
  private:
   __device__ void load() {
 #pragma unroll
-    for (uint32_t& word : words_)
-      word = flags_.read(candidate_, next_tile_), next_tile_ += gridDim.x;
+    for (uint32_t& word : words_) word = flags_.read(candidate_, next_tile_), next_tile_ += step_;
   }
 
   // The flags that do not fit stay in their words.
@@ -102,13 +102,14 @@ class FlagReader {
 #pragma unroll
     for (int i = 0; i < kTilesInFlight; ++i)
       for (; words_[i] && slot < kQueueRows; words_[i] &= words_[i] - 1)
-        queue[slot++] = flags_.row_of(next_tile_ - (kTilesInFlight - i) * gridDim.x,
+        queue[slot++] = flags_.row_of(next_tile_ - (kTilesInFlight - i) * step_,
                                       32 * lane_index() + __ffs(words_[i]) - 1);
   }
 
   const Flags& flags_;
   const int candidate_;
   int next_tile_;
+  const int step_;
   uint32_t words_[kTilesInFlight] = {};
 };
 
