@@ -162,7 +162,6 @@ def test_random_starts_are_numpys_draws(n_rows, count):
 
 
 def test_pools_give_the_distribution_of_scikit_learns_seeds(monkeypatch):
-    """Of two trials a step, a wrong rate of rejection changes which rows come late."""
     as_many_rows(monkeypatch)
     rows = scipy.sparse.csr_array(np.c_[[1, 1.7, 3, 3.9, 6, 6.4, 9.5, 11.3, 12.1, 17]])
 

@@ -38,6 +38,35 @@ def test_a_fit_from_the_float16_copy_alone_finds_distant_blobs(rng, metric):
     assert len(set(zip(model.labels_, expected, strict=True))) == 4
 
 
+@pytest.fixture
+def pools(device, monkeypatch):
+    """Seed from pools, and list each one's candidates, rejections and winners."""
+    found, add_winners = [], Potentials.add_winners
+
+    def recorded(self, pool, winners):
+        add_winners(self, pool, winners)
+        rejects = device.download(pool.rejects) if pool.rejects else None
+        found.append((device.download(pool.rows), rejects, device.download(winners)))
+
+    as_many_rows(monkeypatch)
+    monkeypatch.setattr(Potentials, "add_winners", recorded)
+    return found
+
+
+def test_a_candidate_is_rejected_as_often_as_its_potential_falls(rng, pools):
+    rows, chances, rejected = rng.normal(size=(200, 3)), [], 0
+    seeds = list(kmeans_plusplus(rows, 150, random_state=0)[1])
+    for candidates, rejects, winners in pools:
+        if rejects is not None:
+            drawn = distances(rows[candidates], rows[seeds[: seeds.index(winners[0])]]).min(axis=1)
+            kept = distances(rows[candidates], rows[winners[winners >= 0]]).min(axis=1) / drawn
+            chances += list(1 - np.minimum(kept, 1) ** 2)
+            rejected += rejects[np.isin(candidates, winners)].any(axis=0).sum()
+    chances = np.array(chances)
+    spread = np.sqrt(chances @ (1 - chances))
+    assert abs(rejected - chances.sum()) < 3.5 * spread < chances.sum() / 10
+
+
 @pytest.mark.parametrize(
     ("kind", "n_rows", "n_features", "sparse"),
     [
@@ -48,18 +77,9 @@ def test_a_fit_from_the_float16_copy_alone_finds_distant_blobs(rng, metric):
     ],
 )
 def test_each_step_of_a_pool_keeps_the_best_of_its_trials(
-    device, rng, monkeypatch, kind, n_rows, n_features, sparse
+    rng, pools, kind, n_rows, n_features, sparse
 ):
     rows, weights = AWKWARD[kind](rng, n_rows, n_features), 0.1 + rng.random(n_rows)
-    pools, add_winners = [], Potentials.add_winners
-
-    def recorded(self, pool, winners):
-        add_winners(self, pool, winners)
-        rejects = device.download(pool.rejects) if pool.rejects else None
-        pools.append((device.download(pool.rows), rejects, device.download(winners)))
-
-    as_many_rows(monkeypatch)
-    monkeypatch.setattr(Potentials, "add_winners", recorded)
     given = scipy.sparse.csr_array(rows) if sparse else rows
     _, seeds = kmeans_plusplus(given, 24, sample_weight=weights, random_state=0, n_local_trials=3)
     assert len(set(seeds)) == 24
