@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from cukern._runtime import running_on
 from cukern._shards import Blocks, budget
 from cukern.cluster import GpuKMeans, GpuMiniBatchKMeans, assign_clusters, kmeans_plusplus
+from cukern.cluster._launch import screen
 
 
 def model(**options):
@@ -117,6 +118,13 @@ def test_seeding_from_pools_takes_far_fewer_passes_than_centers(rng, visited, mo
     monkeypatch.setattr(budget, "BLOCK_BYTES", 1)
     assert_array_equal(kmeans_plusplus(X, 200, random_state=0, n_local_trials=2)[1], expected)
     assert sum(visited) / 700 < 80
+
+
+def test_outliers_that_need_both_split_screens_keep_to_max_memory(rng, monkeypatch):
+    monkeypatch.setattr(screen, "REFINING_START", 0)
+    X = blobs(rng, 500, 9, 5)
+    X[::13] = 1e9 * blobs(rng, len(X[::13]), 9, 5)
+    assert_streams_alike(X, n_clusters=12, max_iter=3)
 
 
 def test_too_few_distinct_rows_still_warn():

@@ -17,10 +17,10 @@ from .._launch.packing import Frame
 from .._launch.rows import Centers
 from .._launch.sums import Sums
 from .blockwise_seeding import BlockwisePotentials
-from .shard import CountedRows, Shard
+from .shard import Shard
 
 
-class BlockwiseShard(CountedRows):
+class BlockwiseShard:
     def __init__(self, shards: Shards, block_shards: Sharded, weights: ShardedWeights) -> None:
         self._shards, self._block_shards, self._weights = shards, block_shards, weights
         self.n_rows = shards.matrix.n_rows

@@ -27,10 +27,12 @@ _PAST_FURTHEST, _PAST_MEDIAN = 2**6, 2**11
 class Bulk:
     #: A point amid them: at first, the sample's median in each feature.
     origin: Array
-    #: The median and the greatest of its distances from that, times `scale`, not counting zeros.
-    median: float
-    furthest: float
     scale: float
+    #: The median, ninth decile and greatest of its distances from that, times `scale`. Zeros do not
+    #: count.
+    median: float
+    ninth_decile: float
+    furthest: float
 
     @classmethod
     def of(cls, sample: NDArray[Any], space: Space) -> "Bulk":
@@ -40,8 +42,8 @@ class Bulk:
             shifted = sample * space.scale - origin * space.scale
             distances = np.sort(np.sqrt(np.einsum("ij,ij->i", shifted, shifted)))
         nonzero = distances[distances > 0].tolist() or [0.0]
-        median, furthest = nonzero[(len(nonzero) - 1) // 2], nonzero[-1]
-        return cls(current_device().upload(origin[None]), median, furthest, space.scale)
+        quantiles = (nonzero[int(share * (len(nonzero) - 1))] for share in (0.5, 0.9, 1))
+        return cls(current_device().upload(origin[None]), space.scale, *quantiles)
 
     def frame(self, space: Space, greatest: float) -> Frame:
         """`greatest` is the greatest magnitude among all the points that will be packed."""

@@ -13,6 +13,7 @@ from .._launch.furthest import greatest_first
 from .._launch.rows import Centers
 from .._launch.sums import Change, Sums
 from .blockwise import AnyShard
+from .shard import is_compared
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _relocate_empty_clusters(
     them in. That is scikit-learn's rule, and only the same call on all the distances can follow it.
     """
     empty = np.flatnonzero(sums.cluster_weights() == 0)
-    if shard.is_compared:
+    if is_compared(shard.n_rows):
         rows, distances = shard.furthest(centers, shard.n_rows)
         rows = rows[np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]]
     else:

@@ -7,8 +7,10 @@ from ..._runtime import ceil_div, round_up
 from ..._shards import Matrix
 from ..._shards.budget import ROW_ALIGNMENT
 from .._launch.neighbors import MOST_FEATURES
+from .._launch.pool import flag_bytes
 from .._launch.screen import MIN_REFINING_BYTES, MIN_SHORTLISTS
 from .seeding import most_candidates
+from .shard import is_compared
 
 #: Enough for all but data whose values span more than about 2^70.
 _USUAL_LIMBS = 4
@@ -44,9 +46,10 @@ class ModelFootprint:
             return padded * (32 * ceil_div(self.n_features, 16) + 16)
 
         shortlists = min(n_rows, max(n_rows // 8, MIN_SHORTLISTS)) * _SHORTLIST_BYTES
-        # The finer screen takes three times the room for each row and center, and its own lists.
+        # The finer screen takes three times the room for each row and center. It has its own lists
+        # in each of two frames.
         batch = max(panels(n_rows) // 8, MIN_REFINING_BYTES, 3 * panels(1))
-        refining = min(3 * panels(n_rows), batch) * 5 // 4 + 3 * panels(n_centers)
+        refining = min(3 * panels(n_rows), batch) * 3 // 2 + 3 * panels(n_centers)
         # Few features may take a neighbor graph instead.
         graph = 320 * n_centers * (self.n_features <= MOST_FEATURES)
         return panels(n_rows) + panels(n_centers) + shortlists + refining + graph
@@ -58,6 +61,8 @@ class FitFootprint:
     parallel: bool
     #: For a mini-batch.
     reserved: int
+    #: The most in a pool of k-means++, or 0 if its draws are not pooled.
+    candidates: int
     limbs: int = _USUAL_LIMBS
 
     @classmethod
@@ -68,7 +73,9 @@ class FitFootprint:
         if batch_rows:
             entries = batch_rows * matrix.longest_row
             reserved = entries * (max(matrix.dtype.itemsize, 4) + 4) + model(batch_rows, entries)
-        return cls(model, parallel, reserved)
+        is_pooled = not is_compared(matrix.n_rows)
+        candidates = most_candidates(n_clusters, matrix.n_features) if is_pooled else 0
+        return cls(model, parallel, reserved, candidates)
 
     def __call__(self, n_rows: int, entries: int) -> int:
         model = self.model
@@ -76,8 +83,9 @@ class FitFootprint:
         needed = model(n_rows, entries) + (3 * self.limbs + 3) * model.centers_bytes(
             model.n_clusters
         )
-        if not model.is_sparse:  # k-means++ has a bit for each row and candidate.
-            needed += n_rows * most_candidates(model.n_clusters, model.n_features) // 8
+        needed += self.candidates * (
+            self.candidates + (0 if model.is_sparse else flag_bytes(n_rows))
+        )
         if self.parallel:
             count = _CANDIDATES * model.n_clusters
             needed += ModelFootprint(model.n_features, False, count)(count, 0)

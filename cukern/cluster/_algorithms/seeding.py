@@ -16,7 +16,7 @@ from .._launch.rows import Centers, Space
 from .._launch.sums import Sums
 from .blockwise import AnyShard
 from .lloyd import lloyd
-from .shard import Shard
+from .shard import Shard, is_compared
 from .statistics import DataStats
 
 #: Each candidate of a pool takes a bit for each row. Short rows have half as many.
@@ -56,7 +56,7 @@ def plusplus_rows(
     """
     device, space = current_device(), found.space
     n_trials = n_trials or default_trials(count)
-    is_pooled = not shard.is_compared
+    is_pooled = not is_compared(shard.n_rows)
     uniforms = device.upload(random.uniform(size=1 + (0 if is_pooled else (count - 1) * n_trials)))
     seeds, potentials = device.empty(count, np.int32), shard.potentials()
     potentials.draw(uniforms[:1], seeds[:1])

@@ -22,15 +22,11 @@ MOST_COMPARED_ROWS = 2**17
 _LEAST_CENTERED = 2**12
 
 
-class CountedRows:
-    n_rows: int
-
-    @property
-    def is_compared(self) -> bool:
-        return self.n_rows <= MOST_COMPARED_ROWS
+def is_compared(n_rows: int) -> bool:
+    return n_rows <= MOST_COMPARED_ROWS
 
 
-class Shard(CountedRows):
+class Shard:
     def __init__(self, assigner: Assigner, weights: Weights) -> None:
         self.assigner = assigner
         self.rows = assigner.rows

@@ -19,7 +19,7 @@ from .._launch.whole_runs import (
 from .blockwise import AnyShard
 from .lloyd import Run, StoppingRule
 from .seeding import default_trials, random_start
-from .shard import Shard
+from .shard import Shard, is_compared
 from .statistics import DataStats
 
 #: One block does so many float64 operations in the time that an iteration's launches take.
@@ -51,7 +51,11 @@ class SideBySide:
         work = shard.n_rows * padded * (n_features + _COMPARING) * limits.float64_ratio
         is_small = work <= WORK_PER_RUN * min(n_runs, limits.multiprocessors, _MOST_SHARING)
         can_run = padded * n_features <= MOST_CENTER_VALUES and not found.space.spherical
-        return cls(shard, found, n_clusters) if is_small and can_run and shard.is_compared else None
+        return (
+            cls(shard, found, n_clusters)
+            if is_small and can_run and is_compared(shard.n_rows)
+            else None
+        )
 
     def draw_starts(self, method: str, n_runs: int, random: RandomState) -> Array:
         """Return the runs' centers in turn, for ``"k-means++"`` or ``"random"``."""

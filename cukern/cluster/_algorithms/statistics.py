@@ -89,7 +89,7 @@ def tolerance_variance(found: DataStats, shards: Shards, weights: ShardedWeights
     if 2 ** ((weights.exponent_range or 0) + 1) > _MOST_LIGHT_INFLATION:
         weighted = _variance(shards, weights.blocks, found.space, found.weighted_precision)
         variance = weighted if variance > _MOST_LIGHT_INFLATION * weighted else variance
-    of_bulk = found.bulk.median**2 / shards.matrix.n_features
+    of_bulk = found.bulk.ninth_decile**2 / shards.matrix.n_features
     return of_bulk if variance / _MOST_FAR_INFLATION > of_bulk > 0 else variance
 
 

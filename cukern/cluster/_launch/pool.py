@@ -30,6 +30,11 @@ _TAKE_STEP = Kernel("kmeans/seeding/take_step.cu", "take_step", ROW_TYPES)
 _NARROWEST, _WIDEST = 16, 256
 
 
+def flag_bytes(n_rows: int) -> int:
+    """Return at least what the flags of one candidate take."""
+    return round_up(n_rows + n_rows // _SPREADS, _FLAG_TILE) // 8 + _FLAG_TILE // 8
+
+
 @dataclass(frozen=True)
 class _Flags:
     """The struct of raw_kernels/kmeans/seeding/flags.cuh."""
@@ -112,12 +117,9 @@ class Pool:
             waiting=waiting, deciding_gains=deciding_gains, gains=gains, winners=winners
         )
         warps = max(ceil_div(self.n_trials, ceil_div(self.n_trials, _MOST_WARPS)), _LEAST_WARPS)
-        blocks = (
-            device.limits.blocks(max(flags.tiles, 1), 1, per_multiprocessor=32 // warps)
-            * flags.sharers
-        )
+        blocks = device.limits.blocks(max(flags.tiles, 1), 1, per_multiprocessor=32 // warps)
         take_step = _TAKE_STEP[rows.c_type].bind(
-            *(device, blocks, 32 * warps),
+            *(device, blocks * flags.sharers, 32 * warps),
             *(rows, weights, closest, flags, self, state),
         )
         stream = device.current_stream()

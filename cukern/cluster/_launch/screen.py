@@ -1,6 +1,7 @@
 """Exact labels for dense rows: a screen on the tensor cores, and a float64 recheck."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -130,7 +131,7 @@ class Screen:
         if self._skipper and self._is_skipping:
             self._skipper.learn(unsettled)
         if too_many:
-            self._refine(assignment, self._undecided.rows[: self.undecided_rows], self.frame)
+            self._refine(assignment, self._undecided.rows[: self.undecided_rows])
         if is_split := assignment.labels is not assignment.merged:
             _MERGE_SPLITS[self.rows.c_type](
                 current_device().limits.blocks(self.rows.n_rows, _WARPS),
@@ -140,31 +141,37 @@ class Screen:
             )
         return bool(too_many) or is_split
 
-    def _refine(self, assignment: _Assignment, undecided_rows: Array, frame: Frame) -> None:
-        """Work in batches, so that the split panels stay small beside the plain ones.
-
-        Rows that the frame clamps defeat this screen too, and go on to one in the wide frame.
-        """
-        limits, centers = current_device().limits, assignment.centers
-        tiling = choose_tiling(3 * self.panels.k_steps, len(centers), limits)
+    def _refine(self, assignment: _Assignment, undecided_rows: Array) -> None:
+        """Work in batches, so that the split panels stay small beside the plain ones."""
         budget = max(self.panels.vec8s.nbytes // 8, MIN_REFINING_BYTES)
         size = max(budget // (3 * self.panels[0:ROW_ALIGNMENT].vec8s.nbytes), 1) * ROW_ALIGNMENT
-        wave = ROW_ALIGNMENT * limits.multiprocessors
+        wave = ROW_ALIGNMENT * current_device().limits.multiprocessors
         size = min(size // wave * wave or size, len(undecided_rows))
-        split = Panels.for_rows(size, self.rows.n_features, split=True)
-        packed = Panels.of_centers(centers, frame, tiling.shape.width, split=True)
+        room = Panels.for_rows(size, self.rows.n_features, split=True)
+        self._screen_split(assignment, undecided_rows, room, self.frame)
+
+    def _screen_split(
+        self, assignment: _Assignment, undecided_rows: Array, room: Panels, frame: Frame
+    ) -> None:
+        """Rows that the frame clamps defeat this screen too, and go on to one in the wide frame."""
+        centers, size = assignment.centers, min(room.n_rows, len(undecided_rows))
+        tiling = choose_tiling(room.k_steps, len(centers), current_device().limits)
+        pack = partial(Panels.of_centers, centers, frame, tiling.shape.width, split=True)
+        packed = pack()
         selection, is_last = _Selection(1, len(packed.vec8s)), frame.zoom == frame.wide_zoom
         undecided = _UndecidedRows.empty(size).against(selection, packed)
         for start in range(0, len(undecided_rows), size):
             picked = undecided_rows[start : start + size]
-            panels = split[0 : len(picked)]
+            panels = room[0 : len(picked)]
             panels.pack_rows(self.rows, frame, picked)
             _screen(panels, packed, tiling, selection, picked, assignment, undecided)
             self._recheck(assignment, undecided, is_last=is_last)
             left, too_many, _ = (0, 0, 0) if is_last else self._report.read().tolist()
             if too_many:
                 unbounded = replace(assignment, bounds=Bounds())  # Their units would differ.
-                self._refine(unbounded, undecided.rows[:left], frame.wide)
+                del packed  # The wide frame's centers need their room.
+                self._screen_split(unbounded, undecided.rows[:left], room, frame.wide)
+                packed = pack()
 
     def _recheck(
         self, assignment: _Assignment, undecided: _UndecidedRows, *, is_last: bool
