@@ -20,7 +20,7 @@ _LABEL_DISTANCES = Kernel("kmeans/label_distances.cu", "label_distances", ROW_TY
 _PAIR_DISTANCES = Kernel(
     "kmeans/all_distances.cu", "pair_distances", _with_results(DENSE_TYPES + CSR_TYPES)
 )
-_TILE_M, _TILE_N = 128, 64
+_TILE_M, _TILE_N = 64, 64
 _TILE_SHARED = 3 * 16 * (_TILE_N + 2) * 8
 _TILE_DISTANCES = Kernel(
     "kmeans/all_distances.cu",
@@ -101,7 +101,7 @@ def write_all_distances(
     least_share = 2.0**-8 if out.dtype == FLOAT64 else (rows.n_features + 4) * 2.0**-26
     _TILE_DISTANCES[c_name(rows.values.dtype), c_name(out.dtype)](
         ceil_div(rows.n_rows, _TILE_M) * ceil_div(len(centers), _TILE_N),
-        _THREADS,
+        2 * _TILE_M,
         *(rows, centers, shifted, least_share, out),
         shared=_TILE_SHARED,
     )

@@ -16,7 +16,7 @@ __global__ void pair_distances(Rows rows, Centers centers, const int* labels, Re
   }
 }
 
-constexpr int kThreads = 256, kTileM = 16 * kThreads / kWarpSize, kTileN = 64, kTileK = 16;
+constexpr int kThreads = 128, kTileM = 16 * kThreads / kWarpSize, kTileN = 64, kTileK = 16;
 constexpr int kStages = 3;
 using Products = Float64Tile<kTileN>;
 
@@ -49,7 +49,7 @@ __device__ inline bool quick_distance(double square, double unit, bool is_cosine
 // A thread takes four consecutive features of each K tile, two for each step, so the centers'
 // features are reordered to match.
 template <class Element, class Real>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, 3)
     tile_distances(DenseRows<Element> rows, Centers centers, ShiftedCenters shifted,
                    double least_share, Real* distances) {
   const int n_centers = centers.rows.n_rows, n_features = rows.n_features;

@@ -82,18 +82,23 @@ class Mainloop {
   __device__ void run(Epilogue epilogue) {
     const int warpgroup = warpgroup_index();
     if (warpgroup == kConsumers) {
-      release_registers();
+      release_registers<kProducerRegisters>();
       if (picked_)
         produce<true>();
       else if (threadIdx.x % kWarpgroupSize < kProducerThreads)
         produce<false>();
     } else {
-      acquire_registers<kConsumers>();
+      acquire_registers<kConsumers, kProducerRegisters>();
       consume(warpgroup, epilogue);
     }
   }
 
  private:
+  // Gathering takes the producer as many as the consumers can spare.
+  static constexpr int kProducerRegisters = kAtomsM > 1      ? kFewestRegisters
+                                            : kConsumers > 2 ? 32
+                                                             : 40;
+
   struct Barriers {
     PipelineBarriers<> rows, centers;
     typename PingPong<kConsumers>::Barriers ping_pong;
