@@ -32,9 +32,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> It
 
 
 def _parameters(item: Any) -> Iterator[object]:
-    """Each field of a tile counts as a parameter, and the card does not."""
+    """Each field of a tile counts as a parameter. The card and the kind of data do not."""
     for name, value in item.callspec.params.items() if hasattr(item, "callspec") else ():
-        if name != "card":
+        if name not in ("card", "kind"):
             yield from vars(value).values() if is_dataclass(value) else [value]
 
 
