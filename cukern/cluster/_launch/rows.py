@@ -51,10 +51,6 @@ class Centers:
     def __len__(self) -> int:
         return self.rows.n_rows
 
-    def __getitem__(self, span: slice) -> "Centers":
-        factors, squares = (x if x is None else x[span] for x in (self.rows.factors, self.squares))
-        return Centers(DenseRows(self.rows.values[span], factors), self.scale, squares)
-
     def download(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         values = self.rows.values
         return current_device().download(values if dtype == FLOAT64 else narrowed(values))
