@@ -124,7 +124,10 @@ class Device(ABC):
         return
 
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
-        """Call `work` without running its launches. Return its result, and what runs them."""
+        """Call `work` without running its launches. Return its result, and what runs them.
+
+        What `work` allocates is held for as long as its launches can be run.
+        """
         raise NotImplementedError(f"{self.description} cannot record launches.")
 
     def reserve(self, nbytes: int) -> None:
@@ -152,6 +155,10 @@ class Device(ABC):
 
     @abstractmethod
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None: ...
+
+    @abstractmethod
+    def copy(self, source: Array, target: Array) -> None:
+        """Copy between two of this device's arrays, which have the same size and dtype."""
 
     @abstractmethod
     def write(self, array: Array, values: NDArray[Any]) -> None:

@@ -194,11 +194,16 @@ def to_device(values: Any, dtype: np.dtype[Any]) -> Array:
     if not is_cupy(values):
         return device.upload(values, dtype)
     if is_misaligned(values):
-        values = sys.modules["cupy"].ndarray(
-            values.shape, values.dtype, as_bytes(values).copy().data
-        )
+        values = _from_bytes(as_bytes(values).copy(), values.dtype)
     values = values.astype(dtype, order="C", copy=False)
     return Array(values.data.ptr, values.shape, dtype, device.name, values, writable=False)
+
+
+def take_rows(values: Any, rows: NDArray[Any]) -> Any:
+    """Return ``values[rows]``, even where CuPy's own indexing would fault on the alignment."""
+    if is_cupy(values) and is_misaligned(values):
+        return _from_bytes(as_bytes(values)[rows], values.dtype)
+    return values[rows]
 
 
 def is_misaligned(values: Any) -> bool:
@@ -210,6 +215,11 @@ def as_bytes(values: Any) -> Any:
     """View a CuPy array with one more axis, which runs over each element's bytes."""
     shape, strides = (*values.shape, values.itemsize), (*values.strides, 1)
     return sys.modules["cupy"].ndarray(shape, np.uint8, values.data, strides)
+
+
+def _from_bytes(values: Any, dtype: np.dtype[Any]) -> Any:
+    """Undo `as_bytes`, for a copy that is contiguous."""
+    return sys.modules["cupy"].ndarray(values.shape[:-1], dtype, values.data)
 
 
 def _view_as_cupy(values: Any) -> Any:

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 
 from .._runtime import FLOAT32, FLOAT64, FLOAT_DTYPES
 from .._runtime.array import native
-from .._runtime.interop import is_cupy, to_host, unwrap
+from .._runtime.interop import is_cupy, take_rows, to_host, unwrap
 
 #: Kernels number rows and features with 32 bits, and round their counts up.
 MAX_SIDE = 2**31 - 2**16
@@ -29,7 +29,7 @@ class SomeRows:
         return len(self.rows), self.whole.shape[1]
 
     def __getitem__(self, some: Any) -> Any:
-        return self.whole[self.rows[some]]
+        return take_rows(self.whole, self.rows[some])
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Matrix:
 
     def take(self, rows: NDArray[Any]) -> "Matrix":
         """Return a copy of some rows."""
-        return replace(self, values=self.values[rows])
+        return replace(self, values=take_rows(self.values, rows))
 
     def view(self, rows: NDArray[np.intp]) -> "Matrix":
         """Return some rows. Dense ones are not copied, since they may be a file larger than RAM."""

@@ -94,6 +94,9 @@ class CpuDevice(Device):
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
         ctypes.memset(array.pointer, byte, array.nbytes)
 
+    def copy(self, source: Array, target: Array) -> None:
+        ctypes.memmove(target.pointer, source.pointer, target.nbytes)
+
     def write(self, array: Array, values: NDArray[Any]) -> None:
         np.copyto(_view(array), values, casting="unsafe")
 

@@ -123,14 +123,26 @@ class CudaDevice(Device):
             self._cupy.cuda.Device(self._gpu).synchronize()
 
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
+        cuda, stream, held = self._cupy.cuda, self._stream, []
+        usual = cuda.get_allocator()
+
+        def allocate(nbytes: int) -> Any:
+            with stream:  # The pool files memory under the stream that will use it.
+                held.append(usual(nbytes))
+            return held[-1]
+
         # The default stream cannot capture.
-        with _recording, self._cupy.cuda.Stream(non_blocking=True) as side:
+        with _recording, cuda.using_allocator(allocate), cuda.Stream(non_blocking=True) as side:
             side.begin_capture()
             try:
                 result = work()
             finally:
                 graph = side.end_capture()
-        return result, functools.partial(graph.launch, self._stream)
+
+        def replay(kept_alive: object = held) -> None:
+            graph.launch(stream)
+
+        return result, replay
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -179,6 +191,11 @@ class CudaDevice(Device):
     def fill_bytes(self, array: Array, byte: int, stream: int | None = None) -> None:
         stream = self._stream.ptr if stream is None else stream
         self._cupy.cuda.runtime.memsetAsync(array.pointer, byte, array.nbytes, stream)
+
+    def copy(self, source: Array, target: Array) -> None:
+        runtime = self._cupy.cuda.runtime
+        kind = runtime.memcpyDeviceToDevice
+        runtime.memcpyAsync(target.pointer, source.pointer, target.nbytes, kind, self._stream.ptr)
 
     def write(self, array: Array, values: NDArray[Any]) -> None:
         if self.capturing():

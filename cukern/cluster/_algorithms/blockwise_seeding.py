@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._linalg import Weights, add_to
+from ..._linalg import Weights
 from ..._runtime import Array, current_device
 from ..._shards import Changed, PerBlock, Sharded, ShardedWeights, Shards
 from .._launch.pool import Pool
@@ -102,8 +102,7 @@ def _take_steps(
     shard: Shard, closest: Array, lowered: Array, pool: Pool, guessed_gains: Array
 ) -> tuple[NDArray[Any], float]:
     device = current_device()
-    device.fill_bytes(lowered, 0)
-    add_to(lowered, closest)
+    device.copy(closest, lowered)
     winners = device.empty(pool.n_steps, np.int32)
     gains = pool.take_steps(shard.assigner, shard.weights, lowered, winners, guessed_gains)
     return device.download(gains), ChunkedPotentials(shard.n_rows, shard.weights, lowered).total()

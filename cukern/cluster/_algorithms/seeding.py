@@ -1,6 +1,7 @@
 """The ways to choose starting centers. The host draws the random numbers, as scikit-learn would."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,11 @@ from ..._linalg import Weights
 from ..._runtime import FLOAT64, Array, current_device
 from ..._shards import check_weights
 from .._launch.pool import Pool
+from .._launch.potentials import Potentials
 from .._launch.rows import Centers, Space
 from .._launch.sums import Sums
 from .blockwise import AnyShard
+from .blockwise_seeding import BlockwisePotentials
 from .lloyd import lloyd
 from .shard import Shard, is_compared
 from .statistics import DataStats
@@ -22,8 +25,12 @@ from .statistics import DataStats
 #: Each candidate of a pool takes a bit for each row. Short rows have half as many.
 MOST_CANDIDATES = 512
 _SHORT_ROW = 64
+#: So many steps repay recording one.
+_LEAST_REPLAYED = 12
 _PARALLEL_ROUNDS = 5
 _PARALLEL_ITERATIONS = 10
+
+AnyPotentials = Potentials | BlockwisePotentials
 
 
 def seed(method: str, shard: AnyShard, found: DataStats, count: int, random: RandomState) -> Array:
@@ -49,35 +56,68 @@ def random_start(
 def plusplus_rows(
     shard: AnyShard, found: DataStats, count: int, random: RandomState, n_trials: int | None = None
 ) -> Array:
-    """Greedy k-means++: each step draws a few trial rows, and keeps the one that helps most.
-
-    On many rows, the trials of many steps are drawn at once, as a pool of candidates. Rejection
-    sampling then gives each step's trials the distribution that its own draws would have.
-    """
-    device, space = current_device(), found.space
-    n_trials = n_trials or default_trials(count)
-    is_pooled = not is_compared(shard.n_rows)
-    uniforms = device.upload(random.uniform(size=1 + (0 if is_pooled else (count - 1) * n_trials)))
+    """Greedy k-means++: each step draws a few trial rows, and keeps the one that helps most."""
+    device = current_device()
     seeds, potentials = device.empty(count, np.int32), shard.potentials()
-    potentials.draw(uniforms[:1], seeds[:1])
-    potentials.add_centers(space.centers(shard.gather(seeds[:1])))
-    taken = 1
+    potentials.draw(device.upload(random.uniform(size=1)), seeds[:1])
+    potentials.add_centers(found.space.centers(shard.gather(seeds[:1])))
+    add = _add_one_by_one if is_compared(shard.n_rows) else _add_from_pools
+    add(shard, found, potentials, seeds, n_trials or default_trials(count), random)
+    return seeds
+
+
+def _add_one_by_one(
+    shard: AnyShard,
+    found: DataStats,
+    potentials: AnyPotentials,
+    seeds: Array,
+    n_trials: int,
+    random: RandomState,
+) -> None:
+    """Make scikit-learn's draws. A step is little more than its launches, so those are replayed."""
+    device, count = current_device(), len(seeds)
+    uniforms = device.upload(random.uniform(size=(count - 1) * n_trials))
+    rows, winner = device.empty(n_trials, np.int32), device.empty(1, np.int32)
+    distances = device.empty(n_trials + 1, np.float64)
+
+    def add_winner() -> None:
+        trials = found.space.centers(shard.gather(rows))
+        potentials.add_winners(Pool(trials, rows, distances[n_trials:], n_trials), winner)
+
+    step: Callable[[], None] = add_winner
+    replays = device.can_record and isinstance(shard, Shard) and count >= _LEAST_REPLAYED
+    for taken in range(1, count):
+        potentials.draw(uniforms[(taken - 1) * n_trials : taken * n_trials], rows, distances)
+        step()
+        device.copy(winner, seeds[taken : taken + 1])
+        if replays and taken == 1:
+            _, step = device.record(add_winner)
+
+
+def _add_from_pools(
+    shard: AnyShard,
+    found: DataStats,
+    potentials: AnyPotentials,
+    seeds: Array,
+    n_trials: int,
+    random: RandomState,
+) -> None:
+    """Draw the trials of many steps at once, as a pool of candidates.
+
+    Rejection sampling then gives each step's trials the distribution that its own draws would have.
+    """
+    device, count, taken = current_device(), len(seeds), 1
     while taken < count:
-        size, n_steps = n_trials, 1
-        if is_pooled:
-            size = _pool_size(taken, count, n_trials, found.frame.origin.size)
-            n_steps = min(size // n_trials, count - taken)
-            drawing = device.upload(random.uniform(size=2 * size))
-        else:
-            drawing = uniforms[1 + (taken - 1) * size : 1 + taken * size]
+        size = _pool_size(taken, count, n_trials, found.frame.origin.size)
+        n_steps = min(size // n_trials, count - taken)
+        uniforms = device.upload(random.uniform(size=2 * size))
         rows, distances = device.empty(size, np.int32), device.empty(size + 1, np.float64)
-        potentials.draw(drawing[:size], rows, distances)
-        pool = Pool(space.centers(shard.gather(rows)), rows, distances[size:], n_trials)
+        potentials.draw(uniforms[:size], rows, distances)
+        pool = Pool(found.space.centers(shard.gather(rows)), rows, distances[size:], n_trials)
         if n_steps > 1:
-            pool = pool.for_steps(n_steps, distances, drawing[size:])
+            pool = pool.for_steps(n_steps, distances, uniforms[size:])
         potentials.add_winners(pool, winners := seeds[taken : taken + n_steps])
         taken += 1 if n_steps == 1 else int(np.count_nonzero(device.download(winners) >= 0))
-    return seeds
 
 
 def default_trials(count: int) -> int:

@@ -28,6 +28,13 @@ def test_plusplus_picks_scikit_learns_seeds(rng, sparse, n_rows, n_features, tri
     assert_array_equal(centers, expected_centers)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_replayed_steps_pick_scikit_learns_seeds(rng, sparse):
+    rows = thinned(rng, blobs(rng, 200, 7, 6), 0.7) if sparse else blobs(rng, 200, 7, 6)
+    expected = sklearn.cluster.kmeans_plusplus(rows, 14, random_state=3)[1]
+    assert_array_equal(kmeans_plusplus(rows, 14, random_state=3)[1], expected)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_a_fit_from_the_float16_copy_alone_finds_distant_blobs(rng, metric):
     rows = blobs(rng, 333, 19, 4, spread=30).astype(np.float32)
@@ -51,6 +58,14 @@ def pools(device, monkeypatch):
     as_many_rows(monkeypatch)
     monkeypatch.setattr(Potentials, "add_winners", recorded)
     return found
+
+
+@pytest.mark.usefixtures("pools")
+def test_pools_seed_each_of_a_few_distant_blobs(rng):
+    for count in range(1, 10):
+        blob = np.arange(130) % count
+        rows = 1e4 * np.eye(9)[blob] + rng.normal(size=(130, 9))
+        assert sorted(blob[kmeans_plusplus(rows, count, random_state=0)[1]]) == list(range(count))
 
 
 def test_a_candidate_is_rejected_as_often_as_its_potential_falls(rng, pools):

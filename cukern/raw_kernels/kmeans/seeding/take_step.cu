@@ -54,6 +54,7 @@ __device__ inline int decide(int step, const Pool& pool, const PoolState& state,
   for (int i = lane_index(); i < pool.n_trials; i += kWarpSize)
     best.offer(-double(state.deciding_gains[before[i]]), before[i]);
   best.merge_warp<1>();
+  if (step == pool.n_steps) return best.center;
   for (int first = pool.n_trials, kept = 0; first < size; first += blockDim.x) {
     const int candidate = first + threadIdx.x < size ? before[first + threadIdx.x] : kNowhere;
     const bool stays = candidate != kNowhere && !pool.rejects[best.center * size + candidate];
