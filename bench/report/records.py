@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 FAMILIES = (
-    *("kmeans", "kmeans_jobs", "nmf", "consensus", "scale"),
+    *("kmeans", "kmeans_jobs", "nmf", "nmf_jobs", "consensus", "scale"),
     *("functional", "sparse", "training", "vae", "shapes"),
 )
 FOLDER = Path(__file__).parents[1] / "results"
