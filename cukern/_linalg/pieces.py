@@ -13,7 +13,7 @@ from .stack import Stack
 #: Lanes, and the vectors that each holds. Eight lanes read a whole cache line.
 TEAMS = ((4, 1), (8, 1), (8, 2), (16, 2), (32, 2), (32, 4))
 
-_TAKE = Kernel("linalg/take.cu", "take")
+_TAKE = Kernel("linalg/csr/take.cu", "take")
 
 _SHORTEST_CUT = 64
 #: Teams drift apart along a piece, and the cache holds fewer rows of a wide factor.

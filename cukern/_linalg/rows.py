@@ -12,7 +12,7 @@ DENSE_TYPES = tuple(f"DenseRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES)
 CSR_TYPES = tuple(f"CsrRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES[:2])
 
 _INVERSE_LENGTHS = Kernel("linalg/inverse_lengths.cu", "inverse_lengths", DENSE_TYPES + CSR_TYPES)
-_CHECK_FEATURES = Kernel("linalg/check_features.cu", "check_features")
+_CHECK_FEATURES = Kernel("linalg/csr/check_features.cu", "check_features")
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from .._runtime.signature import c_name
 from .factors import REALS
 from .rows import CsrRows
 
-_COUNT = Kernel("linalg/count_columns.cu", "count_columns")
-_SCAN = Kernel("linalg/scan_counts.cu", "scan_counts")
-_SCATTER = Kernel("linalg/scatter_columns.cu", "scatter_columns", REALS)
+_COUNT = Kernel("linalg/csr/count_columns.cu", "count_columns")
+_SCAN = Kernel("linalg/csr/scan_counts.cu", "scan_counts")
+_SCATTER = Kernel("linalg/csr/scatter_columns.cu", "scatter_columns", REALS)
 
 #: The table of counts may be as long as this, or as the matrix's entries.
 _SMALL_TABLE = 2**22
