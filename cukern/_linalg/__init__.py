@@ -10,7 +10,6 @@ from .rows import (
     CsrRows,
     DenseRows,
     Weights,
-    check_features,
     with_unit_length,
 )
 from .sort import sort_order
@@ -30,7 +29,6 @@ __all__ = [
     "Stack",
     "Weights",
     "add_to",
-    "check_features",
     "column_sums",
     "grams",
     "in_float64",

@@ -12,7 +12,6 @@ DENSE_TYPES = tuple(f"DenseRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES)
 CSR_TYPES = tuple(f"CsrRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES[:2])
 
 _INVERSE_LENGTHS = Kernel("linalg/inverse_lengths.cu", "inverse_lengths", DENSE_TYPES + CSR_TYPES)
-_CHECK_FEATURES = Kernel("linalg/csr/check_features.cu", "check_features")
 
 
 @dataclass(frozen=True)
@@ -71,12 +70,3 @@ def with_unit_length(rows: _Rows, factors: Array | None = None) -> _Rows:
     factors = device.empty(rows.n_rows, np.float64) if factors is None else factors
     _INVERSE_LENGTHS[rows.c_type](device.limits.blocks(rows.n_rows, 32), 256, rows, factors)
     return replace(rows, factors=factors)
-
-
-def check_features(rows: CsrRows) -> tuple[bool, bool]:
-    """Say whether any column index is out of bounds, and whether any is unsorted or repeated."""
-    device = current_device()
-    faults, blocks = device.zeros(2, np.int32), device.limits.blocks(rows.n_rows, 8)
-    _CHECK_FEATURES(blocks, 256, rows.features, rows.starts, rows.n_rows, rows.n_features, faults)
-    is_outside, is_unsorted = device.download(faults)
-    return bool(is_outside), bool(is_unsorted)

@@ -6,12 +6,12 @@ from numpy.typing import NDArray
 
 from .._runtime import Array, Kernel, cached_property, ceil_div, current_device
 from .._runtime.signature import c_name
+from .csr import Csr, transpose
 from .factors import REALS
 from .pieces import TEAMS, CsrPieces, choose_team, cut, longest_piece, team_columns
 from .products import LEAST_BASE, UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
 from .rows import CsrRows
 from .stack import Stack
-from .transpose import transpose
 
 #: A weight needs a whole row in one team. Without one, narrow panels keep more rows in the cache.
 _TEAMS = {weight: TEAMS[:3] if weight == UNWEIGHTED else TEAMS for weight in WEIGHTS}
@@ -45,7 +45,7 @@ class Sparse(Operator):
 
     @cached_property
     def T(self) -> Self:
-        return type(self)(*transpose(self.rows, self._starts))
+        return type(self)(*transpose(Csr(self.rows, self._starts)))
 
     def pieces(self, stack: Stack) -> CsrPieces:
         longest = longest_piece(len(self.values), stack, current_device().limits)

@@ -87,14 +87,16 @@ def torch_stream(gpu: int) -> int:
 
 
 def unwrap(values: Any, name: str) -> Any:
-    """Return a dense GPU array as CuPy's, and anything else in a form that scikit-learn reads."""
+    """Return a dense GPU array as CuPy's, and any other dense array as NumPy's."""
     values = unmasked(values.compute() if is_dask(values) else values, name)
     gpu = origin_of(values).gpu
     if gpu is not None and f"cuda:{gpu}" != current_device().name:
         raise ValueError(f"{name} is on cuda:{gpu}, but the call runs on {current_device().name}.")
     if is_tensor(values) and values.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(f"{name} requires a gradient, which this op lacks. Pass {name}.detach().")
-    if gpu is None or _is_cupy_sparse(values) or (is_tensor(values) and _is_sparse_tensor(values)):
+    if is_sparse(values):
+        return values
+    if gpu is None:
         return to_host(values)
     return _view_as_cupy(values.detach().resolve_neg() if is_tensor(values) else values)
 
@@ -120,7 +122,7 @@ def _has_masked(values: Any) -> bool:
 def as_dense(values: Any, name: str, *, convert: bool = True) -> Any:
     """Return a NumPy or CuPy array. Only with `convert` may it be a copy of a list or the like."""
     values = unwrap(values, name)
-    if values is None or scipy.sparse.issparse(values):
+    if values is None or is_sparse(values):
         raise TypeError(f"{name} must be a dense array, got {type(values).__name__}.")
     if is_cupy(values) or isinstance(values, np.ndarray):
         return values
@@ -163,6 +165,13 @@ def as_one_row(vector: Any) -> Any:
 
 def is_cupy(values: object) -> bool:
     return isinstance(values, _imported("cupy", "ndarray"))
+
+
+def is_sparse(values: object) -> bool:
+    """Say whether it is a sparse matrix of SciPy's, CuPy's or torch's."""
+    if is_tensor(values):
+        return _is_sparse_tensor(values)
+    return bool(scipy.sparse.issparse(values)) or _is_cupy_sparse(values)
 
 
 def is_dask(values: object) -> bool:

@@ -5,26 +5,36 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
-from .._linalg import check_features, with_unit_length
-from .._runtime import Origin, current_device
+from .._linalg import with_unit_length
+from .._linalg.csr import check_features
+from .._runtime import Origin, cached_property, current_device
 from .._runtime.interop import to_device, to_host
-from .loading import Loaded, Loading, prefetched
-from .matrix import Matrix, malformed
+from .budget import has_room
+from .loading import Loaded, Loading, Source, prefetched
+from .matrix import Matrix
 from .sharded import ROWS, Changed, PerBlock, Sharded, Shards, Step
+from .sparse_input import malformed
 
 
 class Blocks(Shards):
     """With no `size`, the rows and all stored values stay on the device.
 
     Otherwise `size` rows are loaded at a time, and stored values are kept on the host in between.
+    A sparse matrix is made CSR on the device, unless that lacks room or `max_memory` is set.
     """
 
     def __init__(
-        self, matrix: Matrix, size: int | None = None, *, unit_length: bool = False
+        self,
+        matrix: Matrix,
+        size: int | None = None,
+        *,
+        unit_length: bool = False,
+        max_memory: float | None = None,
     ) -> None:
-        self.matrix, self.unit_length = matrix, unit_length
+        self.matrix, self.unit_length, self._max_memory = matrix, unit_length, max_memory
         self.is_whole = size is None
         step = max(size or matrix.n_rows, 1)
         starts = range(0, matrix.n_rows, step)
@@ -34,9 +44,9 @@ class Blocks(Shards):
         #: For each key, the dtype on the device and each block's array.
         self._stored: dict[int, tuple[np.dtype[Any], list[Any]]] = {}
         self._resident: Loaded = {}
-        #: For each block of a sparse matrix that has been checked, its rows in canonical form and
+        #: For each block of a SciPy matrix that has been checked, its rows in canonical form and
         #: where they lie in that.
-        self._canonical: dict[int, tuple[Matrix, slice]] = {}
+        self._canonical: dict[int, tuple[Source, slice]] = {}
 
     def visit(self, step: Step, arguments: tuple[Any, ...], into: int | None) -> Iterator[Any]:
         device, keys = current_device(), _loaded_keys(arguments)
@@ -100,6 +110,16 @@ class Blocks(Shards):
         self.map(step, self.rows, self.own_spans)
         return [origin.deliver(result) for result in results]
 
+    @cached_property
+    def _source(self) -> Source:
+        matrix, values = self.matrix, self.matrix.values
+        if not matrix.is_sparse:
+            return values
+        if self._max_memory is not None or (values.is_host_csr and not self.is_whole):
+            return values.csr
+        fits = has_room(values.conversion_bytes(matrix.dtype), None)
+        return (fits and values.on_device(matrix.dtype)) or values.csr
+
     def _walk(self, indices: list[int], keys: set[int]) -> Iterator[tuple[int, Loaded]]:
         if not self.is_whole:
             loadings = (self._loading(index, keys) for index in indices)
@@ -113,15 +133,15 @@ class Blocks(Shards):
     def _loading(self, index: int, keys: set[int]) -> Loading:
         loading = Loading()
         if ROWS in keys:
-            source = self._canonical.get(index) or (self.matrix, self.spans[index])
-            loading.loaded[ROWS] = loading.rows(*source)
+            source = self._canonical.get(index) or (self._source, self.spans[index])
+            loading.loaded[ROWS] = loading.rows(*source, self.matrix.dtype)
         for key in keys - {ROWS}:
             dtype, arrays = self._stored[key]
             loading.loaded[key] = loading.array(arrays[index], dtype)
         return loading
 
     def _prepared(self, index: int, loaded: Loaded) -> Loaded:
-        if ROWS in loaded and self.matrix.is_sparse and index not in self._canonical:
+        if ROWS in loaded and index not in self._canonical and scipy.sparse.issparse(self._source):
             self._make_canonical(index, loaded)
         if self.unit_length and ROWS in loaded:
             loaded[ROWS] = with_unit_length(loaded[ROWS])
@@ -129,15 +149,15 @@ class Blocks(Shards):
 
     def _make_canonical(self, index: int, loaded: Loaded) -> None:
         """Kernels need each row's columns sorted and distinct. If they are not, load a copy."""
-        matrix, span = self._canonical[index] = self.matrix, self.spans[index]
+        source, span = self._canonical[index] = self._source, self.spans[index]
         is_outside, is_unsorted = check_features(loaded[ROWS])
         if is_outside:
-            raise malformed(matrix.name, f"indices must be from 0 to {matrix.n_features - 1}")
+            raise malformed(self.matrix.name, f"indices must be from 0 to {source.shape[1] - 1}")
         if is_unsorted:
             del loaded[ROWS]
-            copy = matrix.take(np.arange(span.start, span.stop))
-            copy.values.sum_duplicates()
-            self._canonical[index] = copy, slice(0, copy.n_rows)
+            copy = source[np.arange(span.start, span.stop)]
+            copy.sum_duplicates()
+            self._canonical[index] = copy, slice(0, copy.shape[0])
             loaded.update(self._loading(index, {ROWS}).run())
 
     def _resolve(self, argument: Any, index: int, loaded: Loaded) -> Any:

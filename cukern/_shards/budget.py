@@ -100,15 +100,15 @@ def _needed_whole(matrices: Sequence[Matrix], footprint: Footprint) -> int:
 
 def _needed(matrix: Matrix, size: int, footprint: Footprint, *, copies: int) -> int:
     size = min(size, matrix.n_rows)
-    entries = size * matrix.n_features
-    if matrix.is_sparse and size:
-        starts = matrix.values.indptr
+    entries = matrix.entries if size == matrix.n_rows else size * matrix.n_features
+    if matrix.is_sparse and 0 < size < matrix.n_rows:
+        starts = matrix.values.row_starts
         entries = int(np.diff(starts[:-1:size], append=starts[-1]).max())
     return copies * own_bytes(matrix, size, entries) + footprint(size, entries)
 
 
 def _usual_rows(matrix: Matrix, result_bytes: int) -> int:
-    stored = matrix.values.nnz // max(matrix.n_rows, 1) if matrix.is_sparse else matrix.n_features
+    stored = matrix.entries // matrix.n_rows if matrix.n_rows else matrix.n_features
     budget = BLOCK_BYTES * (_DEVICE_BLOCK_RATIO if is_cupy(matrix.values) else 1)
     fitting = budget // max(stored * matrix.dtype.itemsize + result_bytes, 1)
     wave = ROW_ALIGNMENT * current_device().limits.multiprocessors  # Leaves no multiprocessor idle.

@@ -7,15 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from .._linalg import CsrRows, DenseRows
-from .._runtime import Array, Device, Mailbox, current_device
+from .._linalg.csr import Csr
+from .._runtime import INT32, Array, Device, DType, Mailbox, current_device
 from .._runtime.interop import is_cupy, to_device
 from .._runtime.scope import Scope
-from .matrix import Matrix
 
 #: A block's values on the device, by key.
 Loaded = dict[int, Any]
+#: What blocks are cut from: a dense array of the user's, a SciPy CSR array, or a `Csr`.
+Source = Any
 
 
 class Loading:
@@ -26,21 +29,29 @@ class Loading:
         self.copies: list[tuple[Array, Any]] = []
 
     def array(self, values: Any, dtype: Any) -> Array:
+        if isinstance(values, Array):
+            return _aligned(values)
         if is_cupy(values):
             return to_device(values, dtype)
         self.copies.append((current_device().empty(values.shape, dtype), values))
         return self.copies[-1][0]
 
-    def rows(self, matrix: Matrix, span: slice) -> DenseRows | CsrRows:
-        if not matrix.is_sparse:
-            return DenseRows(self.array(matrix.values[span], matrix.dtype))
-        starts = matrix.values.indptr[span.start : span.stop + 1]
-        stored = slice(starts[0], starts[-1])
+    def rows(self, source: Source, span: slice, dtype: DType) -> DenseRows | CsrRows:
+        if isinstance(source, Csr):
+            rows, all_starts = source
+            values, features, n_features = rows.values, rows.features, rows.n_features
+        elif scipy.sparse.issparse(source):
+            values, features, all_starts = source.data, source.indices, source.indptr
+            n_features = source.shape[1]
+        else:
+            return DenseRows(self.array(source[span], dtype))
+        starts = all_starts[span.start : span.stop + 1]
+        stored = slice(int(starts[0]), int(starts[-1]))
         return CsrRows(
-            values=self.array(matrix.values.data[stored], matrix.dtype),
-            features=self.array(matrix.values.indices[stored], np.int32),
+            values=self.array(values[stored], dtype),
+            features=self.array(features[stored], INT32),
             starts=self.array(starts - starts[0], np.int64),
-            n_features=matrix.n_features,
+            n_features=n_features,
         )
 
     def run(self) -> Loaded:
@@ -73,3 +84,12 @@ def _run_aside(loading: Loading, device: Device, mark: Mailbox) -> Loaded:
     with Scope(device), device.aside():
         mark.read()  # Work that was queued earlier may have had this memory.
         return loading.run()
+
+
+def _aligned(values: Array) -> Array:
+    """Kernels load a sparse matrix's entries as 16-byte vectors."""
+    if not values.pointer % 16:
+        return values
+    device = current_device()
+    device.copy(values, copy := device.empty(values.shape, values.dtype))
+    return copy

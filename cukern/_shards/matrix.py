@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 from sklearn.utils import check_array
 
 from .._runtime import FLOAT32, FLOAT64, FLOAT_DTYPES
 from .._runtime.array import native
-from .._runtime.interop import is_cupy, take_rows, to_host, unwrap
+from .._runtime.interop import is_cupy, is_sparse, take_rows, to_host, unwrap
+from .sparse_input import SparseInput, malformed
 
 #: Kernels number rows and features with 32 bits, and round their counts up.
 MAX_SIDE = 2**31 - 2**16
@@ -34,10 +34,7 @@ class SomeRows:
 
 @dataclass(frozen=True)
 class Matrix:
-    """A NumPy or CuPy array of any strides, `SomeRows` of one, or a SciPy CSR array.
-
-    The column indices of that are checked when they reach the device.
-    """
+    """A NumPy or CuPy array of any strides, `SomeRows` of one, or a `SparseInput`."""
 
     values: Any
     #: What the values become on the device.
@@ -54,7 +51,19 @@ class Matrix:
 
     @property
     def is_sparse(self) -> bool:
-        return bool(scipy.sparse.issparse(self.values))
+        return isinstance(self.values, SparseInput)
+
+    @property
+    def entries(self) -> int:
+        """The number of values that it stores."""
+        return len(self.values.data) if self.is_sparse else self.n_rows * self.n_features
+
+    @property
+    def plain(self) -> Any:
+        """The values as a NumPy or CuPy array, or as a SciPy CSR array."""
+        if isinstance(self.values, SomeRows):
+            return self.values[:]
+        return self.values.csr if self.is_sparse else self.values
 
     @property
     def result_dtype(self) -> np.dtype[Any]:
@@ -64,12 +73,14 @@ class Matrix:
     @property
     def longest_row(self) -> int:
         """The most values that a row stores."""
-        return (
-            int(np.diff(self.values.indptr).max(initial=0)) if self.is_sparse else self.n_features
-        )
+        if self.is_sparse:
+            return int(np.diff(self.values.row_starts).max(initial=0))
+        return self.n_features
 
     def take(self, rows: NDArray[Any]) -> "Matrix":
         """Return a copy of some rows."""
+        if self.is_sparse:
+            return replace(self, values=SparseInput.of(self.values.csr[rows], self.name))
         return replace(self, values=take_rows(self.values, rows))
 
     def view(self, rows: NDArray[np.intp]) -> "Matrix":
@@ -87,9 +98,10 @@ def check_matrix(values: Any, name: str) -> Matrix:
     values = unwrap(values, name)
     if is_cupy(values):
         check_device_array(values, name, ndim=2)
-    elif not _is_plain_matrix(values):
-        values = _rebuilt(values, name) if scipy.sparse.issparse(values) else values
-        values = convert_array(values, name, accept_sparse="csr", dtype=[np.float64, np.float32])
+    elif is_sparse(values):
+        values = SparseInput.of(values, name) or SparseInput.of(_as_csr(values, name), name)
+    elif not _is_plain_matrix(values) and not isinstance(values, SparseInput):
+        values = convert_array(values, name, dtype=[np.float64, np.float32])
     if values.shape[1] == 0 or max(values.shape) > MAX_SIDE:
         raise ValueError(
             f"{name} has shape {values.shape}, but needs at least 1 feature, and at most"
@@ -101,8 +113,7 @@ def check_matrix(values: Any, name: str) -> Matrix:
 def finite_on_host(values: Any, name: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """Return any matrix as a NumPy array of `dtype`, or else of float32 or float64."""
     matrix = check_matrix(values, name)
-    given = to_host(matrix.values)
-    given = _rebuilt(given, name, thorough=True).toarray() if matrix.is_sparse else given
+    given = matrix.values.to_dense() if matrix.is_sparse else to_host(matrix.values)
     with np.errstate(over="ignore"):
         array: NDArray[Any] = np.asarray(given, matrix.result_dtype if dtype is None else dtype)
     if not np.isfinite(array).all():
@@ -145,25 +156,12 @@ def check_device_array(values: Any, name: str, *, ndim: int) -> None:
         raise ValueError(f"{name} must be a {ndim}D array, got shape {values.shape}.")
 
 
-def malformed(name: str, problem: object) -> ValueError:
-    return ValueError(f"{name} is a malformed sparse matrix: {problem}.")
-
-
-def _rebuilt(values: Any, name: str, *, thorough: bool = False) -> Any:
-    """Return a new sparse matrix on the same arrays, and refuse indices that SciPy would follow
-    out of bounds. SciPy caches whether indices are sorted, and does not notice when they change.
-    """
-    try:
-        if values.format == "coo":
-            return type(values)((values.data, values.coords), shape=values.shape)
-        if values.format not in ("csr", "csc", "bsr"):
-            return values
-        rebuilt = type(values)((values.data, values.indices, values.indptr), shape=values.shape)
-        # The device checks a CSR matrix's columns, unless narrowing them could hide a fault.
-        if thorough or rebuilt.format != "csr" or rebuilt.indices.dtype != np.int32:
-            rebuilt.check_format(full_check=True)
-        if (np.diff(rebuilt.indptr) < 0).any():
-            raise ValueError("indptr must be a non-decreasing sequence")
-    except ValueError as error:
-        raise malformed(name, error) from None
-    return rebuilt
+def _as_csr(values: Any, name: str) -> Any:
+    """Convert a sparse matrix of a rare format on the host, or say what is wrong with it."""
+    values = to_host(values)
+    if values.format == "bsr":  # SciPy would follow its indices out of bounds.
+        try:
+            values.copy().check_format(full_check=True)
+        except ValueError as error:
+            raise malformed(name, error) from None
+    return convert_array(values, name, accept_sparse="csr", dtype=[np.float64, np.float32])

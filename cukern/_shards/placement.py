@@ -27,9 +27,9 @@ def for_one_pass(
     if size is None and not fit_whole([matrix], footprint, max_memory):
         raise too_little([matrix], footprint, max_memory)
     if size is None or size >= matrix.n_rows:
-        return Blocks(matrix, unit_length=unit_length)
+        return Blocks(matrix, unit_length=unit_length, max_memory=max_memory)
     reserve(matrix, size, footprint, max_memory)
-    return Blocks(matrix, size, unit_length=unit_length)
+    return Blocks(matrix, size, unit_length=unit_length, max_memory=max_memory)
 
 
 @contextmanager
@@ -38,7 +38,9 @@ def for_many_passes(
 ) -> Iterator[list[Blocks]]:
     """Keep these matrices on the device if they all fit, and else stream them all."""
     if fit_whole(matrices, footprint, max_memory):
-        yield [Blocks(matrix, unit_length=unit_length) for matrix in matrices]
+        yield [
+            Blocks(matrix, unit_length=unit_length, max_memory=max_memory) for matrix in matrices
+        ]
         return
     with ExitStack() as stack:
         streamed = []
@@ -46,7 +48,7 @@ def for_many_passes(
             if (size := block_rows(matrix, footprint, max_memory)) is None:
                 raise too_little(matrices, footprint, max_memory)
             reserve(matrix, size, footprint, max_memory)
-            streamed.append(Blocks(matrix, size, unit_length=unit_length))
+            streamed.append(Blocks(matrix, size, unit_length=unit_length, max_memory=max_memory))
             if _is_worth_pinning(matrix):
                 stack.enter_context(current_device().pinning(matrix.values))
         yield streamed

@@ -54,7 +54,7 @@ class DaskMatrix(Matrix):
         own, order = self._locate(rows)
         parts = self.call("take", own, chunks=list(own))
         stacked = (scipy.sparse.vstack(parts, "csr") if self.is_sparse else np.vstack(parts))[order]
-        return Matrix(stacked, self.dtype, self.name)
+        return replace(check_matrix(stacked, self.name), dtype=self.dtype)
 
     @contextmanager
     def viewing(self, rows: NDArray[np.intp]) -> Iterator[Matrix]:

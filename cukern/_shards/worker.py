@@ -107,7 +107,7 @@ class Holding:
         return [self.blocks[chunk].download(sharded) for chunk in chunks]
 
     def take(self, chunks: list[int], rows: PerBlock) -> list[Any]:
-        return [to_host(self.matrices[chunk].take(rows[chunk]).values) for chunk in chunks]
+        return [to_host(self.matrices[chunk].take(rows[chunk]).plain) for chunk in chunks]
 
 
 #: By each matrix's token, and the address of its worker, since workers may share a process.

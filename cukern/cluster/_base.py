@@ -15,7 +15,6 @@ from .._estimator import GpuEstimator, warn
 from .._runtime import Array, origin_of
 from .._runtime.interop import is_tensor
 from .._shards import DaskMatrix, Matrix, Sharded, deliver, describe, shard_weights
-from .._shards.matrix import SomeRows
 from .._shards.weights import read_weights
 from ._algorithms.codebook import Codebook
 from ._algorithms.packed import forget_snapshot
@@ -168,4 +167,4 @@ def _as_given(X: Any, matrix: Matrix, rows: NDArray[Any] | None) -> Any:
         return X if rows is None else X.index_select(0, X.new_tensor(rows, dtype=int))
     if isinstance(matrix, DaskMatrix) and rows is not None:
         return matrix.values[rows]
-    return matrix.values[:] if isinstance(matrix.values, SomeRows) else matrix.values
+    return matrix.plain

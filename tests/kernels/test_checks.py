@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from cukern._linalg import CsrRows, Magnitudes, check_features, magnitudes
+from cukern._linalg import CsrRows, Magnitudes, magnitudes
+from cukern._linalg.csr import check_features
 from cukern._runtime import FLOAT_DTYPES
 from cukern.vae import to_uint8
 

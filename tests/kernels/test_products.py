@@ -6,8 +6,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cukern._linalg import CsrRows, Dense, Sparse, Stack, dense, grams, ones, to_factor
+from cukern._linalg.csr import Csr, transpose
 from cukern._linalg.products import plan_gram
-from cukern._linalg.transpose import transpose
 from cukern._runtime import running_on
 
 RTOL = {"float32": 2e-6, "float64": 1e-13}
@@ -153,7 +153,7 @@ def test_a_matrix_of_ones_needs_no_storage(device, rng, power):
 @pytest.mark.parametrize("emptied", [False, True])
 def test_the_transpose_is_scipys(device, rng, shape, emptied):
     matrix = scipy.sparse.csr_array(shape) if emptied else lopsided(rng, shape)
-    result, starts = transpose(csr_rows(device, matrix), matrix.indptr.astype(np.int64))
+    result, starts = transpose(Csr(csr_rows(device, matrix), matrix.indptr.astype(np.int64)))
     expected = matrix.T.tocsr()
     assert_array_equal(starts, expected.indptr)
     assert_array_equal(device.download(result.features), expected.indices)

@@ -98,7 +98,8 @@ class Fit:
             )
             copy = with_unit_length(copy) if spherical else copy
         else:
-            blocks = Blocks(self._matrix.take(rows), unit_length=spherical)
+            sample, limit = self._matrix.take(rows), self._options.max_memory
+            blocks = Blocks(sample, unit_length=spherical, max_memory=limit)
             copy = blocks.only(blocks.rows)
         return Shard.of(copy, Weights(), self.stats.frame)
 

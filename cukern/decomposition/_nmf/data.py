@@ -47,8 +47,8 @@ class Data:
         return float(total(_sum, self.blocks)) / (self.matrix.n_rows * self.matrix.n_columns)
 
 
-def whole(matrix: Matrix) -> AbstractContextManager[Shards]:
-    return nullcontext(Blocks(matrix))
+def whole(matrix: Matrix, max_memory: float | None) -> AbstractContextManager[Shards]:
+    return nullcontext(Blocks(matrix, max_memory=max_memory))
 
 
 def operator_of(rows: DenseRows | CsrRows) -> Dense | Sparse:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ..._linalg import Dense, Operator, Stack, ones, padded
-from ..._linalg.transpose import table_size
+from ..._linalg.csr import table_size
 from ..._runtime import current_device
 from ..._shards import Matrix
 from ..._shards.budget import own_bytes
@@ -66,7 +66,7 @@ class Budget:
     def _own_bytes(self) -> int:
         source = replace(self.source, dtype=self.data.matrix.dtype)
         shape = source.n_rows, source.n_features
-        entries = source.values.nnz if source.is_sparse else shape[0] * shape[1]
+        entries = source.entries
         extra = _transpose_bytes(*shape, entries, source.dtype.itemsize) if source.is_sparse else 0
         return own_bytes(source, source.n_rows, entries) + extra
 

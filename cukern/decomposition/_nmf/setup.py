@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -129,7 +130,7 @@ def beta_of(model: Any) -> float:
 
 
 def load_whole(model: Any, matrix: Matrix) -> Data:
-    with _loaded(model, matrix, whole) as data:
+    with _loaded(model, matrix, partial(whole, max_memory=model.max_memory)) as data:
         return data
 
 

@@ -1,6 +1,6 @@
 // The last step of a sparse transpose: each entry goes to the next position that its block of rows
-// has in its column. A thread block takes its rows one at a time, so that the result is sorted. No
-// row has a column twice, so a row's entries cannot collide.
+// has in its column. A thread block takes its rows one at a time, so that the result is sorted. A
+// row's own entries may be in any order, and those that repeat a column end side by side.
 #include "common/rows.cuh"
 
 template <class Real>
@@ -12,7 +12,7 @@ __global__ void scatter_columns(CsrRows<Real> matrix, const int* row_blocks,
     for (int64_t at = matrix.starts[row] + threadIdx.x; at < matrix.starts[row + 1];
          at += blockDim.x) {
       const int column = matrix.features[at];
-      const int64_t place = column_starts[column] + own[column]++;
+      const int64_t place = column_starts[column] + atomicAdd(own + column, 1);
       values[place] = matrix.values[at], rows[place] = row;
     }
     __syncthreads();
