@@ -24,7 +24,8 @@ SLOWED = re.compile(r"C75\d\d")
 
 def dynamic_shared(kernel: Specialization, capability: int) -> int | None:
     """Return None if this card never runs the kernel."""
-    return kernel.shared_bytes(Limits(1, SHARED_BYTES[capability], capability == 90))
+    limits = Limits(1, SHARED_BYTES[capability], capability == 90, has_bfloat16=capability >= 80)
+    return kernel.shared_bytes(limits)
 
 
 def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]:

@@ -1,5 +1,6 @@
 """Launches that more than one family of ops needs."""
 
+from .banded import Banded
 from .dense import Dense, column_sums, inner, ones
 from .factors import add_to, in_float64, map_columns, padded, to_factor
 from .magnitudes import Magnitudes, magnitudes, power_of_two_scale
@@ -20,6 +21,7 @@ __all__ = [
     "CSR_TYPES",
     "DENSE_TYPES",
     "LEAST_BASE",
+    "Banded",
     "CsrRows",
     "Dense",
     "DenseRows",

@@ -22,9 +22,19 @@ from .._runtime import (
 )
 from .._runtime.signature import c_name
 from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
-from .products import LEAST_BASE, UNWEIGHTED, WEIGHTS, Operator, Product, plan_sum, weight_for
+from .products import (
+    INVERSE,
+    LEAST_BASE,
+    UNWEIGHTED,
+    WEIGHTS,
+    Operator,
+    Product,
+    plan_sum,
+    weight_for,
+)
 from .stack import Stack
 from .tiling import (
+    DIVIDED_PANELS,
     FLOAT64_PANELS,
     PANELS,
     PLAIN_THREADS,
@@ -36,6 +46,7 @@ from .tiling import (
     UsedColumns,
     batch_slice_k,
     choose_slice_k,
+    divided_block,
     is_tiled,
     plain_block,
     tile_block,
@@ -58,13 +69,22 @@ def _shared_bytes(dtype: DType, limits: Limits, *tiles: int) -> int | None:
     return tile_bytes(width, dtype) if tile_block(width, dtype, limits).columns == width else None
 
 
+def _tiled_bytes(limits: Limits, tile_n: int, tiles: int, weight: str) -> int | None:
+    if weight == UNWEIGHTED:
+        return _shared_bytes(FLOAT32, limits, tile_n, tiles)
+    block = divided_block(tile_n * tiles, limits)
+    return block and 2 * tile_bytes(block.columns, FLOAT32)
+
+
 _PACK = Kernel("linalg/products/pack_factor.cu", "pack_factor")
+_PACK_TRANSPOSED = Kernel("linalg/products/pack_factor.cu", "pack_transposed")
 _TILED = Kernel(
     "linalg/products/tiled_product.cu",
     "tiled_product",
-    PANELS.values(),
+    [(*tiles, UNWEIGHTED) for tiles in PANELS.values()]
+    + [(*tiles, INVERSE) for tiles in DIVIDED_PANELS.values()],
     hot=True,
-    shared=partial(_shared_bytes, FLOAT32),
+    shared=_tiled_bytes,
 )
 _FLOAT64 = Kernel(
     "linalg/products/float64_product.cu",
@@ -155,8 +175,17 @@ class Dense(Operator):
     ) -> tuple[Product, Array]:
         device, rows = current_device(), self.n_rows + gram_rows
         is_shared = not power and not self.stacked
-        if is_shared and self.values is not None and is_tiled(rows, self.n_columns):
-            launch, split_k = self._tiled(stack, gram_rows)
+        is_large = self.values is not None and is_tiled(rows, self.n_columns)
+        divided = (
+            power == -1 and self.dtype == FLOAT32 and divided_block(stack.pitch, device.limits)
+        )
+        if is_large and is_shared:
+            used = UsedColumns.of(stack)
+            block = tile_block(used.columns, self.dtype, device.limits)
+            launch, split_k = self._tiled(stack, block, used, gram_rows)
+        elif is_large and divided:
+            used = UsedColumns(stack.pitch, divided.columns, divided.columns * stack.members)
+            launch, split_k = self._tiled(stack, divided, used, 0, least_base)
         else:
             launch, split_k = self._plain(
                 stack.merged if is_shared else stack, power, least_base, gram_rows
@@ -177,26 +206,39 @@ class Dense(Operator):
 
         return run, total
 
-    def _tiled(self, stack: Stack, gram_rows: int) -> tuple[_Launch, int]:
-        device, used = current_device(), UsedColumns.of(stack)
-        block = tile_block(used.columns, self.dtype, device.limits)
+    def _tiled(
+        self,
+        stack: Stack,
+        block: Block,
+        used: UsedColumns,
+        gram_rows: int,
+        least_base: float | None = None,
+    ) -> tuple[_Launch, int]:
+        """With a `least_base`, the matrix is divided by its model."""
+        device = current_device()
         shape = self.cut(block, stack.merged, ceil_div(used.columns, block.columns), gram_rows)
-        kernel = (
-            _TILED[PANELS[block.columns]] if self.dtype.itemsize == 4 else _FLOAT64[block.columns,]
-        )
-        multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, used)
-        if self.dtype.itemsize == 8:
+        if self.dtype == FLOAT64:
+            multiply = _FLOAT64[block.columns,].prepare(shape.blocks, TILE_THREADS, shape, used)
             return (lambda other, own, out: multiply(self.values, other, out)), shape.split_k
 
+        divides = least_base is not None
+        tiles = (DIVIDED_PANELS if divides else PANELS)[block.columns]
+        kernel = _TILED[*tiles, INVERSE if divides else UNWEIGHTED]
+        multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, used, least_base or 0)
         k_size = round_up(self.n_columns, TILE_K)
         packed = device.empty((shape.panels, k_size, 2 * block.columns), np.uint16)
         blocks = device.limits.blocks(packed.size // 16, 256, per_multiprocessor=64)
-        sizes = self.n_columns, stack.width, k_size // 16, block.columns
-        pack = _PACK[()].prepare(blocks, 256, *sizes, used)
+        packing = blocks, 256, self.n_columns, stack.width, k_size // 16, block.columns, used
+        pack, transposed = _PACK[()].prepare(*packing), None
+        if divides:
+            transposed = device.empty(packed.shape, np.uint16)
+            pack_transposed = _PACK_TRANSPOSED[()].prepare(*packing)
 
         def launch(other: Array, own: Array | None, partials: Array) -> None:
             pack(other, packed)
-            multiply(self.values, other, packed, partials)
+            if divides:
+                pack_transposed(other, transposed)
+            multiply(self.values, own, other, packed, transposed, partials)
 
         return launch, shape.split_k
 

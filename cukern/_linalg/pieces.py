@@ -74,9 +74,10 @@ def cut(rows: CsrRows, starts: NDArray[Any], longest: int) -> CsrPieces:
     begin = starts[row] + (slot - firsts[row]) * lengths[row] // counts[row]
     end = np.append(begin[1:], starts[-1])
 
-    # Lengths within a factor of 1.4 count as equal.
-    size = np.round(2 * np.log2(end - begin + 8)).astype(np.int64)
-    order = np.argsort((-size << 32) + _first_columns(rows, begin), kind="stable")
+    # Lengths within a factor of 1.4 count as equal. NumPy sorts 16-bit keys in linear time.
+    size = np.round(2 * np.log2(end - begin + 8))
+    place = _first_columns(rows, begin) * (1024 / rows.n_features)
+    order = np.argsort(((63 - size) * 1024 + place).astype(np.uint16), kind="stable")
     pieces = device.upload(np.column_stack([begin, end, row, slot])[order], np.int64)
     most = int(counts.max())
     return CsrPieces(

@@ -62,12 +62,21 @@ def weight_for(power: float) -> str:
 
 
 def plan_sum(
-    partials: Array, total: Array, most: int, starts: Array | None = None
+    partials: Array,
+    total: Array,
+    most: int,
+    starts: Array | None = None,
+    panel: range | None = None,
 ) -> Callable[[], None]:
-    """Plan the reduction of split-K, for a product whose rows have at most `most` slices."""
+    """Plan the reduction of split-K, for a product whose rows have at most `most` slices.
+
+    The partial sums are for all the columns of `total`, or for those in `panel`.
+    """
+    panel = panel or range(total.shape[1])
     lanes = min(1 << (most // 8).bit_length(), 32 if starts is None else 4)
-    blocks = ceil_div(total.nbytes // 16 * lanes, 256)
-    launch = _REDUCE[c_name(total.dtype)].prepare(blocks, 256, *total.shape, most, lanes)
+    blocks = ceil_div(len(total) * len(panel) * total.dtype.itemsize // 16 * lanes, 256)
+    sizes = *total.shape, panel.start, len(panel), most, lanes
+    launch = _REDUCE[c_name(total.dtype)].prepare(blocks, 256, *sizes)
     return lambda: launch(partials, starts, total)
 
 

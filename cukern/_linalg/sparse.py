@@ -40,17 +40,17 @@ class Sparse(Operator):
     def __init__(self, rows: CsrRows, starts: NDArray[Any] | None = None) -> None:
         self.n_rows, self.n_columns, self.dtype = rows.n_rows, rows.n_features, rows.values.dtype
         self.values, self.rows = rows.values, rows
-        self._starts = current_device().download(rows.starts) if starts is None else starts
+        self.csr = Csr(rows, current_device().download(rows.starts) if starts is None else starts)
         self._cuts: dict[int, CsrPieces] = {}
 
     @cached_property
     def T(self) -> Self:
-        return type(self)(*transpose(Csr(self.rows, self._starts)))
+        return type(self)(*transpose(self.csr))
 
     def pieces(self, stack: Stack) -> CsrPieces:
         longest = longest_piece(len(self.values), stack, current_device().limits)
         if longest not in self._cuts:
-            self._cuts[longest] = cut(self.rows, self._starts, longest)
+            self._cuts[longest] = cut(*self.csr, longest)
         return self._cuts[longest].beside(stack)
 
     def partial_rows(self, stack: Stack) -> int:

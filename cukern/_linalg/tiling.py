@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from .._runtime import DType, Limits, cached_plan, ceil_div, round_up
+from .._runtime import FLOAT32, DType, Limits, cached_plan, ceil_div, round_up
 from .factors import LANE_VALUES, team_lanes
 from .stack import Stack
 
@@ -13,6 +13,8 @@ PANELS = {width: (width, 1) for width in (16, 32, 48, 64, 96, 128)} | {
     192: (64, 3),
     256: (64, 4),
 }
+#: The same for a product that is divided by its model, which takes more registers.
+DIVIDED_PANELS = {width: (width, 1) for width in (16, 32, 48, 64)} | {96: (48, 2), 128: (64, 2)}
 FLOAT64_PANELS = (16, 32, 48, 64, 96, 128)
 TILE_THREADS, PLAIN_THREADS = 256, 128
 TILE_K, PLAIN_TILE_K = 64, 16
@@ -76,6 +78,15 @@ def tile_block(width: int, dtype: DType, limits: Limits) -> Block:
     fitting = [each for each in widths if tile_bytes(each, dtype) < limits.shared_bytes - 256]
     columns = min(fitting, key=lambda each: ceil_div(width, each))
     return Block(128, columns, TILE_K, 2 if columns <= 32 else 1)
+
+
+def divided_block(pitch: int, limits: Limits) -> Block | None:
+    """Return a block for the tensor cores whose panel holds a whole member, if there is one."""
+    columns = next((each for each in DIVIDED_PANELS if each >= pitch), None)
+    room = limits.shared_bytes if limits.has_bfloat16 else 0
+    if not columns or 2 * tile_bytes(columns, FLOAT32) > room:
+        return None
+    return Block(128, columns, TILE_K, 2 if columns <= 16 else 1)
 
 
 def tile_bytes(columns: int, dtype: DType) -> int:

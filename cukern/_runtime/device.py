@@ -49,6 +49,8 @@ class Limits:
     has_setmaxnreg: bool
     #: How many times faster float32 arithmetic is than float64.
     float64_ratio: int = 2
+    #: Whether the tensor cores take bfloat16, as they do from Ampere on.
+    has_bfloat16: bool = True
 
     def blocks(self, items: int, per_block: int, *, per_multiprocessor: int = 8) -> int:
         """Size the grid of a kernel whose blocks stride over `items`."""

@@ -15,8 +15,8 @@ from .._linalg import map_columns, to_factor
 from .._runtime import Array, origin_of
 from .._runtime.interop import as_one_row, count_axes, is_dask
 from .._shards import check_matrix, describe, for_one_pass, map_rows
-from ._nmf.data import operator_of
 from ._nmf.setup import fit_w, placed_for, stop_of
+from ._nmf.storage import operator_of
 
 
 class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstimator):

@@ -76,8 +76,9 @@ def test_sparse_matrices_on_the_gpu_give_dense_results_there(cupy, torch, rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_float32_on_tensor_cores_stops_within_five_percent_of_float64(rng, seed):
-    X = rng.poisson(4 * planted(rng, 20_000, 600)).astype(np.float32)
+@pytest.mark.parametrize("shape", [(20_000, 600), (3000, 2100), (3000, 50), (100, 1400)])
+def test_float32_on_tensor_cores_stops_within_five_percent_of_float64(rng, shape, seed):
+    X = rng.poisson(4 * planted(rng, *shape)).astype(np.float32)
     options = {"init": "random", "random_state": seed, "max_iter": 3000, "tol": 1e-5}
     narrow, wide = (model(**options).fit(X.astype(dtype)) for dtype in ("float32", "float64"))
     assert wide.n_iter_ < 3000
@@ -98,6 +99,30 @@ def test_a_fit_across_many_blocks_is_scikit_learns_and_repeats(rng, store, solve
     W = GpuNMF(**options).fit_transform(X)
     assert relative_error(W, NMF(**options).fit_transform(X)) < 1e-8
     assert_same_bits(GpuNMF(**options).fit_transform(X), W)
+
+
+@pytest.mark.parametrize(
+    ("shape", "density", "rank", "beta"),
+    [
+        pytest.param((20_011, 1999), 1, 13, 2, id="one read, rows between vectors"),
+        pytest.param((50_021, 500), 1, 7, 2, id="one read, several teams"),
+        pytest.param((20_011, 700), 1, 50, 1, id="divided on tensor cores"),
+        pytest.param((30_011, 4001), 0.05, 12, 2, id="bands"),
+        pytest.param((30_011, 4001), 0.08, 40, 2, id="bands, two panels"),
+        pytest.param((9001, 700), 0.4, 70, 2, id="made dense"),
+    ],
+)
+def test_large_float32_iterations_are_scikit_learns_and_repeat(rng, shape, density, rank, beta):
+    X = planted(rng, *shape, rank=30, density=density).astype(np.float32)
+    X = scipy.sparse.csr_array(X) if density < 1 else X
+    W, H = (rng.random(each, np.float32) for each in ((shape[0], rank), (rank, shape[1])))
+    solver = {"solver": "cd" if beta == 2 else "mu", "beta_loss": beta}
+    ours, theirs = (kind(rank, init="custom", max_iter=3, **solver) for kind in (GpuNMF, NMF))
+    result = ours.fit_transform(X, W=W / 4, H=H / 4)
+    expected = theirs.fit_transform(X.astype(float), W=W / np.float64(4), H=H / np.float64(4))
+    assert relative_error(result, expected) < 1e-3
+    assert relative_error(ours.components_, theirs.components_) < 1e-3
+    assert_same_bits(ours.fit_transform(X, W=W / 4, H=H / 4), result)
 
 
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])

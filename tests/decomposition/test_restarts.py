@@ -129,10 +129,10 @@ def test_later_iterations_allocate_nothing_so_that_they_can_be_replayed(X, metho
     with running_on():
         data = load_whole(model, check_matrix(X, "X"))
         fit = fit_seeds(model, data, Stack(5, 3, batched=True), [1, 2, 3])
-        iterates = iterate(Shard(data.matrix, fit.W, fit.method), fit.Ht, fit.method)
-        next(iterates)
+        rounds = iterate(Shard(data.matrix, fit.W, fit.method), fit.Ht, fit.method)
+        next(rounds)
         with watching_memory() as memory:
-            results = [next(iterates) for _ in range(3)]
+            results = [next(rounds).iterates[0] for _ in range(3)]
     assert memory.peak == 0
     assert results[0].Ht.values is results[2].Ht.values
 

@@ -8,6 +8,7 @@ from reference import planted
 from sklearn.decomposition import NMF
 
 from cukern.decomposition import GpuNMF, nmf_restarts
+from cukern.decomposition._nmf import normals, one_read
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -37,3 +38,41 @@ def test_each_member_of_a_batch_iterates_as_scikit_learn_does(rng, rank, solver,
         theirs = NMF(rank, random_state=seed, **options).fit(X)
         assert relative_error(result.components[seed], theirs.components_) < 1e-11
         assert result.reconstruction_err[seed] == pytest.approx(theirs.reconstruction_err_, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("rank", "n_features"),
+    [(1, 16), (5, 65), (16, 190), (11, 256), (9, 700), (3, 2047), (13, 63), (8, 128), (14, 1500)],
+)
+def test_iterations_in_one_read_are_scikit_learns(card, rng, monkeypatch, rank, n_features):
+    monkeypatch.setattr(one_read, "LEAST_VALUES", 0)
+    X = planted(rng, 531 if n_features < 100 else 43, n_features, density=0.7).astype(np.float32)
+    W, H = (rng.random(each, np.float32) / rank for each in ((len(X), rank), (rank, n_features)))
+    options = {"init": "custom", "max_iter": 2, "tol": 0, "alpha_W": 0.01, "l1_ratio": 0.1}
+    ours, theirs = GpuNMF(rank, **options), NMF(rank, **options)
+    result = ours.fit_transform(X, W=W, H=H)
+    expected = theirs.fit_transform(X.astype(float), W=W.astype(float), H=H.astype(float))
+    assert relative_error(result, expected) < 1e-4
+    assert relative_error(ours.components_, theirs.components_) < 1e-4
+
+
+@pytest.mark.parametrize("used", [0, 1, 2, 311, 623])
+@pytest.mark.parametrize("shape", [(2, 1), (151, 20), (150, 20)])
+def test_a_random_start_continues_numpys_generator(rng, monkeypatch, used, shape):
+    monkeypatch.setattr(normals, "LEAST_DEVICE_DRAWS", 0)
+    X, models = rng.random(shape), []
+    for kind in GpuNMF, NMF:
+        (random := np.random.RandomState(5)).bytes(4 * used)
+        models.append(kind(3, init="random", solver="mu", max_iter=1, tol=0, random_state=random))
+    ours, theirs = (model.fit(X) for model in models)
+    assert relative_error(ours.components_, theirs.components_) < 1e-13
+    for draw in "standard_normal", "random":
+        found, expected = (getattr(model.random_state, draw)(700) for model in models)
+        assert found == pytest.approx(expected, rel=1e-14)
+
+
+def test_the_draws_of_an_svd_start_are_numpys(rng, monkeypatch):
+    monkeypatch.setattr(normals, "LEAST_DEVICE_DRAWS", 0)
+    X = rng.random((200, 151))  # Its flat spectrum leaves the start to the draws.
+    ours, theirs = (kind(21, max_iter=1, tol=0, random_state=0).fit(X) for kind in (GpuNMF, NMF))
+    assert relative_error(ours.components_, theirs.components_) < 1e-7

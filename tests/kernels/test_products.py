@@ -5,12 +5,25 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cukern._linalg import CsrRows, Dense, Sparse, Stack, dense, grams, ones, to_factor
+from cukern._linalg import (
+    Banded,
+    CsrRows,
+    Dense,
+    Sparse,
+    Stack,
+    banded,
+    dense,
+    grams,
+    ones,
+    to_factor,
+)
 from cukern._linalg.csr import Csr, transpose
 from cukern._linalg.products import plan_gram
 from cukern._runtime import running_on
 
 RTOL = {"float32": 2e-6, "float64": 1e-13}
+#: A sum of few terms keeps the error of the two bfloat16 parts: 2^-17 for each of four operands.
+SPLIT_RTOL = 2.0**-15
 #: One for each size of team, and one of several panels.
 RANKS = 3, 20, 40, 100, 200, 400, 530
 
@@ -72,6 +85,26 @@ def test_tiled_products_and_grams_are_numpys(card, device, rng, monkeypatch, sha
         assert_allclose(gram[:rank, :rank], other.T @ other.astype(float), rtol=rtol)
 
 
+@pytest.mark.parametrize("rank", [3, 30, 48, 61, 90, 128])
+def test_products_divided_by_their_model_are_numpys(card, device, rng, monkeypatch, rank):
+    monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
+    matrix = lopsided(rng, (141, 203 + rank % 2), "float32").toarray()
+    operator = Dense.of(device.upload(matrix))
+    check(device, operator, matrix, rng, rank, -1, rtol=SPLIT_RTOL)
+    check(device, operator.T, matrix.T, rng, rank, -1, rtol=SPLIT_RTOL)
+
+
+@pytest.mark.parametrize("dtype", RTOL)
+@pytest.mark.parametrize("rank", [3, 16, 20, 40])
+@pytest.mark.parametrize(("shape", "band"), [((70, 200), 32), ((1, 9), 32), ((33, 1700), 1536)])
+def test_banded_products_are_numpys(card, device, rng, monkeypatch, dtype, rank, shape, band):
+    monkeypatch.setattr(banded, "_WIDEST_BAND", band)
+    sparse = lopsided(rng, shape, dtype)
+    operator = Banded(Sparse(csr_rows(device, sparse)))
+    check(device, operator, sparse.toarray(), rng, rank)
+    check(device, operator.T, sparse.toarray().T, rng, rank)
+
+
 def stacked(device, members):
     """Return a batch of the (members, rows, rank), with its layout."""
     stack = Stack(members.shape[2], len(members), batched=True)
@@ -80,7 +113,7 @@ def stacked(device, members):
     return device.upload(values), stack
 
 
-def check_batch(device, operator, matrix, rng, rank, count, power=0):
+def check_batch(device, operator, matrix, rng, rank, count, power=0, rtol=None):
     """Each member's product is right, and has the bits that it has in a batch of its own."""
     own, other = (rng.random((count, side, rank)).astype(matrix.dtype) for side in matrix.shape)
 
@@ -92,7 +125,7 @@ def check_batch(device, operator, matrix, rng, rank, count, power=0):
 
     result, wide = multiply(slice(None)), other.astype(float)
     expected = matrix * (own @ wide.transpose(0, 2, 1)) ** power @ wide
-    assert_allclose(result, expected, rtol=2 * RTOL[matrix.dtype.name])
+    assert_allclose(result, expected, rtol=rtol or 2 * RTOL[matrix.dtype.name])
     assert_array_equal(multiply(slice(-1, None)), result[-1:])
 
 
@@ -115,6 +148,25 @@ def test_tiled_products_serve_each_member(card, device, rng, monkeypatch, dtype,
     operator = Dense.of(device.upload(matrix))
     check_batch(device, operator, matrix, rng, rank, count)
     check_batch(device, operator.T, matrix.T, rng, rank, count)
+
+
+@pytest.mark.parametrize(("rank", "count"), [(1, 3), (10, 5), (19, 2)])
+def test_divided_products_serve_each_member(card, device, rng, monkeypatch, rank, count):
+    monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
+    matrix = rng.random((531, 67), np.float32)
+    operator = Dense.of(device.upload(matrix))
+    check_batch(device, operator, matrix, rng, rank, count, -1, SPLIT_RTOL)
+    check_batch(device, operator.T, matrix.T, rng, rank, count, -1, SPLIT_RTOL)
+
+
+@pytest.mark.parametrize("dtype", RTOL)
+@pytest.mark.parametrize(("rank", "count"), [(1, 3), (10, 5)])
+def test_banded_products_serve_each_member(device, rng, monkeypatch, dtype, rank, count):
+    monkeypatch.setattr(banded, "_WIDEST_BAND", 64)
+    sparse = lopsided(rng, (150, 70), dtype)
+    operator = Banded(Sparse(csr_rows(device, sparse)))
+    check_batch(device, operator, sparse.toarray(), rng, rank, count)
+    check_batch(device, operator.T, sparse.toarray().T, rng, rank, count)
 
 
 @pytest.mark.parametrize("dtype", RTOL)

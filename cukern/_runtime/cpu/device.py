@@ -59,6 +59,7 @@ class CpuDevice(Device):
             multiprocessors=setting.multiprocessors or 2,
             shared_bytes=setting.shared_bytes,
             has_setmaxnreg=setting.tile_body == "wgmma",
+            has_bfloat16=setting.tile_body != "plain",
         )
 
     def compile(self, program: Program) -> Launch:

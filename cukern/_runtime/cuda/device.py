@@ -79,6 +79,7 @@ class CudaDevice(Device):
             multiprocessors=setting.multiprocessors or card["multiProcessorCount"],
             shared_bytes=min(self._card_shared_bytes, setting.shared_bytes),
             has_setmaxnreg=level == 90,
+            has_bfloat16=level >= 80,
             float64_ratio=cupy.cuda.Device(gpu).attributes["SingleToDoublePrecisionPerfRatio"],
         )
 

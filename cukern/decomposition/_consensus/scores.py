@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._linalg import CsrRows, Dense, DenseRows, Sparse, magnitudes, map_columns
+from ..._linalg import CsrRows, Dense, DenseRows, Operator, Sparse, magnitudes, map_columns
 from ..._runtime import FLOAT64, Array, Kernel, ceil_div, current_device, origin_of
 from ..._shards import Matrix, check_matrix, finite_on_host, for_one_pass
-from .._nmf.data import operator_of
+from .._nmf.storage import operator_of
 
 _DENSE_DEVIATIONS = Kernel("nmf/deviations.cu", "dense_deviations")
 _CSR_DEVIATIONS = Kernel("nmf/deviations.cu", "csr_deviations")
@@ -99,7 +99,7 @@ def _moments(rows: DenseRows | CsrRows, weights: Array, span: slice) -> tuple[An
     return span, greatest, sums, _deviations(features, sums[:, -1] / rows.n_rows)
 
 
-def _deviations(features: Dense | Sparse, means: NDArray[Any]) -> NDArray[Any]:
+def _deviations(features: Operator, means: NDArray[Any]) -> NDArray[Any]:
     """Return the sum of each feature's squared deviations. `features` is the transpose of X."""
     device, n_features, n_rows = current_device(), features.n_rows, features.n_columns
     if isinstance(features, Sparse):
@@ -107,6 +107,7 @@ def _deviations(features: Dense | Sparse, means: NDArray[Any]) -> NDArray[Any]:
         blocks = device.limits.blocks(n_features, 8)
         _CSR_DEVIATIONS(blocks, 256, features.rows, device.upload(means), parts)
     else:
+        assert isinstance(features, Dense)
         ranges = min(ceil_div(n_rows, 64), ceil_div(_ENOUGH_THREADS, n_features))
         parts = device.empty((ranges, n_features), FLOAT64)
         arguments = features.values, device.upload(means), parts, n_rows, n_features, ranges

@@ -11,7 +11,7 @@ from ..._linalg import Operator, map_columns
 from ..._linalg.products import plan_gram
 from ..._runtime import Array, DType, Mailbox, current_device
 from ..._shards import Changed, Sharded, each
-from .iterate import Method, Shard
+from .iterate import Method, shard_of
 from .solvers import Factor, Sums
 
 #: A factor. Only one that has X's rows can be sharded.
@@ -88,7 +88,7 @@ def _transposed_product(matrix: Operator, other: Array) -> tuple[Array]:
 
 
 def _iterate(matrix: Operator, W: Array, Ht: Array, method: Method) -> tuple[Array, ...]:
-    shard = Shard(matrix, W, method)
+    shard = shard_of(matrix, W, method)
     improved = shard.improve_w(Ht)
     sums = shard.sums_for_h(Ht) if method.update_h else ()
     return _write_back(improved, W, method), *sums
@@ -106,4 +106,4 @@ def _write_back(improved: Factor, W: Array, method: Method) -> Array:
     if improved.report:
         improved.report.post()
         violation = improved.report.read().sum()
-    return current_device().upload(np.full((1, 1), violation))
+    return current_device().upload(np.full((1, 1, 1), violation))

@@ -1,7 +1,7 @@
 """Puts a user's matrix on the device, and checks its values."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,21 +10,20 @@ from numpy.typing import NDArray
 
 from ..._linalg import (
     CsrRows,
-    Dense,
     DenseRows,
     Magnitudes,
     Operator,
-    Sparse,
     Stack,
     column_sums,
     magnitudes,
     to_factor,
 )
-from ..._runtime import FLOAT32, FLOAT64, DType, cached_property
-from ..._shards import Blocks, Matrix, Sharded, Shards, total
+from ..._runtime import FLOAT32, FLOAT64, DType, cached_property, current_device
+from ..._shards import DaskMatrix, Matrix, Sharded, Shards, total
 from .blockwise import ShardedMatrix
+from .storage import Form, Size, choose_form, operator_of
 
-Place = Callable[[Matrix], AbstractContextManager[Shards]]
+Place = Callable[[Matrix, Form], AbstractContextManager[Shards]]
 
 #: How many powers of two a fit's products may lie from 1, which leaves room for long sums of them.
 _GREATEST_EXPONENT = {FLOAT32: 90, FLOAT64: 900}
@@ -37,6 +36,8 @@ class Data:
     is_zero: bool
     #: What results are given in. The matrix itself may be wider.
     result_dtype: DType
+    #: How it is multiplied, if it is sparse.
+    form: Form
 
     @property
     def blocks(self) -> Operator | Sharded:
@@ -47,35 +48,38 @@ class Data:
         return float(total(_sum, self.blocks)) / (self.matrix.n_rows * self.matrix.n_columns)
 
 
-def whole(matrix: Matrix, max_memory: float | None) -> AbstractContextManager[Shards]:
-    return nullcontext(Blocks(matrix, max_memory=max_memory))
-
-
-def operator_of(rows: DenseRows | CsrRows) -> Dense | Sparse:
-    return Sparse(rows) if isinstance(rows, CsrRows) else Dense.of(rows.values)
-
-
 @contextmanager
-def loaded(matrix: Matrix, place: Place, beta: float, *given: NDArray[Any]) -> Iterator[Data]:
-    """Refuse what is negative or not finite.
+def loaded(
+    matrix: Matrix, place: Place, rank: int | None, beta: float, *given: NDArray[Any]
+) -> Iterator[Data]:
+    """Refuse what is negative or not finite. Restarts have no `rank`.
 
     float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude.
     """
     for dtype in matrix.result_dtype, FLOAT64:
-        with place(replace(matrix, dtype=dtype)) as shards:
+        form = _form(converted := replace(matrix, dtype=dtype), rank, beta)
+        with place(converted, form) as shards:
             parts, entries = zip(*shards.map(_measure, shards.rows, matrix.name), strict=True)
             found = _checked(Magnitudes.of_all(parts), matrix, beta)
             sizes = found.greatest, *(float(factor.max()) for factor in given)
             if dtype == np.float64 or not any(_is_extreme(size, dtype, beta) for size in sizes):
                 shape = matrix.n_rows, matrix.n_features
                 has_zeros = found.least_value == 0 or sum(entries) < shape[0] * shape[1]
-                blocks = shards.derived(operator_of, shards.rows)
+                form = form if shards.is_whole else Form.CSR
+                blocks = shards.derived(operator_of, shards.rows, form)
                 operator = (
                     shards.only(blocks) if shards.is_whole else ShardedMatrix(blocks, *shape, dtype)
                 )
-                yield Data(operator, has_zeros, found.greatest == 0, matrix.result_dtype)
+                yield Data(operator, has_zeros, found.greatest == 0, matrix.result_dtype, form)
                 return
         del shards
+
+
+def _form(matrix: Matrix, rank: int | None, beta: float) -> Form:
+    if not matrix.is_sparse or isinstance(matrix, DaskMatrix):
+        return Form.CSR
+    size = Size(matrix.n_rows, matrix.n_features, matrix.entries, matrix.dtype)
+    return choose_form(size, rank, beta, current_device().limits)
 
 
 def _measure(rows: DenseRows | CsrRows, name: str) -> tuple[Magnitudes, int]:

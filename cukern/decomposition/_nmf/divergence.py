@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..._linalg import (
     LEAST_BASE,
+    Banded,
     Dense,
     Operator,
     Sparse,
@@ -16,22 +17,19 @@ from ..._linalg import (
     in_float64,
     ones,
 )
-from ..._linalg.factors import REALS, TEAM_LANES, team_lanes
+from ..._linalg.factors import REALS
 from ..._linalg.pieces import TEAMS, choose_team
-from ..._linalg.tiling import PLAIN_THREADS, plain_block
+from ..._linalg.tiling import Block
 from ..._runtime import Array, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name
 
-_DENSE = Kernel(
-    "nmf/dense_divergence.cu",
-    "dense_divergence",
-    [(real, lanes) for real in REALS for lanes in TEAM_LANES],
-)
+_DENSE = Kernel("nmf/dense_divergence.cu", "dense_divergence", REALS)
 _SPARSE = Kernel(
     "nmf/csr_divergence.cu", "csr_divergence", [(real, *team) for real in REALS for team in TEAMS]
 )
 
-_SPARSE_THREADS = 256
+_THREADS = 256
+_DENSE_BLOCK = Block(rows=128, columns=0, tile_k=32, per_multiprocessor=2)
 
 
 def divergences(
@@ -39,6 +37,7 @@ def divergences(
 ) -> NDArray[Any]:
     """Return one for each member. `unit` is that of X in which the guards are measured."""
     W, Ht = in_float64(W), in_float64(Ht)
+    matrix = matrix.sparse if isinstance(matrix, Banded) else matrix
     if isinstance(matrix, Sparse):
         stored = _where_stored(matrix, W, Ht, stack, beta, LEAST_BASE * unit)
         return np.asarray(stored + _from_zeros(W, Ht, stack, beta))
@@ -49,10 +48,10 @@ def divergences(
 def _dense(
     matrix: Dense, W: Array, Ht: Array, stack: Stack, beta: float, least_base: float
 ) -> NDArray[Any]:
-    shape = matrix.cut(plain_block(stack.pitch, team_rows=2), stack, panels=1)
+    shape = matrix.cut(_DENSE_BLOCK, stack, panels=1)
     sums = current_device().empty(shape.blocks, np.float64)
-    kernel = _DENSE[c_name(matrix.dtype), team_lanes(stack.pitch)]
-    kernel(shape.blocks, PLAIN_THREADS, matrix.values, W, Ht, sums, shape, beta, least_base)
+    kernel = _DENSE[c_name(matrix.dtype)]
+    kernel(shape.blocks, _THREADS, matrix.values, W, Ht, sums, shape, beta, least_base)
     return _totals(sums, stack)
 
 
@@ -60,11 +59,9 @@ def _where_stored(
     matrix: Sparse, W: Array, Ht: Array, stack: Stack, beta: float, least_base: float
 ) -> NDArray[Any]:
     pieces, team = matrix.pieces(stack), choose_team(stack.pitch, W.dtype)
-    blocks = ceil_div(pieces.count * team[0], _SPARSE_THREADS) * stack.members
+    blocks = ceil_div(pieces.count * team[0], _THREADS) * stack.members
     sums = current_device().empty(blocks, np.float64)
-    _SPARSE[c_name(matrix.dtype), *team](
-        blocks, _SPARSE_THREADS, W, Ht, sums, pieces, beta, least_base
-    )
+    _SPARSE[c_name(matrix.dtype), *team](blocks, _THREADS, W, Ht, sums, pieces, beta, least_base)
     return _totals(sums, stack)
 
 

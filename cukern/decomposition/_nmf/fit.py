@@ -12,12 +12,21 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..._estimator import Task, warn
 from ..._linalg import Magnitudes, Stack, grams, in_float64, magnitudes, map_columns
-from ..._runtime import Array, Origin, current_device
+from ..._runtime import Array, Origin, ceil_div, current_device
 from ..._shards import deliver, each, results, total
 from .blockwise import BlockwiseShard, ShardedMatrix, Tall
 from .data import Data
 from .divergence import divergences
-from .iterate import Iterate, Method, Shard, iterate, one_ahead, replayed
+from .iterate import (
+    ROUND_LENGTH,
+    Method,
+    Round,
+    iterate,
+    one_ahead,
+    replayed,
+    shard_of,
+    suits_rounds,
+)
 from .stopping import LossPlateau, ProjectedGradient, Rule, Stop
 
 
@@ -32,7 +41,9 @@ class Fit:
 
     def run(self, stop: Stop, task: Task, *, warns: bool = True) -> None:
         """Iterate until all members have converged."""
-        for converged in self.steps(self.rule(stop), stop.max_iter):
+        in_rounds = not stop.verbose and stop.max_iter >= 4 * ROUND_LENGTH and self._is_small()
+        length = ROUND_LENGTH if in_rounds else 1
+        for converged in self.steps(self.rule(stop), stop.max_iter, length):
             if task.begin("iteration").end(self.attributes):
                 break
             if warns and self.n_iter == stop.max_iter and stop.tol > 0:
@@ -51,12 +62,18 @@ class Fit:
             return LossPlateau(stop, self.method.stack.members, self.errors)
         return ProjectedGradient(stop)
 
-    def steps(self, rule: Rule, max_iter: int) -> Iterator[NDArray[np.bool_]]:
+    def steps(
+        self, rule: Rule, max_iter: int, round_length: int = 1
+    ) -> Iterator[NDArray[np.bool_]]:
         """Go on up to `max_iter`, and say after each iteration which members have converged."""
-        for current in self._iterates(max_iter - self.n_iter):
-            self.W, self.Ht = current.W.values, current.Ht.values
-            self.n_iter += 1
-            yield rule.converged(current, self.n_iter)
+        rounds = self._rounds(ceil_div(max_iter - self.n_iter, round_length), round_length)
+        for current in rounds:
+            iterates = current.iterates[: max_iter - self.n_iter]
+            verdicts = rule.converged(current, self.n_iter + 1)
+            for (W, Ht), converged in zip(iterates, verdicts, strict=False):
+                self.W, self.Ht = W.values, Ht.values
+                self.n_iter += 1
+                yield converged
 
     def keep(self, members: NDArray[Any]) -> None:
         """Drop all other members. Their `steps` must not be taken again."""
@@ -127,16 +144,23 @@ class Fit:
         floor = self.method.floor
         return each(partial(self.method.stack.select, least=floor), factor) if floor else factor
 
-    def _iterates(self, count: int) -> Iterator[Iterate]:
+    def _is_small(self) -> bool:
+        """Say whether the host would take longer over an iteration than the device."""
         matrix, method = self.data.matrix, self.method
+        if isinstance(matrix, ShardedMatrix) or method.solver == "mu" or method.shufflers:
+            return False
+        return suits_rounds(matrix.n_rows, matrix.n_columns, method.stack.width)
+
+    def _rounds(self, count: int, length: int) -> Iterator[Round]:
+        matrix, method = self.data.matrix, self.method._replace(round_length=length)
         if isinstance(matrix, ShardedMatrix):
-            iterates = iterate(BlockwiseShard(matrix, self.W, method), self.Ht, method)
-            return map(Iterate.post, itertools.islice(iterates, count))
-        iterates = iterate(Shard(matrix, self.W, method), self.Ht, method)
-        iterates = iterates if method.shufflers else replayed(iterates)
-        iterates = map(Iterate.post, itertools.islice(iterates, count))
+            rounds = iterate(BlockwiseShard(matrix, self.W, method), self.Ht, method)
+            return map(Round.post, itertools.islice(rounds, count))
+        rounds = iterate(shard_of(matrix, self.W, method), self.Ht, method)
+        rounds = rounds if method.shufflers else replayed(rounds, length)
+        rounds = map(Round.post, itertools.islice(rounds, count))
         # An iteration too many would change the factors in place, or draw a random order too many.
-        return iterates if method.solver == "mu" or method.shufflers else one_ahead(iterates)
+        return rounds if method.solver == "mu" or method.shufflers else one_ahead(rounds)
 
 
 def _squared_lengths(factor: Array, stack: Stack) -> NDArray[Any]:

@@ -11,16 +11,13 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from ..._linalg import Stack, inner, map_columns, to_factor
-from ..._linalg.factors import REALS
-from ..._runtime import Array, Kernel, current_device
-from ..._runtime.signature import c_name
+from ..._runtime import Array, current_device
 from ..._shards import each, results, total
 from .blockwise import Tall, upload_for
 from .data import Data
+from .normals import normals_for_seeds, normals_from, suits_device
 from .svd import randomized_svd
 from .units import start_unit
-
-_DRAW_NORMALS = Kernel("nmf/draw_normals.cu", "draw_normals", REALS)
 
 #: NNDSVD treats what is under this as zero.
 _NEGLIGIBLE = 1e-6
@@ -76,17 +73,16 @@ def _download(factor: Array) -> NDArray[Any]:
 
 def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array]:
     matrix, rank = data.matrix, stack.rank
-    device, sides = current_device(), (matrix.n_rows, matrix.n_columns)
+    count = (matrix.n_rows + matrix.n_columns) * rank
     W: Tall
-    if stack.batched:  # The host would take longer over its draws than the device over its fits.
-        W, Ht = (device.zeros((side, stack.width), matrix.dtype) for side in sides)
-        on_device = device.upload(np.array(seeds), np.uint32)
-        _DRAW_NORMALS[c_name(matrix.dtype)](
-            len(seeds), 256, on_device, W, Ht, *sides, rank, stack.pitch
-        )
+    if stack.batched:
+        W, Ht = normals_for_seeds(seeds, matrix.n_rows, matrix.n_columns, stack, matrix.dtype)
+    elif suits_device(random := check_random_state(seeds[0]), count, matrix):
+        W, Ht = normals_from(random, matrix.n_rows, matrix.n_columns, stack, matrix.dtype)
     else:
-        random = check_random_state(seeds[0])
-        Ht = device.upload(random.standard_normal((rank, matrix.n_columns)).T, matrix.dtype)
+        Ht = current_device().upload(
+            random.standard_normal((rank, matrix.n_columns)).T, matrix.dtype
+        )
         W = upload_for(matrix, random.standard_normal((matrix.n_rows, rank)))
     fold = partial(stack.select, scales=math.sqrt(data.mean / rank) * np.array([[1], [-1]]))
     return each(fold, W), fold(Ht)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._linalg import Operator, Stack
-from ..._runtime import Array, cached_property, current_device
+from ..._linalg import Dense, Operator, Stack
+from ..._runtime import Array, cached_property, ceil_div, current_device
+from .one_read import OneReadShard, choose_layout
 from .solvers import (
     Factor,
     Improve,
@@ -22,6 +23,9 @@ from .solvers import (
 )
 
 _BEFORE_RECORDING = 8
+#: The iterations in a round of a small fit. Each keeps its own factors until it has been judged.
+ROUND_LENGTH = 8
+_MOST_ROUND_WORK, _MOST_ROUND_VALUES = 2**26, 2**17
 
 
 class Penalty(NamedTuple):
@@ -41,15 +45,20 @@ class Method(NamedTuple):
     unit: float = 1.0
     #: What orders the components of each member's sweeps, if anything does.
     shufflers: tuple[Shuffler, ...] = ()
+    #: A round is the iterations that are launched, and then judged, together.
+    round_length: int = 1
 
     def of(self, members: NDArray[Any]) -> "Method":
         shufflers = self.shufflers and tuple(self.shufflers[member] for member in members)
         return self._replace(stack=self.stack.of(len(members)), shufflers=shufflers)
 
-    def improver(self, factor: Array, *, is_w: bool) -> Improve:
+    def update(self, factor: Array, *, is_w: bool) -> Update:
         penalty = self.on_w if is_w else self.on_h
         terms = {**vars(self.stack), **penalty._asdict(), "floor": self.floor, "is_w": is_w}
-        update = Update(rows=len(factor), dtype=factor.dtype, **terms)
+        return Update(rows=len(factor), dtype=factor.dtype, round_length=self.round_length, **terms)
+
+    def improver(self, factor: Array, *, is_w: bool) -> Improve:
+        update = self.update(factor, is_w=is_w)
         if self.solver == "mu":
             return multiplicative_update(factor, update, self.beta, self.unit)
         improve = coordinate_descent(update)
@@ -91,48 +100,75 @@ class Shard:
         return plan_sums(self._matrix.T, method.stack, method.beta, method.unit)
 
 
+def suits_rounds(n_rows: int, n_columns: int, width: int) -> bool:
+    """Say whether a fit's iterations are short and its factors small."""
+    is_short = n_rows * n_columns * width <= _MOST_ROUND_WORK
+    return is_short and (n_rows + n_columns) * width <= _MOST_ROUND_VALUES
+
+
+def shard_of(matrix: Operator, W: Array, method: Method) -> Rows:
+    is_plain = method.solver == "cd" and not method.shufflers and not method.stack.batched
+    if (
+        isinstance(matrix, Dense)
+        and is_plain
+        and method.update_h
+        and (layout := choose_layout(matrix, method.stack.pitch))
+    ):
+        assert matrix.values is not None
+        return OneReadShard(matrix.values, W, method.update(W, is_w=True), layout)
+    return Shard(matrix, W, method)
+
+
 class Iterate(NamedTuple):
     W: Factor
     Ht: Factor
 
-    def post(self) -> "Iterate":
+
+class Round(NamedTuple):
+    iterates: list[Iterate]
+
+    def post(self) -> "Round":
         """Mark the point on the stream for which `violations` waits."""
-        for factor in self:
+        for factor in self.iterates[-1]:
             if factor.report:
                 factor.report.post()
         return self
 
     def violations(self) -> NDArray[Any]:
-        """Wait for each member's sum of the projected gradient's magnitudes, as sweeps met them."""
-        reports = (factor.report for factor in self)
-        return np.asarray(sum(report.read().sum(axis=1) for report in reports if report))
+        """Wait for the sums of the projected gradient's magnitudes, as (iterations, members)."""
+        reports = (factor.report for factor in self.iterates[-1])
+        return np.asarray(sum(report.read().sum(axis=2) for report in reports if report))
 
 
-def iterate(rows: Rows, start: Array, method: Method) -> Iterator[Iterate]:
-    """Yield each iteration's factors, without end and without waiting for the device."""
+def iterate(rows: Rows, start: Array, method: Method) -> Iterator[Round]:
+    """Yield rounds of iterations, without end and without waiting for the device."""
     Ht = Factor(start)
     improve_h = method.improver(start, is_w=False) if method.update_h else None
     while True:
-        W = rows.improve_w(Ht.values)
-        if improve_h:
-            Ht = improve_h(Ht.values, rows.sums_for_h(Ht.values))
-        yield Iterate(W, Ht)
+        iterates = []
+        for _ in range(method.round_length):
+            W = rows.improve_w(Ht.values)
+            if improve_h:
+                Ht = improve_h(Ht.values, rows.sums_for_h(Ht.values))
+            iterates.append(Iterate(W, Ht))
+        yield Round(iterates)
 
 
-def replayed(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
-    """Once a fit has proved long, record two iterations, and from then on launch each as a whole.
+def replayed(rounds: Iterator[Round], round_length: int) -> Iterator[Round]:
+    """Once a fit has proved long, record two rounds, and from then on launch each as a whole.
 
-    That needs iterations that allocate nothing, and that alternate between two sets of arrays.
+    That needs rounds that alternate between two sets of arrays.
     """
     device = current_device()
-    yield from itertools.islice(iterates, _BEFORE_RECORDING if device.can_record else None)
-    for result, replay in itertools.cycle([device.record(iterates.__next__) for _ in range(2)]):
+    before = ceil_div(_BEFORE_RECORDING, round_length) if device.can_record else None
+    yield from itertools.islice(rounds, before)
+    for result, replay in itertools.cycle(device.record(rounds.__next__) for _ in range(2)):
         replay()
         yield result
 
 
-def one_ahead(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
-    """Queue each iteration before yielding the last, so the device works while the host waits."""
-    for current, _ in itertools.pairwise(itertools.chain(iterates, [None])):
+def one_ahead(rounds: Iterator[Round]) -> Iterator[Round]:
+    """Queue each round before yielding the last, so the device works while the host waits."""
+    for current, _ in itertools.pairwise(itertools.chain(rounds, [None])):
         assert current is not None
         yield current

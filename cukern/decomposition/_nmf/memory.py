@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ..._linalg import Dense, Operator, Stack, ones, padded
-from ..._linalg.csr import table_size
-from ..._runtime import current_device
+from ..._runtime import DType, current_device, round_up
 from ..._shards import Matrix
 from ..._shards.budget import own_bytes
 from .data import Data
+from .iterate import ROUND_LENGTH, suits_rounds
+from .storage import Form, Size, form_bytes
 from .svd import OVERSAMPLES
 
 #: Wider batches are no faster.
@@ -26,32 +27,40 @@ _BYTES_A_MULTIPROCESSOR = 2**19
 @dataclass(frozen=True)
 class SingleFitFootprint:
     n_features: int
-    itemsize: int
+    dtype: DType
     is_sparse: bool
     rank: int
     has_svd: bool
+    #: The form of a sparse X that has this many rows. Blocks of fewer stay CSR.
+    form: Form
+    all_rows: int
 
     @classmethod
-    def of(cls, matrix: Matrix, rank: int, *, has_svd: bool) -> Self:
-        return cls(matrix.n_features, matrix.dtype.itemsize, matrix.is_sparse, rank, has_svd)
+    def of(cls, matrix: Matrix, form: Form, rank: int, *, has_svd: bool) -> Self:
+        shape = matrix.n_features, matrix.dtype, matrix.is_sparse
+        return cls(*shape, rank, has_svd, form, matrix.n_rows)
 
     def __call__(self, n_rows: int, entries: int) -> int:
-        width, itemsize = padded(self.rank), self.itemsize
+        width, itemsize, limits = padded(self.rank), self.dtype.itemsize, current_device().limits
+        form = self.form if n_rows == self.all_rows else Form.CSR
+        is_dense = not self.is_sparse or form is Form.DENSE
         sides = n_rows + self.n_features + 2 * width
-        factors = (_COPIES * width + _NARROWEST) * sides * itemsize
+        copies = _COPIES
+        if n_rows == self.all_rows and suits_rounds(n_rows, self.n_features, width):
+            copies += 2 * (ROUND_LENGTH - 1)
+        factors = (copies * width + _NARROWEST) * sides * itemsize
         if self.has_svd:
             width = padded(self.rank + OVERSAMPLES)
             factors = max(factors, (_SKETCHES + 2) * (sides + 2 * width) * width * 8)
         # A product has a partial sum for at least 16 terms, and for at most 8192.
         terms = 2 * (n_rows + width) * (self.n_features + width) * width * 8
-        filling = _BYTES_A_MULTIPROCESSOR * current_device().limits.multiprocessors
-        parts = min(terms // 16, filling + (0 if self.is_sparse else terms // 8192))
+        filling = _BYTES_A_MULTIPROCESSOR * limits.multiprocessors
+        parts = min(terms // 16, filling + (terms // 8192 if is_dense else 0))
         if not self.is_sparse:
             return factors + parts
-        pieces = 2 * entries * itemsize * min(width, 64) // 64
-        return (
-            factors + parts + pieces + _transpose_bytes(n_rows, self.n_features, entries, itemsize)
-        )
+        pieces = 2 * entries * itemsize * min(width, 64) // 64 if form is Form.CSR else 0
+        size = Size(n_rows, self.n_features, entries, self.dtype)
+        return factors + parts + pieces + form_bytes(form, size, limits)
 
 
 @dataclass(frozen=True)
@@ -65,10 +74,9 @@ class Budget:
     @property
     def _own_bytes(self) -> int:
         source = replace(self.source, dtype=self.data.matrix.dtype)
-        shape = source.n_rows, source.n_features
-        entries = source.entries
-        extra = _transpose_bytes(*shape, entries, source.dtype.itemsize) if source.is_sparse else 0
-        return own_bytes(source, source.n_rows, entries) + extra
+        size = Size(source.n_rows, source.n_features, source.entries, source.dtype)
+        extra = form_bytes(self.data.form, size, current_device().limits) if source.is_sparse else 0
+        return own_bytes(source, source.n_rows, source.entries) + extra
 
     def spare(self, needed: int) -> float:
         """Return what may be allocated besides X and `needed` bytes. Refuse if that is too many."""
@@ -91,17 +99,13 @@ class Budget:
         sides, itemsize = matrix.n_rows + matrix.n_columns, matrix.dtype.itemsize
         parts = sum(each.partial_rows(stack) for each in _multiplied(matrix, stack, beta))
         member = stack.pitch * itemsize * (_COPIES * (sides + stack.pitch) + parts)
+        if beta == 1 and isinstance(matrix, Dense):  # Each member is packed twice, and padded.
+            member += 2 * sides * round_up(stack.pitch, 2 * _NARROWEST) * itemsize
         first = member + sides * _NARROWEST * itemsize
         if init != "random":
             first += _SKETCHES * sides * padded(rank + OVERSAMPLES) * 8
         spare = self.spare(max(first, later)) + max(later - first, 0)
         return min(1 + int(spare // member), max(_MOST_COLUMNS // stack.pitch, 1))
-
-
-def _transpose_bytes(n_rows: int, n_features: int, entries: int, itemsize: int) -> int:
-    """Count a sparse matrix's transpose, the table that makes it, and two cuts of each."""
-    table = 4 * table_size(n_rows, n_features, entries)
-    return entries * (itemsize + 4 + 2) + table + 96 * (n_rows + n_features)
 
 
 def _multiplied(matrix: Operator, stack: Stack, beta: float) -> list[Operator]:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,16 @@ from sklearn.utils import check_random_state
 from ..._estimator import MAX_COUNT, warn
 from ..._linalg import Stack, map_columns, to_factor
 from ..._runtime import Array, DType, current_device
-from ..._shards import Matrix, Shards, each, placed
+from ..._shards import Blocks, Matrix, Shards, each, placed
 from .._checks import BETAS, MAX_RANK, check_components, check_factor, check_same_dtype
 from .blockwise import ShardedMatrix, Tall, upload_for
-from .data import Data, Place, loaded, whole
+from .data import Data, Place, loaded
 from .fit import Fit
 from .init import start
 from .iterate import Method, Penalty
 from .memory import SingleFitFootprint
 from .stopping import Stop
+from .storage import Form
 from .units import guard_unit, matched_level
 
 
@@ -130,7 +130,12 @@ def beta_of(model: Any) -> float:
 
 
 def load_whole(model: Any, matrix: Matrix) -> Data:
-    with _loaded(model, matrix, partial(whole, max_memory=model.max_memory)) as data:
+    """Put X on the device for restarts."""
+
+    def place(matrix: Matrix, _: Form) -> AbstractContextManager[Shards]:
+        return nullcontext(Blocks(matrix, max_memory=model.max_memory))
+
+    with _loaded(model, matrix, place, None) as data:
         return data
 
 
@@ -139,19 +144,21 @@ def placed_for(
 ) -> AbstractContextManager[Data]:
     """Put X where a single fit has room for it. Unless factors are `given`, it makes a start."""
 
-    def place(matrix: Matrix) -> AbstractContextManager[Shards]:
+    def place(matrix: Matrix, form: Form) -> AbstractContextManager[Shards]:
         footprint = SingleFitFootprint.of(
-            matrix, rank, has_svd=not given and model.init != "random"
+            matrix, form, rank, has_svd=not given and model.init != "random"
         )
         return placed(matrix, footprint, model.max_memory)
 
-    return _loaded(model, matrix, place, *given)
+    return _loaded(model, matrix, place, rank, *given)
 
 
 @contextmanager
-def _loaded(model: Any, matrix: Matrix, place: Place, *given: NDArray[Any]) -> Iterator[Data]:
+def _loaded(
+    model: Any, matrix: Matrix, place: Place, rank: int | None, *given: NDArray[Any]
+) -> Iterator[Data]:
     beta = beta_of(model)
-    with loaded(_with_rows(matrix), place, beta, *given) as data:
+    with loaded(_with_rows(matrix), place, rank, beta, *given) as data:
         if beta <= 0 and data.has_zeros:
             raise ValueError(
                 "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small"

@@ -6,7 +6,7 @@ then makes the new factor from them.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -38,7 +38,7 @@ class Shuffler(Protocol):
 class Factor(NamedTuple):
     #: An array, or for W a `Sharded`.
     values: Any
-    #: A sweep's violations, as (members, blocks).
+    #: The violations of the sweeps of its round, as (sweeps, members, blocks).
     report: Mailbox | None = None
 
 
@@ -52,6 +52,7 @@ class Update(Stack):
     l2: float
     floor: float
     is_w: bool
+    round_length: int
 
     def new_factor(self) -> Array:
         return current_device().empty((self.rows, self.width), self.dtype)
@@ -73,25 +74,33 @@ def plan_sums(
     return lambda other, own: (numerators(other, own), denominators(other, own))
 
 
+def places(update: Update, blocks: int) -> Iterator[tuple[Factor, Array]]:
+    """Yield each sweep's result and where it writes its violations. They recur after two rounds."""
+    shape = update.round_length, update.members, blocks
+    reports = [current_device().mailbox(shape, np.float64) for _ in range(2)]
+    return itertools.cycle(
+        [
+            (Factor(update.new_factor(), report), report.array[turn : turn + 1])
+            for report in reports
+            for turn in range(update.round_length)
+        ]
+    )
+
+
 def coordinate_descent(update: Update) -> Improve:
-    """HALS. Each result is good until the sweep after the next."""
+    """HALS. Each result is good until the round after the next."""
     device, real, lanes = current_device(), c_name(update.dtype), team_lanes(update.pitch)
     threads = 256 if lanes > 4 else 128  # The larger the Gram matrix, the more should share it.
     blocks = device.limits.blocks(
         update.rows, threads // lanes * _TEAM_ROWS[real], per_multiprocessor=32
     )
     sweep = _SWEEP[real, lanes, _TEAM_ROWS[real]].prepare(update.members * blocks, threads, update)
-    places = itertools.cycle(
-        [
-            (update.new_factor(), device.mailbox((update.members, blocks), np.float64))
-            for _ in range(2)
-        ]
-    )
+    targets = places(update, blocks)
 
     def improve(factor: Array, sums: Sums) -> Factor:
-        swept, report = next(places)
-        sweep(factor, *sums, swept, report.array)
-        return Factor(swept, report)
+        swept, violations = next(targets)
+        sweep(factor, *sums, swept.values, violations)
+        return swept
 
     return improve
 

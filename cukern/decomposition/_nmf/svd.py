@@ -7,10 +7,11 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from ..._linalg import Dense, Operator, in_float64, inner, map_columns, to_factor
+from ..._linalg import Dense, Operator, Stack, in_float64, inner, map_columns, to_factor
 from ..._runtime import Array
 from ..._shards import each, total
 from .blockwise import ShardedMatrix, Tall, upload_for
+from .normals import normals_from, suits_device
 
 OVERSAMPLES = 10
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -22,12 +23,11 @@ def randomized_svd(
     """Return U and V as float64 factors, with the singular values between. Signs are arbitrary."""
     is_wide = matrix.n_rows < matrix.n_columns
     tall, wide = (matrix.T, matrix) if is_wide else (matrix, matrix.T)
-    draws = random.normal(size=(tall.n_columns, rank + OVERSAMPLES))[:, : tall.n_columns]
 
     def narrowed(factor: Tall) -> Any:
         return each(partial(map_columns, dtype=matrix.dtype), factor)
 
-    sketch = tall @ narrowed(upload_for(wide, draws))
+    sketch = tall @ narrowed(_normals(wide, rank + OVERSAMPLES, random))
     for _ in range(7 if rank < 0.1 * tall.n_columns else 4):
         sketch = tall @ narrowed(_whiten(wide @ narrowed(_whiten(sketch))))
     left = _orthonormalize(sketch)
@@ -37,6 +37,14 @@ def randomized_svd(
     left_turn, values, right_turn = np.linalg.svd(total(inner, projected, right))
     u, v = each(_times, left, left_turn[:, :rank]), each(_times, right, right_turn[:rank].T)
     return (v, values[:rank], u) if is_wide else (u, values[:rank], v)
+
+
+def _normals(wide: Operator | ShardedMatrix, width: int, random: RandomState) -> Tall:
+    """Draw a factor with the rows of `wide`, and keep no more columns than that has rows."""
+    rows = wide.n_rows
+    if width <= rows and suits_device(random, rows * width, wide):
+        return normals_from(random, rows, 0, Stack(width), wide.dtype)[0]
+    return upload_for(wide, random.normal(size=(rows, width))[:, :rows])
 
 
 def _whiten(factor: Tall, dropped: float = 0.0) -> Any:

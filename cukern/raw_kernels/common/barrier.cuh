@@ -115,6 +115,20 @@ class alignas(8) Barrier {
 #endif
   }
 
+  // The same for 4 bytes.
+  __device__ void copy_word(void* to, const void* from, bool present) {
+#if CUKERN_LEVEL >= 80
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(present ? 4 : 0)
+                 : "memory");
+#elif CUKERN_LEVEL
+    *(int*)to = present ? *(const int*)from : 0;
+#else
+    static const int zero = 0;
+    host::copy_later(to, present ? from : &zero, 4, this);
+#endif
+  }
+
   __device__ void arrive_after_vec8s() {
 #if CUKERN_LEVEL >= 80
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))

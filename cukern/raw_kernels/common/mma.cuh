@@ -1,4 +1,4 @@
-// Ampere's ldmatrix and mma.sync instructions. Kernels use tile.cuh.
+// Ampere's ldmatrix and mma.sync instructions. Kernels use tile.cuh or warp_tile.cuh.
 #pragma once
 #include "common/numbers.cuh"
 

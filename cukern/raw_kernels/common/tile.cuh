@@ -12,7 +12,8 @@
 #include "common/numbers.cuh"
 #if CUKERN_LEVEL == 90
 #include "common/wgmma.cuh"
-#elif CUKERN_LEVEL == 80
+#endif
+#if CUKERN_LEVEL >= 80
 #include "common/mma.cuh"
 #endif
 

@@ -56,6 +56,28 @@ inline unsigned short float_to_half(float value) {
 }
 #endif
 
+// Adds what mma.sync.m16n8k16 gives for bfloat16, with each of two operands B.
+inline void multiply_parts(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[4]) {
+  using Word = unsigned long long;
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const auto value = [](const Word* quad, int k) {
+    return bit_cast<float>(unsigned(quad[k % 8 / 2] >> (k / 8 * 32 + k % 2 * 16)) << 16);
+  };
+  float left[2][16];
+  for (int i = 0; i < 2; ++i) {
+    const Word* words = exchange(~0u, a[i] | Word(a[i + 2]) << 32);
+    for (int k = 0; k < 16; ++k) left[i][k] = value(words + 4 * g, k);
+  }
+  for (int first = 2; first >= 0; first -= 2) {
+    const Word* words = exchange(~0u, b[first] | Word(b[first + 1]) << 32);
+    for (int j = 0; j < 2; ++j)
+      for (int k = 0; k < 16; ++k) {
+        const float right = value(words + 4 * (2 * t + j), k);
+        c[j] += left[0][k] * right, c[2 + j] += left[1][k] * right;
+      }
+  }
+}
+
 // Calls a kernel with the arguments that a table of pointers names, as cuLaunchKernel does.
 template <class... Taken>
 void call(void (*kernel)(Taken...), void** arguments) {

@@ -162,7 +162,7 @@ void wait_until(bool (*is_ready)(const void*), const void* context) {
 }
 
 void copy_later(void* to, const void* from, int bytes, const void* barrier) {
-  if (((size_t)to | (size_t)from | bytes) % 16) fail(kMisalignedCopy);
+  if (((size_t)to | (size_t)from | bytes) % (bytes == 4 ? 4 : 16)) fail(kMisalignedCopy);
   memset(to, 0xff, bytes);
   copies[barrier].push_back({to, from, bytes});
 }

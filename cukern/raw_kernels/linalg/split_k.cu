@@ -37,9 +37,11 @@ __global__ void reduce_conv(const float* partials, const Real* bias, Real* y, in
 
 // For a matrix times a factor: sums in float64, with `lanes` lanes for each vector of the result.
 // `partials` is [slice][row], or with `starts`, each row's own number of slices one after another.
+// They hold `width` of the columns of `total`, from `first_column` on.
 template <class Real>
 __global__ void reduce_product(const Real* partials, const int64_t* starts, Real* total,
-                               int64_t rows, int width, int split_k, int lanes) {
+                               int64_t rows, int total_width, int first_column, int width,
+                               int split_k, int lanes) {
   constexpr int kVector = kFullVector<Real>;
   const int vectors = width / kVector, teams = kWarpSize / lanes, lane = lane_index() / teams;
   const int64_t thread = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -52,14 +54,15 @@ __global__ void reduce_product(const Real* partials, const int64_t* starts, Real
     first = starts[row] * vectors + item % vectors, stride = vectors;
     split_k = starts[row + 1] - starts[row];
   }
-  auto sums = sum_slices<double, kVector, 4>(partials + first * kVector, stride * kVector, split_k,
+  auto sums = sum_slices<double, kVector, 8>(partials + first * kVector, stride * kVector, split_k,
                                              lane, lanes);
   for (int distance = teams; distance < kWarpSize; distance *= 2)
 #pragma unroll
     for (double& sum : sums.values) sum += __shfl_xor_sync(kWholeWarp, sum, distance);
-  if (lane == 0 && item < items)
-    ((Vector<Real, kVector>*)total)[item] =
-        round_vector<Real, kVector>([&](int k) { return sums.values[k]; });
+  if (lane != 0 || item >= items) return;
+  if (width < total_width) total += item / vectors * (total_width - width) + first_column;
+  ((Vector<Real, kVector>*)total)[item] =
+      round_vector<Real, kVector>([&](int k) { return sums.values[k]; });
 }
 
 // For a parameter's gradient: sums in float64, and drops the padding. A slice has `lines` of

@@ -17,7 +17,7 @@ __global__ void gram(const Real* factor, Real* partials, int rows, int width, in
   Vec sums[kSide] = {};
   const Real* row = factor + begin * width;
   const int count = min(slice_k, int(rows - begin)), member = across / pitch * pitch;
-#pragma unroll 4
+#pragma unroll 8
   for (int done = 0; done < count; ++done, row += width) {
     const Vec left = *(const Vec*)(row + member + down), right = *(const Vec*)(row + across);
 #pragma unroll
