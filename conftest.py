@@ -30,7 +30,9 @@ collect_ignore = [path for path, name in NEEDS.items() if not importlib.util.fin
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("auto", "cuda", "cpu"), help="overrides CUKERN_DEVICE")
     parser.addoption("--sanitizer", choices=("memcheck", "racecheck"), help="the tool running us")
-    parser.addoption("--every-card", action="store_true", help="on the cpu device too")
+    parser.addoption(
+        "--every-card", action="store_true", help="on the cpu device or a sanitizer too"
+    )
 
 
 def pytest_configure(config):
@@ -76,11 +78,22 @@ def pytest_report_header():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """On the cpu device, cards differ only in their tiles, so by default each case takes one."""
-    if choice()[0] == "cpu" and not config.getoption("--every-card"):
-        repeats = repeats_on_other_cards(items)
+    """The cpu device and the sanitizers are slow, so by default each case takes one card there."""
+    is_slow = choice()[0] == "cpu" or config.getoption("--sanitizer")
+    if is_slow and not config.getoption("--every-card"):
+        repeats = repeats_on_other_cards(items, unusable_cards(config))
         config.hook.pytest_deselected(items=list(repeats))
         items[:] = [item for item in items if item not in repeats]
+
+
+def unusable_cards(config):
+    """Return the cards that cannot be imitated in this run, each with the reason."""
+    reasons = {}
+    if choice()[0] == "cuda":
+        reasons["hopper-reversed"] = "a GPU chooses its own thread order"
+    if config.getoption("--sanitizer") == "racecheck":
+        reasons["turing"] = "racecheck cannot follow a barrier that is built from atomics"
+    return reasons
 
 
 def pytest_collection_finish():
@@ -131,10 +144,8 @@ def room_for_huge(cupy, tmp_path_factory):
 @pytest.fixture(params=CARDS)
 def card(request):
     """Run a test with each kind of card's tiles and instructions, and in both thread orders."""
-    if request.param == "hopper-reversed" and choice()[0] == "cuda":
-        pytest.skip("a GPU chooses its own thread order")
-    if request.param == "turing" and request.config.getoption("--sanitizer") == "racecheck":
-        pytest.skip("racecheck cannot follow a barrier that is built from atomics")
+    if reason := unusable_cards(request.config).get(request.param):
+        pytest.skip(reason)
     # On few multiprocessors, even small input takes each block several times around its pipelines.
     multiprocessors = None if request.node.get_closest_marker("gpu") else 2
     with imitating(replace(CARDS[request.param], multiprocessors=multiprocessors)):

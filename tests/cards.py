@@ -13,14 +13,17 @@ CARDS = {
 }
 
 
-def repeats_on_other_cards(items):
+def repeats_on_other_cards(items, unusable):
     """Return the tests to leave out, so that each case keeps one card and each function all."""
     functions = defaultdict(lambda: defaultdict(list))
+    repeats = set()
     for item in items:
         if hasattr(item, "callspec") and (card := item.callspec.params.get("card")):
+            if card in unusable:
+                repeats.add(item)
+                continue
             case = item.callspec.id.replace(card, "", 1)
             functions[item.function][case].append(item)
-    repeats = set()
     for cases in functions.values():
         for number, cards in enumerate(cases.values()):
             period = min(len(cases), len(cards))

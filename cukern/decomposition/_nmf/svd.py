@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
@@ -54,7 +55,8 @@ def _whiten(factor: Tall, dropped: float = 0.0) -> Any:
     that is fainter than `dropped` becomes zero.
     """
     factor = each(in_float64, factor)
-    squares, directions = np.linalg.eigh(total(inner, factor, factor))
+    # NumPy's routine would wake the BLAS threads, which then spin for 0.1 s and slow an upload.
+    squares, directions = scipy.linalg.eigh(total(inner, factor, factor))
     strongest = squares[-1] or 1.0
     kept = squares > dropped * strongest if dropped else True
     return each(

@@ -6,19 +6,22 @@
 // A block remembers the pairs that it has recorded, or all threads would wait on a few addresses.
 struct Recorded {
   static constexpr int kSlots = 1024;
-  volatile uint64_t pairs[kSlots];
+  uint64_t pairs[kSlots];
 };
 
 __global__ void match_labels(const int* first, const int* second, int n_rows, int* images,
                              int n_clusters) {
-  volatile uint64_t* recorded = block_shared<Recorded>().pairs;
+  uint64_t* recorded = block_shared<Recorded>().pairs;
   for (int slot = threadIdx.x; slot < Recorded::kSlots; slot += blockDim.x) recorded[slot] = ~0ull;
-  __syncthreads();
-  for (int64_t row : grid_stride(n_rows)) {
-    const int label = first[row], image = second[row];
+  const int64_t whole_blocks = ceil_div<int64_t>(n_rows, blockDim.x) * blockDim.x;
+  for (int64_t item : grid_stride(whole_blocks)) {
+    const int row = min(item, int64_t(n_rows - 1)), label = first[row], image = second[row];
     const uint64_t pair = uint64_t(label) << 32 | uint32_t(image);
-    if (recorded[label % Recorded::kSlots] == pair) continue;
-    recorded[label % Recorded::kSlots] = pair;
+    __syncthreads();
+    const bool is_recorded = recorded[label % Recorded::kSlots] == pair;
+    __syncthreads();
+    if (is_recorded) continue;
+    atomicExch(recorded + label % Recorded::kSlots, pair);
     int known = *(volatile int*)(images + label);
     if (known < 0) known = atomicCAS(images + label, -1, image);
     if (known >= 0 && known != image) images[n_clusters] = 1;

@@ -78,7 +78,12 @@ class OneRead {
  public:
   __device__ OneRead(const float* X, int n_columns, const Update& update)
       : X_(X), n_columns_(n_columns), update_(update) {
-    if (lane_index() == 0) shared_.arrived[warp()].initialize(kWarpSize);
+    if (lane_index() == 0) shared_.arrived[warp()].initialize(kCopiers);
+    if constexpr (kAligned) {
+      for (int item = lane_index(); item < kTeamRows * kPitch / 4; item += kWarpSize)
+        ((WarpTile*)stage())[item] = {};
+      fence_shared_writes();
+    }
     __syncwarp();
     copy_rows(blockIdx.x * kBlockRows);
   }
@@ -134,6 +139,7 @@ class OneRead {
         x[step] = SplitTile::of(*(const WarpTile*)(stage() + g() * kPitch + 16 * step + 4 * t()));
       __syncwarp();
       if (first + stride < update_.rows) copy_rows(first + stride);
+      if constexpr (!kAligned) prefetch_rows(int64_t(first) + 2 * stride);
       if (row + stride < update_.rows) prefetch(W + int64_t(row + stride) * update_.pitch);
 
       const float own_violation = shared_.weights.sweep(w, times_h(x, phase), update_);
@@ -173,6 +179,7 @@ class OneRead {
 
  private:
   static constexpr int kTeams = kWarps / kTeamWarps, kBlockRows = kTeams * kTeamRows;
+  static constexpr int kCopiers = kAligned ? kProducerLanes : kWarpSize;
   // The padding of a stage's rows keeps a warp's reads in different banks.
   static constexpr int kColumns = 16 * kSteps, kPitch = kColumns + 16;
 
@@ -208,25 +215,36 @@ class OneRead {
                                 exists && 4 * t() < update_.pitch);
   }
 
-  // What lies outside X becomes zeros.
+  // Where X has no values, the stage keeps zeros or earlier rows, which then meet zeros.
   __device__ void copy_rows(uint32_t block_row) const {
-    constexpr int kEach = kAligned ? 4 : 1, kAtOnce = kEach * kWarpSize;
     const uint32_t first = block_row + team() * kTeamRows;
-    const int offset = lane_index() * kEach, own = place() * kColumns + offset;
-    const float* from = X_ + uint64_t(first) * uint32_t(n_columns_) + own;
-    float* to = stage() + offset;
+    const int rows = first < update_.rows ? min(uint32_t(kTeamRows), update_.rows - first) : 0;
+    const int columns = min(kColumns, n_columns_ - place() * kColumns);
+    const float* from = X_ + uint64_t(first) * uint32_t(n_columns_) + place() * kColumns;
     Barrier& barrier = shared_.arrived[warp()];
+    if (lane_index() >= kCopiers) return;
+    if constexpr (kAligned) {
+      const int bytes = 4 * max(columns, 0);
+#pragma unroll 1
+      for (int row = 0; row < rows && bytes > 0; ++row, from += n_columns_)
+        barrier.copy<kCopiers>(stage() + row * kPitch, from, bytes);
+      barrier.arrive_after_copies(rows * bytes);
+    } else {
 #pragma unroll 2
-    for (int row = 0; row < kTeamRows; ++row, from += n_columns_, to += kPitch) {
-      const int left = first + row < update_.rows ? n_columns_ - own : 0;
+      for (int row = 0; row < kTeamRows; ++row, from += n_columns_)
 #pragma unroll
-      for (int at = 0; at < kColumns; at += kAtOnce)
-        if constexpr (!kAligned)
-          barrier.copy_word(to + at, from + at, at < left);
-        else if (at + kAtOnce <= kColumns || at + offset < kColumns)
-          barrier.copy_vec8(to + at, from + at, at < left);
+        for (int at = lane_index(); at < lane_index() + kColumns; at += kWarpSize)
+          barrier.copy_word(stage() + row * kPitch + at, from + at, row < rows && at < columns);
+      barrier.arrive_after_vec8s();
     }
-    barrier.arrive_after_vec8s();
+  }
+
+  // Copies of single words hold up the warp while they wait for memory, but not if it is in L2.
+  __device__ void prefetch_rows(int64_t first) const {
+    const int values = max(min(int64_t(kBlockRows), update_.rows - first), int64_t(0)) * n_columns_;
+#pragma unroll 1
+    for (int at = 32 * threadIdx.x; at < values; at += 32 * kThreads)
+      prefetch(X_ + first * n_columns_ + at);
   }
 
   __device__ static WarpTile sum_of(const WarpTile (*parts)[kWarpSize], int count) {
