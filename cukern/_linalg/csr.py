@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._runtime import Array, Kernel, current_device, power_of_two_above
+from .._runtime import Array, Kernel, Limits, current_device, power_of_two_above
 from .._runtime.signature import c_name
 from .factors import REALS
 from .rows import CsrRows
@@ -63,10 +63,10 @@ def by_columns(values: Array, rows: Array, columns: Array, shape: tuple[int, int
     return result
 
 
-def table_size(n_rows: int, n_columns: int, entries: int) -> int:
+def table_size(n_rows: int, n_columns: int, entries: int, limits: Limits) -> int:
     """Return the length of a transpose's table of counts, with a row for each block of rows."""
     affordable = max(entries, _SMALL_TABLE) // max(n_columns, 1)
-    row_blocks = min(affordable, n_rows, 8 * current_device().limits.multiprocessors)
+    row_blocks = min(affordable, n_rows, 8 * limits.multiprocessors)
     return max(row_blocks, 1) * n_columns
 
 
@@ -74,7 +74,7 @@ def transpose(matrix: Csr) -> Csr:
     """Transpose by a counting sort. The result's rows are sorted, even if the matrix's are not."""
     device, rows = current_device(), matrix.rows
     entries, n_columns = len(rows.values), rows.n_features
-    n_blocks = table_size(rows.n_rows, n_columns, entries) // n_columns
+    n_blocks = table_size(rows.n_rows, n_columns, entries, device.limits) // n_columns
     first_rows = np.searchsorted(matrix.starts, np.arange(n_blocks) * entries // n_blocks)
     row_blocks = device.upload(np.append(first_rows, rows.n_rows), np.int32)
 

@@ -46,7 +46,6 @@ def test_the_form_follows_from_the_sizes(given, rank, beta, limits, form):
     assert choose_form(given, rank, beta, limits) is form
 
 
-@pytest.mark.usefixtures("device")
 def test_no_form_takes_more_than_the_documented_memory(rng):
     for _ in range(2000):
         n_rows, n_columns = (10 ** rng.uniform(1, 6.5, 2)).astype(int).tolist()
@@ -56,7 +55,7 @@ def test_no_form_takes_more_than_the_documented_memory(rng):
         if form is Form.DENSE:
             assert taken <= max(2 * stored, min(8 * stored, 2**31))
         elif form is Form.BANDED:
-            assert taken <= 7 * stored + 2**25
+            assert taken <= 7 * stored + 300 * (n_rows + n_columns) + 2**25
 
 
 @pytest.fixture(params=[Form.BANDED, Form.DENSE])

@@ -57,7 +57,7 @@ def form_bytes(form: Form, size: Size, limits: Limits) -> int:
     n_rows, n_columns, entries, dtype = size
     if form is Form.DENSE:
         return n_rows * n_columns * dtype.itemsize
-    table = 4 * table_size(n_rows, n_columns, entries)
+    table = 4 * table_size(n_rows, n_columns, entries, limits)
     # The transpose, the table that makes it, and two cuts of each side into pieces.
     transposing = entries * (dtype.itemsize + 4 + 2) + table + 96 * (n_rows + n_columns)
     if form is Form.CSR:
