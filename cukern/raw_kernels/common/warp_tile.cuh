@@ -2,8 +2,8 @@
 //
 // Lane 4 g + t has the columns 4 t to 4 t + 3 of row g, in operands and results alike. A tile's
 // high parts and low parts (see split.cuh) together fill the 16 x 16 operand A of one mma.sync.
-// Tensor cores truncate, which would bias a long sum of positive terms, so each product starts from
-// zero and is added to its total with rounding. Turing lacks the instruction.
+// Tensor cores truncate, which would bias a long sum of positive terms, so they add up only a few
+// products, and those are added to their total with rounding. Turing lacks the instruction.
 #pragma once
 #include "common/split.cuh"
 
@@ -53,24 +53,30 @@ __device__ inline HalfOperand half_operand(int n, const TransposedTile& first,
   return {first.halves[n].high, second.halves[n].high, first.halves[n].low, second.halves[n].low};
 }
 
-__device__ inline void add_half_product(WarpTile (&totals)[2], int n, const uint32_t (&a)[4],
-                                        const HalfOperand& b) {
-  float product[4] = {};
+// Adds to eight columns of a product, as the accumulators of mma.sync hold them.
+__device__ inline void multiply_add(float (&product)[4], const uint32_t (&a)[4],
+                                    const HalfOperand& b) {
 #if CUKERN_LEVEL
   mma(BFloat16{}, product, a, b.values + 2);
   mma(BFloat16{}, product, a, b.values);
 #else
   host::multiply_parts(product, a, b.values);
 #endif
-#pragma unroll
-  for (int item = 0; item < 4; ++item) totals[item / 2].values[2 * n + item % 2] += product[item];
 }
 
-// Adds `tile` times half n of an operand. The high parts go to totals[0], and the low to totals[1].
-__device__ inline void add_product(WarpTile (&totals)[2], const SplitTile& tile, int n,
-                                   const HalfOperand& b) {
-  const SplitPair* pairs = tile.pairs;
-  add_half_product(totals, n, {pairs[0].high, pairs[0].low, pairs[1].high, pairs[1].low}, b);
+// Adds the products of a few tiles with their operands, whose halves `operand(tile, n)` gives.
+template <int kTiles, class Operand>
+__device__ inline void add_products(WarpTile& total, const SplitTile* tiles, Operand operand) {
+  float products[2][4] = {};
+#pragma unroll
+  for (int item = 0; item < 2 * kTiles; ++item) {
+    const SplitPair* pairs = tiles[item / 2].pairs;
+    multiply_add(products[item % 2], {pairs[0].high, pairs[0].low, pairs[1].high, pairs[1].low},
+                 operand(item / 2, item % 2));
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    total.values[i] += products[i / 2][i % 2] + products[i / 2][2 + i % 2];
 }
 
 // Adds the transpose of one tile times another. `totals` has the rows of the halves of `left`.
@@ -78,7 +84,11 @@ __device__ inline void add_product(WarpTile (&totals)[2], const TransposedTile& 
                                    const TransposedTile& right) {
   const SplitPair* halves = left.halves;
 #pragma unroll
-  for (int n = 0; n < 2; ++n)
-    add_half_product(totals, n, {halves[0].high, halves[1].high, halves[0].low, halves[1].low},
-                     half_operand(n, right, right));
+  for (int n = 0; n < 2; ++n) {
+    float product[4] = {};
+    multiply_add(product, {halves[0].high, halves[1].high, halves[0].low, halves[1].low},
+                 half_operand(n, right, right));
+#pragma unroll
+    for (int item = 0; item < 4; ++item) totals[item / 2].values[2 * n + item % 2] += product[item];
+  }
 }

@@ -94,9 +94,9 @@ inline void __syncwarp(unsigned mask = ~0u) { host::exchange(mask, 0); }
 inline void __threadfence_block() {}
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int lane) {
-  return host::bit_cast<T>(
-      host::exchange(mask, host::bit_cast<unsigned long long>(value))[lane & 31]);
+T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+  const int source = threadIdx.x % 32 / width * width + (lane & (width - 1));
+  return host::bit_cast<T>(host::exchange(mask, host::bit_cast<unsigned long long>(value))[source]);
 }
 
 template <class T>

@@ -38,36 +38,46 @@ struct SweepWeights {
     of_new[row][quad] = before, of_old[row][quad] = after;
   }
 
-  // Sweeps a tile of W. A gradient starts with the old values from its own component on, and gains
-  // the new ones as the sweep reaches them. Returns the lane's sum of the projected gradient's
-  // magnitudes.
-  __device__ float sweep(WarpTile& w, const WarpTile& product, const Update& update) const {
-    const int quad = lane_index() % 4, first_lane = lane_index() - quad;
-    const float floor = update.floor, l1 = update.l1;
-    const WarpTile rate = rates[quad];
+  // A component's gradient starts with the old values of W, from that component on.
+  __device__ WarpTile first_gradient(const WarpTile& w, float l1) const {
     WarpTile gradient{l1, l1, l1, l1};
-    const auto stepped = [&](int i) {
-      const float result = w.values[i] - gradient.values[i] * rate.values[i];
+#pragma unroll
+    for (int row = 0; row < kRank; ++row)
+      add(gradient, of_old[row][lane_index() % 4],
+          __shfl_sync(kWholeWarp, w.values[row % 4], row / 4, 4));
+    return gradient;
+  }
+
+  // Sweeps a tile of W. The gradient gains the new values as the sweep reaches them. Returns the
+  // lane's sum of the projected gradient's magnitudes.
+  __device__ float sweep(WarpTile& w, WarpTile gradient, const Update& update) const {
+    const int quad = lane_index() % 4;
+    const float floor = update.floor;
+    const WarpTile rate = rates[quad];
+    const auto stepped = [&](const WarpTile& slopes, int i) {
+      const float result = w.values[i] - slopes.values[i] * rate.values[i];
       return result < floor ? floor : result;  // Unlike max(), this keeps the NaN of an overflow.
     };
-    const auto add_all = [&](const WarpTile(&weights)[kRank][4], auto value) {
-#pragma unroll 1
-      for (int owner = 0; 4 * owner < update.rank; ++owner)
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          add(gradient, weights[4 * owner + i][quad],
-              __shfl_sync(kWholeWarp, value(i), first_lane + owner));
-    };
-    add(gradient, product, -1);
-    add_all(of_old, [&](int i) { return w.values[i]; });
-    add_all(of_new, stepped);
+    for (int owner = 0; owner < 4; ++owner) {
+      if (4 * owner >= update.rank) break;
+      // The owner sweeps its quad on a copy, so that no step waits for a shuffle.
+      WarpTile own = gradient;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const WarpTile weights = of_new[4 * owner + i][quad];
+        const float value = stepped(own, i);
+        add(own, weights, value);
+        add(gradient, weights, __shfl_sync(kWholeWarp, value, owner, 4));
+      }
+    }
     float violation = 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const bool exists = 4 * quad + i < update.rank;
       const float slope = gradient.values[i];
       violation += exists ? max(-slope, w.values[i] > floor ? slope : 0.f) : 0;
-      w.values[i] = exists ? stepped(i) : 0;
+      w.values[i] = exists ? stepped(gradient, i) : 0;
     }
     return violation;
   }
@@ -78,13 +88,11 @@ class OneRead {
  public:
   __device__ OneRead(const float* X, int n_columns, const Update& update)
       : X_(X), n_columns_(n_columns), update_(update) {
-    if (lane_index() == 0) shared_.arrived[warp()].initialize(kCopiers);
-    if constexpr (kAligned) {
-      for (int item = lane_index(); item < kTeamRows * kPitch / 4; item += kWarpSize)
-        ((WarpTile*)stage())[item] = {};
-      fence_shared_writes();
-    }
-    __syncwarp();
+    if (threadIdx.x < kTeams) shared_.arrived[threadIdx.x].initialize(kTeamWarps * kCopiers);
+    for (int item = lane_index(); item < kWarpVectors; item += kWarpSize)
+      scratch(warp())[item] = {};
+    fence_shared_writes();
+    __syncthreads();
     copy_rows(blockIdx.x * kBlockRows);
   }
 
@@ -98,7 +106,7 @@ class OneRead {
 #pragma unroll
       for (int item = 0; item < 2 * kBatch; ++item) {
         const int step = first + item / 2 * kTeams, row = column(step, item % 2);
-        rows[item / 2][item % 2] = read_factor(Ht, row, step < kSteps && row < n_columns_);
+        rows[item / 2][item % 2] = read_factor(Ht, row, step < kSteps ? n_columns_ : 0);
       }
 #pragma unroll
       for (int item = 0; item < kBatch; ++item) {
@@ -127,27 +135,28 @@ class OneRead {
     const uint32_t stride = gridDim.x * kBlockRows;
     float violation = 0;
     int phase = 0;
+    const uint32_t own_row = team() * kTeamRows + g();
+    WarpTile w = read_factor(W, blockIdx.x * kBlockRows + own_row, update_.rows);
     for (uint32_t first = blockIdx.x * kBlockRows; first < update_.rows;
          first += stride, phase ^= 1) {
-      const uint32_t row = first + team() * kTeamRows + g();
+      const uint32_t row = first + own_row;
       const bool exists = row < update_.rows;
-      WarpTile w = read_factor(W, row, exists);
+      WarpTile gradient = shared_.weights.first_gradient(w, update_.l1);
       SplitTile x[kSteps];
-      shared_.arrived[warp()].wait(phase);
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step)
-        x[step] = SplitTile::of(*(const WarpTile*)(stage() + g() * kPitch + 16 * step + 4 * t()));
-      __syncwarp();
+      shared_.arrived[team()].wait(phase);
+      const WarpTile product = team_sum(read_and_multiply(x), phase);
       if (first + stride < update_.rows) copy_rows(first + stride);
-      if constexpr (!kAligned) prefetch_rows(int64_t(first) + 2 * stride);
+      prefetch_rows(int64_t(first) + 2 * stride);
       if (row + stride < update_.rows) prefetch(W + int64_t(row + stride) * update_.pitch);
 
-      const float own_violation = shared_.weights.sweep(w, times_h(x, phase), update_);
+      add(gradient, product, -1);
+      const float own_violation = shared_.weights.sweep(w, gradient, update_);
       if (exists && place() == 0 && 4 * t() < update_.pitch) {
         *(WarpTile*)(swept + int64_t(row) * update_.pitch + 4 * t()) = w;
         violation += own_violation;
       }
       const auto right = TransposedTile::of(SplitTile::of(exists ? w : WarpTile{}));
+      w = read_factor(W, row + stride, update_.rows);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step)
         add_product(sums_[step], TransposedTile::of(x[step]), right);
@@ -163,12 +172,12 @@ class OneRead {
       __syncthreads();
 #pragma unroll
       for (int step = 0; step <= kSteps; ++step)
-        ((WarpTile*)stage())[step * kWarpSize + lane_index()] = sums_[step][i];
+        scratch(warp())[step * kWarpSize + lane_index()] = sums_[step][i];
       __syncthreads();
       for (int step = team(); step < kSteps + (place() == 0); step += kTeams) {
         WarpTile total{};
         for (int other = place(); other < kWarps; other += kTeamWarps)
-          add(total, ((const WarpTile*)stage(other))[step * kWarpSize + lane_index()]);
+          add(total, scratch(other)[step * kWarpSize + lane_index()]);
         const bool is_gram = step == kSteps;
         const int row = is_gram ? n_columns_ + column(0, i) : column(step, i);
         if (row < n_columns_ + is_gram * update_.pitch && 4 * t() < update_.pitch)
@@ -181,12 +190,13 @@ class OneRead {
   static constexpr int kTeams = kWarps / kTeamWarps, kBlockRows = kTeams * kTeamRows;
   static constexpr int kCopiers = kAligned ? kProducerLanes : kWarpSize;
   // The padding of a stage's rows keeps a warp's reads in different banks.
-  static constexpr int kColumns = 16 * kSteps, kPitch = kColumns + 16;
+  static constexpr int kColumns = 16 * kSteps, kPitch = kTeamWarps * kColumns + 16;
+  static constexpr int kWarpVectors = (kSteps + 1) * kWarpSize;
 
   struct SharedStorage {
     WarpTile products[2][kWarps][kWarpSize];
     SweepWeights weights;
-    Barrier arrived[kWarps];
+    Barrier arrived[kTeams];
   };
 
   __device__ static int warp() { return threadIdx.x / kWarpSize; }
@@ -200,46 +210,52 @@ class OneRead {
     return place() * kColumns + 16 * step + TransposedTile::column(i, g());
   }
 
-  // Dynamic shared memory has a stage for each warp's part of its rows, and then H.
-  __device__ static float* stage(int of_warp = warp()) {
-    return (float*)dynamic_shared() + of_warp * kTeamRows * kPitch;
+  // Dynamic shared memory has some scratch for each warp, and then H.
+  __device__ static WarpTile* scratch(int of_warp) {
+    return (WarpTile*)dynamic_shared() + of_warp * kWarpVectors;
   }
 
+  // A team's rows arrive in the scratch of its warps.
+  __device__ static float* stage() { return (float*)scratch(warp() - place()); }
+
   __device__ HalfOperand& h_operand(int step, int n) const {
-    HalfOperand* own = (HalfOperand*)stage(kWarps) + place() * 2 * kSteps * kWarpSize;
+    HalfOperand* own = (HalfOperand*)scratch(kWarps) + place() * 2 * kSteps * kWarpSize;
     return own[(2 * step + n) * kWarpSize + lane_index()];
   }
 
-  __device__ WarpTile read_factor(const float* factor, int64_t row, bool exists) const {
-    return load_vector<4, true>(factor + row * update_.pitch + 4 * t(), 1,
-                                exists && 4 * t() < update_.pitch);
+  __device__ WarpTile read_factor(const float* factor, uint32_t row, uint32_t n_rows) const {
+    return load_vector<4, true>(factor + int64_t(row) * update_.pitch + 4 * t(), 1,
+                                row < n_rows && 4 * t() < update_.pitch);
   }
 
-  // Where X has no values, the stage keeps zeros or earlier rows, which then meet zeros.
+  // Each warp copies whole rows. Where X has no values, the stage keeps zeros or earlier rows,
+  // which then meet zeros.
   __device__ void copy_rows(uint32_t block_row) const {
     const uint32_t first = block_row + team() * kTeamRows;
-    const int rows = first < update_.rows ? min(uint32_t(kTeamRows), update_.rows - first) : 0;
-    const int columns = min(kColumns, n_columns_ - place() * kColumns);
-    const float* from = X_ + uint64_t(first) * uint32_t(n_columns_) + place() * kColumns;
-    Barrier& barrier = shared_.arrived[warp()];
+    Barrier& barrier = shared_.arrived[team()];
     if (lane_index() >= kCopiers) return;
-    if constexpr (kAligned) {
-      const int bytes = 4 * max(columns, 0);
+    int bytes = 0;
 #pragma unroll 1
-      for (int row = 0; row < rows && bytes > 0; ++row, from += n_columns_)
-        barrier.copy<kCopiers>(stage() + row * kPitch, from, bytes);
-      barrier.arrive_after_copies(rows * bytes);
-    } else {
-#pragma unroll 2
-      for (int row = 0; row < kTeamRows; ++row, from += n_columns_)
+    for (int row = place(); row < kTeamRows && first + row < update_.rows; row += kTeamWarps) {
+      const float* from = X_ + uint64_t(first + row) * uint32_t(n_columns_);
+      float* to = stage() + row * kPitch;
+      if constexpr (kAligned) {
+        barrier.copy<kCopiers>(to, from, 4 * n_columns_);
+        bytes += 4 * n_columns_;
+      } else {
 #pragma unroll
-        for (int at = lane_index(); at < lane_index() + kColumns; at += kWarpSize)
-          barrier.copy_word(stage() + row * kPitch + at, from + at, row < rows && at < columns);
-      barrier.arrive_after_vec8s();
+        for (int at = 0; at < kTeamWarps * kColumns; at += kWarpSize)
+          barrier.copy_word(to + lane_index() + at, from + lane_index() + at,
+                            lane_index() + at < n_columns_);
+      }
     }
+    if constexpr (kAligned)
+      barrier.arrive_after_copies(bytes);
+    else
+      barrier.arrive_after_vec8s();
   }
 
-  // Copies of single words hold up the warp while they wait for memory, but not if it is in L2.
+  // A stage is free for only a part of the time, so the rows after the next wait in the L2 cache.
   __device__ void prefetch_rows(int64_t first) const {
     const int values = max(min(int64_t(kBlockRows), update_.rows - first), int64_t(0)) * n_columns_;
 #pragma unroll 1
@@ -254,16 +270,28 @@ class OneRead {
     return total;
   }
 
-  // The team's rows of X H^T. Its warps' parts alternate between two buffers, so one barrier does.
-  __device__ WarpTile times_h(const SplitTile (&x)[kSteps], int phase) const {
-    WarpTile totals[2] = {};
+  // Reads the warp's tiles of X from the stage, and returns their part of X H^T.
+  __device__ WarpTile read_and_multiply(SplitTile (&x)[kSteps]) const {
+    constexpr int kBatch = 4;
+    const WarpTile* staged = (const WarpTile*)(stage() + g() * kPitch + place() * kColumns) + t();
     const HalfOperand* h = &h_operand(0, 0);
+    WarpTile total{};
 #pragma unroll
-    for (int item = 0; item < 2 * kSteps; ++item)
-      add_product(totals, x[item / 2], item % 2, h[item * kWarpSize]);
-    add(totals[kHigh], totals[kLow]);
-    if (kTeamWarps == 1) return totals[kHigh];
-    shared_.products[phase][warp()][lane_index()] = totals[kHigh];
+    for (int first = 0; first < kSteps; first += kBatch) {
+#pragma unroll
+      for (int step = first; step < first + kBatch; ++step)
+        x[step] = SplitTile::of(staged[4 * step]);
+      add_products<kBatch>(total, x + first, [&](int step, int n) {
+        return h[(2 * (first + step) + n) * kWarpSize];
+      });
+    }
+    return total;
+  }
+
+  // Waits for the whole team. The parts alternate between two buffers, so one barrier is enough.
+  __device__ WarpTile team_sum(const WarpTile& total, int phase) const {
+    if (kTeamWarps == 1) return __syncwarp(), total;
+    shared_.products[phase][warp()][lane_index()] = total;
     __syncthreads();
     return sum_of(shared_.products[phase] + warp() - place(), kTeamWarps);
   }
