@@ -12,8 +12,13 @@ __global__ void __launch_bounds__(kThreads, kTileN <= 32 ? 2 : 1)
     float64_product(const double* matrix, const double* factor, double* partials,
                     DenseProduct shape, UsedColumns used) {
   using Values = KTile<double>;
-  constexpr int kPitch = Float64Tile<kTileN>::kPitch, kCopiers = kThreads / Values::kTileK;
-  constexpr bool kHasSpareRegisters = 32 < kTileN && kTileN < 128;  // For two K tiles at once.
+  constexpr int kPitch = Float64Tile<kTileN>::kPitch, kCopiers = kTileN / 2;
+  constexpr int kRowsAtOnce = kThreads / kCopiers;
+  // Loads are hidden by a second block for narrow panels, and by spare registers for a second K
+  // tile for middling ones. The widest refills half of its K tile while it multiplies the other
+  // half.
+  constexpr bool kHasSpareRegisters = 32 < kTileN && kTileN < 128;
+  constexpr int kEarlySteps = kTileN == 128 ? kSteps / 2 : 0;
   const auto block = BlockTile<double>::find(matrix, factor, shape, kTileM);
   Values next;
   next.read(block, block.begin);
@@ -23,17 +28,20 @@ __global__ void __launch_bounds__(kThreads, kTileN <= 32 ? 2 : 1)
       producer = pipeline;
   if (threadIdx.x == 0) pipeline.barriers->initialize(kThreads, kThreads);
   __syncthreads();
+  const int own_row = threadIdx.x / kCopiers, own = threadIdx.x % kCopiers * 2;
+  const int own_column = block.panel * kTileN + own;
+  const double* source = factor + used.unpacked(own_column);
   const auto fill = [&](int begin) {
     if (begin >= block.end) return;
-    const int k_index = threadIdx.x / kCopiers, own = threadIdx.x % kCopiers * 2;
-    const double* row = factor + int64_t(begin + k_index) * shape.width;
     Barrier& barrier = producer.acquire();
+    const double* from = source + int64_t(begin + own_row) * shape.width;
 #pragma unroll
-    for (int done = 0; done < kTileN; done += 2 * kCopiers) {
-      const int column = block.panel * kTileN + done + own;
-      barrier.copy_vec8(producer.data() + k_index * kPitch + done + own,
-                        row + used.unpacked(column),
-                        begin + k_index < block.end && column < used.columns);
+    for (int done = 0; done < Values::kTileK; done += kRowsAtOnce) {
+      const int row = done + own_row;
+      if (kThreads % kCopiers == 0 || (own_row < kRowsAtOnce && row < Values::kTileK))
+        barrier.copy_vec8(producer.data() + row * kPitch + own, from,
+                          begin + row < block.end && own_column < used.columns);
+      from += kRowsAtOnce * int64_t(shape.width);
     }
     barrier.arrive_after_vec8s();
     producer.advance();
@@ -48,11 +56,15 @@ __global__ void __launch_bounds__(kThreads, kTileN <= 32 ? 2 : 1)
     if constexpr (kHasSpareRegisters) next.read(block, begin + Values::kTileK);
     pipeline.wait();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step)
+    for (int step = 0; step < kSteps; ++step) {
       tile.add(values.at[step], pipeline.data() + step * Values::kStep * kPitch);
+      if constexpr (kEarlySteps > 0)
+        if (step + 1 == kEarlySteps) next.read<0, kEarlySteps>(block, begin + Values::kTileK);
+    }
     pipeline.release(pipeline.stage);
     pipeline.advance();
-    if constexpr (!kHasSpareRegisters) next.read(block, begin + Values::kTileK);
+    if constexpr (!kHasSpareRegisters)
+      next.read<kEarlySteps, kSteps - kEarlySteps>(block, begin + Values::kTileK);
   }
 
 #pragma unroll

@@ -18,6 +18,8 @@ class KTile {
 
   __device__ static int row() { return threadIdx.x / 4 * 2; }
 
+  // Loads kCount of the steps, from kFirst on.
+  template <int kFirst = 0, int kCount = kSteps>
   __device__ void read(const BlockTile<Real>& block, int begin) {
     const int k_index = begin + threadIdx.x % 4 * kVector;
     const int rows = block.rows - row(), k_left = block.end - k_index;
@@ -26,13 +28,13 @@ class KTile {
       return (uint64_t(block.values) / sizeof(Real) | step) % count == 0;
     };
     if (block.k_stride == 1 && aligned(block.row_stride, kVector))
-      read_along_rows<true>(first, block.row_stride, rows, k_left);
+      read_along_rows<true, kFirst, kCount>(first, block.row_stride, rows, k_left);
     else if (block.k_stride == 1)
-      read_along_rows<false>(first, block.row_stride, rows, k_left);
+      read_along_rows<false, kFirst, kCount>(first, block.row_stride, rows, k_left);
     else if (aligned(block.k_stride, 2))
-      read_across_rows<true>(first, block.k_stride, rows, k_left);
+      read_across_rows<true, kFirst, kCount>(first, block.k_stride, rows, k_left);
     else
-      read_across_rows<false>(first, block.k_stride, rows, k_left);
+      read_across_rows<false, kFirst, kCount>(first, block.k_stride, rows, k_left);
   }
 
   // Registers hold the loads of only one K tile, which are too few to saturate memory. So each
@@ -47,11 +49,11 @@ class KTile {
   }
 
  private:
-  template <bool kAligned>
+  template <bool kAligned, int kFirst, int kCount>
   __device__ void read_along_rows(const Real* first, int64_t row_stride, int rows, int k_left) {
 #pragma unroll
-    for (int item = 0; item < 2 * kSteps; ++item) {
-      const int i = item / kSteps, step = item % kSteps, k_index = step * kStep;
+    for (int item = 0; item < 2 * kCount; ++item) {
+      const int i = item / kCount, step = kFirst + item % kCount, k_index = step * kStep;
       const auto vec = load_vector<kVector, kAligned>(first + i * row_stride + k_index, 1,
                                                       i < rows ? k_left - k_index : 0);
 #pragma unroll
@@ -59,11 +61,12 @@ class KTile {
     }
   }
 
-  template <bool kAligned>
+  template <bool kAligned, int kFirst, int kCount>
   __device__ void read_across_rows(const Real* first, int64_t k_stride, int rows, int k_left) {
+    first += kFirst * kStep * k_stride;
 #pragma unroll
-    for (int item = 0; item < kVector * kSteps; ++item) {
-      const int step = item / kVector, k = item % kVector, k_index = step * kStep + k;
+    for (int item = 0; item < kVector * kCount; ++item) {
+      const int step = kFirst + item / kVector, k = item % kVector, k_index = step * kStep + k;
       const auto vec = load_vector<2, kAligned>(first, 1, k_index < k_left ? rows : 0);
       at[step][0][k] = vec.values[0], at[step][1][k] = vec.values[1];
       first += (k + 1 < kVector ? 1 : kStep - k) * k_stride;
