@@ -146,7 +146,7 @@ class OneRead {
       shared_.arrived[team()].wait(phase);
       const WarpTile product = team_sum(read_and_multiply(x), phase);
       if (first + stride < update_.rows) copy_rows(first + stride);
-      prefetch_rows(first + 2 * stride);
+      if constexpr (!kAligned) prefetch_rows(first + 2 * stride);
       if (row + stride < update_.rows) prefetch(W + int64_t(row + stride) * update_.pitch);
 
       add(gradient, product, -1);
@@ -255,7 +255,7 @@ class OneRead {
       barrier.arrive_after_vec8s();
   }
 
-  // A stage is free for only a part of the time, so the rows after the next wait in the L2 cache.
+  // Copies of single words hold up the warp while they wait for memory, but not if it is in L2.
   __device__ void prefetch_rows(uint32_t first) const {
     if (first >= update_.rows) return;
     const int rows = min(uint32_t(kBlockRows), update_.rows - first);
