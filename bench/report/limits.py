@@ -93,7 +93,7 @@ def _streamed(rows: int, features: int) -> Work:
 
 @_case(r"iteration dense (\d+)x(\d+) k=(\d+)")
 def _hals(rows: int, features: int, rank: int, dtype: str = "float32") -> Work:
-    return _product(2 * rows * features * rank, 2 * rows * features, dtype)
+    return _product(2 * rows * features * rank, rows * features, dtype)
 
 
 @_case(r"iteration (\d+)x(\d+) k=(\d+) (\d+) restarts(?: (\w+))?")
@@ -103,13 +103,13 @@ def _restarts(rows: int, features: int, rank: int, restarts: int, dtype: str) ->
 
 @_case(r"KL iteration dense (\d+)x(\d+) k=(\d+)")
 def _kullback_leibler(rows: int, features: int, rank: int) -> Work:
-    return Work(8 * rows * features, wide=8 * rows * features * rank)
+    return _product(4 * rows * features * rank, rows * features, "float32")
 
 
 @_case(r"iteration csr (\d+)x(\d+) (\d+)% k=(\d+)")
 def _sparse_hals(rows: int, features: int, percent: int, rank: int) -> Work:
     entries = rows * features * percent / 100
-    return Work(16 * entries, wide=4 * entries * rank)
+    return Work(8 * entries, wide=4 * entries * rank)
 
 
 @_case(r"conv(\d+)x\d+ (\d+)>(\d+) at (\d+) (\w+)")

@@ -32,8 +32,8 @@ def band_columns(limits: Limits) -> int:
     return min(_WIDEST_BAND, (limits.shared_bytes - 1024) // LINE_BYTES // _LANES * _LANES)
 
 
-_FIND = Kernel("linalg/banded/make_bundles.cu", "find_segments")
-_SORT = Kernel("linalg/banded/make_bundles.cu", "sort_segments")
+_FIND = Kernel("linalg/banded/make_bundles.cu", "find_strips")
+_SORT = Kernel("linalg/banded/make_bundles.cu", "sort_strips")
 _FILL = Kernel("linalg/banded/make_bundles.cu", "fill_bundles", REALS)
 _PRODUCT = Kernel(
     "linalg/banded/banded_product.cu",
@@ -44,19 +44,19 @@ _PRODUCT = Kernel(
 )
 
 
-def count_segments(n_rows: int, n_columns: int, limits: Limits) -> int:
+def count_strips(n_rows: int, n_columns: int, limits: Limits) -> int:
     return n_rows * ceil_div(n_columns, band_columns(limits))
 
 
 def banded_bytes(n_rows: int, n_columns: int, entries: int, dtype: DType, limits: Limits) -> int:
     """Return the most that the bundles of one side take, without the partial sums of a product."""
-    segments = count_segments(n_rows + _LANES, n_columns, limits)
+    strips = count_strips(n_rows + _LANES, n_columns, limits)
     # The bundles of a band are sorted, so their padding adds up to at most one full bundle.
-    padding = (_TURN_ENTRIES - 1) * segments + _LANES * (n_columns + band_columns(limits))
-    return (entries + padding) * (dtype.itemsize + 2) + 9 * segments
+    padding = (_TURN_ENTRIES - 1) * strips + _LANES * (n_columns + band_columns(limits))
+    return (entries + padding) * (dtype.itemsize + 2) + 9 * strips
 
 
-class _Segments(NamedTuple):
+class _Strips(NamedTuple):
     begins: Array
     n_rows: int
     n_bands: int
@@ -89,9 +89,9 @@ class _Bundles:
         limits, width = device.limits, band_columns(device.limits)
         n_bands = ceil_div(csr.n_features, width)
         begins = device.empty((n_bands + 1, csr.n_rows), np.int32)
-        segments = _Segments(begins, csr.n_rows, n_bands, width)
-        _FIND(limits.blocks(begins.size, 256), 256, csr.features, csr.starts, segments)
-        rows, turns = _sorted(segments)
+        strips = _Strips(begins, csr.n_rows, n_bands, width)
+        _FIND(limits.blocks(begins.size, 256), 256, csr.features, csr.starts, strips)
+        rows, turns = _sorted(strips)
 
         starts, costs = np.append(0, np.cumsum(turns)), np.cumsum(turns + _BUNDLE_COST)
         ends = costs[-1] * np.arange(limits.multiprocessors + 1) // limits.multiprocessors
@@ -101,20 +101,20 @@ class _Bundles:
         sizes = csr.n_rows, csr.n_features, width, len(turns) // n_bands
         bundles = cls(rows, device.upload(starts, np.int64), *sizes, *entries, shares)
         blocks = limits.blocks(len(turns), 4, per_multiprocessor=64)
-        _FILL[c_name(csr.values.dtype)](blocks, 128, csr, segments, bundles, *entries)
+        _FILL[c_name(csr.values.dtype)](blocks, 128, csr, strips, bundles, *entries)
         return bundles
 
 
-def _sorted(segments: _Segments) -> tuple[Array, NDArray[Any]]:
-    """Return the rows of each bundle's segments, and its number of turns."""
-    device, n_bands, n_rows = current_device(), segments.n_bands, segments.n_rows
-    most, per_band = segments.band_columns // _TURN_ENTRIES, ceil_div(n_rows, _LANES)
+def _sorted(strips: _Strips) -> tuple[Array, NDArray[Any]]:
+    """Return the rows of each bundle's strips, and its number of turns."""
+    device, n_bands, n_rows = current_device(), strips.n_bands, strips.n_rows
+    most, per_band = strips.band_columns // _TURN_ENTRIES, ceil_div(n_rows, _LANES)
     blocks = device.limits.blocks(n_bands * n_rows, 256)
-    _SORT(blocks, 256, segments, on_device := device.zeros((n_bands, most + 1), np.uint64), None)
+    _SORT(blocks, 256, strips, on_device := device.zeros((n_bands, most + 1), np.uint64), None)
     counts = device.download(on_device).astype(np.int64)
     firsts = (counts.cumsum(axis=1) - counts + _LANES * per_band * np.c_[:n_bands]).ravel()
     rows = device.minus_ones((n_bands * per_band, _LANES))
-    _SORT(blocks, 256, segments, device.upload(firsts, np.uint64), rows)
+    _SORT(blocks, 256, strips, device.upload(firsts, np.uint64), rows)
     keys = np.searchsorted(firsts, _LANES * np.arange(len(rows)), side="right") - 1
     return rows, most - keys % (most + 1)
 

@@ -12,6 +12,7 @@ _WARPS, _TEAM_ROWS, _MOST_RANK = 8, 8, 16
 _LEAST_COLUMNS = 16
 #: A smaller matrix takes hardly longer by plain arithmetic, which is more accurate.
 LEAST_VALUES = 2**17
+_LEAST_UNALIGNED_FILL = 7 / 8
 _STATIC_BYTES = 11 << 10
 
 
@@ -57,7 +58,11 @@ def choose_layout(matrix: Dense, pitch: int) -> Layout | None:
     if matrix.n_columns < _LEAST_COLUMNS or matrix.n_rows * matrix.n_columns < LEAST_VALUES:
         return None
     layouts = (each for each in _LAYOUTS if each.fits(current_device().limits))
-    return next((each for each in layouts if matrix.n_columns <= each.columns), None)
+    layout = next((each for each in layouts if matrix.n_columns <= each.columns), None)
+    # Rows that are copied by words take as long as those of a full layout.
+    if layout and layout.team_warps == _WARPS and matrix.n_columns % 4:
+        return layout if matrix.n_columns >= _LEAST_UNALIGNED_FILL * layout.columns else None
+    return layout
 
 
 class OneReadShard:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..._linalg import Banded, CsrRows, Dense, DenseRows, Operator, Sparse, padded
-from ..._linalg.banded import LINE_BYTES, banded_bytes, count_segments
+from ..._linalg.banded import LINE_BYTES, banded_bytes, count_strips
 from ..._linalg.csr import expand, table_size
 from ..._linalg.tiling import divided_block, is_tiled
 from ..._runtime import FLOAT32, DType, Limits
@@ -63,7 +63,7 @@ def form_bytes(form: Form, size: Size, limits: Limits) -> int:
     if form is Form.CSR:
         return transposing
     # The transpose is dropped once it is in bundles, before its product has partial sums.
-    forward, backward = (LINE_BYTES * count_segments(*side, limits) for side in size.sides)
+    forward, backward = (LINE_BYTES * count_strips(*side, limits) for side in size.sides)
     bundles = sum(banded_bytes(*side, entries, dtype, limits) for side in size.sides)
     return bundles + forward + max(transposing, backward + 2 * entries)
 
@@ -77,12 +77,12 @@ def operator_of(rows: DenseRows | CsrRows, form: Form = Form.CSR) -> Operator:
 
 
 def _suits_bands(size: Size, panel_bytes: int, limits: Limits) -> bool:
-    """The segments must be long enough for their sums to cost less than their entries."""
-    segments = max(count_segments(*side, limits) for side in size.sides)
+    """The strips must be long enough for their sums to cost less than their entries."""
+    strips = max(count_strips(*side, limits) for side in size.sides)
     return (
         min(size.n_rows, size.n_columns) >= _LEAST_BANDED_SIDE
         and size.entries >= LEAST_BANDED_ENTRIES * (panel_bytes // 16)
-        and size.entries >= segments * max(8, panel_bytes // 8)
+        and size.entries >= strips * max(8, panel_bytes // 8)
     )
 
 

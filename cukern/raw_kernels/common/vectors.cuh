@@ -57,20 +57,6 @@ __device__ inline void prefetch(const void* address) {
 #endif
 }
 
-// The same for a range of memory. All threads of a block call it together.
-__device__ inline void prefetch_range(const void* first, int bytes) {
-#if CUKERN_LEVEL == 90
-  const int skipped = -uint64_t(first) % 16, whole = (bytes - skipped) & -16;
-  if (threadIdx.x == 0 && whole > 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const char*)first + skipped),
-                 "r"(whole));
-#else
-#pragma unroll 1
-  for (int at = 128 * threadIdx.x; at < bytes; at += 128 * blockDim.x)
-    prefetch((const char*)first + at);
-#endif
-}
-
 template <bool kAligned, class Real, int kCount>
 __device__ inline void store_vector(Real* first, int64_t stride, int count,
                                     const Vector<Real, kCount>& vec) {

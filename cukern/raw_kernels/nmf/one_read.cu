@@ -146,7 +146,7 @@ class OneRead {
       shared_.arrived[team()].wait(phase);
       const WarpTile product = team_sum(read_and_multiply(x), phase);
       if (first + stride < update_.rows) copy_rows(first + stride);
-      if constexpr (!kAligned) prefetch_rows(first + 2 * stride);
+      if constexpr (!kAligned) prefetch_rows(int64_t(first) + 2 * stride);
       if (row + stride < update_.rows) prefetch(W + int64_t(row + stride) * update_.pitch);
 
       add(gradient, product, -1);
@@ -256,10 +256,11 @@ class OneRead {
   }
 
   // Copies of single words hold up the warp while they wait for memory, but not if it is in L2.
-  __device__ void prefetch_rows(uint32_t first) const {
-    if (first >= update_.rows) return;
-    const int rows = min(uint32_t(kBlockRows), update_.rows - first);
-    prefetch_range(X_ + uint64_t(first) * uint32_t(n_columns_), 4 * rows * n_columns_);
+  __device__ void prefetch_rows(int64_t first) const {
+    const int values = max(min(int64_t(kBlockRows), update_.rows - first), int64_t(0)) * n_columns_;
+#pragma unroll 1
+    for (int at = 32 * threadIdx.x; at < values; at += 32 * kThreads)
+      prefetch(X_ + first * n_columns_ + at);
   }
 
   __device__ static WarpTile sum_of(const WarpTile (*parts)[kWarpSize], int count) {

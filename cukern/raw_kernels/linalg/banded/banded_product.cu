@@ -1,5 +1,5 @@
 // A sparse matrix in bundles times one panel of a factor, of at most kVectors 16-byte vectors. Each
-// segment writes its own sum to `partials`, as [band][row][column], for split_k.cu to add up.
+// strip writes its own sum to `partials`, as [band][row][column], for split_k.cu to add up.
 //
 // A block takes a range of bundles, and keeps the factor's rows for their band in shared memory.
 // Each row fills a line of 128 bytes, as several copies if it is short. Eight neighboring lanes
