@@ -115,7 +115,9 @@ def _pool(
     launch = _plan(
         call.device, _POOL, power_of_two_above(len(y)), x.shape[1], x.dtype, tiled.taps, pooling
     )
-    launch(call.stream, x, *tiled.tables, y, counts, len(y))
+    merged = tiled.inputs(call, x, takes_max=pooling is not Pooling.MEAN)
+    sizes = tiled.shared.sizes if tiled.shared else None
+    launch(call.stream, merged, *tiled.tables, sizes, y, counts, len(x), len(y))
     return y
 
 

@@ -20,11 +20,10 @@ from ..sparse._conv.backward import conv_gradients
 from ..sparse._pool import Pooling, pool, pool_gradient
 
 _maps = weakref.WeakValueDictionary[int, NeighborMap]()
-_numbers = itertools.count()
 
 
 def register(neighbors: NeighborMap) -> int:
-    _maps[number := next(_numbers)] = neighbors
+    _maps[number := id(neighbors)] = neighbors
     return number
 
 

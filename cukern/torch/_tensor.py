@@ -1,7 +1,7 @@
 """Features on the occupied voxels of a grid, with the maps that layers have built for it."""
 
-import copy
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -17,15 +17,15 @@ class SparseConvTensor:
     Parameters
     ----------
     features : Tensor of shape (n, C)
-    indices : integer Tensor of shape (n, 4)
-        Each voxel's (batch, x, y, z). No two may be equal.
-    spatial_shape : (int, int, int)
+    indices : integer Tensor of shape (n, 1 + ndim)
+        Each voxel's batch and coordinates, such as (batch, x, y, z). Rows may share a cell.
+    spatial_shape : sequence of int
         The size of a grid from 0 that holds the voxels.
     batch_size : int
     indice_dict : dict, optional
         Another tensor's maps, by `indice_key`.
     grid, voxel_num, benchmark, permanent_thrust_allocator, enable_timer, force_algo
-        Ignored.
+        They tune or time spconv's kernels, and have no effect here.
 
     Examples
     --------
@@ -35,6 +35,9 @@ class SparseConvTensor:
     >>> (x + x).dense()
     tensor([[[[[0., 0., 2.]]]]])
     """
+
+    #: The map of 1x1x1 layers, once one has run, with the device that it is for.
+    _own_rows: tuple[Any, Any] | None = None
 
     def __init__(
         self,
@@ -53,22 +56,46 @@ class SparseConvTensor:
         if not isinstance(indices, Tensor) or indices.is_floating_point() or indices.is_complex():
             found = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
             raise TypeError(f"indices must be a Tensor of integers, got {found}.")
-        if indices.shape[1:] != (4,):
+        if indices.ndim != 2 or indices.shape[1] < 2:
             raise ValueError(
-                f"indices must have shape (n, 4) for (batch, x, y, z), got {tuple(indices.shape)}."
+                "indices must have shape (n, 1 + ndim), such as (n, 4) for (batch, x, y, z), got"
+                f" {tuple(indices.shape)}."
             )
         self.features, self.indices = _check_features(features, indices), indices
-        self.spatial_shape = list(check_per_axis(spatial_shape, "spatial_shape", 3, _check_size))
+        self.spatial_shape = _check_shape(spatial_shape, indices)
         self.batch_size = _check_size(batch_size, "batch_size")
         self.indice_dict = {} if indice_dict is None else indice_dict
+        self._keep_options(grid, voxel_num, benchmark, force_algo)
+
+    def _keep_options(
+        self,
+        grid: object = None,
+        voxel_num: object = None,
+        benchmark: bool = False,
+        force_algo: object = None,
+    ) -> None:
+        """Networks copy these attributes of spconv's from one tensor to the next."""
+        self.grid = torch.empty(0) if grid is None else grid
+        self.voxel_num, self.benchmark, self.force_algo = voxel_num, benchmark, force_algo
+        self.benchmark_record: dict[Any, Any] = {}
+        self.thrust_allocator = self.int8_scale = self._timer = None
+
+    @property
+    def _features(self) -> Tensor:
+        """spconv's name for where it stores the features. TRELLIS assigns to it."""
+        return self.features
+
+    @_features.setter
+    def _features(self, features: Tensor) -> None:
+        self.features = features
 
     @classmethod
     def from_dense(cls, x: Tensor) -> Self:
-        """Take the voxels that are not all zero from a tensor of shape (batch, X, Y, Z, C)."""
-        if x.ndim != 5:
-            raise ValueError(f"x must have shape (batch, X, Y, Z, C), got {tuple(x.shape)}.")
-        indices = x.ne(0).any(dim=4).nonzero()
-        return cls(x[indices.unbind(1)], indices.int(), x.shape[1:4], len(x))
+        """Take the voxels that are not all zero from a tensor of shape (batch, *grid, C)."""
+        if x.ndim < 3:
+            raise ValueError(f"x must have shape (batch, *spatial_shape, C), got {tuple(x.shape)}.")
+        indices = x.ne(0).any(dim=-1).nonzero()
+        return cls(x[indices.unbind(1)], indices.int(), x.shape[1:-1], len(x))
 
     @property
     def spatial_size(self) -> int:
@@ -83,11 +110,31 @@ class SparseConvTensor:
 
     def shadow_copy(self) -> Self:
         """Return a tensor that shares all its attributes with this one."""
-        return copy.copy(self)
+        result = object.__new__(type(self))
+        result.__dict__.update(self.__dict__)
+        return result
+
+    def minus(self) -> Self:
+        """Return a tensor with the features negated."""
+        return self.replace_feature(-self.features)
+
+    def select_by_index(self, valid_indices: Tensor) -> Self:
+        """Return a tensor of these rows, which has no maps."""
+        result = self.replace_feature(self.features[valid_indices])
+        result.indices, result.indice_dict = self.indices[valid_indices], {}
+        return result
+
+    def find_indice_pair(self, key: Any) -> Any:
+        """Return the `IndiceData` that is kept under an `indice_key`, or None."""
+        return self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """Return (batch, C, X, Y, Z), or that with the channels last. Empty cells have zeros."""
-        places = self.indices.to(self.features.device, torch.int64)
+        """Return (batch, C, *spatial_shape), or that with the channels last.
+
+        A cell has the sum of its rows, and so zeros if it is empty.
+        """
+        features = _check_features(self.features, self.indices)
+        places = self.indices.to(features.device, torch.int64)
         sizes = (self.batch_size, *self.spatial_shape)
         if len(outside := ((places < 0) | (places >= places.new_tensor(sizes))).nonzero()):
             row = int(outside[0, 0])
@@ -95,9 +142,9 @@ class SparseConvTensor:
                 f"indices must lie in (batch_size, *spatial_shape) = {sizes}, but row {row} is"
                 f" {places[row].tolist()}."
             )
-        grids = self.features.new_zeros(*sizes, self.features.shape[1])
-        grids[places.unbind(1)] = self.features
-        return grids.movedim(4, 1).contiguous() if channels_first else grids
+        cells = sum_rows(features, number_cells(places, sizes), math.prod(sizes))
+        grids = cells.view(*sizes, features.shape[1])
+        return grids.movedim(-1, 1).contiguous() if channels_first else grids
 
     def __add__(self, other: "SparseConvTensor | Tensor") -> Self:
         """Add a tensor with the same voxels in the same order, or plain features."""
@@ -105,13 +152,18 @@ class SparseConvTensor:
             return self.replace_feature(self.features + other)
         if not isinstance(other, SparseConvTensor):
             return NotImplemented
-        if other.indices is not self.indices and not torch.equal(other.indices, self.indices):
-            raise ValueError(
-                "Only sparse tensors with the same indices, in one order, can be added."
-            )
+        check_aligned([self, other])
         return self.replace_feature(self.features + other.features)
 
     __radd__ = __add__
+    __copy__ = shadow_copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_own_rows"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._keep_options()
+        self.__dict__.update(state)
 
     def __repr__(self) -> str:
         return (
@@ -120,11 +172,41 @@ class SparseConvTensor:
         )
 
 
-def check_sparse(x: Any) -> None:
+def check_sparse(x: Any, ndim: int | None = None) -> None:
     if not isinstance(x, SparseConvTensor):
         raise TypeError(f"The input must be a SparseConvTensor, got {type(x).__name__}.")
     if not _check_features(x.features, x.indices).is_floating_point():
         raise TypeError(f"features must be floats, got {x.features.dtype}.")
+    if ndim is not None and x.indices.shape[1] != 1 + ndim:
+        raise ValueError(
+            f"indices must have shape (n, {1 + ndim}) for a {ndim}-D layer, got"
+            f" {tuple(x.indices.shape)}."
+        )
+
+
+def check_aligned(tensors: Sequence[SparseConvTensor]) -> None:
+    first = tensors[0].indices
+    if any(x.indices is not first and not torch.equal(x.indices, first) for x in tensors):
+        raise ValueError(
+            "Only sparse tensors with the same indices, in one order, can be added or joined row by"
+            " row. sparse_add takes any."
+        )
+
+
+def number_cells(places: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Return the positions of int64 coordinates in a row-major grid."""
+    cells = places[:, 0]
+    for axis in range(1, len(sizes)):
+        cells = cells * sizes[axis] + places[:, axis]
+    return cells
+
+
+def sum_rows(features: Tensor, targets: Tensor, count: int) -> Tensor:
+    """Add each row into its target. Each device has one operator that does so in a fixed order."""
+    sums = features.new_zeros(count, features.shape[1])
+    if features.is_cuda:
+        return sums.index_put_((targets,), features, accumulate=True)
+    return sums.index_add_(0, targets, features)
 
 
 def _check_features(features: Any, indices: Tensor) -> Tensor:
@@ -138,6 +220,13 @@ def _check_features(features: Any, indices: Tensor) -> Tensor:
     return features
 
 
+def _check_shape(spatial_shape: Any, indices: Tensor) -> list[int]:
+    name = f"spatial_shape, for indices of shape {tuple(indices.shape)},"
+    return list(check_per_axis(spatial_shape, name, indices.shape[1] - 1, _check_size))
+
+
 def _check_size(value: Any, name: str) -> int:
-    """Sizes are often worked out from the indices, and so are tensors."""
-    return check_integer(value.item() if isinstance(value, Tensor) else value, name)
+    """Sizes are often worked out from indices or ranges, and so are tensors or floats."""
+    value = value.item() if isinstance(value, Tensor) else value
+    is_float = isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)
+    return check_integer(int(value) if is_float else value, name)

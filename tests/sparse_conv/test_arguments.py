@@ -45,7 +45,8 @@ def test_bad_coordinates(coords, error, message):
     ("name", "value", "error"),
     [
         ("kernel_size", 0, ValueError),
-        ("kernel_size", (3, 3), ValueError),
+        ("kernel_size", (3, 3, 3, 3), ValueError),
+        ("kernel_size", (), ValueError),
         ("kernel_size", 2000, ValueError),
         ("kernel_size", 3.0, TypeError),
         ("dilation", (1, -1, 1), ValueError),
@@ -90,7 +91,7 @@ def test_bad_tables(rows, error, message):
         ({"bias": np.ones(4)}, ValueError, r"bias must have shape \(6,\)"),
         ({"groups": 4}, ValueError, "groups=4 must divide"),
         ({"groups": 2}, ValueError, r"features must have shape \(n, 8\)"),
-        ({"weight_layout": "OIHW"}, ValueError, "weight_layout must be one of"),
+        ({"weight_layout": "NCDHW"}, ValueError, "weight_layout must be one of"),
         ({"split_k": 0}, ValueError, "split_k must be from 1"),
         ({"split_k": "auto"}, TypeError, "split_k must be an integer"),
         ({"dilation": 0}, ValueError, "dilation must be from 1"),
@@ -105,7 +106,7 @@ def test_mismatched_arguments(as_map, changes, error, message):
 def test_a_map_of_another_geometry():
     with pytest.raises(ValueError, match=r"size \(3, 3, 3\), .* kernel_size \(9, 3, 1\)"):
         submanifold_conv3d(X, neighbor_map(COORDS, (9, 3, 1)), WEIGHT)
-    with pytest.raises(ValueError, match=r"dilation is \(1, 1, 1\), .* dilation \(2, 2, 2\)"):
+    with pytest.raises(ValueError, match=r"dilation is 1, .* dilation \(2, 2, 2\)"):
         submanifold_conv3d(X, neighbor_map(COORDS, dilation=2), WEIGHT, dilation=1)
 
 

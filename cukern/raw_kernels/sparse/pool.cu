@@ -1,18 +1,20 @@
 // The mean or the maximum of each output's inputs, or zeros if it has none. NaN propagates.
-// `counts` may be null, and gets each output's number of inputs.
+// `counts` may be null, and gets each output's number of inputs. Rows from `inputs` on stand for as
+// many as `sizes` says (see shared_cells.cuh).
 #include "sparse/pool.cuh"
 
 template <class Real, int kLength>
 __global__ void pool(const Real* x, const int* rows, const int* masks, const int* tile_order,
-                     Real* y, int* counts, int outputs, int channels, MapLayout layout,
-                     int pooling) {
+                     const int* sizes, Real* y, int* counts, int inputs, int outputs, int channels,
+                     MapLayout layout, int pooling) {
   for_map_rows<kLength>(
       rows, masks, tile_order, outputs, channels, layout, [&](MapRow map_row, int channel) {
         Promoted<Real> found[kLength] = {};
         int count = 0;
         map_row.for_inputs([&](int64_t input) {
           const auto vec = load_vector<kLength, true>(x + input * channels + channel, 1, kLength);
-          const bool is_first = ++count == 1 && pooling == kMax;
+          const bool is_first = count == 0 && pooling == kMax;
+          count += input < inputs ? 1 : sizes[input - inputs];
 #pragma unroll
           for (int k = 0; k < kLength; ++k) {
             const auto value = promote(vec.values[k]);

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..._layers.checks import check_choice, check_integer, check_per_axis
+from ..._layers.checks import check_choice, check_integer
 from ..._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, take_weight
 from ..._runtime import Call, begin_call
 from .._maps.api import NeighborMap, tiled_map_of
 from .._maps.cache import CACHE
-from .._maps.geometry import Geometry, KernelSize, Triple
+from .._maps.geometry import ONES, Geometry, KernelSize, check_axes_of
 from .._maps.hash_table import take_coords
 from .._maps.tiled_map import TiledMap
 from .launch import convolve
@@ -45,8 +45,8 @@ def submanifold_conv3d(
         By default the map's, or 1 for coordinates.
     groups : int, default=1
         A packed weight knows its own, so it may be left out then.
-    weight_layout : {"ODHWI", "OIDHW", "DHWIO", "WHDIO"}, default="ODHWI"
-        The axes of a weight that is not packed.
+    weight_layout : {"ODHWI", "OIDHW", "DHWIO", "WHDIO", "OHWI", "OIHW"}, default="ODHWI"
+        The axes of a weight that is not packed. The last two are for 2-D maps.
     split_k : int, optional
         Into how many parts to cut each sum, so that a small grid fills the GPU. Each part takes a
         float32 copy of the result. By default it is chosen from the shapes.
@@ -67,8 +67,7 @@ def submanifold_conv3d(
            [4.]])
     """
     split_k = None if split_k is None else check_integer(split_k, "split_k")
-    spacing = None if dilation is None else check_per_axis(dilation, "dilation", 3, check_integer)
-    find = partial(_check_map if isinstance(neighbors, NeighborMap) else _look_up_map, spacing)
+    find = partial(_check_map if isinstance(neighbors, NeighborMap) else _look_up_map, dilation)
     return _convolve(features, neighbors, weight, bias, groups, weight_layout, find, split_k)
 
 
@@ -83,8 +82,8 @@ def conv3d(
 ) -> Any:
     """Correlate a sparse grid with filters, at the outputs of a map.
 
-    With a map from `strided_neighbor_map`, the result is that of a dense convolution in which empty
-    cells hold zeros, read at its `out_coords`.
+    With a map from `strided_neighbor_map` or `transposed_neighbor_map`, the result is that of a
+    dense convolution, or a transposed one, in which empty cells hold zeros, read at `out_coords`.
 
     Parameters
     ----------
@@ -161,7 +160,7 @@ def pack_conv3d_weight(
     weight : array of shape (O, kD, kH, kW, C / groups)
         A host array goes to the current GPU.
     groups : int, default=1
-    weight_layout : {"ODHWI", "OIDHW", "DHWIO", "WHDIO"}, default="ODHWI"
+    weight_layout : {"ODHWI", "OIDHW", "DHWIO", "WHDIO", "OHWI", "OIHW"}, default="ODHWI"
 
     Returns
     -------
@@ -193,6 +192,7 @@ def _convolve(
 ) -> Any:
     groups = check_integer(groups, "groups")
     check_choice(layout, "weight_layout", LAYOUTS)
+    layout = LAYOUTS[0] if isinstance(weight, PackedWeight) else layout
     with begin_call(features) as call:
         x = call.take(features, "features")
         filters, pack = take_weight(call, weight, x.dtype, groups, layout, plan_packing)
@@ -207,7 +207,7 @@ def _convolve(
 
 
 def _check_map(
-    dilation: Triple | None,
+    dilation: Any,
     call: Call,
     neighbors: Any,
     rows: int,
@@ -216,12 +216,14 @@ def _check_map(
     backwards: bool = False,
 ) -> TiledMap:
     tiled = tiled_map_of(call, neighbors, rows, backwards=backwards)
-    if neighbors.kernel_size != weight.taps:
+    geometry = neighbors._geometry
+    if geometry.window != weight.taps:
         raise ValueError(
             f"weight has a kernel of size {weight.taps}, but neighbors is a map for kernel_size"
             f" {neighbors.kernel_size}. Check weight_layout."
         )
-    if dilation not in (None, neighbors.dilation):
+    given = None if dilation is None else check_axes_of(dilation, "dilation", geometry.ndim)
+    if given not in (None, geometry.dilation):
         raise ValueError(
             f"dilation is {dilation}, but neighbors is a map for dilation {neighbors.dilation}."
         )
@@ -229,14 +231,15 @@ def _check_map(
 
 
 def _look_up_map(
-    dilation: Triple | None, call: Call, neighbors: Any, inputs: int, weight: Filters
+    dilation: Any, call: Call, neighbors: Any, inputs: int, weight: Filters
 ) -> TiledMap:
     coords = take_coords(call, neighbors, "neighbors")
     if len(coords) != inputs:
         raise ValueError(
             f"features has {inputs} rows, but neighbors has {len(coords)} coordinates."
         )
-    geometry = Geometry(KernelSize(*weight.taps), dilation or (1, 1, 1))
+    spacing = ONES if dilation is None else check_axes_of(dilation, "dilation", 3)
+    geometry = Geometry(KernelSize(*weight.taps), spacing)
     tiled = CACHE.tiled_map_for(call, coords, geometry, "neighbors")
     tiled.memory.use_on(call.stream)
     return tiled

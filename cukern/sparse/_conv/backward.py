@@ -36,9 +36,8 @@ def conv_gradients(
             raise ValueError(
                 f"gradient must have shape {tiled.outputs, len(weight)}, got {dy.shape}."
             )
-        if wanted[
-            1
-        ]:  # First, so that its partial sums are freed before the features' gradient is made.
+        # First, so that its partial sums are freed before the features' gradient is made.
+        if wanted[1]:
             results[1] = weight_gradient(call, tiled, x, dy, weight.shape, groups)
         if wanted[2]:
             results[2] = bias_gradient(call, dy)

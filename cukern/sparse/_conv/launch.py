@@ -61,7 +61,8 @@ def convolve(
     split_k: int | None = None,
 ) -> Array:
     y = call.empty((tiled.outputs, weight.groups * weight.filters), x.dtype)
-    plan_conv(call.device, len(tiled.tile_order), weight, split_k)(call, tiled, x, packed, bias, y)
+    run = plan_conv(call.device, len(tiled.tile_order), weight, split_k)
+    run(call, tiled, tiled.inputs(call, x), packed, bias, y)
     return y
 
 

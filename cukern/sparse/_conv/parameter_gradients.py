@@ -114,6 +114,7 @@ def weight_gradient(
 ) -> Array:
     """Return it in the layout ODHWI, which has this shape."""
     launch, layout = _plan_weight(call.device, len(tiled.tile_order), shape, groups, x.dtype)
+    x = tiled.inputs(call, x)
     return _reduce(
         call,
         lambda partials: launch(call.stream, x, dy, *tiled.tables, partials),

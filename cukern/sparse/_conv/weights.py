@@ -14,7 +14,7 @@ from .tiling import ATOM_K, choose_width, is_direct
 _PACK_STEPS = Kernel("sparse/conv/pack_steps.cu", "pack_steps", TILE_REALS)
 _PACK_DIRECT = Kernel("sparse/conv/pack_direct.cu", "pack_direct", REALS)
 
-LAYOUTS = ("ODHWI", "OIDHW", "DHWIO", "WHDIO")
+LAYOUTS = ("ODHWI", "OIDHW", "DHWIO", "WHDIO", "OHWI", "OIHW")
 #: Kernels count the bytes of a row in 32 bits.
 _MAX_CHANNELS = 2**28
 
@@ -50,12 +50,13 @@ class Use(Enum):
 def plan_packing(
     device: Device, shape: Shape, dtype: DType, groups: int, layout: str, use: Use = Use.PLAIN
 ) -> Packer:
-    if len(shape) != 5:
+    if len(shape) != len(layout):
         raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")
+    name = f"The kernel of weight in layout {layout}"
+    if "D" not in layout:
+        shape, layout = (1, *shape), "D" + layout
     sizes = dict(zip(layout, shape, strict=True))
-    window = check_window(
-        [sizes[axis] for axis in "DHW"], f"The kernel of weight in layout {layout}"
-    )
+    window = check_window([sizes[axis] for axis in "DHW"], name)
     outputs, channels = sizes["O"], sizes["I"]
     if max(outputs, groups * channels) > _MAX_CHANNELS:
         raise ValueError(f"weight must have at most {_MAX_CHANNELS:,} channels, got shape {shape}.")

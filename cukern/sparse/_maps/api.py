@@ -6,13 +6,15 @@ from typing import Any, Self
 
 from ..._layers.bound import DeviceBound
 from ..._layers.checks import check_choice, check_integer
-from ..._runtime import Call, Origin, begin_call, origin_of
+from ..._runtime import Array, Call, Origin, Shape, begin_call, origin_of
 from ..._runtime.scope import Scope
-from .geometry import ONES, XYZ, Geometry, Triple, check_geometry, check_striding, check_window
-from .hash_table import find_neighbors, take_coords
+from .geometry import ONES, XYZ, Geometry, Striding, check_axes_of, check_geometry, check_striding
+from .hash_table import copy_cells, find_neighbors, take_coords
 from .inputs import take_table
 from .strided import link_windows
 from .tiled_map import TiledMap, export_table, import_table, reverse
+
+_DUPLICATES = "raise", "keep", "first"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,14 +28,15 @@ class NeighborMap(DeviceBound):
     Attributes
     ----------
     rows : int32 array of shape (n_outputs, taps)
-        The last axis of the kernel varies fastest, and -1 stands for an empty cell. Each use makes
-        a new array, of the kind that the map was built from.
+        The last axis of the kernel varies fastest, and -1 stands for an empty cell. Numbers from
+        `n_inputs` on stand for cells with several rows. Each use makes a new array, of the kind
+        that the map was built from.
     n_inputs, n_outputs : int
-    kernel_size, dilation, axis_order, axis_sign : (int, int, int)
-        A map from `from_rows` has the defaults for the last three.
-    out_coords : int32 array of shape (n_outputs, 4) or (n_outputs, 3), or None
-        The outputs of a strided map, in sorted order. Other maps have None.
-    out_spatial_shape : (int, int, int) or None
+    kernel_size, dilation, axis_order, axis_sign : tuple of int
+        One for each axis of the kernel. A map from `from_rows` has the defaults for the last three.
+    out_coords : int32 array with the columns of the inputs' coordinates, or None
+        The outputs of a strided or transposed map, in sorted order. Other maps have None.
+    out_spatial_shape : tuple of int, or None
         The size of their grid, if the map was given a `spatial_shape`.
     """
 
@@ -42,11 +45,13 @@ class NeighborMap(DeviceBound):
     _inputs: int
     _origin: Origin
     out_coords: Any = None
-    out_spatial_shape: Triple | None = None
+    out_spatial_shape: Shape | None = None
     #: The map from outputs back to inputs, once it is known.
     _reversed: list[TiledMap] = field(default_factory=list)
     #: Whether that is this map itself, with the taps from last to first.
     _is_symmetric: bool = False
+    #: The cells of a submanifold map that has shared ones, which it needs to be reversed.
+    _cells: Array | None = None
     _remedy = "Store the coordinates, and build it again."
 
     @classmethod
@@ -59,7 +64,7 @@ class NeighborMap(DeviceBound):
             The input row that each tap reads, or -1 for none.
         n_inputs : int
             How many rows the features will have.
-        kernel_size : int or (int, int, int)
+        kernel_size : int or sequence of int
 
         Examples
         --------
@@ -70,18 +75,16 @@ class NeighborMap(DeviceBound):
         array([[3.],
                [6.]])
         """
-        window, n_inputs = check_window(kernel_size), check_integer(n_inputs, "n_inputs", 0)
-        origin = origin_of(rows)
+        geometry, origin = check_geometry(kernel_size, 1, XYZ, ONES), origin_of(rows)
+        window, n_inputs = geometry.window, check_integer(n_inputs, "n_inputs", 0)
         with begin_call(rows) as call:
             table = take_table(call, rows, "rows", floats=False)
             if table.shape[1:] != (window.taps,):
                 raise ValueError(
                     f"rows must have shape (n_outputs, {window.taps}) for kernel_size"
-                    f" {tuple(window)}, got {table.shape}."
+                    f" {window[-geometry.ndim :]}, got {table.shape}."
                 )
-            return cls(
-                import_table(call, table, window, n_inputs), Geometry(window), n_inputs, origin
-            )
+            return cls(import_table(call, table, window, n_inputs), geometry, n_inputs, origin)
 
     @property
     def rows(self) -> Any:
@@ -97,20 +100,21 @@ class NeighborMap(DeviceBound):
         return self._tiled.outputs
 
     @property
-    def kernel_size(self) -> Triple:
-        return self._geometry.window[:]
+    def kernel_size(self) -> Shape:
+        return self._geometry.window[-self._geometry.ndim :]
 
     @property
-    def dilation(self) -> Triple:
-        return self._geometry.dilation
+    def dilation(self) -> Shape:
+        return self._geometry.dilation[-self._geometry.ndim :]
 
     @property
-    def axis_order(self) -> Triple:
-        return self._geometry.axis_order
+    def axis_order(self) -> Shape:
+        added = 3 - self._geometry.ndim
+        return tuple(axis - added for axis in self._geometry.axis_order[added:])
 
     @property
-    def axis_sign(self) -> Triple:
-        return self._geometry.axis_sign
+    def axis_sign(self) -> Shape:
+        return self._geometry.axis_sign[-self._geometry.ndim :]
 
     def __repr__(self) -> str:
         return (
@@ -139,11 +143,17 @@ def tiled_map_of(call: Call, neighbors: Any, rows: int, *, backwards: bool = Fal
                     "neighbors cannot be reversed while a CUDA graph is being captured. Run it"
                     " backwards once before."
                 )
-            window = neighbors._geometry.window
-            neighbors._reversed.append(reverse(call, tiled, window, neighbors._inputs))
+            neighbors._reversed.append(_reverse(call, neighbors))
         tiled = neighbors._reversed[0]
     tiled.memory.use_on(call.stream)
     return tiled
+
+
+def _reverse(call: Call, neighbors: NeighborMap) -> TiledMap:
+    tiled, geometry = neighbors._tiled, neighbors._geometry
+    if neighbors._cells is None:
+        return reverse(call, tiled, geometry.window, neighbors._inputs)
+    return find_neighbors(call, neighbors._cells, geometry.mirrored, "coords", "keep")
 
 
 def neighbor_map(
@@ -166,13 +176,18 @@ def neighbor_map(
     coords : array of shape (n, 4) or (n, 3)
         Each voxel's (batch, x, y, z), or (x, y, z) for one scene: integers of any dtype, size and
         sign, or floats that are whole. A host array gives a map on the current GPU.
-    kernel_size, dilation : int or (int, int, int), default=3 and 1
-    axis_order : (int, int, int), default=(0, 1, 2)
+    kernel_size : int or sequence of int, default=3
+        One int stands for three. A pair makes a 2-D map, whose `coords` have no z, and a sequence
+        of one a 1-D map.
+    dilation : int or sequence of int, default=1
+    axis_order : sequence of int, default=(0, 1, 2)
         Along which of x, y and z each axis of the kernel runs.
-    axis_sign : (int, int, int), default=(1, 1, 1)
+    axis_sign : sequence of int, default=(1, 1, 1)
         -1 reverses an axis of the kernel.
-    duplicates : {"raise", "first"}, default="raise"
-        With "first", the lowest row stands for its cell, and the others get that row's result.
+    duplicates : {"raise", "keep", "first"}, default="raise"
+        What to do if rows share a cell. With "keep", the center tap reads the output's own row, and
+        any other reads all the rows of its cell. With "first", the lowest row stands for its cell,
+        and the others get that row's result.
 
     Returns
     -------
@@ -188,13 +203,18 @@ def neighbor_map(
            [-1,  2, -1]], dtype=int32)
     """
     geometry = check_geometry(kernel_size, dilation, axis_order, axis_sign)
-    unique = check_choice(duplicates, "duplicates", ("raise", "first")) == "raise"
+    check_choice(duplicates, "duplicates", _DUPLICATES)
     origin = origin_of(coords)
     with begin_call(coords) as call:
-        coords = take_coords(call, coords, "coords")
-        tiled = find_neighbors(call, coords, geometry, "coords", unique=unique)
-    is_symmetric = unique and geometry.window.taps % 2 == 1
-    return NeighborMap(tiled, geometry, tiled.outputs, origin, _is_symmetric=is_symmetric)
+        coords, cells = take_coords(call, coords, "coords", geometry.ndim), None
+        tiled = find_neighbors(call, coords, geometry, "coords", duplicates)
+        if tiled.shared:
+            cells = copy_cells(call, coords, "coords")
+            call.device.wait_for(call.stream)
+    is_symmetric = duplicates != "first" and geometry.window.taps % 2 == 1
+    return NeighborMap(
+        tiled, geometry, tiled.outputs, origin, _is_symmetric=is_symmetric, _cells=cells
+    )
 
 
 def strided_neighbor_map(
@@ -217,13 +237,14 @@ def strided_neighbor_map(
     ----------
     coords : array of shape (n, 4) or (n, 3)
         As for `neighbor_map`, but they and the outputs must fit int32.
-    kernel_size, stride : int or (int, int, int)
-    padding, dilation : int or (int, int, int), default=0 and 1
-    spatial_shape : (int, int, int), optional
+    kernel_size : int or sequence of int
+        As for `neighbor_map`.
+    stride, padding, dilation : int or sequence of int
+    spatial_shape : sequence of int, optional
         The size of a grid from 0 that holds all the voxels. The outputs are then limited to those
         of a dense convolution of that grid. By default there is no edge.
-    duplicates : {"raise", "first"}, default="raise"
-        With "first", the lowest row stands for its cell, and the others are not read.
+    duplicates : {"raise", "keep", "first"}, default="raise"
+        With "keep", a tap reads all the rows of its cell. With "first", it reads the lowest.
 
     Returns
     -------
@@ -241,11 +262,61 @@ def strided_neighbor_map(
     array([[ 1,  2],
            [-1,  0]], dtype=int32)
     """
-    striding = check_striding(kernel_size, stride, padding, dilation, spatial_shape)
-    unique = check_choice(duplicates, "duplicates", ("raise", "first")) == "raise"
-    origin, geometry = origin_of(coords), Geometry(striding.window, striding.dilation)
+    striding = check_striding(kernel_size, stride, padding, dilation)
+    return map_windows(coords, striding.within(spatial_shape), duplicates)
+
+
+def transposed_neighbor_map(
+    coords: Any,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int],
+    padding: int | Sequence[int] = 0,
+    *,
+    dilation: int | Sequence[int] = 1,
+    spatial_shape: Sequence[int] | None = None,
+    output_padding: int | Sequence[int] = 0,
+    duplicates: str = "raise",
+) -> NeighborMap:
+    """Find the outputs of a transposed convolution, which makes new voxels. Pass it to `conv3d`.
+
+    Every cell that a voxel reaches is an output. On each axis, a tap adds a voxel into::
+
+        input * stride - padding + tap * dilation
+
+    Parameters
+    ----------
+    coords, kernel_size, stride, padding, dilation, duplicates
+        As for `strided_neighbor_map`.
+    spatial_shape : sequence of int, optional
+        The size of a grid from 0 that holds all the voxels. The outputs are then limited to those
+        of a dense transposed convolution of that grid. By default there is no edge.
+    output_padding : int or sequence of int, default=0
+        How many cells to add at the far end of that limit.
+
+    Returns
+    -------
+    NeighborMap
+        With `out_coords` and `out_spatial_shape`.
+
+    Examples
+    --------
+    >>> from cukern.sparse import transposed_neighbor_map
+    >>> doubling = transposed_neighbor_map([[3, 5]], (2, 1), 2)
+    >>> doubling.out_coords
+    array([[ 6, 10],
+           [ 7, 10]], dtype=int32)
+    """
+    striding = check_striding(kernel_size, stride, padding, dilation, transposed=True)
+    check_axes_of(output_padding, "output_padding", striding.ndim, least=0)
+    return map_windows(coords, striding.within(spatial_shape, output_padding), duplicates)
+
+
+def map_windows(coords: Any, striding: Striding, duplicates: str) -> NeighborMap:
+    check_choice(duplicates, "duplicates", _DUPLICATES)
+    geometry = Geometry(striding.window, striding.dilation, ndim=striding.ndim)
+    origin = origin_of(coords)
     with begin_call(coords) as call, call.scope():
-        coords = take_coords(call, coords, "coords")
-        outputs, forward, backward = link_windows(call, coords, striding, unique=unique)
+        coords = take_coords(call, coords, "coords", striding.ndim)
+        outputs, forward, backward = link_windows(call, coords, striding, duplicates)
         grid = call.deliver(outputs), striding.out_spatial_shape
     return NeighborMap(forward, geometry, len(coords), origin, *grid, [backward])

@@ -20,9 +20,10 @@ from ..._runtime import (
 )
 from ..._runtime.kernel import Specialization
 from ..._runtime.signature import c_name
-from .geometry import Geometry
+from .geometry import ONES, Geometry, KernelSize
 from .inputs import INTEGERS, fault_flag, read_row, take_table
-from .tiled_map import TiledMap, pattern_blocks, tile_table
+from .shared_cells import SharedCells
+from .tiled_map import TiledMap, pattern_blocks, tile_shared_table, tile_table
 
 _TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
 _READ = Kernel("sparse/maps/read_cells.cu", "read_cells", (*INTEGERS, "double"))
@@ -56,12 +57,13 @@ class _AxisOffsets(NamedTuple):
     z: _AxisOffset
 
 
-def take_coords(call: Call, values: Any, name: str) -> Array:
+def take_coords(call: Call, values: Any, name: str, ndim: int = 3) -> Array:
     coords = take_table(call, values, name, floats=True)
-    if len(coords.shape) != 2 or coords.shape[1] not in (3, 4):
+    if len(coords.shape) != 2 or coords.shape[1] not in (ndim, ndim + 1):
+        axes = ", ".join("xyz"[:ndim])
         raise ValueError(
-            f"{name} must have shape (n, 4) for (batch, x, y, z) or (n, 3) for (x, y, z), got"
-            f" {coords.shape}."
+            f"{name} must have shape (n, {ndim + 1}) for (batch, {axes}) or (n, {ndim}) for"
+            f" ({axes}), got {coords.shape}."
         )
     return coords
 
@@ -96,33 +98,46 @@ def find_equal(call: Call, cells: Array, others: Sequence[Array]) -> int | None:
 
 
 def find_neighbors(
-    call: Call, coords: Array, geometry: Geometry, name: str, *, unique: bool = True
+    call: Call, coords: Array, geometry: Geometry, name: str, duplicates: str = "raise"
 ) -> TiledMap:
     """Build a submanifold map. It is complete on return, and so good on any stream."""
-    window, stream, (count, columns) = geometry.window, call.stream, coords.shape
+    window, (rows, keys, slots) = geometry.window, _search(call, coords, geometry, name)
+    tiled = tile_table(call, rows, keys, room=slots)
+    if (row := call.download(slots[-1:]).item()) < 0 or duplicates == "first":
+        return tiled
+    if duplicates == "keep":
+        del tiled, slots
+        shared = find_shared_cells(call, coords, name)
+        return tile_shared_table(call, rows, window, shared, window.center)
+    raise ValueError(
+        f"{name} has duplicate coordinates: rows {read_row(call, rows, row)[window.center]} and"
+        f" {row} are both {read_row(call, coords, row)}. Merge them with voxelize, or build the map"
+        ' with neighbor_map(coords, duplicates="keep").'
+    )
+
+
+def find_shared_cells(call: Call, coords: Array, name: str) -> SharedCells:
+    firsts, _, _ = _search(call, coords, Geometry(KernelSize(*ONES)), name)
+    return SharedCells.of(call, firsts.reshape(len(coords)))
+
+
+def _search(call: Call, coords: Array, geometry: Geometry, name: str) -> tuple[Array, Array, Array]:
+    """Return the table of neighbors, its rows' sort keys, and the hash table's slots.
+
+    After the slots comes the first row whose cell an earlier row has too, or -1.
+    """
+    stream, (count, columns) = call.stream, coords.shape
     cells, capacity = coords, power_of_two_above(count)
     search = _plan_search(call.device, capacity, coords.dtype, columns, geometry)
     if search is None or coords.pointer % 16:
         cells = copy_cells(call, coords, name)
         search = _plan_search(call.device, capacity, cells.dtype, 4, geometry)
         assert search is not None
-
-    # The flag follows the slots, so that one fill serves both.
-    slots, rows, keys = call.integers((search.slots + 1,), (count, window.taps), (count,))
+    slots, rows, keys = call.integers((search.slots + 1,), (count, geometry.window.taps), (count,))
     call.device.fill_bytes(slots, 0xFF, stream)
-    repeated = slots[-1:]
-    search.insert(stream, cells, slots, repeated, count)
+    search.insert(stream, cells, slots, slots[-1:], count)
     search.find(stream, cells, slots, rows, keys, count)
-    tiled = tile_table(call, rows, keys, room=slots)
-    if (row := call.download(repeated).item()) >= 0 and unique:
-        depth, height, width = window
-        center = (depth // 2 * height + height // 2) * width + width // 2
-        raise ValueError(
-            f"{name} has duplicate coordinates: rows {read_row(call, rows, row)[center]} and {row}"
-            f" are both {read_row(call, coords, row)}. Merge them with voxelize, or build the map"
-            ' with neighbor_map(coords, duplicates="first").'
-        )
-    return tiled
+    return rows, keys, slots
 
 
 @cached_plan
@@ -130,9 +145,9 @@ def _plan_search(
     device: Device, capacity: int, dtype: DType, columns: int, geometry: Geometry
 ) -> _Search | None:
     """Return None if the coordinates must be copied to int64 first."""
-    window, dilation, order, sign = geometry
+    window, dilation, order, sign, _ = geometry
     farthest = max(size // 2 * step for size, step in zip(window, dilation, strict=True))
-    if dtype.kind != "i" or farthest > np.iinfo(dtype).max:
+    if dtype.kind != "i" or columns < 3 or farthest > np.iinfo(dtype).max:
         return None
     offsets = _AxisOffsets(
         *(_AxisOffset(sign[a] * dilation[a], a) for a in map(order.index, range(3)))

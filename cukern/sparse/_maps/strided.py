@@ -8,10 +8,10 @@ from ..._layers.checks import MAX_AXIS
 from ..._layers.elements import THREADS
 from ..._runtime import INT32, Array, Call, Kernel
 from .geometry import Striding
-from .hash_table import copy_cells
+from .hash_table import copy_cells, find_shared_cells
 from .inputs import fault_flag, read_row
 from .sort_points import Box, number_voxels, read_bounds, sort_cells
-from .tiled_map import TiledMap, tile_unkeyed_table
+from .tiled_map import TiledMap, tile_shared_table, tile_unkeyed_table
 
 _LIST = Kernel("sparse/maps/list_windows.cu", "list_windows")
 _LINK = Kernel("sparse/maps/link_windows.cu", "link_windows")
@@ -22,6 +22,7 @@ class _Axis(NamedTuple):
     stride: int
     padding: int
     dilation: int
+    transposed: bool
     least: int = -(2**31)
     greatest: int = 2**31 - 1
     first_window: int = -(2**63)
@@ -29,7 +30,7 @@ class _Axis(NamedTuple):
 
 
 def link_windows(
-    call: Call, coords: Array, striding: Striding, *, unique: bool
+    call: Call, coords: Array, striding: Striding, duplicates: str
 ) -> tuple[Array, TiledMap, TiledMap]:
     """Return the outputs' coordinates, the map to them and its reverse, all complete on return."""
     device, window, inputs = call.device, striding.window, len(coords)
@@ -55,10 +56,13 @@ def link_windows(
     )
     to_outputs = tile_unkeyed_table(call, forward, window, inputs, None)
     to_inputs = tile_unkeyed_table(call, backward, window, count, None)
-    if (row := call.download(repeated).item()) >= 0 and unique:
+    if (row := call.download(repeated).item()) >= 0 and duplicates == "keep":
+        shared = find_shared_cells(call, coords, "coords")
+        to_outputs = tile_shared_table(call, forward, window, shared)
+    elif row >= 0 and duplicates == "raise":
         raise ValueError(
             f"coords has duplicate coordinates: row {row} is {read_row(call, coords, row)}, as an"
-            ' earlier row is. Merge them with voxelize, or pass duplicates="first".'
+            ' earlier row is. Merge them with voxelize, or pass duplicates="keep".'
         )
     return outputs.coords, to_outputs, to_inputs
 
@@ -91,11 +95,14 @@ def _list_windows(call: Call, coords: Array, striding: Striding) -> tuple[Array,
 
 
 def _axes(striding: Striding) -> list[_Axis]:
-    axes = [_Axis(*each) for each in zip(*striding[:4], strict=True)]
+    axes = [
+        _Axis(taps, stride, padding, dilation, striding.transposed)
+        for taps, stride, padding, dilation in zip(*striding[:4], strict=True)
+    ]
     shape, out_shape = striding.spatial_shape, striding.out_spatial_shape
     if shape is None or out_shape is None:
         return axes
-    return [
+    return axes[: -len(shape)] + [
         axis._replace(least=0, greatest=size - 1, first_window=0, last_window=out_size - 1)
-        for axis, size, out_size in zip(axes, shape, out_shape, strict=True)
+        for axis, size, out_size in zip(axes[-len(shape) :], shape, out_shape, strict=True)
     ]

@@ -1,6 +1,6 @@
 """A neighbor map in the form that convolutions read. sparse/maps/tiled_map.cuh describes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from ..._runtime import (
 from ..._runtime.signature import c_name
 from .geometry import KernelSize
 from .inputs import INTEGERS, fault_flag, read_row
+from .shared_cells import SharedCells
 
 _TILE = Kernel("sparse/maps/tile_table.cu", "tile_table", hot=True)[()]
 _IMPORT = Kernel("sparse/maps/import_table.cu", "import_table", INTEGERS)
@@ -56,6 +57,7 @@ class TiledMap:
     taps: int
     device: Device
     memory: SharedMemory
+    shared: SharedCells | None = None
 
     @property
     def nbytes(self) -> int:
@@ -64,6 +66,10 @@ class TiledMap:
     @property
     def tables(self) -> tuple[Array, Array, Array]:
         return self.rows, self.masks, self.tile_order
+
+    def inputs(self, call: Call, x: Array, *, takes_max: bool = False) -> Array:
+        """Return features as the map reads them, which is with a row for each shared cell."""
+        return self.shared.merge(call, x, takes_max=takes_max) if self.shared else x
 
 
 def pattern_blocks(capacity: int, limits: Limits) -> int:
@@ -111,6 +117,15 @@ def tile_unkeyed_table(
     launch = _IMPORT[c_name(table.dtype)].bind(device, blocks, THREADS, count, inputs, window)
     launch(call.stream, table, rows, keys, fault)
     return tile_table(call, rows, keys)
+
+
+def tile_shared_table(
+    call: Call, table: Array, window: KernelSize, shared: SharedCells, own_tap: int = -1
+) -> TiledMap:
+    """Tile a table of lowest rows, so that it reads whole cells. It is complete on return."""
+    shared.redirect(call, table, own_tap)
+    tiled = tile_unkeyed_table(call, table, window, shared.merged_rows, None)
+    return replace(tiled, shared=shared, memory=call.share((tiled.tables, shared)))
 
 
 def import_table(call: Call, given: Array, window: KernelSize, inputs: int) -> TiledMap:

@@ -1,4 +1,5 @@
-// Lists the windows of a strided kernel that contain each voxel. `windows` gets each one's output
+// Lists the windows of a strided kernel that contain each voxel, or the cells that a transposed one
+// spreads it to. `windows` gets each one's output
 // cell, and `readings` the voxel's row and the tap that reads it. Their order differs between runs,
 // but no map depends on it.
 //
@@ -15,6 +16,7 @@ struct Axis {
   int stride;
   int padding;
   int dilation;
+  bool transposed;
   int64_t least;
   int64_t greatest;
   int64_t first_window;
@@ -24,11 +26,11 @@ struct Axis {
 
   template <class Visit>
   __device__ void for_windows(int64_t place, Visit visit) const {
-    int64_t start = place + padding;
-    for (int tap = 0; tap < taps; ++tap, start -= dilation) {
-      const int64_t window = start / stride;
-      if (window * stride == start && first_window <= window && window <= last_window)
-        visit(tap, window);
+    for (int tap = 0; tap < taps; ++tap) {
+      const int64_t offset = int64_t(tap) * dilation - padding;
+      const int64_t window = transposed ? place * stride + offset : (place - offset) / stride;
+      const bool is_read = transposed || window * stride + offset == place;
+      if (is_read && first_window <= window && window <= last_window) visit(tap, window);
     }
   }
 };
@@ -39,13 +41,15 @@ __device__ inline bool fits(int64_t place) { return place == int(place); }
 // their top bits.
 __global__ void list_windows(const int64_t* cells, int* summary, int* windows, int* readings,
                              int count, bool unsigned_cells, int columns, Axis x, Axis y, Axis z) {
-  const int64_t shift = uint64_t(unsigned_cells) << 63;
+  const auto shift = [&](int axis) -> int64_t {
+    return uint64_t(unsigned_cells && axis + columns >= 4) << 63;
+  };
   uint64_t& block_first = block_shared<uint64_t>();
   Bounds bounds;
   for (int64_t first = blockIdx.x * blockDim.x; first < count; first += gridDim.x * blockDim.x) {
     const int row = first + threadIdx.x;
     Cell<int64_t> cell = ((const Cell<int64_t>*)cells)[min(row, count - 1)];
-    cell = {columns == 4 ? cell.batch ^ shift : 0, cell.x ^ shift, cell.y ^ shift, cell.z ^ shift};
+    cell = {cell.batch ^ shift(0), cell.x ^ shift(1), cell.y ^ shift(2), cell.z ^ shift(3)};
     const bool wrapped = unsigned_cells && (cell.batch | cell.x | cell.y | cell.z) < 0;
     const bool valid =
         !wrapped && fits(cell.batch) && x.holds(cell.x) && y.holds(cell.y) && z.holds(cell.z);

@@ -1,5 +1,5 @@
-// Copies coordinates of 3 or 4 columns into 64-bit Cells. For floats, `fault` starts as kNowhere
-// and gets the first row with a value that is not a whole number in range.
+// Copies coordinates of up to 4 columns into the last of a 64-bit Cell's. For floats, `fault`
+// starts as kNowhere and gets the first row with a value that is not a whole number in range.
 #include "sparse/maps/cells.cuh"
 
 __device__ inline int64_t whole(int value, bool&) { return value; }
@@ -18,11 +18,11 @@ template <class Source>
 __global__ void read_cells(const Source* coords, int64_t* cells, int* fault, int count,
                            int columns) {
   for (const int64_t row : grid_stride(count)) {
-    const Source* place = coords + (row + 1) * columns - 3;
     bool exact = true;
-    ((Cell<int64_t>*)cells)[row] = {columns == 4 ? whole(place[-1], exact) : 0,
-                                    whole(place[0], exact), whole(place[1], exact),
-                                    whole(place[2], exact)};
+    const auto read = [&](int axis) {
+      return axis + columns >= 4 ? whole(coords[(row + 1) * columns - 4 + axis], exact) : 0;
+    };
+    ((Cell<int64_t>*)cells)[row] = {read(0), read(1), read(2), read(3)};
     if (!exact) atomicMin((uint32_t*)fault, uint32_t(row));
   }
 }
