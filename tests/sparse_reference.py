@@ -94,6 +94,19 @@ def strided_table(coords, kernel, stride, padding=0, dilation=1, spatial_shape=N
     return outputs[:, -np.shape(coords)[1] :], np.where(distance == 0, rows, -1)
 
 
+def transposed_table(coords, kernel, stride, padding, spatial_shape=None):
+    """The same for a transposed map, by listing the cells that each voxel reaches."""
+    taps = np.pad(list(np.ndindex(*[kernel] * 3)), ((0, 0), (1, 0)))
+    reached = (coords * [1, *[stride] * 3] - [0, *[padding] * 3])[:, None] + taps
+    outputs, places = np.unique(reached.reshape(-1, 4), axis=0, return_inverse=True)
+    rows = reversed_table(places.reshape(len(coords), len(taps)), len(outputs))
+    if spatial_shape is None:
+        return outputs, rows
+    ends = (np.array(spatial_shape) - 1) * stride - 2 * padding + kernel
+    inside = ((outputs[:, 1:] >= 0) & (outputs[:, 1:] < ends)).all(axis=1)
+    return outputs[inside], rows[inside]
+
+
 def reversed_table(rows, n_inputs):
     turned, (outputs, taps) = np.full((n_inputs, rows.shape[1]), -1), np.nonzero(rows >= 0)
     turned[rows[outputs, taps], taps] = outputs

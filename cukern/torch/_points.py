@@ -116,25 +116,27 @@ class PointToVoxel:
             Each point's voxel, even if that was full, or -1 if it has none.
         """
         pc = self._checked(pc)
-        rows, cells = self._locate(pc)
-        keys, order = number_cells(cells, self.grid_size).sort(stable=True)
+        rows, cells, keys = self._locate(pc)
+        keys, order = keys.sort(stable=True)
         _, groups, sizes = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
-        rows, starts = rows[order], sizes.cumsum(0) - sizes
+        rows, starts = rows.take(order), sizes.cumsum(0) - sizes
         kept = rows[starts].argsort()[: self.max_num_voxels]
         starts, counts = starts[kept], sizes[kept].clamp(max=self.max_num_points_per_voxel)
 
         numbers, ids = torch.full_like(sizes, -1), rows.new_full((len(pc),), -1)
         numbers[kept] = torch.arange(len(kept), device=pc.device)
-        ids[rows] = numbers[groups]
+        ids.index_copy_(0, rows, numbers.take(groups))
 
         slots = torch.arange(self.max_num_points_per_voxel, device=pc.device)
         is_filled = slots < counts[:, None]
-        sources = rows[(starts[:, None] + slots).clamp(max=len(rows) - 1)].where(is_filled, len(pc))
+        sources = rows.take((starts[:, None] + slots).clamp(max=len(rows) - 1)).where(
+            is_filled, len(pc)
+        )
         padded = torch.nn.functional.pad(pc.float(), (0, 0, 0, 1))
         voxels = padded.index_select(0, sources.flatten()).view(*sources.shape, pc.shape[1])
         if empty_mean:
             voxels = voxels.where(is_filled[..., None], (voxels.sum(1) / counts[:, None])[:, None])
-        return voxels, cells[order[starts]].int(), counts.int(), ids
+        return voxels, cells[:, rows[starts]].T.int().contiguous(), counts.int(), ids
 
     def _checked(self, pc: Any) -> Tensor:
         if not isinstance(pc, Tensor) or not pc.is_floating_point():
@@ -148,14 +150,13 @@ class PointToVoxel:
             raise ValueError(f"The points must be on {self.device}, got some on {pc.device}.")
         return pc.detach() if pc.itemsize >= 4 else pc.detach().float()
 
-    def _locate(self, pc: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the rows that lie in the grid, and their cells."""
-        least, sizes, sides = pc.new_tensor(
-            [self.coors_range[: self.ndim], self.vsize, self.grid_size]
-        )
-        cells = ((pc[:, : self.ndim].flip(1) - least) / sizes).floor()
-        rows = ((cells >= 0) & (cells < sides)).all(1).nonzero()[:, 0]
-        return rows, cells[rows].long()
+    def _locate(self, pc: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the rows that lie in the grid, every row's cell by axis, and those rows' keys."""
+        grid = pc.new_tensor([self.coors_range[: self.ndim], self.vsize, self.grid_size])
+        least, sizes, sides = grid[..., None]
+        cells = torch.stack(pc.unbind(1)[: self.ndim][::-1]).sub_(least).div_(sizes).floor_()
+        rows = (torch.minimum(cells, sides - 1 - cells).amin(0) >= 0).nonzero()[:, 0]
+        return rows, cells, number_cells(cells.long().T, self.grid_size).take(rows)
 
 
 def gather_features_by_pc_voxel_id(

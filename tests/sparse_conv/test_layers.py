@@ -8,50 +8,22 @@ from collections import OrderedDict
 
 import numpy as np
 import pytest
-from dense_reference import DTYPES, assert_close
-from sparse_reference import scattered
+from dense_reference import DTYPES
+from layer_reference import (
+    PLACE,
+    SHAPE,
+    F,
+    compare,
+    filled,
+    gradients,
+    small_network,
+    sparse,
+    spconv,
+    torch,
+)
 
-from cukern._runtime.interop import to_host
-from cukern._runtime.scope import choice
-
-torch = pytest.importorskip("torch")
-spconv = pytest.importorskip("cukern.torch")
-
-from cukern.sparse import neighbor_map, strided_neighbor_map  # noqa: E402
-from cukern.torch import _ops  # noqa: E402
-
-F = torch.nn.functional
-PLACE = "cuda" if choice()[0] == "cuda" and torch.cuda.is_available() else "cpu"
-SHAPE = 9, 11, 13
-
-
-def sparse(rng, count, channels, dtype="float32"):
-    indices = torch.tensor(scattered(rng, count, scenes=2) + np.array([0, 4, 7, 2])).int()
-    features = torch.tensor(rng.normal(size=(count, channels))).to(PLACE, getattr(torch, dtype))
-    return spconv.SparseConvTensor(features.requires_grad_(), indices.to(PLACE), SHAPE, 2)
-
-
-def filled(features, like, empty=0.0):
-    grid = features.new_full((2, *like.spatial_shape, features.shape[1]), empty)
-    return grid.index_put(like.indices.cpu().long().unbind(1), features).movedim(4, 1)
-
-
-def compare(layer, x, dense):
-    """`dense` takes the features and parameters in float64, and returns the whole grid."""
-    layer.to(x.features)
-    y, leaves = layer(x), [x.features, *layer.parameters()]
-    wide = [leaf.detach().cpu().double().requires_grad_() for leaf in leaves]
-    grid = dense(*wide)
-    assert y.spatial_shape == list(grid.shape[2:])
-    expected, dy = (
-        grid.movedim(1, 4)[y.indices.cpu().long().unbind(1)],
-        torch.randn_like(y.features),
-    )
-    found = y.features, *torch.autograd.grad(y.features, leaves, dy)
-    exact = expected, *torch.autograd.grad(expected, wide, dy.cpu().double())
-    for result, wanted in zip(found, exact, strict=True):
-        assert_close(to_host(result), to_host(wanted), str(x.features.dtype).removeprefix("torch."))
-    return y
+from cukern.sparse import neighbor_map, strided_neighbor_map
+from cukern.torch import _ops
 
 
 def draw(seed):
@@ -145,25 +117,6 @@ def test_pooling_layers_and_their_gradients_are_the_dense_ones(seed):
 def test_a_pointwise_layer_reads_its_weight_as_spconv_does(rng, kind):
     x, layer = sparse(rng, 100, 5), getattr(spconv, kind)(5, 9, 1, indice_key="none")
     compare(layer, x, lambda features, weight, bias: filled(features @ weight.view(5, 9) + bias, x))
-
-
-def small_network(channels=2):
-    torch.manual_seed(0)
-    return spconv.SparseSequential(
-        spconv.SubMConv3d(channels, channels, 3, indice_key="fine"),
-        spconv.SparseConv3d(channels, channels, 3, 2, 1, indice_key="down"),
-        spconv.SparseMaxPool3d(2, indice_key="pool"),
-        spconv.SparseInverseConv3d(channels, channels, 2, "pool", bias=False),
-        torch.nn.Tanh(),
-        spconv.SparseInverseConv3d(channels, channels, 3, "down"),
-        spconv.SubMConv3d(channels, channels, 3, indice_key="fine"),
-        spconv.SparseAvgPool3d(3, 2),
-    ).to(PLACE)
-
-
-def gradients(network, x):
-    y = network(x).features
-    return y, *torch.autograd.grad(y.float().square().sum(), [x.features, *network.parameters()])
 
 
 def test_a_network_passes_gradcheck(rng):

@@ -16,6 +16,7 @@ from sparse_reference import (
     reversed_table,
     strided_table,
     table,
+    transposed_table,
 )
 from vae_reference import decode
 
@@ -66,6 +67,16 @@ class Strided(Layer):
         rows, (weight, bias) = self.rows(), map(to_host, self.module.parameters())
         y = gathered_conv(features, rows, weight, bias)
         return y, *gathered_gradients(self.gradient(y.shape), features, rows, weight)
+
+
+class Transposed(Strided):
+    name, window = "torch.SparseConvTranspose3d.forward", (2, 2, 0)
+
+    def layer(self):
+        return spconv.SparseConvTranspose3d(CHANNELS, FILTERS, *self.window)
+
+    def rows(self):
+        return transposed_table(self.indices, *self.window, self.shape)[1]
 
 
 class Submanifold(Strided):

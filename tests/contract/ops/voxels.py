@@ -9,6 +9,7 @@ from sparse_reference import (
     scattered,
     strided_table,
     table,
+    transposed_table,
 )
 
 from cukern.sparse import neighbor_map, strided_neighbor_map, submanifold_conv3d
@@ -65,6 +66,13 @@ class StridedMap(Map):
         return super().make(size) | HALVING
 
 
+class TransposedMap(StridedMap):
+    name = "sparse.transposed_neighbor_map"
+    reference = staticmethod(
+        lambda coords, kernel_size, **options: transposed_table(coords, kernel_size, **options)
+    )
+
+
 class MapFromRows(Map):
     name, arrays = "sparse.NeighborMap.from_rows", ("rows",)
 
@@ -112,6 +120,21 @@ class Strided(Submanifold):
 
     def rows(self):
         return strided_table(self.coords, *HALVING.values())[1]
+
+
+class SharedCells(Strided):
+    """Each of the first rows comes again at the end."""
+
+    name = Strided.name
+
+    def link(self):
+        twice = np.vstack([self.coords, self.coords[: len(self.coords) // 3]])
+        return strided_neighbor_map(twice, **HALVING, duplicates="keep"), len(twice)
+
+    def reference(self, features, neighbors, weight, bias):
+        sums, again = np.split(features.copy(), [len(self.coords)])
+        sums[: len(again)] += again
+        return super().reference(sums, neighbors, weight, bias)
 
 
 class Inverse(Strided):
