@@ -1,4 +1,4 @@
-"""Finishes a split-K convolution: adds up its slices, and then the bias."""
+"""Finishes a split-K convolution: adds up its slices, and then applies its epilogue."""
 
 from itertools import product
 
@@ -12,7 +12,10 @@ _REDUCE = Kernel("linalg/split_k.cu", "reduce_conv", product(TILE_REALS, (1, 4))
 def plan_reduction(
     device: Device, dtype: DType, split_k: int, size: int, width: int, channel_stride: int = 1
 ) -> Bound:
-    """Return ``launch(stream, partials, bias, result, outputs)``, for float32 slices of `size`."""
+    """Return ``launch(stream, partials, bias, affine, relu, result, outputs)``.
+
+    The slices are float32, and have this `size`.
+    """
     length = 4 if width % 4 == 0 and channel_stride == 1 else 1
     blocks = device.limits.blocks(size // length, THREADS)
     kernel = _REDUCE[c_name(dtype), length]

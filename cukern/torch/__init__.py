@@ -1,18 +1,5 @@
 """Puts cukern's kernels into PyTorch models. ``import cukern`` does not import this, or torch."""
 
-from ._containers import (
-    Identity,
-    RemoveGrid,
-    SparseBatchNorm,
-    SparseIdentity,
-    SparseModule,
-    SparseReLU,
-    SparseSequential,
-    SparseSyncBatchNorm,
-    ToDense,
-    assign_name_for_sparse_modules,
-    is_spconv_module,
-)
 from ._conv_layers import (
     SparseConv1d,
     SparseConv2d,
@@ -33,6 +20,18 @@ from ._conv_layers import (
 )
 from ._convolutions import SparseConvolution
 from ._indice_data import IndiceData
+from ._modules import (
+    Identity,
+    RemoveGrid,
+    SparseBatchNorm,
+    SparseIdentity,
+    SparseModule,
+    SparseReLU,
+    SparseSyncBatchNorm,
+    ToDense,
+    assign_name_for_sparse_modules,
+    is_spconv_module,
+)
 from ._points import PointToVoxel, gather_features_by_pc_voxel_id
 from ._poolings import (
     SparseAvgPool1d,
@@ -45,6 +44,7 @@ from ._poolings import (
     SparseMaxPool3d,
     SparseMaxPool4d,
 )
+from ._sequential import SparseSequential
 from ._spconv import install_as_spconv
 from ._tables import (
     AddTable,

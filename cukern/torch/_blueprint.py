@@ -6,7 +6,6 @@ which is taken from one that was newly built, and its code must be what its libr
 
 import inspect
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import diffusers
@@ -17,6 +16,8 @@ from diffusers.models.resnet import ResnetBlock2D
 from diffusers.models.unets.unet_2d_blocks import UNetMidBlock2D, UpDecoderBlock2D
 from diffusers.models.upsampling import Upsample2D
 from torch import Tensor, nn
+
+from ._patches import has_global_hooks, is_original
 
 #: They all compute plain attention. The last reads a copy of the query, key and value weights.
 _PROCESSORS = (
@@ -38,7 +39,7 @@ _FUNCTIONS = {
         "scaled_dot_product_attention",
     ),
 }
-_LIBRARIES = tuple(Path(inspect.getfile(library)).parent for library in (torch, diffusers))
+_LIBRARIES = torch, diffusers
 
 _HOOKS = frozenset({"_forward_hooks", "_forward_pre_hooks"})
 #: Attributes that cannot change a result without a gradient, or that are compared in another way.
@@ -166,14 +167,13 @@ _verified: list[object] = []
 
 def check_code() -> None:
     """Raise ChangedError if anything has been patched that a decoder runs, in any instance."""
-    hooks = torch.nn.modules.module
-    if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
+    if has_global_hooks():
         raise ChangedError("All modules have a hook.")
     current: list[object] = [value for owner in _OWNERS for value in vars(owner).values()]
     current += [getattr(owner, name) for owner, names in _FUNCTIONS.items() for name in names]
     if current != _verified:
         for owner, name, value in _all_code():
-            if not _is_original(owner, name, value):
+            if not is_original(owner, name, value, _LIBRARIES):
                 raise ChangedError(f"{owner.__name__}.{name} has been patched.")
         _verified[:] = current
 
@@ -186,16 +186,3 @@ def _all_code() -> Iterator[tuple[Any, str, object]]:
             is_code = callable(value) or hasattr(value, "__get__")
             if is_code and not inspect.isgetsetdescriptor(value) and name != "reset_parameters":
                 yield owner, name, value
-
-
-def _is_original(owner: Any, name: str, value: Any) -> bool:
-    """Go by the file of a function's code, which `functools.wraps` does not disguise."""
-    function = getattr(value, "fget", None) or getattr(value, "__func__", value)
-    if inspect.isbuiltin(function):
-        return function.__name__ == name
-    if not inspect.isfunction(function):
-        return False
-    name = "_wrapped_call_impl" if (owner, name) == (nn.Module, "__call__") else name
-    qualified = f"{owner.__name__}.{name}" if isinstance(owner, type) else name
-    file = Path(function.__code__.co_filename)
-    return function.__qualname__ == qualified and any(map(file.is_relative_to, _LIBRARIES))

@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._layers.checks import check_integer
+from ..sparse._conv.api import layer_conv
+from ..sparse._conv.epilogue import Norm
 from ._links import Link, inverse_link, pointwise_link, submanifold_link
-from ._ops import autocast, register, sparse_conv
+from ._ops import autocast, sparse_conv
 from ._tensor import SparseConvTensor, check_aligned, check_sparse
 from ._windowed import Size, Windowed
 
@@ -107,20 +109,7 @@ class SparseConvolution(Windowed):
         self, x: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         """`add_input` is added to the result, and must have its voxels."""
-        check_sparse(x, self.ndim)
-        features, weight, bias = autocast(x.features, self.weight, self.bias)
-        self._check_features(features, weight)
-        is_pointwise = self.conv1x1
-        neighbors, result = pointwise_link(x) if is_pointwise else self._link(x)
-        if is_pointwise and self.groups == 1:
-            # spconv reads this weight's memory as (in_channels, out_channels).
-            weight = weight.reshape(self.in_channels, self.out_channels).T[:, None, None, None]
-        elif self.ndim < 3:
-            weight = weight[:, *[None] * (3 - self.ndim)]
-        inverse = self.inverse and not is_pointwise
-        result.features = sparse_conv(
-            features, weight, bias, register(neighbors), self.groups, inverse
-        )
+        result = self._convolve(x)
         if add_input is not None:
             check_sparse(add_input)
             check_aligned([result, add_input])
@@ -138,6 +127,29 @@ class SparseConvolution(Windowed):
         shown += [f"groups={self.groups}"] * (self.groups > 1)
         shown += [f"indice_key={self.indice_key!r}"] * (self.indice_key is not None)
         return ", ".join(shown + ["bias=False"] * (self.bias is None))
+
+    def _convolve(
+        self, x: SparseConvTensor, norm: Norm | None = None, relu: bool = False
+    ) -> SparseConvTensor:
+        """`norm` and `relu` are folded in, and need gradients to be disabled."""
+        check_sparse(x, self.ndim)
+        features, weight, bias = autocast(x.features, self.weight, self.bias)
+        self._check_features(features, weight)
+        is_pointwise = self.conv1x1
+        neighbors, result = pointwise_link(x) if is_pointwise else self._link(x)
+        if is_pointwise and self.groups == 1:
+            # spconv reads this weight's memory as (in_channels, out_channels).
+            weight = weight.reshape(self.in_channels, self.out_channels).T[:, None, None, None]
+        elif self.ndim < 3:
+            weight = weight[:, *[None] * (3 - self.ndim)]
+        inverse = self.inverse and not is_pointwise
+        if torch.is_grad_enabled():
+            result.features = sparse_conv(features, weight, bias, neighbors, self.groups, inverse)
+        else:
+            result.features = layer_conv(
+                features, neighbors, weight, bias, self.groups, inverse, norm, relu
+            )
+        return result
 
     def _check_features(self, features: Tensor, weight: Tensor) -> None:
         """Refuse them before a map is built."""

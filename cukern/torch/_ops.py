@@ -1,154 +1,83 @@
-"""Registers sparse convolution and pooling with torch, with their gradients.
+"""Sparse convolution and pooling as functions of autograd.
 
-An operator takes only tensors and plain values, so a map goes by a number, which is good for as
-long as something holds the map. An operator's backward pass holds it.
+They are not registered operators. Dispatching to one takes longer than the kernel of a small layer,
+and no graph could hold them, because their maps depend on the data.
 """
 
-from __future__ import annotations  # The docs import this with a mock in place of torch.
-
-import itertools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
+from torch.autograd.function import Function, once_differentiable
 
-from ..sparse import NeighborMap, conv3d, inverse_conv3d
+from ..sparse import NeighborMap
+from ..sparse._conv.api import layer_conv
 from ..sparse._conv.backward import conv_gradients
 from ..sparse._pool import Pooling, pool, pool_gradient
 
-_maps = weakref.WeakValueDictionary[int, NeighborMap]()
+
+class _SparseConv(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        neighbors: NeighborMap,
+        groups: int,
+        inverse: bool,
+    ) -> Any:
+        ctx.save_for_backward(features, weight)
+        ctx.neighbors, ctx.inverse = neighbors, inverse
+        return layer_conv(features, neighbors, weight, bias, groups, inverse)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (features, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        found = iter(
+            conv_gradients(gradient, features, ctx.neighbors, weight, wanted, inverse=ctx.inverse)
+        )
+        return tuple(next(found) if is_wanted else None for is_wanted in wanted)
 
 
-def register(neighbors: NeighborMap) -> int:
-    _maps[number := id(neighbors)] = neighbors
-    return number
+class _SparsePool(Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, neighbors: NeighborMap, pooling: Pooling) -> Any:
+        ctx.save_for_backward(features)
+        ctx.options = neighbors, pooling
+        return pool(features, neighbors, pooling)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (features,), (neighbors, pooling) = ctx.saved_tensors, ctx.options
+        return pool_gradient(gradient, features, neighbors, pooling), None, None
 
 
-def _operator(name: str, schema: str) -> Callable[[Callable[..., Any]], Any]:
-    """The schema is spelled out, because an inferred one would let a map's number be symbolic."""
-    return custom_op(f"cukern::{name}", mutates_args=(), schema=schema)
+sparse_conv: Callable[..., Tensor] = _SparseConv.apply
+sparse_pool: Callable[..., Tensor] = _SparsePool.apply
 
 
-@_operator(
-    "sparse_conv",
-    "(Tensor features, Tensor weight, Tensor? bias, int neighbors, int groups, bool inverse)"
-    " -> Tensor",
-)
-def sparse_conv(
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    neighbors: int,
-    groups: int,
-    inverse: bool,
-) -> Tensor:
-    convolve = inverse_conv3d if inverse else conv3d
-    result: Tensor = convolve(features, _maps[neighbors], weight, bias, groups=groups)
-    return result
-
-
-@_operator(
-    "sparse_conv_backward",
-    "(Tensor gradient, Tensor features, Tensor weight, int neighbors, bool inverse, bool[] wanted)"
-    " -> Tensor[]",
-)
-def sparse_conv_backward(
-    gradient: Tensor,
-    features: Tensor,
-    weight: Tensor,
-    neighbors: int,
-    inverse: bool,
-    wanted: list[bool],
-) -> list[Tensor]:
-    """Return those of the gradients of the features, the weight and the bias that are wanted."""
-    return conv_gradients(gradient, features, _maps[neighbors], weight, wanted, inverse=inverse)
-
-
-@_operator("sparse_pool", "(Tensor features, int neighbors, int pooling) -> Tensor")
-def sparse_pool(features: Tensor, neighbors: int, pooling: int) -> Tensor:
-    result: Tensor = pool(features, _maps[neighbors], Pooling(pooling))
-    return result
-
-
-@_operator(
-    "sparse_pool_backward",
-    "(Tensor gradient, Tensor features, int neighbors, int pooling) -> Tensor",
-)
-def sparse_pool_backward(
-    gradient: Tensor, features: Tensor, neighbors: int, pooling: int
-) -> Tensor:
-    result: Tensor = pool_gradient(gradient, features, _maps[neighbors], Pooling(pooling))
-    return result
-
-
-@sparse_conv.register_fake
-def _(
-    features: Tensor, weight: Tensor, bias: Any, neighbors: int, groups: int, inverse: bool
-) -> Tensor:
-    found = _maps[neighbors]
-    return features.new_empty(found.n_inputs if inverse else found.n_outputs, weight.shape[0])
-
-
-@sparse_conv_backward.register_fake
-def _(
-    gradient: Tensor,
-    features: Tensor,
-    weight: Tensor,
-    neighbors: int,
-    inverse: bool,
-    wanted: list[bool],
-) -> list[Tensor]:
-    shapes = features.shape, weight.shape, weight.shape[:1]
-    return [features.new_empty(shape) for shape in itertools.compress(shapes, wanted)]
-
-
-@sparse_pool.register_fake
-def _(features: Tensor, neighbors: int, pooling: int) -> Tensor:
-    return features.new_empty(_maps[neighbors].n_outputs, features.shape[1])
-
-
-@sparse_pool_backward.register_fake
-def _(gradient: Tensor, features: Tensor, neighbors: int, pooling: int) -> Tensor:
-    return features.new_empty(features.shape)
-
-
-def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    features, weight, bias, neighbors, _, inverse = inputs
-    ctx.save_for_backward(features, weight)
-    ctx.held, ctx.options = _maps[neighbors], (neighbors, inverse)
-    ctx.wanted = [each is not None and each.requires_grad for each in (features, weight, bias)]
-
-
-def _differentiate_conv(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    found = iter(sparse_conv_backward(gradient, *ctx.saved_tensors, *ctx.options, ctx.wanted))
-    return *(next(found) if wanted else None for wanted in ctx.wanted), None, None, None
-
-
-def _save_pool(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0])
-    ctx.held, ctx.options = _maps[inputs[1]], inputs[1:]
-
-
-def _differentiate_pool(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return sparse_pool_backward(gradient, *ctx.saved_tensors, *ctx.options), None, None
-
-
-sparse_conv.register_autograd(_differentiate_conv, setup_context=_save_conv)
-sparse_pool.register_autograd(_differentiate_pool, setup_context=_save_pool)
+def autocast_dtype(features: Tensor) -> torch.dtype:
+    """Return the dtype in which torch would run a convolution of its own."""
+    dtype = _autocast_to(features)
+    return features.dtype if dtype is None or features.itemsize == 8 else dtype
 
 
 def autocast(*tensors: Any) -> tuple[Any, ...]:
-    """Cast a convolution's operands as torch would those of its own."""
-    kind = tensors[0].device.type
-    if not torch.is_autocast_enabled(kind):
+    """Cast a convolution's operands as torch would."""
+    if (dtype := _autocast_to(tensors[0])) is None:
         return tensors
-    dtype = torch.get_autocast_dtype(kind)
     return tuple(
         each.to(dtype)
         if each is not None and each.is_floating_point() and each.itemsize < 8
         else each
         for each in tensors
     )
+
+
+def _autocast_to(features: Tensor) -> torch.dtype | None:
+    kind = "cuda" if features.is_cuda else features.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ..sparse._pool import Pooling
-from ._containers import SparseModule
-from ._ops import register, sparse_pool
+from ._modules import SparseModule
+from ._ops import sparse_pool
 from ._tensor import SparseConvTensor, check_sparse
 from ._windowed import Size, Windowed
 
@@ -31,7 +31,7 @@ class _Pooling(Windowed):
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         check_sparse(x, self.ndim)
         neighbors, result = self._strided_link(x, self._window())
-        result.features = sparse_pool(x.features, register(neighbors), self._pooling.value)
+        result.features = sparse_pool(x.features, neighbors, self._pooling)
         return result
 
     def extra_repr(self) -> str:

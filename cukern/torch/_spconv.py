@@ -10,7 +10,7 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from typing import Any
 
-from . import _containers, _conv_layers, _convolutions, _points, _poolings, _tables
+from . import _conv_layers, _convolutions, _modules, _points, _poolings, _sequential, _tables
 from ._indice_data import IndiceData
 from ._tensor import SparseConvTensor
 from ._windowed import ConvAlgo
@@ -61,8 +61,8 @@ def make_spconv() -> None:
         "conv": names_in(_convolutions, _conv_layers),
         "core": {"SparseConvTensor": SparseConvTensor, "IndiceData": IndiceData},
         "functional": names_in(_tables),
-        "identity": names_in(_containers),
-        "modules": names_in(_containers),
+        "identity": names_in(_modules),
+        "modules": names_in(_modules, _sequential),
         "ops": {"ConvAlgo": ConvAlgo},
         "pool": names_in(_poolings),
         "tables": names_in(_tables),

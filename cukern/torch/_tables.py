@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ._containers import SparseModule
+from ._modules import SparseModule
 from ._tensor import SparseConvTensor, check_aligned, check_sparse, sum_rows
 
 

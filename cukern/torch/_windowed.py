@@ -8,9 +8,9 @@ import torch
 
 from .._layers.checks import check_integer
 from ..sparse._maps.geometry import check_axes_of, check_window
-from ._containers import SparseModule
 from ._indice_data import Window
 from ._links import Link, strided_link
+from ._modules import SparseModule
 from ._tensor import SparseConvTensor
 
 Size: TypeAlias = int | Sequence[int]

@@ -1,10 +1,13 @@
 """Each path through the sparse convolution's kernels, with each card's tiles."""
 
+import numpy as np
 import pytest
-from dense_reference import DTYPES, assert_close
+from dense_reference import DTYPES, assert_close, normal, wide
 from sparse_reference import gathered_conv, mixed, operands, table
 
 from cukern.sparse import neighbor_map, submanifold_conv3d
+from cukern.sparse._conv.api import layer_conv
+from cukern.sparse._conv.epilogue import Norm
 
 
 def check(rng, count, channels, filters, dtype, kernel=(3, 3, 3), groups=1, split_k=None):
@@ -58,3 +61,27 @@ def test_a_long_float32_sum_is_made_in_segments(card, rng, split_k):
 )
 def test_small_groups_use_plain_multiply_adds(rng, channels, filters, groups, dtype):
     check(rng, 300, channels, filters, dtype, (3, 4, 3), groups)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("count", "channels", "filters", "kernel", "groups"),
+    [
+        pytest.param(1400, 16, 74, (3, 1, 1), 2, id="whole tiles"),
+        pytest.param(90, 136, 24, (3, 3, 3), 1, id="split-K"),
+        pytest.param(1100, 40, 8, (5, 5, 4), 1, id="segments"),
+        pytest.param(300, 12, 18, (3, 1, 1), 3, id="small groups"),
+        pytest.param(300, 16, 16, (3, 1, 1), 16, id="depthwise"),
+    ],
+)
+def test_each_epilogue_normalizes_and_rectifies(
+    card, rng, count, channels, filters, kernel, groups, dtype
+):
+    coords = mixed(rng, count)
+    x, weight, bias = operands(rng, count, channels, filters, kernel, dtype, groups)
+    mean, root, gain, shift = normal(rng, (4, filters), dtype)
+    norm = Norm(mean, root * root, gain, shift, 0.5)
+    result = layer_conv(x, neighbor_map(coords, kernel), weight, bias, groups, False, norm, True)
+    mean, variance, gain, shift = wide(*norm[:4])
+    y = gathered_conv(x, table(coords, kernel), weight, bias, groups)
+    assert_close(result, np.maximum((y - mean) / np.sqrt(variance + 0.5) * gain + shift, 0), dtype)

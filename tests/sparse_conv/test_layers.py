@@ -22,9 +22,6 @@ from layer_reference import (
     torch,
 )
 
-from cukern.sparse import neighbor_map, strided_neighbor_map
-from cukern.torch import _ops
-
 
 def draw(seed):
     rng = np.random.default_rng(seed)
@@ -130,19 +127,12 @@ def test_a_network_passes_gradcheck(rng):
     assert torch.autograd.gradcheck(run, (x.features, *names.values()), fast_mode=True)
 
 
-@pytest.mark.parametrize("strided", [False, True])
-def test_the_operators_pass_opcheck(rng, strided):
-    x = sparse(rng, 30, 8)
-    neighbors = strided_neighbor_map(x.indices, 3, 2) if strided else neighbor_map(x.indices)
-    number, layer = _ops.register(neighbors), spconv.SubMConv3d(8, 8, 3).to(PLACE)
-    y = x.features.new_ones(neighbors.n_outputs, 8).requires_grad_()
-    for operator, *arguments in (
-        (_ops.sparse_conv, x.features, layer.weight, layer.bias, number, 1, False),
-        (_ops.sparse_conv, y, layer.weight.detach(), None, number, 1, True),
-        (_ops.sparse_pool, x.features, number, 0),
-        (_ops.sparse_pool, x.features, number, 2),
-    ):
-        assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
+def test_a_second_derivative_is_refused(rng):
+    x = sparse(rng, 30, 2)
+    y = spconv.SubMConv3d(2, 2, 3).to(PLACE)(x).features
+    (dx,) = torch.autograd.grad(y.square().sum(), x.features, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        dx.sum().backward()
 
 
 @pytest.mark.parametrize("count", [300, pytest.param(2500, marks=pytest.mark.gpu)])

@@ -79,6 +79,6 @@ def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
     def run(call: Call, x: Array, packed: Array, bias: Array | None, y: Array) -> None:
         partials = call.scratch((plan.split_k, size), FLOAT32)
         launch(call.stream, x, packed, None, None, partials)
-        add(call.stream, partials, bias, y, size // width)
+        add(call.stream, partials, bias, None, 0, y, size // width)
 
     return run

@@ -1,6 +1,7 @@
 // Maps this thread's accumulators to addresses in the output, whose channels are the tile's
 // columns in shuffled order. Epilogues use it to add a bias or a tensor, and to store the tile.
 #pragma once
+#include "common/activation.cuh"
 #include "common/k_chunk.cuh"
 
 // A thread holds a tile's columns in pairs, which would make for narrow stores. So where the
@@ -42,6 +43,17 @@ struct OutputTile {
                                : load_vector<kLength, false>(first, 1, channels - column);
 #pragma unroll
       for (int i = 0; i < Accumulators::kRows; ++i) add_vector(acc, i, j, vec);
+    }
+  }
+
+  __device__ void activate(Accumulators& acc, const Activation<float>& activation) const {
+    if (activation.is_identity()) return;
+#pragma unroll
+    for (int j = 0; j < Accumulators::kColumns; ++j) {
+      const int column = unshuffled(j, kLength);
+      const auto own = activation.of(first_channel + column, column < channels);
+#pragma unroll
+      for (int i = 0; i < Accumulators::kRows; ++i) acc(i, j) = activation(acc(i, j), own);
     }
   }
 

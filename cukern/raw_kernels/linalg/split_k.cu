@@ -1,6 +1,6 @@
 // The reduction that ends split-K. Slices are added in a fixed order, so results repeat. The three
 // kernels share one loop, and differ in their layout, their accumulator and their epilogue.
-#include "common/vectors.cuh"
+#include "common/activation.cuh"
 
 // Sums slices begin, begin + step, ... of a vector whose slices lie `stride` values apart.
 template <class Accumulator, int kLength, int kUnroll, class Partial>
@@ -20,17 +20,21 @@ __device__ inline Vector<Accumulator, kLength> sum_slices(const Partial* first, 
   return sums;
 }
 
-// For a convolution: sums in float32, then adds the bias. Each output has `width` channels,
-// `channel_stride` apart. kLength must be 1 unless that stride is 1.
+// For a convolution: sums in float32, then adds the bias and activates. Each output has `width`
+// channels, `channel_stride` apart. kLength must be 1 unless that stride is 1.
 template <class Real, int kLength>
-__global__ void reduce_conv(const float* partials, const Real* bias, Real* y, int outputs,
-                            int64_t slice_size, int width, int channel_stride, int split_k) {
+__global__ void reduce_conv(const float* partials, const Real* bias, const float* affine, int relu,
+                            Real* y, int outputs, int64_t slice_size, int width, int channel_stride,
+                            int split_k) {
+  const Activation<float> activation{affine, bool(relu)};
   for (const int64_t item : grid_stride(int64_t(outputs) * width / kLength)) {
     const int64_t first = item * kLength;
     const auto sums = sum_slices<float, kLength, 8>(partials + first, slice_size, split_k);
     const int channel = (kLength > 1 ? first : first / channel_stride) % width;
     const auto shift = load_vector<kLength, true>(bias ? bias + channel : bias, 1, bias != nullptr);
-    const auto total = [&](int i) { return sums.values[i] + promote(shift.values[i]); };
+    const auto total = [&](int i) {
+      return activation(sums.values[i] + promote(shift.values[i]), activation.of(channel + i));
+    };
     store_vector<true>(y + first, 1, kLength, round_vector<Real, kLength>(total));
   }
 }

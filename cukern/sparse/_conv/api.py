@@ -12,6 +12,7 @@ from .._maps.cache import CACHE
 from .._maps.geometry import ONES, Geometry, KernelSize, check_axes_of
 from .._maps.hash_table import take_coords
 from .._maps.tiled_map import TiledMap
+from .epilogue import Epilogue, Norm, fold_norm
 from .launch import convolve
 from .weights import LAYOUTS, plan_packing
 
@@ -180,6 +181,21 @@ def pack_conv3d_weight(
     return pack_to_keep(weight, groups, weight_layout, plan_packing)
 
 
+def layer_conv(
+    features: Any,
+    neighbors: NeighborMap,
+    weight: Any,
+    bias: Any,
+    groups: int,
+    inverse: bool,
+    norm: Norm | None = None,
+    relu: bool = False,
+) -> Any:
+    """`conv3d` or `inverse_conv3d`, and what may be folded into it."""
+    find = partial(_check_map, None, backwards=inverse)
+    return _convolve(features, neighbors, weight, bias, groups, "ODHWI", find, None, norm, relu)
+
+
 def _convolve(
     features: Any,
     neighbors: Any,
@@ -189,6 +205,8 @@ def _convolve(
     layout: str,
     find: Callable[[Call, Any, int, Filters], TiledMap],
     split_k: int | None = None,
+    norm: Norm | None = None,
+    relu: bool = False,
 ) -> Any:
     groups = check_integer(groups, "groups")
     check_choice(layout, "weight_layout", LAYOUTS)
@@ -203,7 +221,8 @@ def _convolve(
             )
         bias = take_bias(call, bias, filters)
         tiled = find(call, neighbors, len(x), filters)
-        return call.deliver(convolve(call, tiled, x, filters, pack(), bias, split_k))
+        epilogue = Epilogue(bias, fold_norm(call, norm) if norm else None, int(relu))
+        return call.deliver(convolve(call, tiled, x, filters, pack(), epilogue, split_k))
 
 
 def _check_map(

@@ -7,6 +7,7 @@ from typing import Any
 from ..._layers.weights import plan_for_call
 from ..._runtime import begin_call
 from .._maps.api import NeighborMap, tiled_map_of
+from .epilogue import Epilogue
 from .launch import convolve
 from .parameter_gradients import bias_gradient, weight_gradient
 from .weights import Use, plan_packing
@@ -48,5 +49,5 @@ def conv_gradients(
             )
             plan = partial(plan_packing, use=Use.MIRRORED if mirrors else Use.TRANSPOSED)
             filters, pack = plan_for_call(call, weight, groups, "ODHWI", plan)
-            results[0] = convolve(call, back, dy, filters, pack(), None)
+            results[0] = convolve(call, back, dy, filters, pack(), Epilogue())
         return [call.deliver(each) for each in results if each is not None]

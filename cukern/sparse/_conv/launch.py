@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._layers.elements import REALS, THREADS, TILE_REALS, full_vector
+from ..._layers.elements import THREADS, TILE_REALS, full_vector
 from ..._layers.split_k import plan_reduction
 from ..._layers.weights import Filters
 from ..._runtime import (
@@ -21,6 +21,7 @@ from ..._runtime import (
 )
 from ..._runtime.signature import c_name
 from .._maps.tiled_map import MAP_TILE_ROWS, MapLayout, TiledMap
+from .epilogue import Epilogue, wide
 from .tiling import DIRECT_WIDTHS, TILES, SparseTile, is_depthwise, schedule
 
 _GATHER = Kernel(
@@ -34,14 +35,17 @@ _PAD = Kernel("sparse/conv/pad_channels.cu", "pad_channels", TILE_REALS)
 _DIRECT = Kernel(
     "sparse/conv/direct_conv.cu",
     "direct_conv",
-    [(real, width, "false") for real in REALS for width in DIRECT_WIDTHS]
-    + [(c_name(dtype), full_vector(dtype), "true") for dtype in FLOAT_DTYPES],
+    [
+        (c_name(dtype), c_name(wide(dtype)), *tile)
+        for dtype in FLOAT_DTYPES
+        for tile in [*((width, "false") for width in DIRECT_WIDTHS), (full_vector(dtype), "true")]
+    ],
 )
 
 _DIRECT_THREADS, _THREAD_ROWS = 128, 4
 
-#: Takes the call, the map, the features, the packed weight, the bias and the result.
-Convolve = Callable[[Call, TiledMap, Array, Array, Array | None, Array], None]
+#: Takes the call, the map, the features, the packed weight, the epilogue and the result.
+Convolve = Callable[[Call, TiledMap, Array, Array, Epilogue, Array], None]
 
 
 class _Layer(NamedTuple):
@@ -57,12 +61,12 @@ def convolve(
     x: Array,
     weight: Filters,
     packed: Array,
-    bias: Array | None,
+    epilogue: Epilogue,
     split_k: int | None = None,
 ) -> Array:
     y = call.empty((tiled.outputs, weight.groups * weight.filters), x.dtype)
     run = plan_conv(call.device, len(tiled.tile_order), weight, split_k)
-    run(call, tiled, tiled.inputs(call, x), packed, bias, y)
+    run(call, tiled, tiled.inputs(call, x), packed, epilogue, y)
     return y
 
 
@@ -87,7 +91,7 @@ def plan_conv(device: Device, map_tiles: int, weight: Filters, split_k: int | No
         )
 
     def run(
-        call: Call, tiled: TiledMap, x: Array, packed: Array, bias: Array | None, y: Array
+        call: Call, tiled: TiledMap, x: Array, packed: Array, epilogue: Epilogue, y: Array
     ) -> None:
         if is_padded:
             padded = call.scratch((len(x), weight.groups * layer.channels), x.dtype)
@@ -96,25 +100,26 @@ def plan_conv(device: Device, map_tiles: int, weight: Filters, split_k: int | No
         taken = call.zeros((1,), INT32) if plan.tasks > blocks else None
         tables = *tiled.tables, taken
         if plan.split_k == 1:
-            multiply(call.stream, x, packed, bias, *tables, y, None)
+            multiply(call.stream, x, packed, *epilogue, *tables, y, None)
         else:
             partials = call.scratch((plan.split_k, layer.padded_outputs, width), FLOAT32)
-            multiply(call.stream, x, packed, None, *tables, None, partials)
-            add(call.stream, partials, bias, y, tiled.outputs)
+            multiply(call.stream, x, packed, *Epilogue(), *tables, None, partials)
+            add(call.stream, partials, *epilogue, y, tiled.outputs)
 
     return run
 
 
 def _plan_direct(device: Device, layer: _Layer, weight: Filters) -> Convolve:
+    reals = c_name(weight.dtype), c_name(wide(weight.dtype))
     if is_depthwise(weight):
         length = full_vector(weight.dtype)
-        kernel, bundles = _DIRECT[c_name(weight.dtype), length, "true"], weight.groups // length
+        kernel, bundles = _DIRECT[*reals, length, "true"], weight.groups // length
     else:
-        kernel = _DIRECT[c_name(weight.dtype), weight.width, "false"]
+        kernel = _DIRECT[*reals, weight.width, "false"]
         bundles = weight.groups * ceil_div(weight.filters, weight.width)
     items = layer.padded_outputs // _THREAD_ROWS * bundles
     blocks = device.limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=2**12)
     launch = kernel.bind(device, blocks, _DIRECT_THREADS, layer, MapLayout(math.prod(weight.taps)))
-    return lambda call, tiled, x, packed, bias, y: launch(
-        call.stream, x, packed, bias, *tiled.tables, y
+    return lambda call, tiled, x, packed, epilogue, y: launch(
+        call.stream, x, packed, *epilogue, *tiled.tables, y
     )

@@ -3,7 +3,7 @@
 // A thread computes four outputs of a map tile, for kLength filters. If kDepthwise, those filters
 // belong to kLength groups of one channel each, and otherwise to one group. Neighboring threads
 // take neighboring filters.
-#include "common/vectors.cuh"
+#include "common/activation.cuh"
 #include "sparse/maps/tiled_map.cuh"
 
 template <class Real, int kLength, bool kDepthwise>
@@ -24,10 +24,11 @@ struct ThreadTile {
   }
 };
 
-template <class Real, int kLength, bool kDepthwise>
-__global__ void direct_conv(const Real* x, const Real* weight, const Real* bias, const int* rows,
-                            const int* masks, const int* tile_order, Real* y, Layer layer,
-                            MapLayout layout) {
+template <class Real, class Wide, int kLength, bool kDepthwise>
+__global__ void direct_conv(const Real* x, const Real* weight, const Real* bias, const Wide* affine,
+                            int relu, const int* rows, const int* masks, const int* tile_order,
+                            Real* y, Layer layer, MapLayout layout) {
+  const Activation<Wide> activation{affine, bool(relu)};
   const int per_group = ceil_div(layer.filters, kLength);
   const int bundles = kDepthwise ? layer.groups / kLength : layer.groups * per_group;
   const int64_t tiles = layer.padded_outputs / 4;
@@ -60,7 +61,10 @@ __global__ void direct_conv(const Real* x, const Real* weight, const Real* bias,
     for (int i = 0; i < 4; ++i) {
       if (outputs.values[i] == kNowhere) break;
       Real* to = y + int64_t(outputs.values[i]) * (layer.groups * layer.filters) + filter;
-      const auto total = [&](int k) { return tile.acc[i][k] + promote(shift.values[k]); };
+      const auto total = [&](int k) {
+        return activation(tile.acc[i][k] + promote(shift.values[k]),
+                          activation.of(filter + k, k < count));
+      };
       store_vector<kDepthwise>(to, 1, count, round_vector<Real, kLength>(total));
     }
   }

@@ -114,7 +114,8 @@ struct GatherConv {
     items.advance();
   }
 
-  __device__ void multiply(int consumer, const Real* bias, Real* y, float* partials) {
+  __device__ void multiply(int consumer, const Real* bias, const Activation<float>& activation,
+                           Real* y, float* partials) {
     typename Output::Accumulators acc;
     for (Command command = next_command(); command.action != kStop; command = next_command()) {
       acc.clear();
@@ -137,11 +138,13 @@ struct GatherConv {
         float* target = partials ? own_partials : y;
         if (!is_first) output_tile.add(acc, target);
         if (bias && is_last) output_tile.add_to_channels(acc, bias);
+        if (is_last) output_tile.activate(acc, activation);
         output_tile.store(acc, target);
       } else if (partials) {
         output_tile.store(acc, own_partials);
       } else {
         if (bias) output_tile.add_to_channels(acc, bias);
+        output_tile.activate(acc, activation);
         output_tile.store(acc, y);
       }
     }
@@ -182,9 +185,9 @@ struct GatherConv {
 
 template <class Real, int kAtomsM, int kTileN>
 __global__ void __launch_bounds__(kWarpgroups<kTileN>* kWarpgroupSize, 1)
-    gather_conv(const Real* x, const uint16_t* weight, const Real* bias, const int* rows,
-                const int* masks, const int* tile_order, int* taken, Real* y, float* partials,
-                Layer layer, Schedule schedule) {
+    gather_conv(const Real* x, const uint16_t* weight, const Real* bias, const float* affine,
+                int relu, const int* rows, const int* masks, const int* tile_order, int* taken,
+                Real* y, float* partials, Layer layer, Schedule schedule) {
   using Conv = GatherConv<Real, kAtomsM, kTileN>;
   constexpr int kRows = Conv::kRows, kGatherers = kGatheringWarps<kTileN>;
   const int item_vec8s = schedule.items * sizeof(WorkItem<kRows>) / 16;
@@ -209,7 +212,7 @@ __global__ void __launch_bounds__(kWarpgroups<kTileN>* kWarpgroupSize, 1)
   constexpr bool kMovesRegisters = kIsFloat32<Real> || (kProducers > 1 && kAtomsM * kTileN > 128);
   if (warpgroup < kConsumers) {
     if constexpr (kMovesRegisters) acquire_registers<kConsumers, kKept, kProducers>();
-    return conv.multiply(warpgroup, bias, y, partials);
+    return conv.multiply(warpgroup, bias, {affine, bool(relu)}, y, partials);
   }
   if constexpr (kMovesRegisters) release_registers<kKept>();
   if (warp < kGatherers)

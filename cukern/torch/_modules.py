@@ -1,6 +1,5 @@
-"""Modules that take sparse tensors, and sequences of them."""
+"""Modules that take sparse tensors."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import nn
@@ -76,53 +75,3 @@ def assign_name_for_sparse_modules(module: Module) -> None:
     for path, each in module.named_modules():
         if isinstance(each, SparseModule) and each.name is None:
             each.name = path
-
-
-class SparseSequential(SparseModule):
-    """Runs modules in turn. Those that are no `SparseModule` get the features alone.
-
-    Parameters
-    ----------
-    *args : modules, or one mapping from names to modules
-    **kwargs : modules
-        They come after the others.
-
-    Examples
-    --------
-    >>> import torch
-    >>> from cukern.torch import SparseConvTensor, SparseSequential, SubMConv3d
-    >>> block = SparseSequential(SubMConv3d(3, 8, 3), torch.nn.LayerNorm(8), torch.nn.ReLU())
-    >>> block(SparseConvTensor(torch.ones(1, 3), torch.tensor([[0, 1, 2, 3]]), [4, 4, 4], 1))
-    SparseConvTensor(features=(1, 8), spatial_shape=[4, 4, 4], batch_size=1)
-    """
-
-    def __init__(self, *args: Any, **kwargs: Module) -> None:
-        super().__init__()
-        is_named = len(args) == 1 and isinstance(args[0], Mapping)
-        unnamed = ((None, module) for module in args)
-        for name, module in *(args[0].items() if is_named else unnamed), *kwargs.items():
-            self.add(module, name)
-
-    def add(self, module: Module, name: str | None = None) -> None:
-        """Append a module. Its name is by default its position."""
-        name = str(len(self)) if name is None else name
-        if name in self._modules:
-            raise ValueError(f"There is a module named {name!r} already.")
-        self.add_module(name, module)
-
-    def forward(self, x: Any) -> Any:
-        for module in self:
-            if is_spconv_module(module) or not isinstance(x, SparseConvTensor):
-                x = module(x)
-            else:
-                x = x.replace_feature(module(x.features))
-        return x
-
-    def __len__(self) -> int:
-        return len(self._modules)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._modules.values())
-
-    def __getitem__(self, index: int) -> Any:
-        return list(self)[index]

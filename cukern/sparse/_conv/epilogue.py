@@ -1,0 +1,66 @@
+"""What follows a sparse convolution's sum: its bias, and in inference BatchNorm and ReLU."""
+
+from typing import Any, NamedTuple
+
+from ..._layers.elements import THREADS
+from ..._runtime import (
+    FLOAT32,
+    FLOAT64,
+    FLOAT_DTYPES,
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    cached_plan,
+)
+from ..._runtime.signature import c_name
+
+
+def wide(dtype: DType) -> DType:
+    """Return the type in which kernels compute with a dtype."""
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+
+_FOLD = Kernel(
+    "sparse/conv/fold_norm.cu",
+    "fold_norm",
+    [(c_name(each), c_name(wide(each))) for each in FLOAT_DTYPES],
+)
+
+
+class Norm(NamedTuple):
+    """A BatchNorm's arrays. They have one dtype, and the last two may be None."""
+
+    mean: Any
+    variance: Any
+    weight: Any
+    bias: Any
+    epsilon: float
+
+
+class Epilogue(NamedTuple):
+    """The kernels' arguments. See common/activation.cuh."""
+
+    bias: Array | None = None
+    affine: Array | None = None
+    relu: int = 0
+
+
+def fold_norm(call: Call, norm: Norm) -> Array:
+    """Return each channel's scale and shift. They are made anew, so no change can be missed."""
+    mean = call.take(norm.mean, "running_mean")
+    others = (
+        None if each is None else call.take(each, "BatchNorm's array", mean.dtype)
+        for each in norm[1:4]
+    )
+    affine = call.scratch((len(mean), 2), wide(mean.dtype))
+    _plan(call.device, len(mean), mean.dtype, norm.epsilon)(call.stream, mean, *others, affine)
+    return affine
+
+
+@cached_plan
+def _plan(device: Device, channels: int, dtype: DType, epsilon: float) -> Bound:
+    kernel = _FOLD[c_name(dtype), c_name(wide(dtype))]
+    return kernel.bind(device, device.limits.blocks(channels, THREADS), THREADS, channels, epsilon)
