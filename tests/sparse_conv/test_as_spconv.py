@@ -85,6 +85,8 @@ model = spconv.SparseSequential(
 if ours:
     model = torch.load("model.pt", weights_only=False)
 else:
+    for layer in model:
+        layer.algo = spconv.ConvAlgo.Native  # The only one that it has on the host.
     torch.save(model, "model.pt")
 torch.save([voxels, cells, counts, ids, model(x).detach()], sys.argv[1])
 """
