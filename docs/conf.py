@@ -17,7 +17,10 @@ autodoc_mock_imports = [] if importlib.util.find_spec("torch") else ["torch"]
 autodoc_default_options = {
     "members": True,
     # What our classes inherit is shown up to these, which have references of their own.
-    "inherited-members": "BaseEstimator, _MetadataRequester, _SetOutputMixin, Module, object",
+    "inherited-members": (
+        "BaseEstimator, _MetadataRequester, _SetOutputMixin, object,"
+        " Module, Identity, ReLU, SyncBatchNorm, _NormBase"
+    ),
 }
 numpydoc_show_class_members = False
 

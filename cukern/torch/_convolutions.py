@@ -11,7 +11,7 @@ from .._layers.checks import check_integer
 from ..sparse._conv.api import layer_conv
 from ..sparse._conv.epilogue import Norm
 from ._links import Link, inverse_link, pointwise_link, submanifold_link
-from ._ops import autocast, sparse_conv
+from ._ops import SparseConv, autocast
 from ._tensor import SparseConvTensor, check_aligned, check_sparse
 from ._windowed import Size, Windowed
 
@@ -143,12 +143,11 @@ class SparseConvolution(Windowed):
         elif self.ndim < 3:
             weight = weight[:, *[None] * (3 - self.ndim)]
         inverse = self.inverse and not is_pointwise
+        arguments = features, neighbors, weight, bias, self.groups, inverse
         if torch.is_grad_enabled():
-            result.features = sparse_conv(features, weight, bias, neighbors, self.groups, inverse)
+            result.features = SparseConv.apply(*arguments)  # type: ignore[no-untyped-call]
         else:
-            result.features = layer_conv(
-                features, neighbors, weight, bias, self.groups, inverse, norm, relu
-            )
+            result.features = layer_conv(*arguments, norm, relu)
         return result
 
     def _check_features(self, features: Tensor, weight: Tensor) -> None:

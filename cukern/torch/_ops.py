@@ -4,7 +4,8 @@ They are not registered operators. Dispatching to one takes longer than the kern
 and no graph could hold them, because their maps depend on the data.
 """
 
-from collections.abc import Callable
+from __future__ import annotations  # The docs import this with a mock in place of torch.
+
 from typing import Any
 
 import torch
@@ -17,14 +18,14 @@ from ..sparse._conv.backward import conv_gradients
 from ..sparse._pool import Pooling, pool, pool_gradient
 
 
-class _SparseConv(Function):
+class SparseConv(Function):
     @staticmethod
     def forward(
         ctx: Any,
         features: Tensor,
+        neighbors: NeighborMap,
         weight: Tensor,
         bias: Tensor | None,
-        neighbors: NeighborMap,
         groups: int,
         inverse: bool,
     ) -> Any:
@@ -35,14 +36,15 @@ class _SparseConv(Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (features, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        (features, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
+        wanted = needed[0], needed[2], needed[3]
         found = iter(
             conv_gradients(gradient, features, ctx.neighbors, weight, wanted, inverse=ctx.inverse)
         )
-        return tuple(next(found) if is_wanted else None for is_wanted in wanted)
+        return tuple(next(found) if is_needed else None for is_needed in needed)
 
 
-class _SparsePool(Function):
+class SparsePool(Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, neighbors: NeighborMap, pooling: Pooling) -> Any:
         ctx.save_for_backward(features)
@@ -54,10 +56,6 @@ class _SparsePool(Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (features,), (neighbors, pooling) = ctx.saved_tensors, ctx.options
         return pool_gradient(gradient, features, neighbors, pooling), None, None
-
-
-sparse_conv: Callable[..., Tensor] = _SparseConv.apply
-sparse_pool: Callable[..., Tensor] = _SparsePool.apply
 
 
 def autocast_dtype(features: Tensor) -> torch.dtype:

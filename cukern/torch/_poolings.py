@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..sparse._pool import Pooling
 from ._modules import SparseModule
-from ._ops import sparse_pool
+from ._ops import SparsePool
 from ._tensor import SparseConvTensor, check_sparse
 from ._windowed import Size, Windowed
 
@@ -31,7 +31,7 @@ class _Pooling(Windowed):
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         check_sparse(x, self.ndim)
         neighbors, result = self._strided_link(x, self._window())
-        result.features = sparse_pool(x.features, neighbors, self._pooling)
+        result.features = SparsePool.apply(x.features, neighbors, self._pooling)  # type: ignore[no-untyped-call]
         return result
 
     def extra_repr(self) -> str:

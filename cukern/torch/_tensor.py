@@ -91,7 +91,7 @@ class SparseConvTensor:
 
     @classmethod
     def from_dense(cls, x: Tensor) -> Self:
-        """Take the voxels that are not all zero from a tensor of shape (batch, *grid, C)."""
+        """Take the voxels that are not all zero from a tensor of shape ``(batch, *grid, C)``."""
         if x.ndim < 3:
             raise ValueError(f"x must have shape (batch, *spatial_shape, C), got {tuple(x.shape)}.")
         indices = x.ne(0).any(dim=-1).nonzero()
@@ -129,7 +129,7 @@ class SparseConvTensor:
         return self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """Return (batch, C, *spatial_shape), or that with the channels last.
+        """Return ``(batch, C, *spatial_shape)``, or that with the channels last.
 
         A cell has the sum of its rows, and so zeros if it is empty.
         """
