@@ -11,9 +11,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from cuda.bindings import nvrtc
-from sampling import cover, declared_kernels
+from sampling import cover, declared_kernels, limits_of
 
-from cukern._runtime import Kernel, Limits
+from cukern._runtime import Kernel
 from cukern._runtime.cuda.nvrtc import best_level, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization
@@ -24,8 +24,7 @@ SLOWED = re.compile(r"C75\d\d")
 
 def dynamic_shared(kernel: Specialization, capability: int) -> int | None:
     """Return None if this card never runs the kernel."""
-    limits = Limits(1, SHARED_BYTES[capability], capability == 90, has_bfloat16=capability >= 80)
-    return kernel.shared_bytes(limits)
+    return kernel.shared_bytes(limits_of(capability))
 
 
 def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]:

@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from cupy.cuda import nvrtc
-from sampling import declared_kernels
+from sampling import declared_kernels, limits_of
 
 from cukern._runtime.cuda.nvrtc import best_level, compile_cubin, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
@@ -27,9 +27,13 @@ def main() -> None:
         sys.exit(f"This needs NVRTC {VERSION}, but CuPy has loaded {nvrtc.getVersion()}.")
     kernels = [next(iter(kernel.specializations.values())) for kernel in declared_kernels()]
     kernels.sort(key=lambda kernel: len(kernel.program.source))  # The longest has the most in it.
-    families = {kernel.path.parent: kernel for kernel in kernels}.values()
-    jobs = [(kernel, 90) for kernel in (kernels if "--full" in sys.argv else families)]
-    jobs += [(kernel, card) for card in SHARED_BYTES.keys() - {90} for kernel in families]
+    jobs = []
+    for card in SHARED_BYTES:
+        used = [kernel for kernel in kernels if kernel.shared_bytes(limits_of(card)) is not None]
+        longest = {kernel.path.parent: kernel for kernel in used}.values()
+        jobs += [
+            (each, card) for each in (used if card == 90 and "--full" in sys.argv else longest)
+        ]
     compile_for(*jobs[0])  # Alone, because NVRTC sets itself up on first use.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda job: compile_for(*job), jobs[1:]))

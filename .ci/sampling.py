@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import cukern
-from cukern._runtime import Kernel
+from cukern._runtime import Kernel, Limits
+from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.source import KERNEL_ROOT
 
 Case = TypeVar("Case")
@@ -19,6 +20,10 @@ def declared_kernels() -> list[Kernel]:
     if undeclared := set(KERNEL_ROOT.rglob("*.cu")) - {kernel.path for kernel in Kernel.declared}:
         raise SystemExit(f"No Kernel declares {sorted(map(str, undeclared))}.")
     return Kernel.declared
+
+
+def limits_of(capability: int) -> Limits:
+    return Limits(1, SHARED_BYTES[capability], capability == 90, has_bfloat16=capability >= 80)
 
 
 def cover(cases: Iterable[Case], values: Callable[[Case], Iterable[object]]) -> list[Case]:
