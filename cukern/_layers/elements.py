@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._runtime import FLOAT_DTYPES, DType, ceil_div
+from .._runtime import FLOAT32, FLOAT64, FLOAT_DTYPES, DType, ceil_div
 from .._runtime.signature import c_name
 
 REALS = tuple(map(c_name, FLOAT_DTYPES))
@@ -24,6 +24,11 @@ SEGMENT_STEPS = 448
 MAX_TRUNCATED_TERMS = 2**16
 #: The block size of kernels that have no reason for another.
 THREADS = 256
+
+
+def promoted(dtype: DType) -> DType:
+    """Return the kernels' Promoted, the type in which they compute with a dtype."""
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
 def full_vector(dtype: DType) -> int:

@@ -1,6 +1,7 @@
 // The mean or the maximum of each output's inputs, or zeros if it has none. NaN propagates.
 // `counts` may be null, and gets each output's number of inputs. Rows from `inputs` on stand for as
 // many as `sizes` says (see shared_cells.cuh).
+#include "sparse/accumulate.cuh"
 #include "sparse/pool.cuh"
 
 template <class Real, int kLength>
@@ -13,14 +14,8 @@ __global__ void pool(const Real* x, const int* rows, const int* masks, const int
         int count = 0;
         map_row.for_inputs([&](int64_t input) {
           const auto vec = load_vector<kLength, true>(x + input * channels + channel, 1, kLength);
-          const bool is_first = count == 0 && pooling == kMax;
+          accumulate<Real>(found, vec, pooling != kMean, count == 0 && pooling == kMax);
           count += input < inputs ? 1 : sizes[input - inputs];
-#pragma unroll
-          for (int k = 0; k < kLength; ++k) {
-            const auto value = promote(vec.values[k]);
-            const bool wins = is_first || value > found[k] || value != value;
-            found[k] = pooling == kMean ? found[k] + value : wins ? value : found[k];
-          }
         });
         const auto result = [&](int k) {
           return pooling == kMean ? found[k] / max(count, 1) : found[k];

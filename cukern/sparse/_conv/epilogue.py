@@ -2,31 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from ..._layers.elements import THREADS
-from ..._runtime import (
-    FLOAT32,
-    FLOAT64,
-    FLOAT_DTYPES,
-    Array,
-    Bound,
-    Call,
-    Device,
-    DType,
-    Kernel,
-    cached_plan,
-)
+from ..._layers.elements import THREADS, promoted
+from ..._runtime import FLOAT_DTYPES, Array, Bound, Call, Device, DType, Kernel, cached_plan
 from ..._runtime.signature import c_name
-
-
-def wide(dtype: DType) -> DType:
-    """Return the type in which kernels compute with a dtype."""
-    return FLOAT64 if dtype == FLOAT64 else FLOAT32
-
 
 _FOLD = Kernel(
     "sparse/conv/fold_norm.cu",
     "fold_norm",
-    [(c_name(each), c_name(wide(each))) for each in FLOAT_DTYPES],
+    [(c_name(each), c_name(promoted(each))) for each in FLOAT_DTYPES],
 )
 
 
@@ -55,12 +38,12 @@ def fold_norm(call: Call, norm: Norm) -> Array:
         None if each is None else call.take(each, "BatchNorm's array", mean.dtype)
         for each in norm[1:4]
     )
-    affine = call.scratch((len(mean), 2), wide(mean.dtype))
+    affine = call.scratch((len(mean), 2), promoted(mean.dtype))
     _plan(call.device, len(mean), mean.dtype, norm.epsilon)(call.stream, mean, *others, affine)
     return affine
 
 
 @cached_plan
 def _plan(device: Device, channels: int, dtype: DType, epsilon: float) -> Bound:
-    kernel = _FOLD[c_name(dtype), c_name(wide(dtype))]
+    kernel = _FOLD[c_name(dtype), c_name(promoted(dtype))]
     return kernel.bind(device, device.limits.blocks(channels, THREADS), THREADS, channels, epsilon)

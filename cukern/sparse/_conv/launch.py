@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._layers.elements import THREADS, TILE_REALS, full_vector
+from ..._layers.elements import THREADS, TILE_REALS, full_vector, promoted
 from ..._layers.split_k import plan_reduction
 from ..._layers.weights import Filters
 from ..._runtime import (
@@ -21,7 +21,7 @@ from ..._runtime import (
 )
 from ..._runtime.signature import c_name
 from .._maps.tiled_map import MAP_TILE_ROWS, MapLayout, TiledMap
-from .epilogue import Epilogue, wide
+from .epilogue import Epilogue
 from .tiling import DIRECT_WIDTHS, TILES, SparseTile, is_depthwise, schedule
 
 _GATHER = Kernel(
@@ -36,7 +36,7 @@ _DIRECT = Kernel(
     "sparse/conv/direct_conv.cu",
     "direct_conv",
     [
-        (c_name(dtype), c_name(wide(dtype)), *tile)
+        (c_name(dtype), c_name(promoted(dtype)), *tile)
         for dtype in FLOAT_DTYPES
         for tile in [*((width, "false") for width in DIRECT_WIDTHS), (full_vector(dtype), "true")]
     ],
@@ -110,7 +110,7 @@ def plan_conv(device: Device, map_tiles: int, weight: Filters, split_k: int | No
 
 
 def _plan_direct(device: Device, layer: _Layer, weight: Filters) -> Convolve:
-    reals = c_name(weight.dtype), c_name(wide(weight.dtype))
+    reals = c_name(weight.dtype), c_name(promoted(weight.dtype))
     if is_depthwise(weight):
         length = full_vector(weight.dtype)
         kernel, bundles = _DIRECT[*reals, length, "true"], weight.groups // length

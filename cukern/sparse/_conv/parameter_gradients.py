@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from ..._layers.elements import (
     MAX_TRUNCATED_TERMS,
     SEGMENT_STEPS,
     THREADS,
     TILE_REALS,
     VECTORS,
+    promoted,
     vector_within,
 )
 from ..._runtime import (
@@ -144,9 +143,7 @@ def _reduce(
 ) -> Array:
     """Have `fill` write `count` slices, whose last axis is padded to `pitch`. Return their sum."""
     result = call.empty(shape, dtype)
-    partials = call.scratch(
-        (count, *shape[:-1], pitch), np.dtype("f8" if dtype.itemsize == 8 else "f4")
-    )
+    partials = call.scratch((count, *shape[:-1], pitch), promoted(dtype))
     fill(partials)
     _plan_sum(call.device, count, shape, pitch, dtype)(call.stream, partials, result)
     return result

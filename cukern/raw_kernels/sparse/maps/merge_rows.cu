@@ -1,7 +1,6 @@
 // Copies features, and fills the spare row of each shared cell with the sum or the maximum of its
 // rows, in their order. NaN propagates. A thread owns a vector of channels of one row.
-#include "common/numbers.cuh"
-#include "common/vectors.cuh"
+#include "sparse/accumulate.cuh"
 #include "sparse/maps/shared_cells.cuh"
 
 template <class Real, int kLength>
@@ -21,15 +20,8 @@ __global__ void merge_rows(const Real* x, Real* merged, int channels, bool takes
       continue;
     }
     Promoted<Real> found[kLength] = {};
-    for (int i = 0; i < shared.sizes[spare]; ++i) {
-      const auto vec = read(shared.order[shared.starts[spare] + i]);
-#pragma unroll
-      for (int k = 0; k < kLength; ++k) {
-        const auto value = promote(vec.values[k]);
-        const bool wins = i == 0 || value > found[k] || value != value;
-        found[k] = !takes_max ? found[k] + value : wins ? value : found[k];
-      }
-    }
+    for (int i = 0; i < shared.sizes[spare]; ++i)
+      accumulate<Real>(found, read(shared.order[shared.starts[spare] + i]), takes_max, i == 0);
     store_vector<true>(to, 1, kLength,
                        round_vector<Real, kLength>([&](int k) { return found[k]; }));
   }
