@@ -111,13 +111,16 @@ class Call(ABC):
     def download(self, array: Array) -> NDArray[Any]:
         return self.device.download(array, self.stream)
 
-    def integers(self, *shapes: Shape) -> list[Array]:
+    def integers(self, *shapes: Shape, minus_ones: int = 0) -> list[Array]:
         """Return int32 arrays that may outlive the call, and are freed together.
 
-        They take the time of one allocation.
+        They take the time of one allocation. The first `minus_ones` of them are filled with -1.
         """
         sizes = [4 * math.prod(shape) + 255 & ~255 for shape in shapes]
         (pointer, owner), place, arrays = self._allocate(sum(sizes)), self.device.name, []
+        if minus_ones:
+            filled = Array(pointer, (sum(sizes[:minus_ones]) // 4,), INT32, place, owner)
+            self.device.fill_bytes(filled, 0xFF, self.stream)
         for shape, size in zip(shapes, sizes, strict=True):
             arrays.append(Array(pointer, shape, INT32, place, owner))
             pointer += size

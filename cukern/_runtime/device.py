@@ -76,7 +76,7 @@ class Mailbox:
         self._values = values
 
     def post(self) -> None:
-        """Mark the point in the stream by which the array has been written."""
+        """Mark the point in its stream by which the array has been written."""
 
     def read(self) -> NDArray[Any]:
         """Wait for the latest mark."""
@@ -119,6 +119,14 @@ class Device(ABC):
 
     def wait_for(self, stream: int) -> None:
         """Wait for the work on one stream."""
+        return
+
+    def mark(self, stream: int) -> object:
+        """Return an event that follows the work which is now on a stream."""
+        return None
+
+    def order_after(self, event: Any, stream: int) -> None:
+        """Have a stream's later work follow an event. Only during a capture does the host wait."""
         return
 
     def synchronize(self) -> None:
@@ -170,7 +178,10 @@ class Device(ABC):
     def download(self, array: Array, stream: int | None = None) -> NDArray[Any]: ...
 
     @abstractmethod
-    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox: ...
+    def mailbox(
+        self, shape: tuple[int, ...], dtype: DTypeLike, stream: int | None = None
+    ) -> Mailbox:
+        """Return one that starts as zeros."""
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         shape = shape if isinstance(shape, tuple) else (shape,)

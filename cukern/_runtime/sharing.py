@@ -6,10 +6,13 @@ from .device import Device
 
 
 class SharedMemory:
-    """Stays alive while a GPU may read it. It must be fully written before it is handed out."""
+    """Stays alive while a GPU may read it.
 
-    def __init__(self, device: Device, stream: int, arrays: object) -> None:
-        self._device, self._arrays = device, arrays
+    `written` is an event that follows the work which writes it, or None if that has finished.
+    """
+
+    def __init__(self, device: Device, stream: int, arrays: object, written: object = None) -> None:
+        self._device, self._arrays, self._written = device, arrays, written
         #: The stream that allocated it, until another uses it.
         self._only_stream: object = device.identify(stream)
 
@@ -20,9 +23,13 @@ class SharedMemory:
         device = self._device
         if device.capturing(stream):
             device.hold_for_graph(stream, self)
-        elif self._only_stream is not None and self._only_stream != device.identify(stream):
+        elif self._only_stream == device.identify(stream):
+            return
+        elif self._only_stream is not None:
             self._only_stream = None
             weakref.finalize(self, _free_when_idle, device, self._arrays).atexit = False
+        if self._written is not None:
+            device.order_after(self._written, stream)
 
 
 def _free_when_idle(device: Device, arrays: object) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._layers.checks import check_axes, check_choice, check_per_axis, check_real
-from .._runtime import FLOAT64, Array, Call, begin_call
+from .._runtime import FLOAT64, INT32, Array, Call, begin_call
 from .._runtime.interop import as_dense, is_tensor, to_device
 from ._maps.inputs import refuse_capture
 from ._maps.sort_points import (
@@ -94,8 +94,9 @@ def voxelize(
                 )
             check_axes((math.prod(features.shape[1:]),), "features")
 
-        cells, box = quantize(call, points, scenes, list(map(GridAxis, corner, sizes)))
-        voxels = number_voxels(call, cells, sort_cells(call, cells, box), 3 if batch is None else 4)
+        cells, bounds = quantize(call, points, scenes, list(map(GridAxis, corner, sizes)))
+        order = sort_cells(call, cells, bounds, call.scratch((len(cells),), INT32))
+        voxels = number_voxels(call, cells, order, 3 if batch is None else 4)
         if features is not None:
             features = call.deliver(reduce_features(call, features, voxels, reduce))
         return Voxelized(call.deliver(voxels.coords), features, call.deliver(voxels.inverse))

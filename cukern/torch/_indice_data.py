@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._runtime import Shape
-from ..sparse import NeighborMap, neighbor_map
-from ..sparse._maps.api import map_windows
-from ..sparse._maps.geometry import check_striding
+from .._runtime import Shape, cached_plan
+from ..sparse import NeighborMap
+from ..sparse._maps.api import map_submanifold, map_windows
+from ..sparse._maps.geometry import ONES, XYZ, Geometry, Striding, check_geometry, check_striding
 from ._tensor import SparseConvTensor
 
 
@@ -25,12 +25,22 @@ class Window(NamedTuple):
 
     def build(self, indices: Tensor, spatial_shape: list[int]) -> NeighborMap:
         if self.is_subm:
-            return neighbor_map(indices, self.ksize, dilation=self.dilation, duplicates="keep")
-        striding = check_striding(*self[:4], transposed=self.transposed)
-        # spconv sizes a transposed layer's grid as if the kernel were not dilated.
-        sizes = zip(self.output_padding, self.ksize, self.dilation, strict=False)
-        added = [more - (taps - 1) * (step - 1) for more, taps, step in sizes] or 0
-        return map_windows(indices, striding.within(spatial_shape, added), "keep")
+            return map_submanifold(indices, _geometry(self), "keep")
+        return map_windows(indices, _striding(self, *spatial_shape), "keep")
+
+
+@cached_plan
+def _geometry(window: Window) -> Geometry:
+    return check_geometry(window.ksize, window.dilation, XYZ, ONES)
+
+
+@cached_plan
+def _striding(window: Window, *spatial_shape: int) -> Striding:
+    striding = check_striding(*window[:4], transposed=window.transposed)
+    # spconv sizes a transposed layer's grid as if the kernel were not dilated.
+    sizes = zip(window.output_padding, window.ksize, window.dilation, strict=False)
+    added = [more - (taps - 1) * (step - 1) for more, taps, step in sizes] or 0
+    return striding.within(spatial_shape, added)
 
 
 class Grid:

@@ -3,13 +3,11 @@
 Each function also returns a copy of the input that lies on the outputs' grid, and has the map.
 """
 
-from dataclasses import replace
 from typing import Any, TypeAlias
-
-import torch
 
 from .._runtime import Shape
 from ..sparse import NeighborMap
+from ..sparse._maps.api import map_own_rows
 from ._indice_data import Grid, IndiceData, Window, check_same
 from ._tensor import SparseConvTensor
 
@@ -77,7 +75,6 @@ def pointwise_link(x: SparseConvTensor) -> Link:
     result, count, device = x.shadow_copy(), len(x.indices), x.features.device
     neighbors, place = x._own_rows or (None, None)
     if neighbors is None or (neighbors.n_inputs, place) != (count, device):
-        rows = torch.arange(count, dtype=torch.int32, device=device)[:, None]
-        neighbors = replace(NeighborMap.from_rows(rows, count, 1), _is_symmetric=True)
+        neighbors = map_own_rows(x.features)
         result._own_rows = neighbors, device
     return neighbors, result

@@ -104,6 +104,8 @@ class CpuDevice(Device):
     def download(self, array: Array, stream: int | None = None) -> NDArray[Any]:
         return _view(array).copy()
 
-    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox:
-        array = self.empty(shape, dtype)
+    def mailbox(
+        self, shape: tuple[int, ...], dtype: DTypeLike, stream: int | None = None
+    ) -> Mailbox:
+        array = self.zeros(shape, dtype)
         return Mailbox(array, _view(array))

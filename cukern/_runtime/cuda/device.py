@@ -42,15 +42,17 @@ def _foreign_stream(handle: int) -> Any:
 
 
 class _PinnedMailbox(Mailbox):
-    def __init__(self, array: Array, values: NDArray[Any], event: Any, stream: Any) -> None:
+    def __init__(
+        self, array: Array, values: NDArray[Any], event: Any, post: Callable[[], None]
+    ) -> None:
         super().__init__(array, values)
         self._event = event
-        self._stream = stream
+        self._post = post
         # Or the pool might hand out memory that a kernel will yet write.
         when_dropped(self, Finalizer(event.synchronize, array))
 
     def post(self) -> None:
-        self._event.record(self._stream)
+        self._post()
 
     def read(self) -> NDArray[Any]:
         self._event.synchronize()
@@ -118,6 +120,17 @@ class CudaDevice(Device):
 
     def wait_for(self, stream: int) -> None:
         self._cupy.cuda.runtime.streamSynchronize(stream)
+
+    def mark(self, stream: int) -> object:
+        event = self._cupy.cuda.Event(disable_timing=True)
+        self._cupy.cuda.runtime.eventRecord(event.ptr, stream)
+        return event
+
+    def order_after(self, event: Any, stream: int) -> None:
+        if self.capturing(stream):  # A graph cannot depend on work that is not part of it.
+            lifetimes.wait_during_capture(event)
+        else:
+            self._cupy.cuda.runtime.streamWaitEvent(stream, event.ptr)
 
     def synchronize(self) -> None:
         with _recording:
@@ -215,13 +228,18 @@ class CudaDevice(Device):
         runtime.streamSynchronize(stream)
         return values
 
-    def mailbox(self, shape: tuple[int, ...], dtype: DTypeLike) -> Mailbox:
-        count, dtype = math.prod(shape), np.dtype(dtype)
-        pinned = self._cupy.cuda.alloc_pinned_memory(max(count, 1) * dtype.itemsize)
-        values = np.frombuffer(pinned, dtype, count).reshape(shape)
-        array = Array(pinned.ptr, shape, dtype, self.name, pinned)
+    def mailbox(
+        self, shape: tuple[int, ...], dtype: DTypeLike, stream: int | None = None
+    ) -> Mailbox:
+        cuda, dtype = self._cupy.cuda, np.dtype(dtype)
+        pinned = cuda.alloc_pinned_memory(max(math.prod(shape), 1) * dtype.itemsize)
+        (values := np.ndarray(shape, dtype, pinned)).fill(0)
+        event = cuda.Event(disable_timing=True)
+        post = functools.partial(
+            event.record, self._stream if stream is None else _foreign_stream(stream)
+        )
         return _PinnedMailbox(
-            array, values, self._cupy.cuda.Event(disable_timing=True), self._stream
+            Array(pinned.ptr, shape, dtype, self.name, pinned), values, event, post
         )
 
     @property

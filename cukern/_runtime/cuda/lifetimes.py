@@ -12,6 +12,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+#: Lets a thread wait and free memory, which would otherwise spoil a capture.
 _RELAXED_CAPTURE_MODE = 2
 _NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
 
@@ -42,6 +43,15 @@ def hold_until_done(stream: Any, gpu: int, owner: object) -> None:
             _waiter(gpu).submit(lambda held: done.synchronize(), owner)
 
 
+def wait_during_capture(event: Any) -> None:
+    """Wait for a CuPy event that was recorded before the capture began."""
+    usual = _exchange_capture_mode(_RELAXED_CAPTURE_MODE)
+    try:
+        event.synchronize()
+    finally:
+        _exchange_capture_mode(usual)
+
+
 def _release_with(graph: ctypes.c_void_p, number: int) -> None:
     """The destructor of a user object may not call CUDA or block, so it only wakes a thread."""
     libc, user_object = ctypes.CDLL(None), ctypes.c_void_p()
@@ -50,7 +60,7 @@ def _release_with(graph: ctypes.c_void_p, number: int) -> None:
     def release() -> None:
         while libc.sem_wait(destroyed):  # A signal interrupted it.
             pass
-        _relax_capture_mode()
+        _exchange_capture_mode(_RELAXED_CAPTURE_MODE)
         del _in_graphs[number]
         libc.free(destroyed)
 
@@ -74,14 +84,16 @@ def _waiter(gpu: int) -> ThreadPoolExecutor:
         from cupy import cuda
 
         cuda.runtime.setDevice(gpu)
-        _relax_capture_mode()
+        _exchange_capture_mode(_RELAXED_CAPTURE_MODE)
 
     return ThreadPoolExecutor(1, "cukern-waiter", prepare)
 
 
-def _relax_capture_mode() -> None:
-    """Let this thread wait and free memory, which would otherwise spoil another's capture."""
-    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))
+def _exchange_capture_mode(mode: int) -> int:
+    """Set this thread's mode, and return the one that it had."""
+    exchanged = ctypes.c_int(mode)
+    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(exchanged))
+    return exchanged.value
 
 
 @functools.cache

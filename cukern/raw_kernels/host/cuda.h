@@ -165,6 +165,7 @@ T atomicCAS(T* target, T expected, T value) {
 inline int __vimin3_s32(int a, int b, int c) { return min(min(a, b), c); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
 }

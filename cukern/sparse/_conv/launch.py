@@ -65,7 +65,7 @@ def convolve(
     split_k: int | None = None,
 ) -> Array:
     y = call.empty((tiled.outputs, weight.groups * weight.filters), x.dtype)
-    run = plan_conv(call.device, len(tiled.tile_order), weight, split_k)
+    run = plan_conv(call.device, tiled.map_tiles, weight, split_k)
     run(call, tiled, tiled.inputs(call, x), packed, epilogue, y)
     return y
 

@@ -112,7 +112,7 @@ def weight_gradient(
     call: Call, tiled: TiledMap, x: Array, dy: Array, shape: Shape, groups: int
 ) -> Array:
     """Return it in the layout ODHWI, which has this shape."""
-    launch, layout = _plan_weight(call.device, len(tiled.tile_order), shape, groups, x.dtype)
+    launch, layout = _plan_weight(call.device, tiled.map_tiles, shape, groups, x.dtype)
     x = tiled.inputs(call, x)
     return _reduce(
         call,

@@ -8,11 +8,20 @@ from ..._layers.bound import DeviceBound
 from ..._layers.checks import check_choice, check_integer
 from ..._runtime import Array, Call, Origin, Shape, begin_call, origin_of
 from ..._runtime.scope import Scope
-from .geometry import ONES, XYZ, Geometry, Striding, check_axes_of, check_geometry, check_striding
+from .geometry import (
+    ONES,
+    POINTWISE,
+    XYZ,
+    Geometry,
+    Striding,
+    check_axes_of,
+    check_geometry,
+    check_striding,
+)
 from .hash_table import copy_cells, find_neighbors, take_coords
-from .inputs import take_table
+from .inputs import refuse_capture, take_table
 from .strided import link_windows
-from .tiled_map import TiledMap, export_table, import_table, reverse
+from .tiled_map import TiledMap, export_table, identity_map, import_table, reverse
 
 _DUPLICATES = "raise", "keep", "first"
 
@@ -153,7 +162,9 @@ def _reverse(call: Call, neighbors: NeighborMap) -> TiledMap:
     tiled, geometry = neighbors._tiled, neighbors._geometry
     if neighbors._cells is None:
         return reverse(call, tiled, geometry.window, neighbors._inputs)
-    return find_neighbors(call, neighbors._cells, geometry.mirrored, "coords", "keep")
+    tiled = find_neighbors(call, neighbors._cells, geometry.mirrored, "coords", "keep")
+    call.device.wait_for(call.stream)  # The cells may belong to another stream's pool.
+    return tiled
 
 
 def neighbor_map(
@@ -203,18 +214,7 @@ def neighbor_map(
            [-1,  2, -1]], dtype=int32)
     """
     geometry = check_geometry(kernel_size, dilation, axis_order, axis_sign)
-    check_choice(duplicates, "duplicates", _DUPLICATES)
-    origin = origin_of(coords)
-    with begin_call(coords) as call:
-        coords, cells = take_coords(call, coords, "coords", geometry.ndim), None
-        tiled = find_neighbors(call, coords, geometry, "coords", duplicates)
-        if tiled.shared:
-            cells = copy_cells(call, coords, "coords")
-            call.device.wait_for(call.stream)
-    is_symmetric = duplicates != "first" and geometry.window.taps % 2 == 1
-    return NeighborMap(
-        tiled, geometry, tiled.outputs, origin, _is_symmetric=is_symmetric, _cells=cells
-    )
+    return map_submanifold(coords, geometry, check_choice(duplicates, "duplicates", _DUPLICATES))
 
 
 def strided_neighbor_map(
@@ -263,7 +263,7 @@ def strided_neighbor_map(
            [-1,  0]], dtype=int32)
     """
     striding = check_striding(kernel_size, stride, padding, dilation)
-    return map_windows(coords, striding.within(spatial_shape), duplicates)
+    return map_windows(coords, striding.within(spatial_shape), duplicates, finish=True)
 
 
 def transposed_neighbor_map(
@@ -308,15 +308,44 @@ def transposed_neighbor_map(
     """
     striding = check_striding(kernel_size, stride, padding, dilation, transposed=True)
     check_axes_of(output_padding, "output_padding", striding.ndim, least=0)
-    return map_windows(coords, striding.within(spatial_shape, output_padding), duplicates)
+    return map_windows(
+        coords, striding.within(spatial_shape, output_padding), duplicates, finish=True
+    )
 
 
-def map_windows(coords: Any, striding: Striding, duplicates: str) -> NeighborMap:
+def map_submanifold(coords: Any, geometry: Geometry, duplicates: str) -> NeighborMap:
+    origin = origin_of(coords)
+    with begin_call(coords) as call:
+        coords, cells = take_coords(call, coords, "coords", geometry.ndim), None
+        tiled = find_neighbors(call, coords, geometry, "coords", duplicates)
+        if tiled.shared:
+            cells = copy_cells(call, coords, "coords")
+            call.device.wait_for(call.stream)
+    is_symmetric = duplicates != "first" and geometry.window.taps % 2 == 1
+    return NeighborMap(
+        tiled, geometry, tiled.outputs, origin, _is_symmetric=is_symmetric, _cells=cells
+    )
+
+
+def map_windows(
+    coords: Any, striding: Striding, duplicates: str, *, finish: bool = False
+) -> NeighborMap:
+    """With `finish`, wait for ``out_coords``, so that it is good on any stream as the map is."""
     check_choice(duplicates, "duplicates", _DUPLICATES)
     geometry = Geometry(striding.window, striding.dilation, ndim=striding.ndim)
     origin = origin_of(coords)
-    with begin_call(coords) as call, call.scope():
+    with begin_call(coords) as call:
         coords = take_coords(call, coords, "coords", striding.ndim)
         outputs, forward, backward = link_windows(call, coords, striding, duplicates)
         grid = call.deliver(outputs), striding.out_spatial_shape
+        if finish:
+            call.device.wait_for(call.stream)
     return NeighborMap(forward, geometry, len(coords), origin, *grid, [backward])
+
+
+def map_own_rows(features: Any) -> NeighborMap:
+    """Return the map of a 1x1x1 kernel. It needs no coordinates, and does not wait."""
+    with begin_call(features) as call:
+        refuse_capture(call, "coords")
+        tiled = identity_map(call, len(features))
+    return NeighborMap(tiled, POINTWISE, tiled.outputs, origin_of(features), _is_symmetric=True)

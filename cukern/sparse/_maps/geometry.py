@@ -46,6 +46,9 @@ class Geometry(NamedTuple):
         return self._replace(axis_sign=(-d, -h, -w))
 
 
+POINTWISE = Geometry(KernelSize(*ONES))
+
+
 class Striding(NamedTuple):
     """Where a strided kernel's windows lie. Only the two shapes are not padded to three axes."""
 

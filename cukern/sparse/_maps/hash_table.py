@@ -14,16 +14,17 @@ from ..._runtime import (
     Device,
     DType,
     Kernel,
+    Mailbox,
     cached_plan,
     ceil_div,
     power_of_two_above,
 )
 from ..._runtime.kernel import Specialization
 from ..._runtime.signature import c_name
-from .geometry import ONES, Geometry, KernelSize
+from .geometry import POINTWISE, Geometry
 from .inputs import INTEGERS, fault_flag, read_row, take_table
 from .shared_cells import SharedCells
-from .tiled_map import TiledMap, pattern_blocks, tile_shared_table, tile_table
+from .tiled_map import TiledMap, pattern_blocks, tile_table
 
 _TABLES = [(index, columns) for index in INTEGERS[:2] for columns in (3, 4)]
 _READ = Kernel("sparse/maps/read_cells.cu", "read_cells", (*INTEGERS, "double"))
@@ -35,9 +36,14 @@ _FIND = Kernel("sparse/maps/find_neighbors.cu", "find_neighbors", _TABLES, hot=T
 _ROOM = 4
 
 
-class _TableSize(NamedTuple):
+class TableSize(NamedTuple):
     slot_bits: int
     row_bits: int
+
+    @classmethod
+    def holding(cls, capacity: int) -> "TableSize":
+        """The `capacity` must be a power of two."""
+        return cls((_ROOM * capacity).bit_length() - 1, capacity.bit_length())
 
 
 class _Search(NamedTuple):
@@ -72,7 +78,7 @@ def copy_cells(call: Call, coords: Array, name: str) -> Array:
     """Return coordinates of any kind as (n, 4) int64, in memory that the caller cannot change."""
     cells = call.empty((len(coords), 4), np.dtype(np.int64))
     fault = fault_flag(call) if coords.dtype.kind == "f" else None
-    launch = _over_cells(call.device, _READ[c_name(coords.dtype)], power_of_two_above(len(coords)))
+    launch = over_cells(call.device, _READ[c_name(coords.dtype)], power_of_two_above(len(coords)))
     launch(call.stream, coords, cells, fault, *coords.shape)
     if fault is not None and (row := int(call.download(fault)[0])) >= 0:
         place = read_row(call, coords, row)
@@ -91,7 +97,7 @@ def find_equal(call: Call, cells: Array, others: Sequence[Array]) -> int | None:
     if not others:
         return None
     differs = call.zeros((len(others),), INT32)
-    launch = _over_cells(call.device, _COMPARE[()], power_of_two_above(len(cells)))
+    launch = over_cells(call.device, _COMPARE[()], power_of_two_above(len(cells)))
     for index, other in enumerate(others):
         launch(call.stream, cells, other, differs[index:], len(cells))
     return next((index for index, found in enumerate(call.download(differs)) if not found), None)
@@ -100,44 +106,50 @@ def find_equal(call: Call, cells: Array, others: Sequence[Array]) -> int | None:
 def find_neighbors(
     call: Call, coords: Array, geometry: Geometry, name: str, duplicates: str = "raise"
 ) -> TiledMap:
-    """Build a submanifold map. It is complete on return, and so good on any stream."""
-    window, (rows, keys, slots) = geometry.window, _search(call, coords, geometry, name)
-    tiled = tile_table(call, rows, keys, room=slots)
-    if (row := call.download(slots[-1:]).item()) < 0 or duplicates == "first":
-        return tiled
-    if duplicates == "keep":
-        del tiled, slots
+    """Build a submanifold map. This waits only to learn whether rows share a cell."""
+    window, shared = geometry.window, None
+    rows, keys, slots, has_repeats = _search(call, coords, geometry, name)
+    if duplicates != "first" and has_repeats.read()[0]:
+        if duplicates == "raise":
+            row = call.download(slots[-1:]).item()
+            raise ValueError(
+                f"{name} has duplicate coordinates: rows {read_row(call, rows, row)[window.center]}"
+                f" and {row} are both {read_row(call, coords, row)}. Merge them with voxelize, or"
+                ' build the map with neighbor_map(coords, duplicates="keep").'
+            )
         shared = find_shared_cells(call, coords, name)
-        return tile_shared_table(call, rows, window, shared, window.center)
-    raise ValueError(
-        f"{name} has duplicate coordinates: rows {read_row(call, rows, row)[window.center]} and"
-        f" {row} are both {read_row(call, coords, row)}. Merge them with voxelize, or build the map"
-        ' with neighbor_map(coords, duplicates="keep").'
-    )
+        shared.redirect(call, rows, window.center)
+    return tile_table(call, rows, keys, shared, room=slots)
 
 
 def find_shared_cells(call: Call, coords: Array, name: str) -> SharedCells:
-    firsts, _, _ = _search(call, coords, Geometry(KernelSize(*ONES)), name)
+    firsts, *_ = _search(call, coords, POINTWISE, name)
     return SharedCells.of(call, firsts.reshape(len(coords)))
 
 
-def _search(call: Call, coords: Array, geometry: Geometry, name: str) -> tuple[Array, Array, Array]:
+def _search(
+    call: Call, coords: Array, geometry: Geometry, name: str
+) -> tuple[Array, Array, Array, Mailbox]:
     """Return the table of neighbors, its rows' sort keys, and the hash table's slots.
 
-    After the slots comes the first row whose cell an earlier row has too, or -1.
+    After the slots comes the first row whose cell an earlier row has too, or -1. The mailbox says
+    whether there is one, and can be read while the search runs.
     """
-    stream, (count, columns) = call.stream, coords.shape
+    device, stream, (count, columns) = call.device, call.stream, coords.shape
     cells, capacity = coords, power_of_two_above(count)
-    search = _plan_search(call.device, capacity, coords.dtype, columns, geometry)
+    search = _plan_search(device, capacity, coords.dtype, columns, geometry)
     if search is None or coords.pointer % 16:
         cells = copy_cells(call, coords, name)
-        search = _plan_search(call.device, capacity, cells.dtype, 4, geometry)
+        search = _plan_search(device, capacity, cells.dtype, 4, geometry)
         assert search is not None
-    slots, rows, keys = call.integers((search.slots + 1,), (count, geometry.window.taps), (count,))
-    call.device.fill_bytes(slots, 0xFF, stream)
-    search.insert(stream, cells, slots, slots[-1:], count)
+    slots, rows, keys = call.integers(
+        (search.slots + 1,), (count, geometry.window.taps), (count,), minus_ones=1
+    )
+    has_repeats = device.mailbox((1,), INT32, stream)
+    search.insert(stream, cells, slots, slots[-1:], has_repeats.array, count)
+    has_repeats.post()
     search.find(stream, cells, slots, rows, keys, count)
-    return rows, keys, slots
+    return rows, keys, slots, has_repeats
 
 
 @cached_plan
@@ -152,16 +164,15 @@ def _plan_search(
     offsets = _AxisOffsets(
         *(_AxisOffset(sign[a] * dilation[a], a) for a in map(order.index, range(3)))
     )
-    slots, variant = _ROOM * capacity, (c_name(dtype), columns)
-    size = _TableSize(slots.bit_length() - 1, capacity.bit_length())
+    size, variant = TableSize.holding(capacity), (c_name(dtype), columns)
     blocks = pattern_blocks(capacity, device.limits)
     return _Search(
-        slots,
+        2**size.slot_bits,
         _INSERT[variant].bind(device, ceil_div(capacity, THREADS), THREADS, size),
         _FIND[variant].bind(device, blocks, THREADS, size, window, offsets),
     )
 
 
 @cached_plan
-def _over_cells(device: Device, kernel: Specialization, capacity: int) -> Bound:
+def over_cells(device: Device, kernel: Specialization, capacity: int) -> Bound:
     return kernel.bind(device, device.limits.blocks(capacity, THREADS), THREADS)

@@ -35,9 +35,7 @@ def refuse_capture(call: Call, name: str) -> None:
 
 def fault_flag(call: Call) -> Array:
     """Return where a kernel may put the first row that it refuses. It starts as -1."""
-    (fault,) = call.integers((1,))
-    call.device.fill_bytes(fault, 0xFF, call.stream)
-    return fault
+    return call.integers((1,), minus_ones=1)[0]
 
 
 def read_row(call: Call, table: Array, row: int) -> list[Any]:

@@ -1,17 +1,16 @@
 """Sorts points into voxels."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._layers.elements import REALS, THREADS
 from ..._linalg import sort_order
-from ..._runtime import Array, Call, Kernel, ceil_div, current_device
+from ..._runtime import Array, Call, Kernel, ceil_div, current_device, power_of_two_above
 from ..._runtime.signature import c_name
+from .hash_table import over_cells
 from .inputs import read_row
 
 _QUANTIZE = Kernel("sparse/maps/quantize.cu", "quantize", REALS)
@@ -31,11 +30,18 @@ class GridAxis(NamedTuple):
     size: float
 
 
-class Box(NamedTuple):
-    """For each of batch, x, y and z, the least coordinate, and the bits that the range needs."""
+class Bounds(NamedTuple):
+    """The words of sparse/maps/bounds.cuh, and what the host needs of them."""
 
-    least: list[int]
-    bits: list[int]
+    words: Array
+    #: Those of a key that tells apart all the cells in the box.
+    bits: int
+    refused: int | None
+
+    @classmethod
+    def read(cls, words: Array, values: list[int]) -> "Bounds":
+        spans = (~values[axis + 1] - values[axis] & 0xFFFFFFFF for axis in range(0, 8, 2))
+        return cls(words, sum(map(int.bit_length, spans)), values[8] if values[8] >= 0 else None)
 
 
 class Voxels(NamedTuple):
@@ -44,11 +50,6 @@ class Voxels(NamedTuple):
     #: The points, sorted by voxel, and where each voxel's start among them.
     order: Array
     starts: Array
-
-
-class _Field(NamedTuple):
-    least: int
-    shift: int
 
 
 class _SortedPoints(NamedTuple):
@@ -60,37 +61,25 @@ class _SortedPoints(NamedTuple):
 
 def quantize(
     call: Call, points: Array, batch: Array | None, axes: Sequence[GridAxis]
-) -> tuple[Array, Box]:
+) -> tuple[Array, Bounds]:
     """Return each point's (batch, x, y, z), and the box around them all."""
     device, count = current_device(), len(points)
     cells = device.empty((count, 4), np.int32)
-    bounds, blocks = device.zeros(9, np.int32), device.limits.blocks(count, THREADS)
-    _QUANTIZE[c_name(points.dtype)](blocks, THREADS, points, batch, cells, bounds, count, *axes)
-    box, refused = read_bounds(device.download(bounds))
-    if refused is not None:
-        raise _no_cell(call, points, batch, refused)
-    return cells, box
+    words, blocks = device.minus_ones(9), device.limits.blocks(count, THREADS)
+    _QUANTIZE[c_name(points.dtype)](blocks, THREADS, points, batch, cells, words, count, *axes)
+    bounds = Bounds.read(words, device.download(words).tolist())
+    if bounds.refused is not None:
+        raise _no_cell(call, points, batch, bounds.refused)
+    return cells, bounds
 
 
-def read_bounds(words: NDArray[np.int32]) -> tuple[Box, int | None]:
-    """Return the box and the refused row that raw_kernels/sparse/maps/bounds.cuh has found."""
-    below, above = words[:8].view(np.uint32).reshape(4, 2).T
-    spans = (above - ~below).tolist()
-    box = Box([int(rank) - 2**31 for rank in ~below], [span.bit_length() for span in spans])
-    return box, ~int(words[8]) if words[8] else None
-
-
-def sort_cells(call: Call, cells: Array, box: Box) -> Array:
-    """Return the stable lexicographic order of the cells."""
-    device, count = current_device(), len(cells)
-    *starts, total = itertools.accumulate(reversed(box.bits), initial=0)
-    keys, order = device.empty(count, np.int32), None
-    for done in range(0, max(total, 1), _WORD_BITS):
-        fields = map(_Field, box.least, (start - done for start in reversed(starts)))
-        bits = min(total - done, _WORD_BITS)
-        _KEYS(
-            device.limits.blocks(count, THREADS), THREADS, cells, order, keys, count, bits, *fields
-        )
+def sort_cells(call: Call, cells: Array, bounds: Bounds, keys: Array) -> Array:
+    """Return the stable lexicographic order of as many cells as `keys` has room for."""
+    count, order = len(keys), None
+    launch = over_cells(call.device, _KEYS[()], power_of_two_above(count))
+    for done in range(0, max(bounds.bits, 1), _WORD_BITS):
+        bits = min(bounds.bits - done, _WORD_BITS)
+        launch(call.stream, cells, bounds.words, order, keys, count, done, bits)
         order = result = sort_order(call, keys, bits, order)
     return result
 

@@ -1,6 +1,6 @@
 """A neighbor map in the form that convolutions read. sparse/maps/tiled_map.cuh describes it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..._runtime import (
     current_device,
     power_of_two_above,
 )
+from ..._runtime.kernel import Specialization
 from ..._runtime.signature import c_name
 from .geometry import KernelSize
 from .inputs import INTEGERS, fault_flag, read_row
@@ -47,12 +48,18 @@ class _OrderKey(NamedTuple):
     is_sorted: bool
 
 
-@dataclass(eq=False)
+class Tiling(NamedTuple):
+    launch: Bound
+    taps: int
+    #: Those of the map tiles' sort keys, or 0 if they need no sort.
+    key_bits: int
+
+
+@dataclass(eq=False, slots=True)
 class TiledMap:
-    rows: Array
-    masks: Array
-    #: The map tiles, in the order in which kernels take them.
-    tile_order: Array
+    #: The rows, the masks, and the map tiles in the order in which kernels take them.
+    tables: tuple[Array, Array, Array]
+    map_tiles: int
     outputs: int
     taps: int
     device: Device
@@ -61,11 +68,7 @@ class TiledMap:
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.masks.nbytes + self.tile_order.nbytes
-
-    @property
-    def tables(self) -> tuple[Array, Array, Array]:
-        return self.rows, self.masks, self.tile_order
+        return sum(table.nbytes for table in self.tables)
 
     def inputs(self, call: Call, x: Array, *, takes_max: bool = False) -> Array:
         """Return features as the map reads them, which is with a row for each shared cell."""
@@ -77,61 +80,66 @@ def pattern_blocks(capacity: int, limits: Limits) -> int:
     return max(limits.blocks(capacity, THREADS // 8), 2 * capacity // THREADS)
 
 
-def tile_table(call: Call, neighbors: Array, keys: Array, room: Array | None = None) -> TiledMap:
+def tile_table(
+    call: Call,
+    neighbors: Array,
+    keys: Array,
+    shared: SharedCells | None = None,
+    room: Array | None = None,
+) -> TiledMap:
     """Sort a table of neighbors by its rows' patterns, and cut it into map tiles."""
     count, taps = neighbors.shape
-    order, map_tiles = (
-        sort_order(call, keys, _PATTERN_BITS, room=room),
-        ceil_div(count, MAP_TILE_ROWS),
-    )
-    launch, key_bits = _plan_tiling(call.device, power_of_two_above(count), taps)
-    words = ceil_div(taps, _WORD_TAPS)
+    order = sort_order(call, keys, _PATTERN_BITS, room=room)
+    tiling = plan_tiling(call.device, _TILE, power_of_two_above(count), taps)
+    return write_tiles(call, tiling, (neighbors, order), count, (), shared)
+
+
+def identity_map(call: Call, count: int) -> TiledMap:
+    """Return the map of one tap, through which each row reads itself."""
+    tiling = plan_tiling(call.device, _TILE, power_of_two_above(count), 1)
+    return write_tiles(call, tiling, (None, None), count)
+
+
+def write_tiles(
+    call: Call,
+    tiling: Tiling,
+    sources: tuple[Array | None, ...],
+    count: int,
+    sizes: tuple[int, ...] = (),
+    shared: SharedCells | None = None,
+) -> TiledMap:
+    """Launch a kernel of tiling.cuh. Its `sources` come before the map's arrays, `sizes` after."""
+    (launch, taps, key_bits), device, stream = tiling, call.device, call.stream
+    map_tiles, words = ceil_div(count, MAP_TILE_ROWS), ceil_div(taps, _WORD_TAPS)
     rows, masks, tile_order = call.integers(
         (map_tiles, taps + 1, MAP_TILE_ROWS), (map_tiles, words, _MAP_TILE_ATOMS), (map_tiles,)
     )
-    launch(call.stream, neighbors, order, rows, masks, tile_order, count)
+    launch(stream, *sources, rows, masks, tile_order, count, *sizes)
     if key_bits:
         tile_order = sort_order(call, tile_order, key_bits)
-    memory = SharedMemory(call.device, call.stream, (rows, masks, tile_order))
-    return TiledMap(rows, masks, tile_order, count, taps, call.device, memory)
+    memory = SharedMemory(device, stream, (rows, masks, tile_order, shared), device.mark(stream))
+    return TiledMap((rows, masks, tile_order), map_tiles, count, taps, device, memory, shared)
 
 
 @cached_plan
-def _plan_tiling(device: Device, capacity: int, taps: int) -> tuple[Bound, int]:
-    """Return the launch, and the bits of the map tiles' sort keys, or 0 if they need no sort."""
+def plan_tiling(
+    device: Device, kernel: Specialization, capacity: int, taps: int, *fixed: object
+) -> Tiling:
     stretch_bits = (capacity - 1 >> _STRETCH_BITS).bit_length()
     key = _OrderKey(_STRETCH_BITS, _COST_BITS, stretch_bits > 0)
-    launch = _TILE.bind(
-        device, ceil_div(capacity, MAP_TILE_ROWS), MAP_TILE_ROWS, MapLayout(taps), key
-    )
-    return launch, stretch_bits and stretch_bits + _COST_BITS
-
-
-def tile_unkeyed_table(
-    call: Call, table: Array, window: KernelSize, inputs: int, fault: Array | None
-) -> TiledMap:
-    """Tile a table that has no sort keys yet. `fault` may be None if no entry can be wrong."""
-    device, count = call.device, len(table)
-    rows, keys = call.integers(table.shape, (count,))
-    blocks = pattern_blocks(power_of_two_above(count), device.limits)
-    launch = _IMPORT[c_name(table.dtype)].bind(device, blocks, THREADS, count, inputs, window)
-    launch(call.stream, table, rows, keys, fault)
-    return tile_table(call, rows, keys)
-
-
-def tile_shared_table(
-    call: Call, table: Array, window: KernelSize, shared: SharedCells, own_tap: int = -1
-) -> TiledMap:
-    """Tile a table of lowest rows, so that it reads whole cells. It is complete on return."""
-    shared.redirect(call, table, own_tap)
-    tiled = tile_unkeyed_table(call, table, window, shared.merged_rows, None)
-    return replace(tiled, shared=shared, memory=call.share((tiled.tables, shared)))
+    blocks = ceil_div(capacity, MAP_TILE_ROWS)
+    launch = kernel.bind(device, blocks, MAP_TILE_ROWS, *fixed, MapLayout(taps), key)
+    return Tiling(launch, taps, stretch_bits and stretch_bits + _COST_BITS)
 
 
 def import_table(call: Call, given: Array, window: KernelSize, inputs: int) -> TiledMap:
-    """Check and tile a caller's table. It is complete on return, and so good on any stream."""
-    fault = fault_flag(call)
-    tiled = tile_unkeyed_table(call, given, window, inputs, fault)
+    """Check and tile a caller's table. This waits for the GPU."""
+    device, count, fault = call.device, len(given), fault_flag(call)
+    rows, keys = call.integers(given.shape, (count,))
+    blocks = pattern_blocks(power_of_two_above(count), device.limits)
+    launch = _IMPORT[c_name(given.dtype)].bind(device, blocks, THREADS, count, inputs, window)
+    launch(call.stream, given, rows, keys, fault)
+    tiled = tile_table(call, rows, keys)
     if (row := int(call.download(fault)[0])) >= 0:
         wrong = next(entry for entry in read_row(call, given, row) if not -1 <= entry < inputs)
         raise ValueError(
@@ -141,7 +149,7 @@ def import_table(call: Call, given: Array, window: KernelSize, inputs: int) -> T
 
 
 def reverse(call: Call, tiled: TiledMap, window: KernelSize, inputs: int) -> TiledMap:
-    """Return the map from each input to the outputs that read it. It is complete on return."""
+    """Return the map from each input to the outputs that read it. This waits for the GPU."""
     with call.scope() as device:
         table, turned = export_table(tiled), device.minus_ones((inputs, tiled.taps))
         shared, blocks = fault_flag(call), device.limits.blocks(table.size, THREADS)
@@ -160,5 +168,5 @@ def export_table(tiled: TiledMap) -> Array:
     table = device.empty((tiled.outputs, tiled.taps), np.int32)
     tiled.memory.use_on(device.current_stream())
     blocks = device.limits.blocks(table.size, THREADS)
-    _EXPORT(blocks, THREADS, tiled.rows, tiled.masks, table, tiled.outputs, MapLayout(tiled.taps))
+    _EXPORT(blocks, THREADS, *tiled.tables[:2], table, tiled.outputs, MapLayout(tiled.taps))
     return table

@@ -55,33 +55,55 @@ struct TableSize {
 };
 
 template <class Index, int kColumns>
+struct Coords {
+  const Index* values;
+
+  __device__ Cell<Index> operator()(uint32_t row) const {
+    if constexpr (kColumns == 4) return ((const Cell<Index>*)values)[row];
+    const Index* place = values + kColumns * uint64_t(row);
+    return {0, place[0], place[1], place[2]};
+  }
+};
+
+// `Cells` is the function from a row to its cell.
+template <class Cells = Coords<int, 4>>
 struct Table {
-  const Index* coords;
+  Cells cell;
   int* slots;  // They start as kNowhere. Their number is a power of two.
   TableSize size;
 
-  __device__ Cell<Index> cell(uint32_t row) const {
-    if constexpr (kColumns == 4) return ((const Cell<Index>*)coords)[row];
-    const Index* place = coords + kColumns * uint64_t(row);
-    return {0, place[0], place[1], place[2]};
+  template <class Index>
+  __device__ Probe probe_for(const Cell<Index>& wanted) const {
+    return {wanted, size.slot_bits, size.row_bits};
   }
 
-  // Returns the row that was in the cell already, or kNowhere. The lower of the two stays.
-  __device__ int insert(int row) const {
-    const Cell<Index> own = cell(row);
-    for (Probe probe(own, size.slot_bits, size.row_bits);; probe.advance()) {
+  // Returns the row that was in the cell already, or kNowhere. The probe ends at the cell's slot.
+  template <class Index>
+  __device__ int claim(int row, const Cell<Index>& own, Probe& probe) const {
+    for (;; probe.advance()) {
       const int held = atomicCAS(slots + probe.slot(), kNowhere, probe.tagged(row));
       if (held == kNowhere) return kNowhere;
-      if (probe.has_tag(held) && cell(probe.tagged(held)) == own)
-        return probe.tagged(atomicMin(slots + probe.slot(), probe.tagged(row)));
+      if (probe.has_tag(held) && cell(probe.tagged(held)) == own) return probe.tagged(held);
     }
   }
 
-  // The whole warp calls this. Its lanes probe until each has a candidate, then check together.
+  // The lowest row of a cell stays. `repeated` starts as kNowhere, and gets the first row whose
+  // cell an earlier row has too. Whichever thread wins a race, both come out the same. Returns
+  // true to the one thread that sets `repeated` first.
+  __device__ bool insert(int row, int* repeated) const {
+    const auto own = cell(row);
+    Probe probe = probe_for(own);
+    if (claim(row, own, probe) == kNowhere) return false;
+    const int other = probe.tagged(atomicMin(slots + probe.slot(), probe.tagged(row)));
+    return int(atomicMin((uint32_t*)repeated, uint32_t(max(row, other)))) == kNowhere;
+  }
+
+  // If kWholeWarpCalls, its lanes probe until each has a candidate, and then check together.
+  template <bool kWholeWarpCalls, class Index>
   __device__ int find(const Cell<Index>& wanted) const {
-    Probe probe(wanted, size.slot_bits, size.row_bits);
+    Probe probe = probe_for(wanted);
     int row = next_candidate(probe);
-    __syncwarp();
+    if constexpr (kWholeWarpCalls) __syncwarp();
     while (row != kNowhere && !(cell(row) == wanted)) probe.advance(), row = next_candidate(probe);
     return row;
   }

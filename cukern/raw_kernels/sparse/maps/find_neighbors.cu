@@ -38,13 +38,13 @@ template <class Index, int kColumns>
 __global__ void __launch_bounds__(256, kResidentBlocks<Index>)
     find_neighbors(const Index* coords, int* slots, int* rows, int* keys, int count, TableSize size,
                    KernelSize kernel_size, AxisOffsets offsets) {
-  const Table<Index, kColumns> table{coords, slots, size};
+  const Table<Coords<Index, kColumns>> table{{coords}, slots, size};
   fill_table(kernel_size, count, rows, keys, [&](Tap tap) {
     const Index x = offsets.x.of(tap), y = offsets.y.of(tap), z = offsets.z.of(tap);
     return [=, &table](int row) {
       Cell<Index> cell = table.cell(row);
       const bool wraps = (move(cell.x, x) | move(cell.y, y) | move(cell.z, z)) < 0;
-      const int found = table.find(cell);
+      const int found = table.template find<true>(cell);
       return wraps ? kNowhere : found;
     };
   });
