@@ -49,6 +49,7 @@ def batch(cloud: Tensor, voxel_size: float, scenes: int) -> Batch:
 
 
 def compare(case: str, job: Callable[..., Any], given: Batch, tolerance: float) -> Row:
+    torch.manual_seed(0)
     models = {layers: UNet(2, WIDTHS, layers) for layers in (cukern.torch, spconv.pytorch)}
     models[cukern.torch].load_state_dict(models[spconv.pytorch].state_dict())
     works = [job(layers, model.to(given.features), given) for layers, model in models.items()]

@@ -14,9 +14,9 @@ def plan_reduction(
 ) -> Bound:
     """Return ``launch(stream, partials, bias, affine, relu, result, outputs)``.
 
-    The slices are float32, and have this `size`.
+    The slices are float32. The grid suits slices of this `size`, and serves any other.
     """
     length = 4 if width % 4 == 0 and channel_stride == 1 else 1
     blocks = device.limits.blocks(size // length, THREADS)
     kernel = _REDUCE[c_name(dtype), length]
-    return kernel.bind(device, blocks, THREADS, size, width, channel_stride, split_k)
+    return kernel.bind(device, blocks, THREADS, width, channel_stride, split_k)

@@ -97,11 +97,16 @@ def take_weight(
     """Do as `plan_for_call` does, for a user's weight, which may be packed already."""
     if not isinstance(weight, PackedWeight):
         return plan_for_call(call, call.take(weight, "weight", dtype), groups, layout, plan)
+    filters, packed = take_packed(call, weight, dtype, groups, len(layout) - 2)
+    return filters, lambda: packed
+
+
+def take_packed(
+    call: Call, weight: PackedWeight, dtype: DType, groups: int, ndim: int
+) -> tuple[Filters, Array]:
     filters, packed = weight._filters, weight._values
-    if len(filters.taps) != len(layout) - 2:
-        raise TypeError(
-            f"weight must be packed by pack_conv{len(layout) - 2}d_weight, got {weight}."
-        )
+    if len(filters.taps) != ndim:
+        raise TypeError(f"weight must be packed by pack_conv{ndim}d_weight, got {weight}.")
     if filters.dtype != dtype:
         raise TypeError(f"weight must be {dtype}, as the first argument is, got {filters.dtype}.")
     if packed.device != call.device.name:
@@ -109,7 +114,7 @@ def take_weight(
     if groups not in (1, filters.groups):
         raise ValueError(f"weight was packed for groups={filters.groups}, got groups={groups}.")
     weight._memory.use_on(call.stream)
-    return filters, lambda: packed
+    return filters, packed
 
 
 def take_bias(call: Call, bias: Any, filters: Filters) -> Array | None:

@@ -20,11 +20,11 @@ def sort_order(
 ) -> Array:
     """Return `values`, or else positions, in the order of int32 keys of `bits` bits, up to 29.
 
-    The keys may be overwritten. A short sort puts its result in `room` if given, which saves time.
+    The keys may be overwritten. A short sort puts its result in `room`, which is as long, if given.
     """
     count, stream = len(keys), call.stream
     if count <= _SHORT:
-        result = call.integers((count,))[0] if room is None else room[:count]
+        result = call.integers((count,))[0] if room is None else room
         _plan_ranking(call.device, power_of_two_above(count))(stream, keys, values, result, count)
         return result
     blocks, passes = _plan_passes(call.device, bits)

@@ -1,7 +1,7 @@
 """Arrays in and out, and compiling and launching kernels on the cuda and cpu devices."""
 
 from .array import FLOAT32, FLOAT64, FLOAT_DTYPES, INT32, Array, DType, Shape
-from .call import Call
+from .call import Call, Parts
 from .device import Device, Limits, Mailbox, ceil_div, power_of_two_above, round_up
 from .interop import Origin, origin_of
 from .kernel import Bound, Kernel, compile_together, in_parallel
@@ -25,6 +25,7 @@ __all__ = [
     "Limits",
     "Mailbox",
     "Origin",
+    "Parts",
     "Shape",
     "SharedMemory",
     "begin_call",

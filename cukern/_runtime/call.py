@@ -3,12 +3,13 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .array import FLOAT_DTYPES, INT32, Array, DType, Shape, native
+from .device import round_up
 from .interop import (
     as_bytes,
     as_dense,
@@ -23,8 +24,24 @@ from .sharing import SharedMemory
 
 #: Kernels load this many bytes at once. Other arrays are copied, so that all give the same bits.
 ALIGNMENT = 16
+_PART_ALIGNMENT = 256
 FLOATS = frozenset(FLOAT_DTYPES)
 INTEGERS = frozenset(map(np.dtype, (np.int32, np.int64)))
+
+
+class Parts(NamedTuple):
+    """How arrays share one allocation: its size, and each one's offset, shape and dtype."""
+
+    nbytes: int
+    places: tuple[tuple[int, Shape, DType], ...]
+
+    @classmethod
+    def of(cls, *arrays: tuple[Shape, DType]) -> "Parts":
+        nbytes, places = 0, []
+        for shape, dtype in arrays:
+            places.append((offset := round_up(nbytes, _PART_ALIGNMENT), shape, dtype))
+            nbytes = offset + math.prod(shape) * dtype.itemsize
+        return cls(nbytes, tuple(places))
 
 
 class Call(ABC):
@@ -111,20 +128,28 @@ class Call(ABC):
     def download(self, array: Array) -> NDArray[Any]:
         return self.device.download(array, self.stream)
 
-    def integers(self, *shapes: Shape, minus_ones: int = 0) -> list[Array]:
-        """Return int32 arrays that may outlive the call, and are freed together.
+    def parts(self, parts: Parts) -> list[Array]:
+        """Return arrays that are freed together. They take the time of one allocation."""
+        (pointer, owner), place = self._allocate(parts.nbytes), self.device.name
+        return [
+            Array(pointer + at, shape, dtype, place, owner) for at, shape, dtype in parts.places
+        ]
 
-        They take the time of one allocation. The first `minus_ones` of them are filled with -1.
-        """
-        sizes = [4 * math.prod(shape) + 255 & ~255 for shape in shapes]
-        (pointer, owner), place, arrays = self._allocate(sum(sizes)), self.device.name, []
+    def integers(self, *shapes: Shape, minus_ones: int = 0) -> list[Array]:
+        """Return int32 arrays as `parts` does. The first `minus_ones` are filled with -1."""
+        starts = [0]
+        for shape in shapes:
+            starts.append(
+                starts[-1] + 4 * math.prod(shape) + _PART_ALIGNMENT - 1 & -_PART_ALIGNMENT
+            )
+        (pointer, owner), place = self._allocate(starts[-1]), self.device.name
         if minus_ones:
-            filled = Array(pointer, (sum(sizes[:minus_ones]) // 4,), INT32, place, owner)
+            filled = Array(pointer, (starts[minus_ones] // 4,), INT32, place, owner)
             self.device.fill_bytes(filled, 0xFF, self.stream)
-        for shape, size in zip(shapes, sizes, strict=True):
-            arrays.append(Array(pointer, shape, INT32, place, owner))
-            pointer += size
-        return arrays
+        return [
+            Array(pointer + starts[at], shape, INT32, place, owner)
+            for at, shape in enumerate(shapes)
+        ]
 
     def zeros(self, shape: Shape, dtype: DType) -> Array:
         """Return scratch that starts as zeros."""

@@ -111,7 +111,7 @@ class TorchCall(Call):
         pointer = values.data_ptr()
         if pointer % ALIGNMENT:
             return None
-        return Array(pointer, tuple(values.shape), dtype, self.device.name, values, False)
+        return Array(pointer, (*values.shape,), dtype, self.device.name, values, False)
 
     def _copy_in(self, values: Any, name: str, dtype: DType | None) -> Array:
         found = self._own_dtype(values)

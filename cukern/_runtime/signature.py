@@ -62,6 +62,8 @@ class ArgumentTable:
 
     def __init__(self, size: int, offsets: Sequence[int]) -> None:
         self.buffer = (ctypes.c_uint64 * (size // 8 + 1))()
+        #: The same memory, which is quicker to write this way.
+        self.words = memoryview(self.buffer).cast("B").cast("Q")
         start = ctypes.addressof(self.buffer)
         self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
         self.address = ctypes.addressof(self._pointers)
@@ -142,6 +144,7 @@ class Signature:
                 ctypes.memmove(table.buffer, packed, len(packed))
             if len(arrays) != count:
                 raise TypeError(f"{self._name} takes {count} arrays, got {len(arrays)}.")
+            words = table.words
             for index, array in enumerate(arrays):
                 element, only_read, alignment = checks[index]
                 if element is None:
@@ -149,9 +152,9 @@ class Signature:
                         raise TypeError(
                             f"{self._name}: {leaves[index].path} must be a count, got {array!r}."
                         )
-                    table.buffer[index] = array
+                    words[index] = array
                 elif array is None:
-                    table.buffer[index] = 0
+                    words[index] = 0
                 elif (
                     type(array) is Array
                     and array.dtype is element
@@ -159,9 +162,9 @@ class Signature:
                     and (only_read or array.writable)
                     and not array.pointer % alignment
                 ):
-                    table.buffer[index] = array.pointer
+                    words[index] = array.pointer
                 else:
-                    table.buffer[index] = self._address(leaves[index], array, device)
+                    words[index] = self._address(leaves[index], array, device)
             return table.address
 
         return pack

@@ -9,7 +9,7 @@ from torch.nn import Parameter
 
 from .._layers.checks import check_integer
 from ..sparse._conv.api import layer_conv
-from ..sparse._conv.epilogue import Norm
+from ..sparse._conv.weights import Norm
 from ._links import Link, inverse_link, pointwise_link, submanifold_link
 from ._ops import SparseConv, autocast
 from ._tensor import SparseConvTensor, check_aligned, check_sparse
@@ -109,7 +109,7 @@ class SparseConvolution(Windowed):
         self, x: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         """`add_input` is added to the result, and must have its voxels."""
-        result = self._convolve(x)
+        result = self._convolve(x, *self._operands(x))
         if add_input is not None:
             check_sparse(add_input)
             check_aligned([result, add_input])
@@ -128,30 +128,10 @@ class SparseConvolution(Windowed):
         shown += [f"indice_key={self.indice_key!r}"] * (self.indice_key is not None)
         return ", ".join(shown + ["bias=False"] * (self.bias is None))
 
-    def _convolve(
-        self, x: SparseConvTensor, norm: Norm | None = None, relu: bool = False
-    ) -> SparseConvTensor:
-        """`norm` and `relu` are folded in, and need gradients to be disabled."""
+    def _operands(self, x: SparseConvTensor) -> tuple[Any, ...]:
+        """Return the features, weight and bias. Wrong ones are refused before a map is built."""
         check_sparse(x, self.ndim)
-        features, weight, bias = autocast(x.features, self.weight, self.bias)
-        self._check_features(features, weight)
-        is_pointwise = self.conv1x1
-        neighbors, result = pointwise_link(x) if is_pointwise else self._link(x)
-        if is_pointwise and self.groups == 1:
-            # spconv reads this weight's memory as (in_channels, out_channels).
-            weight = weight.reshape(self.in_channels, self.out_channels).T[:, None, None, None]
-        elif self.ndim < 3:
-            weight = weight[:, *[None] * (3 - self.ndim)]
-        inverse = self.inverse and not is_pointwise
-        arguments = features, neighbors, weight, bias, self.groups, inverse
-        if torch.is_grad_enabled():
-            result.features = SparseConv.apply(*arguments)  # type: ignore[no-untyped-call]
-        else:
-            result.features = layer_conv(*arguments, norm, relu)
-        return result
-
-    def _check_features(self, features: Tensor, weight: Tensor) -> None:
-        """Refuse them before a map is built."""
+        features, weight, _ = operands = autocast(x.features, self.weight, self.bias)
         if features.shape[1] != self.in_channels:
             raise ValueError(
                 f"features must have shape (n, {self.in_channels}), got {tuple(features.shape)}."
@@ -159,6 +139,32 @@ class SparseConvolution(Windowed):
         if features.dtype != weight.dtype:
             wanted, found = (str(each.dtype).removeprefix("torch.") for each in (features, weight))
             raise TypeError(f"weight must be {wanted}, as features is, got {found}.")
+        return operands
+
+    def _convolve(
+        self,
+        x: SparseConvTensor,
+        features: Tensor,
+        weight: Tensor,
+        bias: Any,
+        norm: Norm | None = None,
+        relu: bool = False,
+    ) -> SparseConvTensor:
+        """`norm` and `relu` are folded in, and need gradients to be disabled."""
+        is_pointwise, layout = self.conv1x1, "ODHWI"
+        neighbors, result = pointwise_link(x) if is_pointwise else self._link(x)
+        if is_pointwise and self.groups == 1:
+            # spconv reads this weight's memory as (in_channels, out_channels).
+            weight, layout = weight.reshape(1, 1, 1, self.in_channels, self.out_channels), "DHWIO"
+        elif self.ndim < 3:
+            weight = weight[:, *[None] * (3 - self.ndim)]
+        inverse = self.inverse and not is_pointwise
+        arguments = features, neighbors, weight, bias, self.groups, layout, inverse
+        if torch.is_grad_enabled():
+            result.features = SparseConv.apply(*arguments)  # type: ignore[no-untyped-call]
+        else:
+            result.features = layer_conv(*arguments, norm, relu)
+        return result
 
     def _link(self, x: SparseConvTensor) -> Link:
         if self.subm:
@@ -166,7 +172,7 @@ class SparseConvolution(Windowed):
         if self.inverse:
             return inverse_link(x, self.indice_key, tuple(self.kernel_size))
         added = tuple(self.output_padding) if self.transposed else ()
-        return self._strided_link(x, self._window(transposed=self.transposed, output_padding=added))
+        return self._strided_link(x, self._window(False, self.transposed, added))
 
     def _load_weight_different_layout(self, *arguments: Any) -> None:
         """A layer that spconv pickled has this as a hook. Its weight needs no change."""

@@ -7,16 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..sparse._conv.epilogue import Norm
+from ..sparse._conv.weights import Norm
 from ._convolutions import SparseConvolution
 from ._modules import SparseBatchNorm, SparseReLU
-from ._ops import autocast_dtype
 from ._patches import has_global_hooks, is_original
-from ._tensor import SparseConvTensor, check_sparse
 
 #: Each class that may be folded, and the `forward` that it must still have.
 _NORMS = {kind: kind.forward for kind in (nn.BatchNorm1d, SparseBatchNorm)}
 _RELUS = {kind: kind.forward for kind in (nn.ReLU, SparseReLU)}
+_PLAIN_TENSORS = Tensor, nn.Parameter
 _CONV_FORWARD = SparseConvolution.forward
 #: The code of torch's that they run.
 _CODE = (
@@ -35,11 +34,11 @@ def run_folded(conv: SparseConvolution, following: list[Any], x: Any) -> tuple[A
     is_ours = type(conv).__module__ == "cukern.torch"
     if not (following and is_ours and _is_plain(conv, _CONV_FORWARD) and _is_torch_plain()):
         return conv(x), 1
-    check_sparse(x)
-    norm = _norm_of(following[0], conv, x)
+    features, weight, bias = conv._operands(x)
+    norm = _norm_of(following[0], conv.out_channels, features)
     after = following[norm is not None :]
     relu = bool(after) and _is_plain(after[0], _RELUS.get(type(after[0])))
-    return conv._convolve(x, norm, relu), 1 + (norm is not None) + relu
+    return conv._convolve(x, features, weight, bias, norm, relu), 1 + (norm is not None) + relu
 
 
 def _is_plain(module: Any, forward: object) -> bool:
@@ -59,22 +58,26 @@ def _are_original(*functions: Any) -> bool:
     )
 
 
-def _norm_of(module: Any, conv: SparseConvolution, x: SparseConvTensor) -> Norm | None:
+def _norm_of(module: Any, channels: int, features: Tensor) -> Norm | None:
     """Return None if torch would do anything but scale and shift, such as raise an error."""
     if not _is_plain(module, _NORMS.get(type(module))) or module.training:
         return None
     buffers, parameters = module._buffers, module._parameters
     mean, variance = buffers.get("running_mean"), buffers.get("running_var")
-    if mean is None or variance is None or not parameters.keys() >= {"weight", "bias"}:
+    if mean is None or variance is None or "weight" not in parameters or "bias" not in parameters:
         return None
-    norm = Norm(mean, variance, parameters["weight"], parameters["bias"], module.eps)
-    arrays = [each for each in norm[:4] if each is not None]
-    wanted = (conv.out_channels,), mean.dtype, x.features.device
-    is_alike = all(
-        type(each) in (Tensor, nn.Parameter) and (each.shape, each.dtype, each.device) == wanted
-        for each in arrays
+    arrays = mean, variance, parameters["weight"], parameters["bias"]
+    shape, dtype, gpu = (channels,), mean.dtype, features.get_device()
+    for each in arrays:
+        if each is not None and not (
+            type(each) in _PLAIN_TENSORS
+            and each.dtype is dtype
+            and each.shape == shape
+            and each.get_device() == gpu
+        ):
+            return None
+    takes_dtype = dtype is features.dtype or (dtype is torch.float32 and features.itemsize == 2)
+    is_overridden = torch.overrides.has_torch_function_unary(features)
+    return (
+        Norm(*arrays, module.eps) if takes_dtype and not is_overridden and module.eps > 0 else None
     )
-    dtype = autocast_dtype(x.features)
-    takes_dtype = mean.dtype == dtype or (mean.dtype == torch.float32 and dtype.itemsize == 2)
-    is_overridden = torch.overrides.has_torch_function([x.features, *arrays])
-    return norm if is_alike and takes_dtype and not is_overridden and module.eps > 0 else None

@@ -27,21 +27,23 @@ class SparseConv(Function):
         weight: Tensor,
         bias: Tensor | None,
         groups: int,
+        layout: str,
         inverse: bool,
     ) -> Any:
         ctx.save_for_backward(features, weight)
-        ctx.neighbors, ctx.inverse = neighbors, inverse
-        return layer_conv(features, neighbors, weight, bias, groups, inverse)
+        ctx.options = neighbors, layout, inverse
+        return layer_conv(features, neighbors, weight, bias, groups, layout, inverse)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (features, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
+        (features, weight), (neighbors, layout, inverse) = ctx.saved_tensors, ctx.options
+        needed = ctx.needs_input_grad
         wanted = needed[0], needed[2], needed[3]
-        found = iter(
-            conv_gradients(gradient, features, ctx.neighbors, weight, wanted, inverse=ctx.inverse)
-        )
-        return tuple(next(found) if is_needed else None for is_needed in needed)
+        dx, dw, db = conv_gradients(gradient, features, neighbors, weight, wanted, layout, inverse)
+        if dw is not None and layout == "DHWIO":
+            dw = dw.movedim(0, -1)
+        return dx, None, dw, db, None, None, None
 
 
 class SparsePool(Function):
@@ -58,24 +60,15 @@ class SparsePool(Function):
         return pool_gradient(gradient, features, neighbors, pooling), None, None
 
 
-def autocast_dtype(features: Tensor) -> torch.dtype:
-    """Return the dtype in which torch would run a convolution of its own."""
-    dtype = _autocast_to(features)
-    return features.dtype if dtype is None or features.itemsize == 8 else dtype
-
-
-def autocast(*tensors: Any) -> tuple[Any, ...]:
+def autocast(features: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
     """Cast a convolution's operands as torch would."""
-    if (dtype := _autocast_to(tensors[0])) is None:
-        return tensors
-    return tuple(
-        each.to(dtype)
-        if each is not None and each.is_floating_point() and each.itemsize < 8
-        else each
-        for each in tensors
-    )
-
-
-def _autocast_to(features: Tensor) -> torch.dtype | None:
     kind = "cuda" if features.is_cuda else features.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+    if not torch.is_autocast_enabled(kind):
+        return features, weight, bias
+    dtype = torch.get_autocast_dtype(kind)
+    return tuple(
+        each
+        if each is None or each.dtype in (dtype, torch.float64) or not each.is_floating_point()
+        else each.to(dtype)
+        for each in (features, weight, bias)
+    )

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import torch
 
 from .._layers.checks import check_integer
+from .._runtime import Shape
 from ..sparse._maps.geometry import check_axes_of, check_window
 from ._indice_data import Window
 from ._links import Link, strided_link
@@ -63,10 +64,9 @@ class Windowed(SparseModule):
     def _per_axis(self, value: Size, name: str, least: int = 1) -> list[int]:
         return list(check_axes_of(value, name, self.ndim, least)[-self.ndim :])
 
-    def _window(self, **options: Any) -> Window:
-        sizes = self.kernel_size, self.stride, self.padding, self.dilation
-        ksize, stride, padding, dilation = map(tuple, sizes)
-        return Window(ksize, stride, padding, dilation, **options)
+    def _window(self, is_subm: bool = False, transposed: bool = False, added: Shape = ()) -> Window:
+        sizes = (*self.kernel_size,), (*self.stride,), (*self.padding,), (*self.dilation,)
+        return Window._make((*sizes, is_subm, transposed, added))
 
     def _strided_link(self, x: SparseConvTensor, window: Window) -> Link:
         neighbors, result = strided_link(x, self.indice_key, window)

@@ -7,7 +7,7 @@ from sparse_reference import gathered_conv, mixed, operands, table
 
 from cukern.sparse import neighbor_map, submanifold_conv3d
 from cukern.sparse._conv.api import layer_conv
-from cukern.sparse._conv.epilogue import Norm
+from cukern.sparse._conv.weights import Norm
 
 
 def check(rng, count, channels, filters, dtype, kernel=(3, 3, 3), groups=1, split_k=None):
@@ -81,7 +81,9 @@ def test_each_epilogue_normalizes_and_rectifies(
     x, weight, bias = operands(rng, count, channels, filters, kernel, dtype, groups)
     mean, root, gain, shift = normal(rng, (4, filters), dtype)
     norm = Norm(mean, root * root, gain, shift, 0.5)
-    result = layer_conv(x, neighbor_map(coords, kernel), weight, bias, groups, False, norm, True)
+    result = layer_conv(
+        x, neighbor_map(coords, kernel), weight, bias, groups, "ODHWI", False, norm, True
+    )
     mean, variance, gain, shift = wide(*norm[:4])
     y = gathered_conv(x, table(coords, kernel), weight, bias, groups)
     assert_close(result, np.maximum((y - mean) / np.sqrt(variance + 0.5) * gain + shift, 0), dtype)

@@ -52,7 +52,7 @@ def test_a_long_float32_sum_of_like_signs_is_made_in_segments(card, rng):
     x, dy = rng.uniform(1, 2, (2, count, 8)).astype(np.float32)
     rows, weight = np.c_[:count], np.ones((8, 1, 1, 1, 8), np.float32)
     neighbors = NeighborMap.from_rows(rows, count, 1)
-    (found,) = conv_gradients(dy, x, neighbors, weight, (False, True, False), inverse=False)
+    _, found, _ = conv_gradients(dy, x, neighbors, weight, (False, True, False), inverse=False)
     assert_close(found, gathered_gradients(dy, x, rows, weight)[1], "float32")
 
 
@@ -72,5 +72,5 @@ def test_the_gradient_of_a_bias_is_the_sum_of_the_rows(card, rng, filters, dtype
         normal(rng, (1300, filters), dtype),
         NeighborMap.from_rows(np.c_[:1300], 1300, 1),
     )
-    (found,) = conv_gradients(dy, x, neighbors, weight, (False, False, True), inverse=False)
+    *_, found = conv_gradients(dy, x, neighbors, weight, (False, False, True), inverse=False)
     assert_close(found, dy.astype(float).sum(axis=0), dtype)

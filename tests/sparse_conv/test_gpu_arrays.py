@@ -11,6 +11,7 @@ from cukern.sparse import (
     submanifold_conv3d,
     voxelize,
 )
+from cukern.sparse._maps import tiled_map
 
 pytestmark = pytest.mark.gpu
 
@@ -82,6 +83,31 @@ def test_a_map_outlasts_its_use_on_another_stream(torch, coords, arrays):
         bystanders = [neighbor_map(coords[::-1]) for _ in range(3)]
         assert torch.equal(result, expected)
     assert len(bystanders) == 3
+
+
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_a_map_that_is_still_being_built_is_good_on_another_stream(
+    torch, monkeypatch, coords, arrays, is_captured
+):
+    def write_late(*arguments, write=tiled_map.write_tiles):
+        torch.cuda._sleep(200_000_000)
+        return write(*arguments)
+
+    placed, x, weight, bias = (torch.tensor(array).cuda() for array in (coords, *arrays))
+    expected = submanifold_conv3d(x, neighbor_map(placed), weight, bias)
+    others = placed.flip(0)  # So that the memory which the map gets holds another map.
+    neighbor_map(others)
+    torch.cuda.synchronize()
+    monkeypatch.setattr(tiled_map, "write_tiles", write_late)
+    neighbors, graph = neighbor_map(placed), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        if is_captured:
+            graph.capture_begin()  # Unlike torch.cuda.graph, this does not wait for the GPU.
+        result = submanifold_conv3d(x, neighbors, weight, bias)
+        if is_captured:
+            graph.capture_end()
+            graph.replay()
+        assert torch.equal(result, expected)
 
 
 @pytest.mark.parametrize("split_k", [1, 2])

@@ -8,33 +8,35 @@ import pytest
 from cukern._layers.weights import Filters
 from cukern._runtime import Limits
 from cukern._runtime.device import SHARED_BYTES
-from cukern.sparse._conv.tiling import TILES, choose_width, schedule
+from cukern.sparse._conv.tiling import TILES, choose, choose_width, schedule
 
 HOPPER = Limits(132, SHARED_BYTES[90], has_setmaxnreg=True)
 
 
-def choose(map_tiles, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
+def plan_for(map_tiles, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
     width = choose_width(channels, False, limits)
     weight = Filters(np.dtype(dtype), 1, channels, channels, (taps, 1, 1), False, width)
-    return schedule(map_tiles, taps, weight, split_k, limits)
+    choice = choose(map_tiles, weight, split_k, limits)
+    return choice.tile, schedule(choice, weight, limits)
 
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_every_layer_gets_a_tile_that_fits_the_card(capability):
     limits = Limits(40, SHARED_BYTES[capability], has_setmaxnreg=capability == 90)
     for map_tiles, channels in itertools.product([0, 1, 100, 10**5], range(8, 1100, 7)):
-        tile, plan = choose(map_tiles, channels, limits)
+        tile, plan = plan_for(map_tiles, channels, limits)
         assert tile in TILES
         assert tile.shared_bytes(limits) < limits.shared_bytes
         assert min(plan.stages, plan.items) >= 2
 
 
 def test_only_a_grid_too_small_for_the_card_is_split():
-    assert choose(1000, 256)[1].split_k == choose(66, 256)[1].split_k == 1
-    assert 100 < choose(10, 256)[1].tasks <= 132
+    assert plan_for(1000, 256)[1].split_k == plan_for(66, 256)[1].split_k == 1
+    tile, plan = plan_for(10, 256)
+    assert 100 < 10 * 256 // tile.rows * plan.panels * plan.split_k <= 132
 
 
 def test_a_forced_split_is_kept_within_what_the_sum_allows():
-    assert choose(1000, 64, split_k=4)[1].split_k == 4
-    assert choose(1000, 64, split_k=100)[1].split_k == 27
-    assert choose(1000, 1024, taps=343, split_k=1)[1].split_k == 6
+    assert plan_for(1000, 64, split_k=4)[1].split_k == 4
+    assert plan_for(1000, 64, split_k=100)[1].split_k == 27
+    assert plan_for(1000, 1024, taps=343, split_k=1)[1].split_k == 6

@@ -24,10 +24,10 @@ __device__ inline Vector<Accumulator, kLength> sum_slices(const Partial* first, 
 // channels, `channel_stride` apart. kLength must be 1 unless that stride is 1.
 template <class Real, int kLength>
 __global__ void reduce_conv(const float* partials, const Real* bias, const float* affine, int relu,
-                            Real* y, int outputs, int64_t slice_size, int width, int channel_stride,
-                            int split_k) {
+                            Real* y, int outputs, int width, int channel_stride, int split_k) {
   const Activation<float> activation{affine, bool(relu)};
-  for (const int64_t item : grid_stride(int64_t(outputs) * width / kLength)) {
+  const int64_t slice_size = int64_t(outputs) * width;
+  for (const int64_t item : grid_stride(slice_size / kLength)) {
     const int64_t first = item * kLength;
     const auto sums = sum_slices<float, kLength, 8>(partials + first, slice_size, split_k);
     const int channel = (kLength > 1 ? first : first / channel_stride) % width;

@@ -5,16 +5,15 @@ from functools import partial
 from typing import Any
 
 from ..._layers.checks import check_choice, check_integer
-from ..._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, take_weight
-from ..._runtime import Call, begin_call
+from ..._layers.weights import Filters, PackedWeight, pack_to_keep, take_bias, take_packed
+from ..._runtime import Array, Call, begin_call
 from .._maps.api import NeighborMap, tiled_map_of
 from .._maps.cache import CACHE
 from .._maps.geometry import ONES, Geometry, KernelSize, check_axes_of
 from .._maps.hash_table import take_coords
 from .._maps.tiled_map import TiledMap
-from .epilogue import Epilogue, Norm, fold_norm
 from .launch import convolve
-from .weights import LAYOUTS, plan_packing
+from .weights import LAYOUTS, NO_NORM, Norm, Operands, Use, plan_packing, plan_preparing
 
 
 def submanifold_conv3d(
@@ -187,13 +186,27 @@ def layer_conv(
     weight: Any,
     bias: Any,
     groups: int,
+    layout: str,
     inverse: bool,
     norm: Norm | None = None,
     relu: bool = False,
 ) -> Any:
-    """`conv3d` or `inverse_conv3d`, and what may be folded into it."""
-    find = partial(_check_map, None, backwards=inverse)
-    return _convolve(features, neighbors, weight, bias, groups, "ODHWI", find, None, norm, relu)
+    """`conv3d` or `inverse_conv3d` with options that are checked, and what is folded into it."""
+    with begin_call(features) as call:
+        x = call.take(features, "features")
+        weight = call.take(weight, "weight", x.dtype)
+        statistics: Any = NO_NORM
+        options: Any = ()
+        if norm:
+            statistics = [
+                None if each is None else call.take(each, "BatchNorm") for each in norm[:4]
+            ]
+            options = Use.PLAIN, statistics[0].dtype, norm.epsilon
+        preparer = plan_preparing(call.device, weight.shape, x.dtype, groups, layout, *options)
+        bias = _check_layer(call, x, filters := preparer.filters, bias)
+        tiled = _check_map(None, call, neighbors, x.shape[0], filters, backwards=inverse)
+        operands = preparer.run(call, weight, bias, statistics, relu)
+        return call.deliver(convolve(call, tiled, x, filters, operands))
 
 
 def _convolve(
@@ -205,24 +218,31 @@ def _convolve(
     layout: str,
     find: Callable[[Call, Any, int, Filters], TiledMap],
     split_k: int | None = None,
-    norm: Norm | None = None,
-    relu: bool = False,
 ) -> Any:
     groups = check_integer(groups, "groups")
     check_choice(layout, "weight_layout", LAYOUTS)
-    layout = LAYOUTS[0] if isinstance(weight, PackedWeight) else layout
     with begin_call(features) as call:
-        x = call.take(features, "features")
-        filters, pack = take_weight(call, weight, x.dtype, groups, layout, plan_packing)
-        if x.shape[1:] != (filters.groups * filters.channels,):
-            raise ValueError(
-                f"features must have shape (n, {filters.groups * filters.channels}), as weight has"
-                f" {filters.channels} channels for each of groups={filters.groups}, got {x.shape}."
-            )
-        bias = take_bias(call, bias, filters)
+        x, preparer = call.take(features, "features"), None
+        if isinstance(weight, PackedWeight):
+            filters, weight = take_packed(call, weight, x.dtype, groups, ndim=3)
+        else:
+            weight = call.take(weight, "weight", x.dtype)
+            preparer = plan_preparing(call.device, weight.shape, x.dtype, groups, layout)
+            filters = preparer.filters
+        bias = _check_layer(call, x, filters, bias)
         tiled = find(call, neighbors, len(x), filters)
-        epilogue = Epilogue(bias, fold_norm(call, norm) if norm else None, int(relu))
-        return call.deliver(convolve(call, tiled, x, filters, pack(), epilogue, split_k))
+        operands = preparer.run(call, weight, bias) if preparer else Operands(weight, bias)
+        return call.deliver(convolve(call, tiled, x, filters, operands, split_k))
+
+
+def _check_layer(call: Call, x: Array, filters: Filters, bias: Any) -> Array | None:
+    """Return the bias."""
+    if x.shape[1:] != (filters.groups * filters.channels,):
+        raise ValueError(
+            f"features must have shape (n, {filters.groups * filters.channels}), as weight has"
+            f" {filters.channels} channels for each of groups={filters.groups}, got {x.shape}."
+        )
+    return None if bias is None else take_bias(call, bias, filters)
 
 
 def _check_map(

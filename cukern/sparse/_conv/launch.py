@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..._layers.checks import MAX_AXIS
 from ..._layers.elements import THREADS, TILE_REALS, full_vector, promoted
 from ..._layers.split_k import plan_reduction
 from ..._layers.weights import Filters
@@ -17,12 +18,13 @@ from ..._runtime import (
     Kernel,
     cached_plan,
     ceil_div,
+    power_of_two_above,
     round_up,
 )
 from ..._runtime.signature import c_name
 from .._maps.tiled_map import MAP_TILE_ROWS, MapLayout, TiledMap
-from .epilogue import Epilogue
-from .tiling import DIRECT_WIDTHS, TILES, SparseTile, is_depthwise, schedule
+from .tiling import DIRECT_WIDTHS, TILES, Choice, SparseTile, choose, is_depthwise, schedule
+from .weights import Operands
 
 _GATHER = Kernel(
     "sparse/conv/gather_conv.cu",
@@ -44,12 +46,11 @@ _DIRECT = Kernel(
 
 _DIRECT_THREADS, _THREAD_ROWS = 128, 4
 
-#: Takes the call, the map, the features, the packed weight, the epilogue and the result.
-Convolve = Callable[[Call, TiledMap, Array, Array, Epilogue, Array], None]
+#: Takes the call, the map, the features, the other operands and the result.
+Convolve = Callable[[Call, TiledMap, Array, Operands, Array], None]
 
 
 class _Layer(NamedTuple):
-    padded_outputs: int
     groups: int
     channels: int
     filters: int
@@ -60,56 +61,56 @@ def convolve(
     tiled: TiledMap,
     x: Array,
     weight: Filters,
-    packed: Array,
-    epilogue: Epilogue,
+    operands: Operands,
     split_k: int | None = None,
 ) -> Array:
     y = call.empty((tiled.outputs, weight.groups * weight.filters), x.dtype)
-    run = plan_conv(call.device, tiled.map_tiles, weight, split_k)
-    run(call, tiled, tiled.inputs(call, x), packed, epilogue, y)
+    run = _plan(call.device, tiled.map_tiles, weight, split_k)
+    run(call, tiled, tiled.inputs(call, x), operands, y)
     return y
 
 
 @cached_plan
-def plan_conv(device: Device, map_tiles: int, weight: Filters, split_k: int | None) -> Convolve:
-    layer = _Layer(map_tiles * MAP_TILE_ROWS, weight.groups, weight.channels, weight.filters)
+def _plan(device: Device, map_tiles: int, weight: Filters, split_k: int | None) -> Convolve:
+    """Each scene has another size, so this only picks among launches that are bound already."""
     if weight.direct:
-        return _plan_direct(device, layer, weight)
-    real, limits = c_name(weight.dtype), device.limits
-    tile, plan = schedule(map_tiles, math.prod(weight.taps), weight, split_k, limits)
-    blocks = min(plan.tasks, limits.multiprocessors)
-    # A row is gathered for many taps, so it pays to copy it first into whole vectors.
-    layer = layer._replace(channels=round_up(weight.channels, full_vector(weight.dtype)))
-    if is_padded := layer.channels > weight.channels:
-        sizes = weight.groups, weight.channels, layer.channels
-        pad = _PAD[real].bind(device, 8 * limits.multiprocessors, THREADS, *sizes)
-    multiply = _GATHER[real, *tile].bind(device, blocks, tile.threads, layer, plan)
-    width = weight.groups * weight.filters
-    if plan.split_k > 1:
-        add = plan_reduction(
-            device, weight.dtype, plan.split_k, layer.padded_outputs * width, width
-        )
+        return _plan_direct(device, power_of_two_above(map_tiles), weight)
+    return _plan_tiled(device, choose(map_tiles, weight, split_k, device.limits), weight)
 
-    def run(
-        call: Call, tiled: TiledMap, x: Array, packed: Array, epilogue: Epilogue, y: Array
-    ) -> None:
+
+@cached_plan
+def _plan_tiled(device: Device, choice: Choice, weight: Filters) -> Convolve:
+    real, limits, (tile, split_k, _, takes_turns) = c_name(weight.dtype), device.limits, choice
+    # A row is gathered for many taps, so it pays to copy it first into whole vectors.
+    channels = round_up(weight.channels, full_vector(weight.dtype))
+    if is_padded := channels > weight.channels:
+        sizes = weight.groups, weight.channels, channels
+        pad = _PAD[real].bind(device, 8 * limits.multiprocessors, THREADS, *sizes)
+    shape = _Layer(weight.groups, channels, weight.filters), schedule(choice, weight, limits)
+    multiply = _GATHER[real, *tile].bind(device, limits.multiprocessors, tile.threads, *shape)
+    width = weight.groups * weight.filters
+    if split_k > 1:
+        add = plan_reduction(device, weight.dtype, split_k, MAX_AXIS, width)
+
+    def run(call: Call, tiled: TiledMap, x: Array, operands: Operands, y: Array) -> None:
+        (packed, bias, affine, relu, taken), stream, count = operands, call.stream, tiled.outputs
         if is_padded:
-            padded = call.scratch((len(x), weight.groups * layer.channels), x.dtype)
-            pad(call.stream, x, padded, len(x))
+            padded = call.scratch((len(x), weight.groups * channels), x.dtype)
+            pad(stream, x, padded, len(x))
             x = padded
-        taken = call.zeros((1,), INT32) if plan.tasks > blocks else None
-        tables = *tiled.tables, taken
-        if plan.split_k == 1:
-            multiply(call.stream, x, packed, *epilogue, *tables, y, None)
+        taken = (call.zeros((1,), INT32) if taken is None else taken) if takes_turns else None
+        if split_k == 1:
+            multiply(stream, x, packed, bias, affine, relu, *tiled.tables, taken, y, None, count)
         else:
-            partials = call.scratch((plan.split_k, layer.padded_outputs, width), FLOAT32)
-            multiply(call.stream, x, packed, *Epilogue(), *tables, None, partials)
-            add(call.stream, partials, *epilogue, y, tiled.outputs)
+            partials = call.scratch((split_k, count, width), FLOAT32)
+            multiply(stream, x, packed, None, None, 0, *tiled.tables, taken, None, partials, count)
+            add(stream, partials, bias, affine, relu, y, count)
 
     return run
 
 
-def _plan_direct(device: Device, layer: _Layer, weight: Filters) -> Convolve:
+@cached_plan
+def _plan_direct(device: Device, map_tiles: int, weight: Filters) -> Convolve:
     reals = c_name(weight.dtype), c_name(promoted(weight.dtype))
     if is_depthwise(weight):
         length = full_vector(weight.dtype)
@@ -117,9 +118,10 @@ def _plan_direct(device: Device, layer: _Layer, weight: Filters) -> Convolve:
     else:
         kernel = _DIRECT[*reals, weight.width, "false"]
         bundles = weight.groups * ceil_div(weight.filters, weight.width)
-    items = layer.padded_outputs // _THREAD_ROWS * bundles
+    items = map_tiles * MAP_TILE_ROWS // _THREAD_ROWS * bundles
     blocks = device.limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=2**12)
+    layer = _Layer(weight.groups, weight.channels, weight.filters)
     launch = kernel.bind(device, blocks, _DIRECT_THREADS, layer, MapLayout(math.prod(weight.taps)))
-    return lambda call, tiled, x, packed, epilogue, y: launch(
-        call.stream, x, packed, *epilogue, *tiled.tables, y
+    return lambda call, tiled, x, operands, y: launch(
+        call.stream, x, *operands[:4], *tiled.tables, y, tiled.outputs
     )

@@ -97,7 +97,6 @@ class _Gradient(NamedTuple):
     channels: int
     filters: int
     pitch: int
-    map_tiles: int
     split_k: int = 0
 
 
@@ -112,11 +111,11 @@ def weight_gradient(
     call: Call, tiled: TiledMap, x: Array, dy: Array, shape: Shape, groups: int
 ) -> Array:
     """Return it in the layout ODHWI, which has this shape."""
-    launch, layout = _plan_weight(call.device, tiled.map_tiles, shape, groups, x.dtype)
+    launch, layout = _plan_weight(call.device, _round_down(tiled.map_tiles), shape, groups, x.dtype)
     x = tiled.inputs(call, x)
     return _reduce(
         call,
-        lambda partials: launch(call.stream, x, dy, *tiled.tables, partials),
+        lambda partials: launch(call.stream, x, dy, *tiled.tables, partials, tiled.map_tiles),
         layout.split_k,
         shape,
         layout.pitch,
@@ -126,7 +125,7 @@ def weight_gradient(
 
 def bias_gradient(call: Call, dy: Array) -> Array:
     rows, filters = dy.shape
-    count = call.device.limits.blocks(rows, _BIAS_SLICE_ROWS, per_multiprocessor=4)
+    count = call.device.limits.blocks(_round_down(rows), _BIAS_SLICE_ROWS, per_multiprocessor=4)
     launch = _plan_bias(call.device, count, filters, dy.dtype)
     return _reduce(
         call,
@@ -136,6 +135,12 @@ def bias_gradient(call: Call, dy: Array) -> Array:
         filters,
         dy.dtype,
     )
+
+
+def _round_down(count: int) -> int:
+    """Keep three bits of a size, so that scenes of about one size share their plans."""
+    dropped = max(count.bit_length() - 3, 0)
+    return count >> dropped << dropped
 
 
 def _reduce(
@@ -155,7 +160,7 @@ def _plan_weight(
 ) -> tuple[Bound, _Gradient]:
     limits, real = device.limits, c_name(dtype)
     taps, channels, filters = math.prod(shape[1:4]), shape[4], shape[0] // groups
-    layout = _Gradient(taps, groups, channels, filters, channels, map_tiles)
+    layout = _Gradient(taps, groups, channels, filters, channels)
     if is_direct(channels, filters, dtype):
         split_k = min(ceil_div(2**12 * limits.multiprocessors, math.prod(shape)), map_tiles)
         blocks, layout = (

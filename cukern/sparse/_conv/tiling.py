@@ -1,5 +1,6 @@
 """Chooses a sparse convolution's kernel and tiles, from its shape and the device's limits alone."""
 
+import math
 from typing import NamedTuple
 
 from ..._layers.elements import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, full_vector
@@ -72,7 +73,6 @@ TILES = (
 
 class Schedule(NamedTuple):
     taps: int
-    tiles: int
     panels: int
     split_k: int
     lines: int
@@ -81,9 +81,15 @@ class Schedule(NamedTuple):
     stages: int
     panel_by_panel: bool
 
-    @property
-    def tasks(self) -> int:
-        return self.tiles * self.panels * self.split_k
+
+class Choice(NamedTuple):
+    """All of a launch that depends on the number of outputs. Many numbers share one."""
+
+    tile: SparseTile
+    split_k: int
+    panel_by_panel: bool
+    #: Whether there are more tasks than blocks.
+    takes_turns: bool
 
 
 def is_direct(channels: int, filters: int, dtype: DType) -> bool:
@@ -105,48 +111,42 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
     return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 64))
 
 
-def schedule(
-    map_tiles: int, taps: int, weight: Filters, split_k: int | None, limits: Limits
-) -> tuple[SparseTile, Schedule]:
-    """Choose the tile, and cut K into split-K slices and segments. `split_k` may be a request."""
-    panels = weight.groups * ceil_div(weight.filters, weight.width)
+def choose(map_tiles: int, weight: Filters, split_k: int | None, limits: Limits) -> Choice:
+    """Choose the tile, and cut K into split-K slices. `split_k` may be a request."""
+    taps, (panels, lines, line_channels) = math.prod(weight.taps), _cut(weight)
     tile = SparseTile(2, weight.width)
     is_plenty = map_tiles * panels >= _LARGE_TILE_WAVES * limits.multiprocessors
     if not (is_plenty and tile in TILES and tile.stages(limits) > 1):
         tile = SparseTile(1, weight.width)
-    tiles = map_tiles * MAP_TILE_ROWS // tile.rows
-
-    line_channels = _LINE_BYTES // weight.dtype.itemsize
-    lines = ceil_div(weight.channels, line_channels)
-    k_tiles, line_channels = taps * lines, min(line_channels, weight.channels)
+    tasks, k_tiles = map_tiles * MAP_TILE_ROWS // tile.rows * panels, taps * lines
     if split_k is None:
-        split_k = min(
-            limits.multiprocessors // max(tiles * panels, 1), k_tiles // _MIN_SLICE_K_TILES
-        )
-    if weight.dtype.itemsize == 2:
-        split_k = max(
-            min(split_k, k_tiles), ceil_div(k_tiles, MAX_TRUNCATED_TERMS // line_channels)
-        )
-        segment_k_tiles = k_tiles
-    else:
-        split_k = max(min(split_k, k_tiles), 1)
-        slice_k_tiles = ceil_div(k_tiles, split_k)
-        most = SEGMENT_STEPS // (3 * ceil_div(line_channels, ATOM_K))
-        segment_k_tiles = ceil_div(slice_k_tiles, ceil_div(slice_k_tiles, most))
-
-    # A block that schedules further ahead than it must takes work from blocks that may be idle.
-    items = min(max(_MAX_ITEMS // lines, _MIN_ITEMS), tile.items(limits))
+        split_k = min(limits.multiprocessors // max(tasks, 1), k_tiles // _MIN_SLICE_K_TILES)
+    is_half = weight.dtype.itemsize == 2
+    least = ceil_div(k_tiles, MAX_TRUNCATED_TERMS // line_channels) if is_half else 1
+    split_k = max(min(split_k, k_tiles), least)
     # Whichever is larger, the weight or the features, is read from memory only once.
     panel_by_panel = taps * weight.filters > map_tiles * MAP_TILE_ROWS
-    plan = Schedule(
-        taps,
-        tiles,
-        panels,
-        split_k,
-        lines,
-        segment_k_tiles,
-        items,
-        tile.stages(limits),
-        panel_by_panel,
+    return Choice(tile, split_k, panel_by_panel, tasks * split_k > limits.multiprocessors)
+
+
+def schedule(choice: Choice, weight: Filters, limits: Limits) -> Schedule:
+    """Cut each slice into segments, and size the pipelines."""
+    taps, (panels, lines, line_channels) = math.prod(weight.taps), _cut(weight)
+    tile, split_k, panel_by_panel, _ = choice
+    segment_k_tiles = taps * lines
+    if weight.dtype.itemsize > 2:
+        slice_k_tiles = ceil_div(taps * lines, split_k)
+        most = SEGMENT_STEPS // (3 * ceil_div(line_channels, ATOM_K))
+        segment_k_tiles = ceil_div(slice_k_tiles, ceil_div(slice_k_tiles, most))
+    # A block that schedules further ahead than it must takes work from blocks that may be idle.
+    items = min(max(_MAX_ITEMS // lines, _MIN_ITEMS), tile.items(limits))
+    return Schedule(
+        taps, panels, split_k, lines, segment_k_tiles, items, tile.stages(limits), panel_by_panel
     )
-    return tile, plan
+
+
+def _cut(weight: Filters) -> tuple[int, int, int]:
+    """Return the panels of all groups, the lines of a tap, and the channels in a line."""
+    channels = _LINE_BYTES // weight.dtype.itemsize
+    panels = weight.groups * ceil_div(weight.filters, weight.width)
+    return panels, ceil_div(weight.channels, channels), min(channels, weight.channels)

@@ -1,22 +1,48 @@
-"""Puts a sparse convolution's weight in the order that its kernel reads."""
+"""Puts a sparse convolution's weight in the order that its kernel reads.
+
+In inference, the same launch turns a BatchNorm into a scale and a shift. Both are made anew on
+each call, so no change to a layer can be missed.
+"""
 
 import math
-from enum import Enum, auto
-from typing import NamedTuple
+from collections.abc import Sequence
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
 
-from ..._layers.elements import PACKED, REALS, THREADS, TILE_REALS
+from ..._layers.elements import PACKED, THREADS, promoted
 from ..._layers.weights import Filters, Packer
-from ..._runtime import Device, DType, Kernel, Shape, cached_plan, ceil_div, round_up
+from ..._runtime import (
+    FLOAT_DTYPES,
+    INT32,
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    Parts,
+    Shape,
+    cached_plan,
+    ceil_div,
+    round_up,
+)
 from ..._runtime.signature import c_name
 from .._maps.geometry import check_window
 from .tiling import ATOM_K, choose_width, is_direct
 
-_PACK_STEPS = Kernel("sparse/conv/pack_steps.cu", "pack_steps", TILE_REALS)
-_PACK_DIRECT = Kernel("sparse/conv/pack_direct.cu", "pack_direct", REALS)
+#: The types of a weight, of a BatchNorm's arrays, and of the scales and shifts.
+_TYPES = [
+    (c_name(dtype), c_name(statistics), c_name(promoted(dtype)))
+    for dtype in FLOAT_DTYPES
+    for statistics in dict.fromkeys((dtype, promoted(dtype)))
+]
+_PACK_STEPS = Kernel("sparse/conv/pack_steps.cu", "pack_steps", _TYPES[1:])
+_PACK_DIRECT = Kernel("sparse/conv/pack_direct.cu", "pack_direct", _TYPES)
 
 LAYOUTS = ("ODHWI", "OIDHW", "DHWIO", "WHDIO", "OHWI", "OIHW")
 #: Kernels count the bytes of a row in 32 bits.
 _MAX_CHANNELS = 2**28
+NO_NORM = (None,) * 4
 
 
 class _WeightLayout(NamedTuple):
@@ -36,7 +62,7 @@ class _WeightLayout(NamedTuple):
     panel_filters: int
 
 
-class Use(Enum):
+class Use(IntEnum):
     """A convolution's weight as it is, or as that of the one that gives its input's gradient."""
 
     PLAIN = auto()
@@ -46,10 +72,70 @@ class Use(Enum):
     MIRRORED = auto()
 
 
+class Norm(NamedTuple):
+    """A BatchNorm's arrays. They have one dtype, and `weight` and `bias` may be None."""
+
+    mean: Any
+    variance: Any
+    weight: Any
+    bias: Any
+    epsilon: float
+
+
+class Operands(NamedTuple):
+    """What a convolution's kernel takes besides the map and the features."""
+
+    packed: Array
+    bias: Array | None = None
+    #: See common/activation.cuh.
+    affine: Array | None = None
+    relu: int = 0
+    #: The scheduler's counter, if one has been cleared.
+    taken: Array | None = None
+
+
+class Preparer(NamedTuple):
+    filters: Filters
+    #: The counter, the scales and shifts, and the packed weight.
+    parts: Parts
+    launch: Bound
+
+    def run(
+        self,
+        call: Call,
+        weight: Array,
+        bias: Array | None = None,
+        norm: Sequence[Array | None] = NO_NORM,
+        relu: bool = False,
+    ) -> Operands:
+        taken, room, packed = call.parts(self.parts)
+        affine = None if norm is NO_NORM else room
+        self.launch(call.stream, weight, *norm, taken, affine, packed)
+        return Operands(packed, bias, affine, int(relu), taken)
+
+
+def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout: str) -> Packer:
+    """Plan the packing alone, of a weight that is to be kept."""
+    filters, parts, launch = plan_preparing(device, shape, dtype, groups, layout)
+    _, packed_shape, packed_dtype = parts.places[-1]
+
+    def pack(stream: int, weight: Array, packed: Array) -> None:
+        launch(stream, weight, *NO_NORM, None, None, packed)
+
+    return Packer(filters, packed_shape, packed_dtype, pack)
+
+
 @cached_plan
-def plan_packing(
-    device: Device, shape: Shape, dtype: DType, groups: int, layout: str, use: Use = Use.PLAIN
-) -> Packer:
+def plan_preparing(
+    device: Device,
+    shape: Shape,
+    dtype: DType,
+    groups: int,
+    layout: str,
+    use: Use = Use.PLAIN,
+    norm_dtype: DType | None = None,
+    epsilon: float = 0,
+) -> Preparer:
     if len(shape) != len(layout):
         raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")
     name = f"The kernel of weight in layout {layout}"
@@ -78,9 +164,14 @@ def plan_packing(
     )
     k_items = channels if direct else ceil_div(channels, ATOM_K)
     items = groups * round_up(count, width) * window.taps * k_items
-    kernel = (_PACK_DIRECT if direct else _PACK_STEPS)[c_name(dtype)]
-    launch = kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, described)
-    filters = Filters(dtype, groups, count, channels, tuple(window), direct, width)
-    if direct:
-        return Packer(filters, (items,), dtype, launch)
-    return Packer(filters, (items * ATOM_K * dtype.itemsize // PACKED.itemsize,), PACKED, launch)
+    types = map(c_name, (dtype, dtype if norm_dtype is None else norm_dtype, promoted(dtype)))
+    kernel = (_PACK_DIRECT if direct else _PACK_STEPS)[*types]
+    blocks = device.limits.blocks(max(items, outputs), THREADS)
+    size = items if direct else items * ATOM_K * dtype.itemsize // PACKED.itemsize
+    return Preparer(
+        Filters(dtype, groups, count, channels, tuple(window), direct, width),
+        Parts.of(
+            ((1,), INT32), ((outputs, 2), promoted(dtype)), ((size,), dtype if direct else PACKED)
+        ),
+        kernel.bind(device, max(blocks, 1), THREADS, described, epsilon),
+    )

@@ -108,10 +108,10 @@ def find_neighbors(
 ) -> TiledMap:
     """Build a submanifold map. This waits only to learn whether rows share a cell."""
     window, shared = geometry.window, None
-    rows, keys, slots, has_repeats = _search(call, coords, geometry, name)
+    rows, keys, room, repeated, has_repeats = _search(call, coords, geometry, name)
     if duplicates != "first" and has_repeats.read()[0]:
         if duplicates == "raise":
-            row = call.download(slots[-1:]).item()
+            row = call.download(repeated).item()
             raise ValueError(
                 f"{name} has duplicate coordinates: rows {read_row(call, rows, row)[window.center]}"
                 f" and {row} are both {read_row(call, coords, row)}. Merge them with voxelize, or"
@@ -119,7 +119,7 @@ def find_neighbors(
             )
         shared = find_shared_cells(call, coords, name)
         shared.redirect(call, rows, window.center)
-    return tile_table(call, rows, keys, shared, room=slots)
+    return tile_table(call, rows, keys, shared, room)
 
 
 def find_shared_cells(call: Call, coords: Array, name: str) -> SharedCells:
@@ -129,11 +129,11 @@ def find_shared_cells(call: Call, coords: Array, name: str) -> SharedCells:
 
 def _search(
     call: Call, coords: Array, geometry: Geometry, name: str
-) -> tuple[Array, Array, Array, Mailbox]:
-    """Return the table of neighbors, its rows' sort keys, and the hash table's slots.
+) -> tuple[Array, Array, Array, Array, Mailbox]:
+    """Return the table of neighbors, its rows' sort keys, and room for their order.
 
-    After the slots comes the first row whose cell an earlier row has too, or -1. The mailbox says
-    whether there is one, and can be read while the search runs.
+    Then comes the first row whose cell an earlier row has too, or -1. The mailbox says whether
+    there is one, and can be read while the search runs.
     """
     device, stream, (count, columns) = call.device, call.stream, coords.shape
     cells, capacity = coords, power_of_two_above(count)
@@ -142,14 +142,14 @@ def _search(
         cells = copy_cells(call, coords, name)
         search = _plan_search(device, capacity, cells.dtype, 4, geometry)
         assert search is not None
-    slots, rows, keys = call.integers(
-        (search.slots + 1,), (count, geometry.window.taps), (count,), minus_ones=1
+    repeated, slots, rows, keys, room = call.integers(
+        (1,), (search.slots,), (count, geometry.window.taps), (count,), (count,), minus_ones=2
     )
     has_repeats = device.mailbox((1,), INT32, stream)
-    search.insert(stream, cells, slots, slots[-1:], has_repeats.array, count)
+    search.insert(stream, cells, slots, repeated, has_repeats.array, count)
     has_repeats.post()
     search.find(stream, cells, slots, rows, keys, count)
-    return rows, keys, slots, has_repeats
+    return rows, keys, room, repeated, has_repeats
 
 
 @cached_plan

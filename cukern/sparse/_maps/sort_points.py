@@ -73,14 +73,16 @@ def quantize(
     return cells, bounds
 
 
-def sort_cells(call: Call, cells: Array, bounds: Bounds, keys: Array) -> Array:
+def sort_cells(
+    call: Call, cells: Array, bounds: Bounds, keys: Array, room: Array | None = None
+) -> Array:
     """Return the stable lexicographic order of as many cells as `keys` has room for."""
     count, order = len(keys), None
     launch = over_cells(call.device, _KEYS[()], power_of_two_above(count))
     for done in range(0, max(bounds.bits, 1), _WORD_BITS):
         bits = min(bounds.bits - done, _WORD_BITS)
         launch(call.stream, cells, bounds.words, order, keys, count, done, bits)
-        order = result = sort_order(call, keys, bits, order)
+        order = result = sort_order(call, keys, bits, order, room=None if done else room)
     return result
 
 

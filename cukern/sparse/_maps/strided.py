@@ -77,6 +77,8 @@ class _Grid(NamedTuple):
     slots: Array
     size: TableSize
     phases: Array | None
+    #: An int for each cell, which a sort may use.
+    room: Array
 
 
 def link_windows(
@@ -119,17 +121,20 @@ def _find_outputs(
         )
     # Few links lead to a new output, and nearly every look-up is a hit, so this needs little room.
     size = TableSize((links + links // 2 | 1).bit_length(), links.bit_length())
-    summary, input_slots, output_slots, cells, phases, listed, places = call.integers(
+    summary, input_slots, output_slots, cells, phases, room, listed, places = call.integers(
         (_LAST_OUTPUT + 1,),
         (1 << listing.input_size.slot_bits,),
         (1 << size.slot_bits,),
         (count, 4),
         (count,),
+        (count,),
         (links, 4),
         (links,),
         minus_ones=3,
     )
-    inputs = _Grid(cells, input_slots, listing.input_size, None if striding.transposed else phases)
+    inputs = _Grid(
+        cells, input_slots, listing.input_size, None if striding.transposed else phases, room
+    )
     source = copy_cells(call, coords, "coords") if coords.dtype.kind == "f" else coords
     listing.launch(
         stream,
@@ -154,12 +159,12 @@ def _find_outputs(
         )
 
     count = values[_LAST_OUTPUT] + 1
-    (cells, keys), out_coords = (
-        call.integers((count, 4), (count,)),
+    cells, keys, room = call.integers((count, 4), (count,), (count,))
+    out_coords, order = (
         call.empty((count, columns), INT32),
+        sort_cells(call, listed, bounds, keys, room),
     )
-    order = sort_cells(call, listed, bounds, keys)
-    outputs = _Grid(cells, output_slots, size, keys if striding.transposed else None)
+    outputs = _Grid(cells, output_slots, size, keys if striding.transposed else None, room)
     number, _ = _plan_grid(device, power_of_two_above(count), listing.windows)
     number(
         stream,
@@ -181,12 +186,12 @@ def _to_coarse(
     call: Call, windows: _Windows, taps: int, fine: _Grid, coarse: _Grid, shared: SharedCells | None
 ) -> TiledMap:
     count = len(coarse.cells)
-    rows, keys, room = call.integers((count, taps), (count,), (count,))
+    rows, keys = call.integers((count, taps), (count,))
     _, find = _plan_grid(call.device, power_of_two_above(count), windows)
     find(call.stream, coarse.cells, fine.cells, fine.slots, rows, keys, count, *fine.size)
     if shared:
         shared.redirect(call, rows)
-    return tile_table(call, rows, keys, shared, room)
+    return tile_table(call, rows, keys, shared, coarse.room)
 
 
 def _to_fine(
@@ -194,7 +199,11 @@ def _to_fine(
 ) -> TiledMap:
     assert fine.phases is not None
     count = len(fine.cells)
-    order = sort_order(call, fine.phases, windows.phase_bits) if windows.phase_bits else None
+    order = (
+        sort_order(call, fine.phases, windows.phase_bits, room=fine.room)
+        if windows.phase_bits
+        else None
+    )
     tiling = plan_tiling(call.device, _TILE, power_of_two_above(count), taps, windows)
     sources = fine.cells, coarse.cells, coarse.slots, shared.stand_ins if shared else None, order
     return write_tiles(call, tiling, sources, count, coarse.size, shared)

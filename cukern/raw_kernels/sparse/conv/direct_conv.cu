@@ -27,11 +27,11 @@ struct ThreadTile {
 template <class Real, class Wide, int kLength, bool kDepthwise>
 __global__ void direct_conv(const Real* x, const Real* weight, const Real* bias, const Wide* affine,
                             int relu, const int* rows, const int* masks, const int* tile_order,
-                            Real* y, Layer layer, MapLayout layout) {
+                            Real* y, int count, Layer layer, MapLayout layout) {
   const Activation<Wide> activation{affine, bool(relu)};
   const int per_group = ceil_div(layer.filters, kLength);
   const int bundles = kDepthwise ? layer.groups / kLength : layer.groups * per_group;
-  const int64_t tiles = layer.padded_outputs / 4;
+  const int64_t tiles = ceil_div(count, kMapTileRows) * (kMapTileRows / 4);
   for (const int64_t item : grid_stride(tiles * bundles)) {
     Unravel index{item};
     const int bundle = index.next(bundles), place = 4 * index.next(kMapTileRows / 4);
@@ -53,9 +53,9 @@ __global__ void direct_conv(const Real* x, const Real* weight, const Real* bias,
       }
 
     const int filter = group * layer.filters + done;
-    const int count = kDepthwise ? kLength : layer.filters - done;
+    const int length = kDepthwise ? kLength : layer.filters - done;
     const auto shift =
-        load_vector<kLength, kDepthwise>(bias ? bias + filter : bias, 1, bias ? count : 0);
+        load_vector<kLength, kDepthwise>(bias ? bias + filter : bias, 1, bias ? length : 0);
     const auto outputs = *(const FourRows*)(rows + layout.outputs(map_tile) + place);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -63,9 +63,9 @@ __global__ void direct_conv(const Real* x, const Real* weight, const Real* bias,
       Real* to = y + int64_t(outputs.values[i]) * (layer.groups * layer.filters) + filter;
       const auto total = [&](int k) {
         return activation(tile.acc[i][k] + promote(shift.values[k]),
-                          activation.of(filter + k, k < count));
+                          activation.of(filter + k, k < length));
       };
-      store_vector<kDepthwise>(to, 1, count, round_vector<Real, kLength>(total));
+      store_vector<kDepthwise>(to, 1, length, round_vector<Real, kLength>(total));
     }
   }
 }

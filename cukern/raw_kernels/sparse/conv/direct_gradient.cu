@@ -5,7 +5,8 @@
 
 template <class Real, class Partial>
 __global__ void direct_gradient(const Real* x, const Real* dy, const int* rows, const int* masks,
-                                const int* tile_order, Partial* partials, Gradient shape) {
+                                const int* tile_order, Partial* partials, int map_tiles,
+                                Gradient shape) {
   constexpr int kAtomM = kMapTileRows / kMapTileAtoms;
   const MapLayout layout{shape.taps};
   const int64_t x_pitch = shape.groups * shape.channels, dy_pitch = shape.groups * shape.filters;
@@ -16,7 +17,8 @@ __global__ void direct_gradient(const Real* x, const Real* dy, const int* rows, 
     const Real *own_x = x + group * shape.channels + channel,
                *own_dy = dy + group * shape.filters + filter;
     double total = 0;
-    for (int position = shape.first_position(slice), end = shape.first_position(slice + 1);
+    for (int position = shape.first_position(slice, map_tiles),
+             end = shape.first_position(slice + 1, map_tiles);
          position < end; ++position)
       for (int map_tile = tile_order[position], first = 0; first < kMapTileRows; first += kAtomM) {
         if (!(masks[layout.mask(map_tile, tap / kWordTaps, first)] >> tap % kWordTaps & 1))

@@ -115,7 +115,7 @@ struct GatherConv {
   }
 
   __device__ void multiply(int consumer, const Real* bias, const Activation<float>& activation,
-                           Real* y, float* partials) {
+                           Real* y, float* partials, int count) {
     typename Output::Accumulators acc;
     for (Command command = next_command(); command.action != kStop; command = next_command()) {
       acc.clear();
@@ -133,7 +133,7 @@ struct GatherConv {
       if (used_stage != kNowhere) pipeline.release(used_stage);
 
       const auto [slice, is_first, is_last] = command.store;
-      float* own_partials = partials + slice * layer.padded_outputs * layer.groups * layer.filters;
+      float* own_partials = partials + int64_t(slice) * count * layer.groups * layer.filters;
       if constexpr (kIsFloat32<Real>) {
         float* target = partials ? own_partials : y;
         if (!is_first) output_tile.add(acc, target);
@@ -187,7 +187,7 @@ template <class Real, int kAtomsM, int kTileN>
 __global__ void __launch_bounds__(kWarpgroups<kTileN>* kWarpgroupSize, 1)
     gather_conv(const Real* x, const uint16_t* weight, const Real* bias, const float* affine,
                 int relu, const int* rows, const int* masks, const int* tile_order, int* taken,
-                Real* y, float* partials, Layer layer, Schedule schedule) {
+                Real* y, float* partials, int count, Layer layer, Schedule schedule) {
   using Conv = GatherConv<Real, kAtomsM, kTileN>;
   constexpr int kRows = Conv::kRows, kGatherers = kGatheringWarps<kTileN>;
   const int item_vec8s = schedule.items * sizeof(WorkItem<kRows>) / 16;
@@ -212,13 +212,13 @@ __global__ void __launch_bounds__(kWarpgroups<kTileN>* kWarpgroupSize, 1)
   constexpr bool kMovesRegisters = kIsFloat32<Real> || (kProducers > 1 && kAtomsM * kTileN > 128);
   if (warpgroup < kConsumers) {
     if constexpr (kMovesRegisters) acquire_registers<kConsumers, kKept, kProducers>();
-    return conv.multiply(warpgroup, bias, {affine, bool(relu)}, y, partials);
+    return conv.multiply(warpgroup, bias, {affine, bool(relu)}, y, partials, count);
   }
   if constexpr (kMovesRegisters) release_registers<kKept>();
   if (warp < kGatherers)
     conv.gather(warp, x);
   else if (warp == kGatherers)
-    TileScheduler<kRows>{rows, masks, tile_order, schedule, conv.items}.run(taken);
+    TileScheduler<kRows>{rows, masks, tile_order, count, schedule, conv.items}.run(taken);
   else if (warp == kGatherers + 1 && lane_index() < kProducerLanes)
     conv.copy_weights((const typename Conv::Shared*)weight);
 }

@@ -11,10 +11,11 @@ struct Gradient {
   int channels;
   int filters;
   int pitch;  // At least the channels.
-  int map_tiles;
   int split_k;
 
-  __device__ int first_position(int64_t slice) const { return slice * map_tiles / split_k; }
+  __device__ int first_position(int64_t slice, int map_tiles) const {
+    return slice * map_tiles / split_k;
+  }
   __device__ int64_t first_value(int64_t slice, int group, int filter) const {
     return ((slice * groups + group) * filters + filter) * taps * pitch;
   }

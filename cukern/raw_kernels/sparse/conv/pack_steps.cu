@@ -1,10 +1,15 @@
 // Packs a weight for gather_conv.cu, in the layout of lines.cuh. A thread packs one K step of one
-// filter.
+// filter. prepare.cuh describes the other arguments.
 #include "sparse/conv/lines.cuh"
+#include "sparse/conv/prepare.cuh"
 #include "sparse/conv/weight.cuh"
 
-template <class Real>
-__global__ void pack_steps(const Real* weight, uint16_t* packed, WeightLayout layout) {
+template <class Real, class Stat, class Wide>
+__global__ void pack_steps(const Real* weight, const Stat* mean, const Stat* variance,
+                           const Stat* gain, const Stat* shift, int* taken, Wide* affine,
+                           uint16_t* packed, WeightLayout layout, double epsilon) {
+  clear_counter(taken);
+  fold_norm(mean, variance, gain, shift, affine, layout.groups * layout.filters, epsilon);
   const int steps = ceil_div(layout.channels, kAtomK), width = layout.panel_filters;
   const int64_t count = int64_t(layout.groups) * layout.panels() * layout.taps * steps * width;
   for (const int64_t item : grid_stride(count)) {

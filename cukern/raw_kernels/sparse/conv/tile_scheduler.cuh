@@ -15,7 +15,6 @@ constexpr int kMaxItems = 16;
 // channels of one tap.
 struct Schedule {
   int taps;
-  int tiles;
   int panels;  // In all groups.
   int split_k;
   int lines;  // For each tap.
@@ -55,11 +54,15 @@ using ItemPipeline = Pipeline<WorkItem<kRows>, kMaxItems>;
 
 template <int kRows>
 struct TileScheduler {
+  static constexpr int kTilesPerMapTile = kMapTileRows / kRows;
+
   const int* rows;
   const int* masks;
   const int* tile_order;  // The map tiles, in the order in which to take them.
+  int outputs;
   const Schedule& schedule;
   ItemPipeline<kRows> pipeline;
+  const int tiles = ceil_div(outputs, kMapTileRows) * kTilesPerMapTile;
   const MapLayout layout{schedule.taps};
 
   // Each lane arrives for its copies, and lane 0 once more for the command.
@@ -69,7 +72,7 @@ struct TileScheduler {
   // `taken` is that counter. It starts at zero, and may be null if there are no more tasks than
   // blocks.
   __device__ void run(int* taken) {
-    const int tasks = schedule.tiles * schedule.panels * schedule.split_k;
+    const int tasks = tiles * schedule.panels * schedule.split_k;
     for (int task = blockIdx.x; task < tasks;) {
       schedule_task(task);
       if (lane_index() == 0) task = taken ? gridDim.x + atomicAdd(taken, 1) : tasks;
@@ -79,11 +82,10 @@ struct TileScheduler {
   }
 
   __device__ void schedule_task(uint32_t task) {
-    constexpr int kTilesPerMapTile = kMapTileRows / kRows;
     const int slice = task % schedule.split_k;
     task /= schedule.split_k;
-    const int panel = schedule.panel_by_panel ? task / schedule.tiles : task % schedule.panels;
-    const int tile = schedule.panel_by_panel ? task % schedule.tiles : task / schedule.panels;
+    const int panel = schedule.panel_by_panel ? task / tiles : task % schedule.panels;
+    const int tile = schedule.panel_by_panel ? task % tiles : task / schedule.panels;
     const int map_tile = tile_order[tile / kTilesPerMapTile],
               place = tile % kTilesPerMapTile * kRows;
     const int64_t k_tiles = schedule.taps * schedule.lines;

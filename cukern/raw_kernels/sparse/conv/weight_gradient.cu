@@ -41,9 +41,10 @@ struct WeightGradient {
   const int *rows, *masks, *tile_order;
   const Gradient& shape;
   const Schedule& schedule;
-  int tile, first_filter, group, slice;
+  int tile, first_filter, group, slice, map_tiles;
 
   __device__ MapLayout layout() const { return {shape.taps}; }
+  __device__ int first_position(int which) const { return shape.first_position(which, map_tiles); }
 
   // The position of a line along M, in Vec8s. The consumers take the tile's lines alternately.
   __device__ uint32_t first_vec8(int line) const {
@@ -94,7 +95,7 @@ struct WeightGradient {
         pipeline.advance();
       }
     };
-    for_atoms(shape.first_position(slice), shape.first_position(slice + 1), load);
+    for_atoms(first_position(slice), first_position(slice + 1), load);
   }
 
   __device__ void load_gradients(int warp, Stages pipeline, const Real* dy) const {
@@ -104,7 +105,7 @@ struct WeightGradient {
                           first_filter + lane_index() % kLineVec8s * 8);
       pipeline.advance();
     };
-    for_atoms(shape.first_position(slice), shape.first_position(slice + 1), load);
+    for_atoms(first_position(slice), first_position(slice + 1), load);
   }
 
   // Gathers 64 rows into a stage. A lane takes one Vec8 of each line, from `column` of the group's
@@ -169,7 +170,7 @@ struct WeightGradient {
   }
 
   __device__ void multiply(int consumer, Stages features, Stages gradients, float* partials) const {
-    const int first = shape.first_position(slice), end = shape.first_position(slice + 1);
+    const int first = first_position(slice), end = first_position(slice + 1);
     Accumulators acc[kLines];
     for (int from = first; from < end; from += schedule.segment_map_tiles) {
 #pragma unroll
@@ -237,14 +238,15 @@ struct WeightGradient {
 template <class Real, int kTileN, int kLines>
 __global__ void __launch_bounds__((kConsumers + kProducers) * kWarpgroupSize, 1)
     weight_gradient(const Real* x, const Real* dy, const int* rows, const int* masks,
-                    const int* tile_order, float* partials, Gradient shape, Schedule schedule) {
+                    const int* tile_order, float* partials, int map_tiles, Gradient shape,
+                    Schedule schedule) {
   using Block = WeightGradient<Real, kTileN, kLines>;
   // Blocks that run together read the same rows.
   Unravel index{blockIdx.x};
   const int first_filter = index.next(ceil_div(shape.filters, kTileN)) * kTileN;
   const int tile = index.next(schedule.tiles), group = index.next(shape.groups);
-  const Block block{rows, masks,        tile_order, shape,          schedule,
-                    tile, first_filter, group,      int(index.rest)};
+  const Block block{rows, masks,        tile_order, shape,           schedule,
+                    tile, first_filter, group,      int(index.rest), map_tiles};
 
   Barriers& barriers = block_shared<Barriers>();
   if (threadIdx.x <= kConsumers)

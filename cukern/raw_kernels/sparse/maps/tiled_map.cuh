@@ -32,7 +32,6 @@ struct MapLayout {
 
 // The shape of a sparse convolution. Channels and filters are those of one group.
 struct Layer {
-  int64_t padded_outputs;  // The rows of all map tiles.
   int groups;
   int channels;
   int filters;
