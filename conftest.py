@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from cards import CARDS, repeats_on_other_cards
 
-from cukern._runtime.call import Call
+from cukern._runtime import Array, Call
 from cukern._runtime.cuda.device import CudaDevice
 from cukern._runtime.cuda.setup import cuda_problem
 from cukern._runtime.libraries import CupyCall, TorchCall
@@ -63,13 +63,17 @@ def poison_gpu_memory():
     for allocator in (CudaDevice, CupyCall, TorchCall):
         allocator.empty = poisoning(allocator.empty)
 
-    def integers(self, *shapes, unpoisoned=Call.integers):
-        arrays = unpoisoned(self, *shapes)
-        for array in arrays:
+    def poisoning_bytes(allocate):
+        def poisoned(self, nbytes):
+            pointer, owner = allocate(self, nbytes)
+            array = Array(pointer, (nbytes,), np.dtype(np.uint8), self.device.name, owner)
             self.device.fill_bytes(array, 0xFF, self.stream)
-        return arrays
+            return pointer, owner
 
-    Call.integers = integers
+        return poisoned
+
+    for call in (Call, CupyCall, TorchCall):
+        call._allocate = poisoning_bytes(call._allocate)
 
 
 def pytest_report_header():

@@ -35,6 +35,8 @@ _TILE = Kernel("sparse/maps/tile_windows.cu", "tile_windows", hot=True)[()]
 _REPEATED, _LAST_OUTPUT = 9, 10
 #: One pass of the sort. Phases that share their key only fill their tiles less well.
 _MOST_PHASE_BITS = 9
+#: How many links a thread of list_outputs.cu can take at once.
+_MOST_BATCH = 8
 
 
 class _Axis(NamedTuple):
@@ -146,7 +148,7 @@ def _find_outputs(
         inputs.phases,
         listed,
         places,
-        links,
+        count,
         *size,
     )
     values = call.download(summary).tolist()
@@ -222,7 +224,9 @@ def _plan_listing(
     # Floats are first checked, and copied to four columns of int64.
     source, columns = ("int64_t", 4) if dtype.kind == "f" else (c_name(dtype), columns)
     blocks = device.limits.blocks(capacity * links, THREADS, per_multiprocessor=4)
-    launch = _LIST[source].bind(device, blocks, THREADS, columns, size, windows, *extents[-3:])
+    batch = min(ceil_div(capacity * links, blocks * THREADS), _MOST_BATCH)
+    fixed = batch, columns, size, windows, *extents[-3:]
+    launch = _LIST[source].bind(device, blocks, THREADS, *fixed)
     return _Listing(launch, windows, size, links)
 
 

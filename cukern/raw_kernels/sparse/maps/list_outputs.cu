@@ -1,16 +1,19 @@
 // Lists the distinct outputs of a strided or transposed map, in an order that differs between runs.
 //
-// Each voxel has the same number of links, which may each lead to an output. A thread takes one,
-// and inserts that output into a hash table whose rows are the links. The first to get a cell
-// appends it to `outputs`, and its slot to `output_places`.
+// Each voxel has the same number of links, which may each lead to an output. A thread takes a batch
+// of links, and inserts their outputs into a hash table whose rows are the links. The first to get
+// a cell appends it to `outputs`, and its slot to `output_places`. A block waits for its longest
+// probe only once a batch, when it makes room for them.
 //
-// The thread of a voxel's first link also copies its cell, inserts it into the inputs' hash table,
-// and writes its phase if `phases` is not null.
+// It also copies the voxels' cells, inserts them into the inputs' hash table, and writes their
+// phases if `phases` is not null.
 //
 // `summary` has eleven words, which start as ones: the outputs' Bounds, which also report a voxel
 // that is out of range; the first row that repeats a cell; and the number of outputs, less one.
 #include "sparse/maps/bounds.cuh"
 #include "sparse/maps/windows.cuh"
+
+constexpr int kThreads = 256, kMostBatch = 8;
 
 // Where the inputs must lie on one axis, and which outputs are kept. The ranges are inclusive.
 struct Extent {
@@ -50,11 +53,11 @@ struct Voxels {
 
 struct Link {
   int row;
-  bool is_first, exists;
+  bool exists;
+  int batch;
   int64_t x, y, z;
-  Cell<int> voxel;
 
-  __device__ Cell<int> output() const { return {voxel.batch, int(x), int(y), int(z)}; }
+  __device__ Cell<int> output() const { return {batch, int(x), int(y), int(z)}; }
 };
 
 template <class Source>
@@ -69,11 +72,10 @@ struct Links {
       return int(all - number * axis.links);
     };
     const int k = next(windows.z), j = next(windows.y), i = next(windows.x);
-    Link link{int(number), !(i | j | k)};
-    link.voxel = voxels(link.row);
-    link.exists = reach(windows.x, link.voxel.x, i, link.x) &
-                  reach(windows.y, link.voxel.y, j, link.y) &
-                  reach(windows.z, link.voxel.z, k, link.z);
+    const Cell<int> voxel = voxels(number);
+    Link link{int(number), false, voxel.batch};
+    link.exists = reach(windows.x, voxel.x, i, link.x) & reach(windows.y, voxel.y, j, link.y) &
+                  reach(windows.z, voxel.z, k, link.z);
     return link;
   }
 
@@ -87,43 +89,57 @@ struct Links {
   __device__ Cell<int> operator()(uint32_t number) const { return follow(number).output(); }
 };
 
+struct Found {
+  int first;  // Where the block's new outputs go.
+  int slots[kMostBatch][kThreads];
+};
+
 template <class Source>
-__global__ void list_outputs(const Source* coords, int* summary, int* input_slots,
-                             int* output_slots, int* inputs, int* phases, int* outputs,
-                             int* output_places, int count, int slot_bits, int row_bits,
-                             int columns, TableSize input_size, Windows windows, Extent x, Extent y,
-                             Extent z) {
-  const Links<Source> links{{coords, columns}, windows};
-  const Table<Voxels<Source>> input_table{links.voxels, input_slots, input_size};
-  const Table<Links<Source>> output_table{links, output_slots, {slot_bits, row_bits}};
-  int& block_first = block_shared<int>();
+__global__ void __launch_bounds__(kThreads, 4)
+    list_outputs(const Source* coords, int* summary, int* input_slots, int* output_slots,
+                 int* inputs, int* phases, int* outputs, int* output_places, int count,
+                 int slot_bits, int row_bits, int batch, int columns, TableSize input_size,
+                 Windows windows, Extent x, Extent y, Extent z) {
+  const Voxels<Source> voxels{coords, columns};
+  const Table<Voxels<Source>> input_table{voxels, input_slots, input_size};
   Bounds bounds;
-  for (int first = blockIdx.x * blockDim.x; first < count; first += gridDim.x * blockDim.x) {
-    const int number = first + threadIdx.x;
-    const Link link = links.follow(min(number, count - 1));
-    const Cell<int> voxel = link.voxel, output = link.output();
-    if (number < count && link.is_first) {
-      const bool is_inside = x.holds(voxel.x) && y.holds(voxel.y) && z.holds(voxel.z);
-      if (!is_inside || !links.voxels.fits_int(link.row)) bounds.refuse(link.row);
-      ((Cell<int>*)inputs)[link.row] = voxel;
-      if (phases) phases[link.row] = windows.phase(voxel);
-      input_table.insert(link.row, summary + 9);
+  for (const int64_t row : grid_stride(count)) {
+    const Cell<int> voxel = voxels(row);
+    const bool is_inside = x.holds(voxel.x) && y.holds(voxel.y) && z.holds(voxel.z);
+    if (!is_inside || !voxels.fits_int(row)) bounds.refuse(row);
+    ((Cell<int>*)inputs)[row] = voxel;
+    if (phases) phases[row] = windows.phase(voxel);
+    input_table.insert(row, summary + 9);
+  }
+
+  const Links<Source> links{voxels, windows};
+  const Table<Links<Source>> output_table{links, output_slots, {slot_bits, row_bits}};
+  const int end = count * windows.x.links * windows.y.links * windows.z.links;
+  Found& found = block_shared<Found>();
+  for (int start = blockIdx.x * kThreads * batch; start < end;
+       start += gridDim.x * kThreads * batch) {
+    const int first = start + threadIdx.x * batch;
+    uint32_t are_new = 0;
+    for (int i = 0; i < min(batch, end - first); ++i) {
+      const Link link = links.follow(first + i);
+      if (!(link.exists && x.keeps(link.x) && y.keeps(link.y) && z.keeps(link.z))) continue;
+      if (!(fits(link.x) && fits(link.y) && fits(link.z))) bounds.refuse(link.row);
+      Probe probe = output_table.probe_for(link.output());
+      are_new |= (output_table.claim(first + i, link.output(), probe) == kNowhere) << i;
+      found.slots[i][threadIdx.x] = probe.slot();
     }
 
-    const bool is_kept =
-        number < count && link.exists && x.keeps(link.x) && y.keeps(link.y) && z.keeps(link.z);
-    if (is_kept && !(fits(link.x) && fits(link.y) && fits(link.z))) bounds.refuse(link.row);
-    Probe probe = output_table.probe_for(output);
-    const bool is_new = is_kept && output_table.claim(number, output, probe) == kNowhere;
-
-    const Scanned added = scan_block(is_new);
-    if (threadIdx.x == 0) block_first = atomicAdd(summary + 10, added.total) + 1;
+    const Scanned added = scan_block(__popc(are_new));
+    if (threadIdx.x == 0) found.first = atomicAdd(summary + 10, added.total) + 1;
     __syncthreads();
-    if (!is_new) continue;
-    ((Cell<int>*)outputs)[block_first + added.before] = output;
-    output_places[block_first + added.before] = probe.slot();
-    bounds.include(0, output.batch), bounds.include(1, output.x);
-    bounds.include(2, output.y), bounds.include(3, output.z);
+    for (int place = found.first + added.before; are_new; are_new &= are_new - 1, ++place) {
+      const int i = __ffs(are_new) - 1;
+      const Cell<int> output = links(first + i);
+      ((Cell<int>*)outputs)[place] = output;
+      output_places[place] = found.slots[i][threadIdx.x];
+      bounds.include(0, output.batch), bounds.include(1, output.x);
+      bounds.include(2, output.y), bounds.include(3, output.z);
+    }
   }
   bounds.merge_into(summary);
 }
