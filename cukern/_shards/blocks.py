@@ -13,7 +13,7 @@ from .._linalg.csr import check_features
 from .._runtime import Origin, cached_property, current_device
 from .._runtime.interop import to_device, to_host
 from .budget import has_room
-from .loading import Loaded, Loading, Source, prefetched
+from .loading import Loaded, Loading, Source, prefetched, run_beside
 from .matrix import Matrix
 from .sharded import ROWS, Changed, PerBlock, Sharded, Shards, Step
 from .sparse_input import malformed
@@ -70,6 +70,10 @@ class Blocks(Shards):
                 kept.append(device.download(result.pop()))
         if into is not None and kept:
             self._stored[into] = kept[0].dtype, kept
+
+    def load_beside(self, launch: Callable[[], None]) -> None:
+        """Upload whole rows while the device does other work, which `launch` queues."""
+        self._resident.update(self._prepared(0, run_beside(self._loading(0, {ROWS}), launch)))
 
     def store(self, key: int, values: Any, dtype: np.dtype[Any]) -> None:
         if self.is_whole:

@@ -1,8 +1,8 @@
-"""Copies a block to the device while the one before it is being worked on."""
+"""Copies a block to the device while that works on something else."""
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -68,9 +68,7 @@ def prefetched(loadings: Iterator[Loading]) -> Iterator[Loaded]:
         if not loading.copies:
             (ready := Future[Loaded]()).set_result(loading.loaded)
             return ready
-        mark = device.mailbox((1,), np.uint8)
-        mark.post()
-        return loader.submit(_run_aside, loading, device, mark)
+        return loader.submit(_run_aside, loading, device, _mark(device))
 
     # Each block is requested before the previous one has arrived, so the PCIe link never idles.
     with ThreadPoolExecutor(2) as loader:
@@ -78,6 +76,20 @@ def prefetched(loadings: Iterator[Loading]) -> Iterator[Loaded]:
         while coming:
             coming.extend(map(start, itertools.islice(loadings, 1)))
             yield coming.popleft().result()
+
+
+def run_beside(loading: Loading, launch: Callable[[], None]) -> Loaded:
+    """Fill a block's arrays while the device does the work that `launch` queues."""
+    device = current_device()
+    mark = _mark(device) if loading.copies else None
+    launch()
+    return _run_aside(loading, device, mark) if mark else loading.loaded
+
+
+def _mark(device: Device) -> Mailbox:
+    mark = device.mailbox((1,), np.uint8)
+    mark.post()
+    return mark
 
 
 def _run_aside(loading: Loading, device: Device, mark: Mailbox) -> Loaded:

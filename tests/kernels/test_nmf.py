@@ -7,6 +7,7 @@ from dense_reference import relative_error
 from reference import planted
 from sklearn.decomposition import NMF
 
+from cukern._shards.loading import Loading
 from cukern.decomposition import GpuNMF, nmf_restarts
 from cukern.decomposition._nmf import normals, one_read
 
@@ -69,6 +70,40 @@ def test_a_random_start_continues_numpys_generator(rng, monkeypatch, used, shape
     for draw in "standard_normal", "random":
         found, expected = (getattr(model.random_state, draw)(700) for model in models)
         assert found == pytest.approx(expected, rel=1e-14)
+
+
+@pytest.mark.parametrize("init", ["random", "nndsvda"])
+@pytest.mark.parametrize("shape", [(60, 30), (30, 60)])
+def test_a_start_is_drawn_once_before_x_is_uploaded(rng, monkeypatch, init, shape):
+    X, events = rng.random(shape), []
+
+    def note(owner, name):
+        usual = getattr(owner, name)
+
+        def noted(*arguments):
+            events.append(name)
+            return usual(*arguments)
+
+        monkeypatch.setattr(owner, name, noted)
+
+    monkeypatch.setattr(normals, "LEAST_DEVICE_DRAWS", 0)
+    note(normals, "_draw")
+    note(Loading, "run")
+    GpuNMF(3, init=init, max_iter=1, tol=0, random_state=0).fit(X)
+    assert events == ["_draw", "run"]
+
+
+def test_an_early_draw_is_not_spent_on_an_x_that_is_refused_or_widened(rng, monkeypatch):
+    monkeypatch.setattr(normals, "LEAST_DEVICE_DRAWS", 0)
+    X, options = rng.random((60, 30), np.float32) * 1e20, {"max_iter": 1, "tol": 0}
+    ours, theirs = (
+        kind(3, init="random", random_state=np.random.RandomState(5), **options)
+        for kind in (GpuNMF, NMF)
+    )
+    with pytest.raises(ValueError, match="Negative"):
+        ours.fit(-X)
+    assert relative_error(ours.fit(X).components_, theirs.fit(X.astype(float)).components_) < 1e-6
+    assert ours.random_state.random() == theirs.random_state.random()
 
 
 def test_the_draws_of_an_svd_start_are_numpys(rng, monkeypatch):

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from ..._linalg import (
@@ -19,8 +21,9 @@ from ..._linalg import (
     to_factor,
 )
 from ..._runtime import FLOAT32, FLOAT64, DType, cached_property, current_device
-from ..._shards import DaskMatrix, Matrix, Sharded, Shards, total
+from ..._shards import Blocks, DaskMatrix, Matrix, Sharded, Shards, total
 from .blockwise import ShardedMatrix
+from .normals import Draw, Normals
 from .storage import Form, Size, choose_form, operator_of
 
 Place = Callable[[Matrix, Form], AbstractContextManager[Shards]]
@@ -38,6 +41,8 @@ class Data:
     result_dtype: DType
     #: How it is multiplied, if it is sparse.
     form: Form
+    #: What draws a start on the device, if the matrix is whole there.
+    normals: Normals | None
 
     @property
     def blocks(self) -> Operator | Sharded:
@@ -50,15 +55,25 @@ class Data:
 
 @contextmanager
 def loaded(
-    matrix: Matrix, place: Place, rank: int | None, beta: float, *given: NDArray[Any]
+    matrix: Matrix,
+    place: Place,
+    rank: int | None,
+    beta: float,
+    *given: NDArray[Any],
+    first_draw: tuple[RandomState, Draw] | None = None,
 ) -> Iterator[Data]:
     """Refuse what is negative or not finite. Restarts have no `rank`.
 
-    float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude.
+    float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude. The
+    `first_draw` of a start needs no X, so it runs during the upload.
     """
     for dtype in matrix.result_dtype, FLOAT64:
         form = _form(converted := replace(matrix, dtype=dtype), rank, beta)
         with place(converted, form) as shards:
+            normals = Normals(dtype) if shards.is_whole else None
+            if normals and first_draw:
+                assert isinstance(shards, Blocks)
+                shards.load_beside(partial(normals.begin, *first_draw))
             parts, entries = zip(*shards.map(_measure, shards.rows, matrix.name), strict=True)
             found = _checked(Magnitudes.of_all(parts), matrix, beta)
             sizes = found.greatest, *(float(factor.max()) for factor in given)
@@ -70,9 +85,10 @@ def loaded(
                 operator = (
                     shards.only(blocks) if shards.is_whole else ShardedMatrix(blocks, *shape, dtype)
                 )
-                yield Data(operator, has_zeros, found.greatest == 0, matrix.result_dtype, form)
+                is_zero = found.greatest == 0
+                yield Data(operator, has_zeros, is_zero, matrix.result_dtype, form, normals)
                 return
-        del shards
+        del shards, normals
 
 
 def _form(matrix: Matrix, rank: int | None, beta: float) -> Form:

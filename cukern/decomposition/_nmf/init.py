@@ -15,8 +15,8 @@ from ..._runtime import Array, current_device
 from ..._shards import each, results, total
 from .blockwise import Tall, upload_for
 from .data import Data
-from .normals import normals_for_seeds, normals_from, suits_device
-from .svd import randomized_svd
+from .normals import Draw, normals_for_seeds
+from .svd import randomized_svd, sketch_draw
 from .units import start_unit
 
 #: NNDSVD treats what is under this as zero.
@@ -31,10 +31,9 @@ def start(
     Each kind of draw starts again from an integer seed. A batch's seeds are integers.
     """
     rank, sides = stack.rank, (data.matrix.n_rows, data.matrix.n_columns)
-    fits = rank <= min(sides)
-    if init == "random" or (init is None and not fits):
+    if _is_random(init, *sides, rank):
         return _random(data, stack, seeds)
-    if not fits:
+    if rank > min(sides):
         raise ValueError(
             f"init = '{init}' can only be used when n_components <= min(n_samples, n_features),"
             f" got n_components={rank} for X of shape {sides}."
@@ -48,6 +47,21 @@ def start(
             assert isinstance(single, Array)
             stack.copy([0], [member], (single, stacked))
     return W, Ht
+
+
+def first_draw(
+    n_rows: int, n_columns: int, rank: int, init: str | None, seed: Any
+) -> tuple[RandomState, Draw] | None:
+    """Return what a single fit's `start` will draw on the device, and from which generator."""
+    sizes = n_rows, n_columns, rank
+    draw = Draw(*sizes) if _is_random(init, *sizes) else sketch_draw(*sizes)
+    if draw and draw.is_large and draw.suits_device(random := check_random_state(seed)):
+        return random, draw
+    return None
+
+
+def _is_random(init: str | None, n_rows: int, n_columns: int, rank: int) -> bool:
+    return init == "random" or (init is None and rank > min(n_rows, n_columns))
 
 
 def _from_svd(
@@ -73,12 +87,12 @@ def _download(factor: Array) -> NDArray[Any]:
 
 def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array]:
     matrix, rank = data.matrix, stack.rank
-    count = (matrix.n_rows + matrix.n_columns) * rank
+    draw, random = Draw(matrix.n_rows, matrix.n_columns, rank), check_random_state(seeds[0])
     W: Tall
     if stack.batched:
         W, Ht = normals_for_seeds(seeds, matrix.n_rows, matrix.n_columns, stack, matrix.dtype)
-    elif suits_device(random := check_random_state(seeds[0]), count, matrix):
-        W, Ht = normals_from(random, matrix.n_rows, matrix.n_columns, stack, matrix.dtype)
+    elif data.normals and draw.suits_device(random):
+        W, Ht = data.normals.take(random, draw)
     else:
         Ht = current_device().upload(
             random.standard_normal((rank, matrix.n_columns)).T, matrix.dtype
@@ -92,7 +106,7 @@ def _nndsvd(
     data: Data, rank: int, least: float, fill: float, random: RandomState
 ) -> tuple[Tall, Array]:
     """Boutsidis and Gallopoulos's start: each singular pair's heavier sign, or all of the first."""
-    u, values, v = randomized_svd(data.matrix, rank, random)
+    u, values, v = randomized_svd(data.matrix, rank, random, data.normals)
     lengths = np.sqrt([total(_signed_squares, factor, rank) for factor in (u, v)])
     lengths[:, :, 0] = 1
     masses = lengths[0] * lengths[1]

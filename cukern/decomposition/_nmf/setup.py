@@ -17,7 +17,7 @@ from .._checks import BETAS, MAX_RANK, check_components, check_factor, check_sam
 from .blockwise import ShardedMatrix, Tall, upload_for
 from .data import Data, Place, loaded
 from .fit import Fit
-from .init import start
+from .init import first_draw, start
 from .iterate import Method, Penalty
 from .memory import SingleFitFootprint
 from .stopping import Stop
@@ -158,7 +158,10 @@ def _loaded(
     model: Any, matrix: Matrix, place: Place, rank: int | None, *given: NDArray[Any]
 ) -> Iterator[Data]:
     beta = beta_of(model)
-    with loaded(_with_rows(matrix), place, rank, beta, *given) as data:
+    draw = None
+    if rank and not given:
+        draw = first_draw(matrix.n_rows, matrix.n_features, rank, model.init, model.random_state)
+    with loaded(_with_rows(matrix), place, rank, beta, *given, first_draw=draw) as data:
         if beta <= 0 and data.has_zeros:
             raise ValueError(
                 "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small"

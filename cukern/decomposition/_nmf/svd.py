@@ -8,18 +8,18 @@ import scipy.linalg
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from ..._linalg import Dense, Operator, Stack, in_float64, inner, map_columns, to_factor
+from ..._linalg import Dense, Operator, in_float64, inner, map_columns, to_factor
 from ..._runtime import Array
 from ..._shards import each, total
 from .blockwise import ShardedMatrix, Tall, upload_for
-from .normals import normals_from, suits_device
+from .normals import Draw, Normals
 
 OVERSAMPLES = 10
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
 def randomized_svd(
-    matrix: Operator | ShardedMatrix, rank: int, random: RandomState
+    matrix: Operator | ShardedMatrix, rank: int, random: RandomState, normals: Normals | None
 ) -> tuple[Tall, NDArray[Any], Tall]:
     """Return U and V as float64 factors, with the singular values between. Signs are arbitrary."""
     is_wide = matrix.n_rows < matrix.n_columns
@@ -28,7 +28,7 @@ def randomized_svd(
     def narrowed(factor: Tall) -> Any:
         return each(partial(map_columns, dtype=matrix.dtype), factor)
 
-    sketch = tall @ narrowed(_normals(wide, rank + OVERSAMPLES, random))
+    sketch = tall @ narrowed(_normals(wide, rank, random, normals))
     for _ in range(7 if rank < 0.1 * tall.n_columns else 4):
         sketch = tall @ narrowed(_whiten(wide @ narrowed(_whiten(sketch))))
     left = _orthonormalize(sketch)
@@ -40,12 +40,20 @@ def randomized_svd(
     return (v, values[:rank], u) if is_wide else (u, values[:rank], v)
 
 
-def _normals(wide: Operator | ShardedMatrix, width: int, random: RandomState) -> Tall:
+def sketch_draw(n_rows: int, n_columns: int, rank: int) -> Draw | None:
+    """Return None if the sketch would have more columns than rows."""
+    rows, width = min(n_rows, n_columns), rank + OVERSAMPLES
+    return Draw(rows, 0, width) if width <= rows else None
+
+
+def _normals(
+    wide: Operator | ShardedMatrix, rank: int, random: RandomState, normals: Normals | None
+) -> Tall:
     """Draw a factor with the rows of `wide`, and keep no more columns than that has rows."""
-    rows = wide.n_rows
-    if width <= rows and suits_device(random, rows * width, wide):
-        return normals_from(random, rows, 0, Stack(width), wide.dtype)[0]
-    return upload_for(wide, random.normal(size=(rows, width))[:, :rows])
+    rows, draw = wide.n_rows, sketch_draw(wide.n_rows, wide.n_columns, rank)
+    if normals and draw and draw.suits_device(random):
+        return normals.take(random, draw)[0]
+    return upload_for(wide, random.normal(size=(rows, rank + OVERSAMPLES))[:, :rows])
 
 
 def _whiten(factor: Tall, dropped: float = 0.0) -> Any:
