@@ -2,24 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
 
-import cupy
 import torch
 from torch import Tensor
 
 import cukern.torch
-from examples.segment_room import UNet, prepare
 
 from . import training_peer
 from .report.records import Row
-from .sparse_data import CLOUDS, error, grid, layer, points, searched_rows
+from .sparse_data import error, grid, layer, searched_rows
 from .timing import call_ms
 
 PEERS = ("spconv-triton", "triton", "torch")
 
 LAYERS = {"sphere256": 256, "sphere1024": 64}
-WIDTHS = [32, 64, 128]
 #: A grid with this many rows makes the peer compile the same kernels as a larger one.
 _ENOUGH_ROWS = 200_000
 
@@ -28,17 +24,13 @@ def run() -> Iterator[Row]:
     training_peer.compile_ahead(rehearse)
     for name, channels in LAYERS.items():
         yield convolution(name, channels)
-    if (cloud := points("room")) is not None:
-        yield network(cloud)
 
 
 def rehearse() -> None:
     for name, channels in LAYERS.items():
         coords = grid(name)
         coords = coords[: _ENOUGH_ROWS + len(coords) % 16]
-        passes(training_peer.layers(thorough=True), coords, *operands(len(coords), channels))()
-    if (cloud := points("room")) is not None:
-        step(training_peer.layers(thorough=False), cloud)()
+        passes(training_peer.layers(), coords, *operands(len(coords), channels))()
 
 
 def operands(count: int, channels: int) -> list[Tensor]:
@@ -66,9 +58,7 @@ def passes(
 def convolution(name: str, channels: int) -> Row:
     coords = grid(name)
     given = operands(len(coords), channels)
-    ours, theirs = (
-        passes(each, coords, *given) for each in (cukern.torch, training_peer.layers(thorough=True))
-    )
+    ours, theirs = (passes(each, coords, *given) for each in (cukern.torch, training_peer.layers()))
     errors = [worst_error(work(), coords, *given) for work in (ours, theirs)]
     if not max(errors) <= 1e-3:
         raise RuntimeError(f"{name} C={channels} has errors of {errors}.")
@@ -89,48 +79,3 @@ def worst_error(
         float((dw.flatten(1, 3) - exact_dw).norm() / exact_dw.norm()),
         float((db - exact_db).norm() / exact_db.norm()),
     )
-
-
-def step(layers: ModuleType, cloud: Tensor) -> Callable[[], Tensor]:
-    """Return what builds the U-Net's maps, and takes one step of training."""
-    arguments, labels = prepare(cloud.cpu().numpy(), CLOUDS["room"][1], "cuda")
-    torch.manual_seed(0)
-    model = UNet(2, WIDTHS, layers).cuda()
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-2)
-
-    def run() -> Tensor:
-        with torch.autocast("cuda", torch.float16):
-            scores = model(layers.SparseConvTensor(*arguments))
-            loss = torch.nn.functional.cross_entropy(scores, labels)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
-
-    return run
-
-
-def network(cloud: Tensor) -> Row:
-    ours, theirs = (
-        step(each, cloud) for each in (cukern.torch, training_peer.layers(thorough=False))
-    )
-    for _ in range(5):
-        torch.testing.assert_close(ours(), theirs(), rtol=1e-2, atol=0)
-    ms, peer_ms = call_ms(ours, theirs, rounds=15, calls=3)
-    return {
-        "case": "U-Net step room float16",
-        "ms": ms,
-        "peer": "spconv-triton",
-        "peer_ms": peer_ms,
-        "gib": peak_gib(ours),
-        "peer_gib": peak_gib(theirs),
-    }
-
-
-def peak_gib(work: Callable[[], Any]) -> float:
-    """Return the most that a call adds to torch's tensors, plus all that it takes from CuPy."""
-    torch.cuda.reset_peak_memory_stats()
-    before, pool = torch.cuda.memory_allocated(), cupy.cuda.MemoryPool()
-    with cupy.cuda.using_allocator(pool.malloc):
-        work()
-    return (torch.cuda.max_memory_allocated() - before + pool.total_bytes()) / 2**30

@@ -23,30 +23,24 @@ _MAPPERS = [each for each in vars(pair_kernels).values() if isinstance(each, Aut
 _WORKERS = min(os.cpu_count() or 1, 14)
 
 
-def layers(*, thorough: bool) -> ModuleType:
-    """Unless `thorough`, only three tiles are tried for each product, which spares compiling."""
+def layers() -> ModuleType:
     for tuner, sides in _PRODUCTS.items():
-        tuner.early_config_prune = partial(_suitable, sides, thorough)
+        tuner.early_config_prune = partial(_suitable, sides)
         tuner.cache_results = False
         tuner.cache.clear()
     return spconv
 
 
 def _suitable(
-    sides: dict[str, str], thorough: bool, configs: list[Config], given: dict[str, Any], **more: Any
+    sides: dict[str, str], configs: list[Config], given: dict[str, Any], **more: Any
 ) -> list[Config]:
     counts = {side: max({**given, **more}[name], 32) for side, name in sides.items()}
-    least = {
-        side: 32 if thorough or side == "BLOCK_R" else min(count, 64)
-        for side, count in counts.items()
-    }
-    suitable = [
+    return [
         config
         for config in configs
         if config.kwargs.get("GROUP_SIZE_M", 8) == 8
-        and all(least[side] <= config.kwargs[side] <= counts[side] for side in sides)
+        and all(32 <= config.kwargs[side] <= counts[side] for side in sides)
     ]
-    return suitable if thorough else suitable[:3]
 
 
 def compile_ahead(work: Callable[[], None]) -> None:

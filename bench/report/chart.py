@@ -36,7 +36,7 @@ _BARS = (
     ("functional", "conv3x3 128>128 at 1024 bfloat16", "conv2d, bfloat16", "cuDNN", "ms"),
     ("vae", "decode standard 1024 bfloat16", "FLUX.2 VAE decode", "compiled diffusers", "ms"),
     ("sparse", "submanifold sphere512 C=128 float16", "Sparse convolution", "spconv-triton", "ms"),
-    ("training", "U-Net step room float16", "Sparse U-Net training", "spconv-triton", "ms"),
+    ("networks", "U-Net training large float16", "Sparse U-Net training", "spconv", "ms"),
 )
 
 

@@ -98,10 +98,6 @@ _TABLES: dict[str, tuple[Callable[[Row], bool], Columns]] = {
         {**_CALLS, "case": _shape, "our error": _error("error")},
     ),
     "all": (lambda row: True, _CALLS),
-    "steps": (
-        lambda row: "gib" in row,
-        {**_CALLS, "our GiB": _ms("gib"), "its GiB": _ms("peer_gib")},
-    ),
     "decodes": (
         lambda row: "gib" in row,
         {

@@ -41,6 +41,7 @@ ABSURD = {
     "im2col(np.ones((8, 1, 1)), 1, padding=2**29 - 1)": "bytes",
     "neighbor_map([[0, 0, 0]], 1001)": "kernel_size",
     "strided_neighbor_map([[0, 0, 0]], 1001, 1)": "kernel_size",
+    "strided_neighbor_map(np.c_[:2000, :2000, :2000], 99, 1)": "limit",
     "load(layers_per_block=10**9)": "layers_per_block",
     "load(block_out_channels=[8] * 10**6)": "block_out_channels",
     "load(block_out_channels=[10**9])": "block_out_channels",
