@@ -11,7 +11,7 @@ from .._layers.checks import check_integer
 from ..sparse._conv.api import layer_conv
 from ..sparse._conv.weights import Norm
 from ._links import Link, inverse_link, pointwise_link, submanifold_link
-from ._ops import SparseConv, autocast
+from ._ops import SparseConv, autocast, autocast_dtype, is_cast
 from ._tensor import SparseConvTensor, check_aligned, check_sparse
 from ._windowed import Size, Windowed
 
@@ -129,17 +129,21 @@ class SparseConvolution(Windowed):
         return ", ".join(shown + ["bias=False"] * (self.bias is None))
 
     def _operands(self, x: SparseConvTensor) -> tuple[Any, ...]:
-        """Return the features, weight and bias. Wrong ones are refused before a map is built."""
+        """Return the features, weight, bias and autocast's dtype, before a map is built.
+
+        Only the features are cast yet.
+        """
         check_sparse(x, self.ndim)
-        features, weight, _ = operands = autocast(x.features, self.weight, self.bias)
+        dtype = autocast_dtype(x.features)
+        features, weight = autocast(x.features, dtype), self.weight
         if features.shape[1] != self.in_channels:
             raise ValueError(
                 f"features must have shape (n, {self.in_channels}), got {tuple(features.shape)}."
             )
-        if features.dtype != weight.dtype:
+        if features.dtype != (dtype if is_cast(weight, dtype) else weight.dtype):
             wanted, found = (str(each.dtype).removeprefix("torch.") for each in (features, weight))
             raise TypeError(f"weight must be {wanted}, as features is, got {found}.")
-        return operands
+        return features, weight, self.bias, dtype
 
     def _convolve(
         self,
@@ -147,6 +151,7 @@ class SparseConvolution(Windowed):
         features: Tensor,
         weight: Tensor,
         bias: Any,
+        dtype: torch.dtype | None,
         norm: Norm | None = None,
         relu: bool = False,
     ) -> SparseConvTensor:
@@ -159,11 +164,13 @@ class SparseConvolution(Windowed):
         elif self.ndim < 3:
             weight = weight[:, *[None] * (3 - self.ndim)]
         inverse = self.inverse and not is_pointwise
-        arguments = features, neighbors, weight, bias, self.groups, layout, inverse
+        options = self.groups, layout, inverse
         if torch.is_grad_enabled():
+            arguments = features, neighbors, weight, bias, *options, dtype
             result.features = SparseConv.apply(*arguments)  # type: ignore[no-untyped-call]
         else:
-            result.features = layer_conv(*arguments, norm, relu)
+            weight, bias = autocast(weight, dtype), autocast(bias, dtype)
+            result.features = layer_conv(features, neighbors, weight, bias, *options, norm, relu)
         return result
 
     def _link(self, x: SparseConvTensor) -> Link:

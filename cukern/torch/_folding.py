@@ -34,11 +34,12 @@ def run_folded(conv: SparseConvolution, following: list[Any], x: Any) -> tuple[A
     is_ours = type(conv).__module__ == "cukern.torch"
     if not (following and is_ours and _is_plain(conv, _CONV_FORWARD) and _is_torch_plain()):
         return conv(x), 1
-    features, weight, bias = conv._operands(x)
+    features, weight, bias, dtype = conv._operands(x)
     norm = _norm_of(following[0], conv.out_channels, features)
     after = following[norm is not None :]
     relu = bool(after) and _is_plain(after[0], _RELUS.get(type(after[0])))
-    return conv._convolve(x, features, weight, bias, norm, relu), 1 + (norm is not None) + relu
+    result = conv._convolve(x, features, weight, bias, dtype, norm, relu)
+    return result, 1 + (norm is not None) + relu
 
 
 def _is_plain(module: Any, forward: object) -> bool:

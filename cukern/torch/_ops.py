@@ -29,21 +29,24 @@ class SparseConv(Function):
         groups: int,
         layout: str,
         inverse: bool,
+        dtype: torch.dtype | None,
     ) -> Any:
+        """The parameters are cast here, so that their gradients need not pass through `dtype`."""
+        ctx.options = neighbors, layout, inverse, weight.dtype is torch.float32
+        weight, bias = autocast(weight, dtype), autocast(bias, dtype)
         ctx.save_for_backward(features, weight)
-        ctx.options = neighbors, layout, inverse
         return layer_conv(features, neighbors, weight, bias, groups, layout, inverse)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (features, weight), (neighbors, layout, inverse) = ctx.saved_tensors, ctx.options
+        (features, weight), (neighbors, layout, *options) = ctx.saved_tensors, ctx.options
         needed = ctx.needs_input_grad
         wanted = needed[0], needed[2], needed[3]
-        dx, dw, db = conv_gradients(gradient, features, neighbors, weight, wanted, layout, inverse)
+        dx, dw, db = conv_gradients(gradient, features, neighbors, weight, wanted, layout, *options)
         if dw is not None and layout == "DHWIO":
             dw = dw.movedim(0, -1)
-        return dx, None, dw, db, None, None, None
+        return dx, None, dw, db, None, None, None, None
 
 
 class SparsePool(Function):
@@ -60,15 +63,18 @@ class SparsePool(Function):
         return pool_gradient(gradient, features, neighbors, pooling), None, None
 
 
-def autocast(features: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
-    """Cast a convolution's operands as torch would."""
+def autocast_dtype(features: Tensor) -> torch.dtype | None:
+    """Return None if autocast is off on their device."""
     kind = "cuda" if features.is_cuda else features.device.type
-    if not torch.is_autocast_enabled(kind):
-        return features, weight, bias
-    dtype = torch.get_autocast_dtype(kind)
-    return tuple(
-        each
-        if each is None or each.dtype in (dtype, torch.float64) or not each.is_floating_point()
-        else each.to(dtype)
-        for each in (features, weight, bias)
-    )
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+def autocast(operand: Any, dtype: torch.dtype | None) -> Any:
+    """Cast a convolution's operand, or None, as torch would."""
+    return operand.to(dtype) if is_cast(operand, dtype) else operand
+
+
+def is_cast(operand: Tensor | None, dtype: torch.dtype | None) -> bool:
+    if dtype is None or operand is None:
+        return False
+    return operand.dtype not in (dtype, torch.float64) and operand.is_floating_point()

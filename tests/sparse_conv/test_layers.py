@@ -177,6 +177,16 @@ def test_autocast_convolves_in_its_dtype_and_leaves_gradients_in_float32(rng, dt
     assert all(map(torch.equal, [y, *(each.to(dtype) for each in found)], expected))
 
 
+def test_under_autocast_a_parameters_gradient_may_exceed_float16(rng):
+    x, layer = sparse(rng, 100, 8), spconv.SubMConv3d(8, 8, 1).to(PLACE)
+    with torch.autocast(PLACE, torch.float16):
+        y = layer(x.replace_feature(torch.ones_like(x.features))).features
+    with torch.no_grad():
+        layer.weight.zero_()  # As with torch's layers, backward reads the copy that was cast.
+    y.backward(torch.full_like(y, 1025))
+    assert layer.weight.grad.unique().tolist() == layer.bias.grad.unique().tolist() == [102_500]
+
+
 def test_a_model_can_be_compiled_checkpointed_and_pickled(rng):
     x, network = sparse(rng, 60, 2), small_network()
     expected = gradients(network, x)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..._layers.elements import promoted
 from ..._runtime import begin_call
 from .._maps.api import NeighborMap, tiled_map_of
 from .launch import convolve
@@ -18,11 +19,12 @@ def conv_gradients(
     wanted: Sequence[bool],
     layout: str = "ODHWI",
     inverse: bool = False,
+    wide: bool = False,
 ) -> list[Any]:
     """Return the features', the weight's and the bias's, or None for those that are not `wanted`.
 
     The other arguments are those of a `layer_conv` that succeeded. The weight's gradient is ODHWI
-    whatever the `layout`.
+    whatever the `layout`. With `wide`, it and the bias's are not rounded to 16 bits.
     """
     with begin_call(features) as call:
         x = call.take(features, "features")
@@ -34,11 +36,12 @@ def conv_gradients(
         tiled = tiled_map_of(call, neighbors, len(x), backwards=inverse)
         if dy.shape != (tiled.outputs, shape[0]):
             raise ValueError(f"gradient must have shape {tiled.outputs, shape[0]}, got {dy.shape}.")
+        dtype = promoted(x.dtype) if wide else x.dtype
         # First, so that its partial sums are freed before the features' gradient is made.
         if wanted[1]:
-            results[1] = weight_gradient(call, tiled, x, dy, shape, groups)
+            results[1] = weight_gradient(call, tiled, x, dy, shape, groups, dtype)
         if wanted[2]:
-            results[2] = bias_gradient(call, dy)
+            results[2] = bias_gradient(call, dy, dtype)
         if wanted[0]:
             mirrors = neighbors._is_symmetric and not inverse
             back = (

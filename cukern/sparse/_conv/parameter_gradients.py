@@ -108,7 +108,7 @@ class _Schedule(NamedTuple):
 
 
 def weight_gradient(
-    call: Call, tiled: TiledMap, x: Array, dy: Array, shape: Shape, groups: int
+    call: Call, tiled: TiledMap, x: Array, dy: Array, shape: Shape, groups: int, dtype: DType
 ) -> Array:
     """Return it in the layout ODHWI, which has this shape."""
     launch, layout = _plan_weight(call.device, _round_down(tiled.map_tiles), shape, groups, x.dtype)
@@ -119,11 +119,11 @@ def weight_gradient(
         layout.split_k,
         shape,
         layout.pitch,
-        x.dtype,
+        dtype,
     )
 
 
-def bias_gradient(call: Call, dy: Array) -> Array:
+def bias_gradient(call: Call, dy: Array, dtype: DType) -> Array:
     rows, filters = dy.shape
     count = call.device.limits.blocks(_round_down(rows), _BIAS_SLICE_ROWS, per_multiprocessor=4)
     launch = _plan_bias(call.device, count, filters, dy.dtype)
@@ -133,7 +133,7 @@ def bias_gradient(call: Call, dy: Array) -> Array:
         count,
         (filters,),
         filters,
-        dy.dtype,
+        dtype,
     )
 
 
