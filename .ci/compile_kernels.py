@@ -1,7 +1,7 @@
 """Compiles the kernels with NVRTC, which needs no GPU, and checks what ptxas says of them.
 
 For Hopper it compiles enough variants of each kernel to take each template argument once. For the
-other cards it compiles one variant of each kernel whose tiles depend on the card.
+other cards it compiles one variant of each kernel that is hot or whose tiles depend on the card.
 """
 
 import argparse
@@ -14,12 +14,15 @@ from cuda.bindings import nvrtc
 from sampling import cover, declared_kernels, limits_of
 
 from cukern._runtime import Kernel
-from cukern._runtime.cuda.nvrtc import best_level, nvrtc_options
+from cukern._runtime.cuda.nvrtc import nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization
 
 #: ptxas says that it serialized wgmma, injected a wait, or ignored setmaxnreg.
 SLOWED = re.compile(r"C75\d\d")
+#: The bytes of local memory that a thread of a hot kernel may take on cards without setmaxnreg.
+#: ptxas spills a few registers there so as to load further ahead, even where the rest would fit.
+TOLERATED_SPILL = 128
 
 
 def dynamic_shared(kernel: Specialization, capability: int) -> int | None:
@@ -29,7 +32,7 @@ def dynamic_shared(kernel: Specialization, capability: int) -> int | None:
 
 def compile_kernel(kernel: Specialization, capability: int) -> tuple[bytes, str]:
     """Return the binary, which is empty on failure, and the log."""
-    options = [*nvrtc_options(capability, best_level(capability)), "--ptxas-options=-v"]
+    options = [*nvrtc_options(capability), "--ptxas-options=-v"]
     source, name = kernel.program.source.encode(), kernel.path.name.encode()
     _, program = nvrtc.nvrtcCreateProgram(source, name, 0, [], [])
     nvrtc.nvrtcAddNameExpression(program, kernel.program.expression.encode())
@@ -52,11 +55,11 @@ def check(kernel: Specialization, capability: int) -> bool:
         return max(map(int, re.findall(pattern, log)), default=0)
 
     shared = most(r"(\d+) bytes smem") + (dynamic_shared(kernel, capability) or 0)
-    spilled = most(r"(\d+) bytes (?:spill|stack)")
+    spilled = most(r"(\d+) bytes stack")
     faults = {
         "does not compile": not binary,
         "needs too much shared memory": shared > SHARED_BYTES[capability],
-        "spills": capability == 90 and kernel.kernel.hot and spilled,
+        "spills": kernel.kernel.hot and spilled > (0 if capability == 90 else TOLERATED_SPILL),
         "is slowed down by ptxas": SLOWED.search(log),
     }
     found = [fault for fault, present in faults.items() if present]
@@ -71,10 +74,10 @@ def check(kernel: Specialization, capability: int) -> bool:
 def jobs_for(kernel: Kernel, *, full: bool) -> list[tuple[Specialization, int]]:
     variants = list(kernel.specializations.values())
     jobs = [(each, 90) for each in (variants if full else cover(variants, lambda it: it.variant))]
-    if full or kernel.shared:
+    if full or kernel.shared or kernel.hot:
         for capability in SHARED_BYTES.keys() - {90}:
             used = [each for each in variants if dynamic_shared(each, capability) is not None]
-            jobs += [(each, capability) for each in used[-1:]]
+            jobs += [(each, capability) for each in (used if full and kernel.hot else used[-1:])]
     return jobs
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from cupy.cuda import nvrtc
 from sampling import declared_kernels, limits_of
 
-from cukern._runtime.cuda.nvrtc import best_level, compile_cubin, nvrtc_options
+from cukern._runtime.cuda.nvrtc import compile_cubin, nvrtc_options
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization
 
@@ -19,7 +19,7 @@ VERSION = 12, 8
 
 
 def compile_for(kernel: Specialization, capability: int) -> None:
-    compile_cubin(kernel.program, nvrtc_options(capability, best_level(capability)))
+    compile_cubin(kernel.program, nvrtc_options(capability))
 
 
 def main() -> None:

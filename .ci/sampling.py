@@ -23,7 +23,7 @@ def declared_kernels() -> list[Kernel]:
 
 
 def limits_of(capability: int) -> Limits:
-    return Limits(1, SHARED_BYTES[capability], capability == 90, has_bfloat16=capability >= 80)
+    return Limits(1, SHARED_BYTES[capability], capability == 90)
 
 
 def cover(cases: Iterable[Case], values: Callable[[Case], Iterable[object]]) -> list[Case]:

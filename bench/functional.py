@@ -19,7 +19,7 @@ from .timing import device_ms, host_us, median_ms
 PEERS = ("torch", "scipy")
 
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
-TOLERANCES = {FLOAT32: 2e-5, BFLOAT16: 8e-3}
+TOLERANCES = {FLOAT32: 2e-6, BFLOAT16: 8e-3}
 #: Our layout for each dtype. The peer runs in both, and its better time counts.
 LAYOUTS = {FLOAT32: "NCHW", BFLOAT16: "NHWC"}
 FORMATS = torch.contiguous_format, torch.channels_last

@@ -16,7 +16,7 @@ from .timing import call_ms, device_ms
 PEERS = ("spconv-triton", "triton", "torch")
 
 FLOAT32, FLOAT16 = torch.float32, torch.float16
-TOLERANCES = {FLOAT32: 2e-5, FLOAT16: 1e-3}
+TOLERANCES = {FLOAT32: 2e-6, FLOAT16: 1e-3}
 LAYERS = [
     ("sphere256", 256, FLOAT16),
     ("sphere512", 128, FLOAT16),

@@ -4,12 +4,13 @@ from collections import defaultdict
 
 from cukern._runtime.device import Setting
 
-#: What each kind of card runs. The cpu device has only the plain body, but takes each one's tiles.
+#: What each kind of card runs. The cpu device has one tile product, but takes each one's tiles.
 CARDS = {
     "hopper": Setting(),
     "hopper-reversed": Setting(reverse=True),
-    "ampere": Setting("mma", 99 * 1024, reverse=True),
-    "turing": Setting("plain", 64 * 1024),
+    "ampere": Setting(86, reverse=True),
+    "blackwell": Setting(120),
+    "turing": Setting(75),
 }
 
 

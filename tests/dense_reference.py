@@ -5,7 +5,7 @@ import numpy as np
 from scipy import signal, special, stats
 
 #: Relative L2 error against float64, on zero-mean random input.
-TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3, "bfloat16": 8e-3}
+TOLERANCES = {"float64": 1e-12, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
 DTYPES = tuple(TOLERANCES)
 #: np.pad's name for each padding mode.
 PAD_MODES = {

@@ -6,7 +6,7 @@ from typing import Any
 
 FAMILIES = (
     *("kmeans", "kmeans_jobs", "nmf", "nmf_jobs", "consensus", "scale"),
-    *("functional", "sparse", "training", "networks", "vae", "shapes"),
+    *("functional", "sparse", "training", "networks", "vae", "shapes", "cards"),
 )
 FOLDER = Path(__file__).parents[1] / "results"
 

@@ -10,6 +10,8 @@ REALS = tuple(map(c_name, FLOAT_DTYPES))
 TILE_REALS = REALS[1:]
 #: The 16-bit types.
 HALVES = REALS[2:]
+#: The bytes of each of the types that run on tensor cores.
+ITEMSIZES = {c_name(dtype): dtype.itemsize for dtype in FLOAT_DTYPES[1:]}
 #: Each type with the two lengths of vector that its kernels have.
 VECTORS = tuple(
     (c_name(dtype), length) for dtype in FLOAT_DTYPES for length in (1, 16 // dtype.itemsize)
@@ -17,10 +19,10 @@ VECTORS = tuple(
 #: Packed values are parts of floats, and are stored as plain bits.
 PACKED = np.dtype(np.uint16)
 K_CHUNK_BYTES = 32
-#: Tensor cores truncate, so a sum of like signs loses up to 1e-7 of itself in each K step. A
-#: float32 sum is therefore cut into segments of at most this many steps.
-SEGMENT_STEPS = 448
-#: For a 16-bit result, that loss matters only beyond this many terms.
+#: A line of this many K chunks is a cache line. In a float32 panel, each has its own scales.
+LINE_CHUNKS = 4
+#: Tensor cores truncate, so a sum of like signs loses up to 1e-7 of itself in each K step. For a
+#: 16-bit result, that matters only beyond this many terms.
 MAX_TRUNCATED_TERMS = 2**16
 #: The block size of kernels that have no reason for another.
 THREADS = 256

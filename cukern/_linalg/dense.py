@@ -16,12 +16,13 @@ from .._runtime import (
     DType,
     Kernel,
     Limits,
+    cached_property,
     ceil_div,
     current_device,
-    round_up,
 )
 from .._runtime.signature import c_name
 from .factors import LANE_VALUES, REALS, TEAM_LANES, team_lanes
+from .magnitudes import Magnitudes, peak_magnitudes
 from .products import (
     INVERSE,
     LEAST_BASE,
@@ -47,7 +48,9 @@ from .tiling import (
     batch_slice_k,
     choose_slice_k,
     divided_block,
+    divided_bytes,
     is_tiled,
+    packed_bytes,
     plain_block,
     tile_block,
     tile_bytes,
@@ -73,7 +76,7 @@ def _tiled_bytes(limits: Limits, tile_n: int, tiles: int, weight: str) -> int | 
     if weight == UNWEIGHTED:
         return _shared_bytes(FLOAT32, limits, tile_n, tiles)
     block = divided_block(tile_n * tiles, limits)
-    return block and 2 * tile_bytes(block.columns, FLOAT32)
+    return block and divided_bytes(block.columns)
 
 
 _PACK = Kernel("linalg/products/pack_factor.cu", "pack_factor")
@@ -128,6 +131,12 @@ class Dense(Operator):
         return replace(
             self, n_rows=self.n_columns, n_columns=self.n_rows, transposed=not self.transposed
         )
+
+    @cached_property
+    def peaks(self) -> Magnitudes:
+        """See `peak_magnitudes`. The values must not change afterwards."""
+        assert self.values is not None
+        return peak_magnitudes(self.values)
 
     def product(self, stack: Stack, power: float = 0, least_base: float = LEAST_BASE) -> Product:
         return self._plan(stack, power, least_base, gram_rows=0)[0]
@@ -225,13 +234,13 @@ class Dense(Operator):
         tiles = (DIVIDED_PANELS if divides else PANELS)[block.columns]
         kernel = _TILED[*tiles, INVERSE if divides else UNWEIGHTED]
         multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, used, least_base or 0)
-        k_size = round_up(self.n_columns, TILE_K)
-        packed = device.empty((shape.panels, k_size, 2 * block.columns), np.uint16)
-        blocks = device.limits.blocks(packed.size // 16, 256, per_multiprocessor=64)
-        packing = blocks, 256, self.n_columns, stack.width, k_size // 16, block.columns, used
+        count = shape.panels * ceil_div(self.n_columns, TILE_K)
+        packed = device.empty((count, packed_bytes(block.columns, TILE_K) // 2), np.uint16)
+        blocks = device.limits.blocks(packed.size // 32, 256, per_multiprocessor=64)
+        packing = blocks, 256, self.n_columns, stack.width, block.columns, used
         pack, transposed = _PACK[()].prepare(*packing), None
         if divides:
-            transposed = device.empty(packed.shape, np.uint16)
+            transposed = device.empty((count, packed_bytes(TILE_K, block.columns) // 2), np.uint16)
             pack_transposed = _PACK_TRANSPOSED[()].prepare(*packing)
 
         def launch(other: Array, own: Array | None, partials: Array) -> None:

@@ -10,6 +10,7 @@ from .._runtime import FLOAT_DTYPES, Array, Kernel, current_device
 from .._runtime.signature import c_name
 
 _MAGNITUDES = Kernel("linalg/magnitudes.cu", "magnitudes", map(c_name, FLOAT_DTYPES))
+_PEAKS = Kernel("linalg/peaks.cu", "find_peaks")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,17 @@ def magnitudes(values: Array, name: str) -> Magnitudes:
         found = "NaN" if np.isnan(greatest).any() else "infinity"
         raise ValueError(f"Input {name} contains {found}, but all its values must be finite.")
     return Magnitudes(float(greatest.max()), float(tiniest.min()), float(least.min()))
+
+
+def peak_magnitudes(matrix: Array) -> Magnitudes:
+    """Return the range of the greatest magnitudes in each row and column of a float32 matrix.
+
+    One of its rows must fit in shared memory.
+    """
+    device, (rows, columns) = current_device(), matrix.shape
+    peaks = device.zeros(columns + rows, np.float32)
+    _PEAKS(device.limits.blocks(rows, 8), 256, matrix, peaks, rows, columns, shared=4 * columns)
+    return magnitudes(peaks, "X")
 
 
 def power_of_two_scale(magnitude: float, exponent: int = 0) -> float:

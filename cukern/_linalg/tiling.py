@@ -83,15 +83,26 @@ def tile_block(width: int, dtype: DType, limits: Limits) -> Block:
 def divided_block(pitch: int, limits: Limits) -> Block | None:
     """Return a block for the tensor cores whose panel holds a whole member, if there is one."""
     columns = next((each for each in DIVIDED_PANELS if each >= pitch), None)
-    room = limits.shared_bytes if limits.has_bfloat16 else 0
-    if not columns or 2 * tile_bytes(columns, FLOAT32) > room:
+    if not columns or divided_bytes(columns) >= limits.shared_bytes - 256:
         return None
     return Block(128, columns, TILE_K, 2 if columns <= 16 else 1)
 
 
+def packed_bytes(rows: int, k_size: int) -> int:
+    """Return the size of a FactorTile of linalg/products/factor_tile.cuh."""
+    return 4 * rows * (k_size + 1)
+
+
 def tile_bytes(columns: int, dtype: DType) -> int:
     """Return the dynamic shared memory. A float64 K tile is half as long, with padded rows."""
-    return _STAGES * TILE_K * 4 * (columns if dtype.itemsize == 4 else columns + 2)
+    if dtype == FLOAT32:
+        return _STAGES * packed_bytes(columns, TILE_K)
+    return _STAGES * TILE_K * 4 * (columns + 2)
+
+
+def divided_bytes(columns: int) -> int:
+    """The same for a product whose stages hold the factor's transpose too."""
+    return tile_bytes(columns, FLOAT32) + _STAGES * packed_bytes(TILE_K, columns)
 
 
 def plain_block(width: int, team_rows: int) -> Block:

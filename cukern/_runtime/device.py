@@ -19,9 +19,6 @@ Result = TypeVar("Result")
 #: table of pointers to the arguments.
 Launch = Callable[[int, int, int, int, int], None]
 
-#: The CUKERN_LEVEL that selects each body of the tile product.
-TILE_BODIES = {"wgmma": 90, "mma": 80, "plain": 75}
-
 #: What a block may have on the cards that CI compiles for, by compute capability.
 SHARED_BYTES = {90: 227 * 1024, 120: 99 * 1024, 86: 99 * 1024, 75: 64 * 1024}
 
@@ -49,8 +46,6 @@ class Limits:
     has_setmaxnreg: bool
     #: How many times faster float32 arithmetic is than float64.
     float64_ratio: int = 2
-    #: Whether the tensor cores take bfloat16, as they do from Ampere on.
-    has_bfloat16: bool = True
 
     def blocks(self, items: int, per_block: int, *, per_multiprocessor: int = 8) -> int:
         """Size the grid of a kernel whose blocks stride over `items`."""
@@ -61,11 +56,15 @@ class Limits:
 class Setting:
     """Makes a device act as a lesser one, so that tests reach the code that other cards run."""
 
-    tile_body: str = "wgmma"
-    shared_bytes: int = SHARED_BYTES[90]
+    #: The card whose instructions and shared memory to keep to.
+    capability: int = 90
     multiprocessors: int | None = None
     #: On the cpu device, run blocks and threads from last to first.
     reverse: bool = False
+
+    @property
+    def shared_bytes(self) -> int:
+        return SHARED_BYTES[self.capability]
 
 
 class Mailbox:

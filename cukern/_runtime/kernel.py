@@ -111,7 +111,8 @@ class Kernel:
     """A kernel under raw_kernels: ``kernel[template arguments](blocks, threads, *arguments)``.
 
     Only the declared variants can be launched, so that CI compiles all that users can reach.
-    CI also checks that `shared` fits each card, and that a `hot` kernel spills nothing on Hopper.
+    CI also checks that `shared` fits each card, and that a `hot` kernel spills nothing on Hopper
+    and little elsewhere.
     """
 
     declared: ClassVar[list["Kernel"]] = []

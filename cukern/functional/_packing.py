@@ -1,8 +1,8 @@
-"""Describes matrices for raw_kernels/functional/panels.cuh to pack."""
+"""Describes matrices for raw_kernels/functional/packing.cuh."""
 
 from dataclasses import dataclass
 
-from .._layers.elements import K_CHUNK_BYTES, PACKED
+from .._layers.panels import Panels
 from .._runtime import ceil_div
 
 
@@ -23,11 +23,5 @@ class Packing:
     def panels(self) -> int:
         return ceil_div(self.rows, self.width)
 
-    @property
-    def items(self) -> int:
-        """The number of K chunks in all rows, padding included."""
-        return self.matrices * self.panels * self.width * self.k_chunks * self.taps
-
-    @property
-    def size(self) -> int:
-        return self.items * K_CHUNK_BYTES // PACKED.itemsize
+    def packed(self, itemsize: int) -> Panels:
+        return Panels(self.matrices * self.panels, self.width, self.taps, self.k_chunks, itemsize)

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 HOPPER = Limits(132, SHARED_BYTES[90], has_setmaxnreg=True)
 ADA = Limits(128, SHARED_BYTES[86], has_setmaxnreg=False, float64_ratio=64)
-TURING = Limits(40, SHARED_BYTES[75], has_setmaxnreg=False, float64_ratio=32, has_bfloat16=False)
+TURING = Limits(40, SHARED_BYTES[75], has_setmaxnreg=False, float64_ratio=32)
 
 
 def size(n_rows, n_columns, density, dtype=FLOAT32):
@@ -38,7 +38,7 @@ def size(n_rows, n_columns, density, dtype=FLOAT32):
         (size(50_000, 2000, 0.3), 8, 2, HOPPER, Form.BANDED),
         (size(50_000, 2000, 0.3, FLOAT64), None, 2, HOPPER, Form.DENSE),
         (size(50_000, 2000, 0.3, FLOAT64), None, 2, ADA, Form.BANDED),
-        (size(50_000, 2000, 0.3), None, 2, TURING, Form.BANDED),
+        (size(50_000, 2000, 0.3), None, 2, TURING, Form.DENSE),
         (size(300, 200, 0.9), 20, 2, HOPPER, Form.CSR),
     ],
 )

@@ -116,7 +116,7 @@ def test_under_cancellation_the_error_follows_the_terms(rng):
     x, weight = 1000 + normal(rng, (1, 16, 8, 8)), normal(rng, (4, 16, 3, 3))
     weight -= weight.mean(axis=(1, 2, 3), keepdims=True)
     error = np.abs(conv2d(x, weight) - correlate(x, weight))
-    assert (error <= 5e-5 * correlate(np.abs(x), np.abs(weight))).all()
+    assert (error <= 1e-6 * correlate(np.abs(x), np.abs(weight))).all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -134,7 +134,7 @@ def test_a_very_long_sum_keeps_its_accuracy(rng, sign):
     x, weight = normal(rng, (2, 16, 100_000))
     if sign == "positive":
         x, weight = np.abs(x), np.abs(weight)
-    assert relative_error(linear(x, weight), np.inner(*wide(x, weight))) < 2e-5
+    assert relative_error(linear(x, weight), np.inner(*wide(x, weight))) < 2e-6
 
 
 def test_im2col_and_linear_make_a_convolution(rng):

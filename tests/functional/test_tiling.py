@@ -23,23 +23,26 @@ def limits(request):
     return Limits(132, SHARED_BYTES[request.param], has_setmaxnreg=request.param == 90)
 
 
-def test_every_convolution_gets_a_tile_that_fits_twice(limits):
+@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32])
+def test_every_convolution_gets_a_tile_that_fits_twice(limits, dtype):
     for filters, side, taps in product(range(1, 600, 5), (1, 30, 2000), (1, 3)):
         conv = lay_out(
             Images(1, 64, side, side, False), (taps, taps), ConvOptions(padding=(1, 1)), 1, filters
         )
-        tile = tiling.choose_tile(conv, tiling.choose_width(filters, False, limits), limits)
-        assert 2 * tile.stage_bytes <= tile.shared_bytes(limits) < limits.shared_bytes
+        width = tiling.choose_width(filters, False, dtype, limits)
+        tile = tiling.choose_tile(conv, width, dtype, limits)
+        assert tile.stages(dtype.itemsize, limits) >= 2
+        assert tile.shared_bytes(dtype.itemsize, limits) < limits.shared_bytes
         assert tile.window == tiling.GATHER or taps == 3
 
 
 def test_every_head_gets_pipelines_that_fit_and_cannot_deadlock(limits):
     for head_dim, dtype in product(range(0, 1100, 3), (FLOAT16, FLOAT32)):
-        width = attention_launch.choose_width(head_dim, dtype == FLOAT32, limits)
+        width = attention_launch.choose_width(head_dim, dtype.itemsize, False, limits)
         stages = attention_launch.choose_stages(head_dim, width, dtype, limits)
         kept = head_dim * dtype.itemsize * 128 * (stages.for_queries + stages.for_keys)
-        # A stage is released only after the next is full, unless the queries are resident.
-        assert 2 <= stages.for_queries <= 8 or kept <= stages.nbytes
+        # A 16-bit stage is released only after the next is full, unless the queries are resident.
+        assert 4 // dtype.itemsize <= stages.for_queries <= 8 or kept <= stages.nbytes
         assert 2 <= stages.for_keys <= 8
         assert stages.nbytes < limits.shared_bytes
 

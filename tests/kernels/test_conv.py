@@ -35,14 +35,14 @@ def force_tile(device, monkeypatch):
     clear_plans()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
-    ("card", "tile"),
+    ("card", "tile", "dtype"),
     [
-        pytest.param(card, tile, id="-".join(map(str, (card, *astuple(tile)))))
+        pytest.param(card, tile, dtype, id="-".join(map(str, (card, *astuple(tile), dtype))))
+        for dtype, itemsize in {"float32": 4, "bfloat16": 2}.items()
         for tile in TILES
         for card, setting in CARDS.items()
-        if tile.shared_bytes(Limits(1, setting.shared_bytes, has_setmaxnreg=False))
+        if tile.shared_bytes(itemsize, Limits(1, setting.shared_bytes, setting.capability == 90))
     ],
     indirect=["card"],
 )
@@ -62,7 +62,7 @@ def test_channels_need_not_fill_a_vector(card, rng, dtype, layout, taps):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("taps", [(3, 3), (5, 4), (5, 5)])
-def test_a_long_float32_sum_is_taken_in_segments(card, rng, layout, taps):
+def test_each_line_of_a_float32_weight_has_its_scales(card, rng, layout, taps):
     check(rng, "float32", layout, (1, 530, 6, 5), 5, taps, padding="same")
 
 
@@ -138,6 +138,6 @@ def test_split_k_slices_add_up(card, three_slices, rng, dtype, layout, filters, 
     check(rng, dtype, layout, (2, 2 * 200, 5, 6), filters, taps, groups=2, padding=1)
 
 
-def test_slices_of_a_long_float32_sum_are_taken_in_segments(card, three_slices, rng):
+def test_slices_of_a_long_float32_sum_add_up(card, three_slices, rng):
     x, weight = normal(rng, (5, 14_001), "float32"), normal(rng, (19, 14_001), "float32")
     assert_close(linear(x, weight), x.astype(float) @ weight.astype(float).T, "float32")

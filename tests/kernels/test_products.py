@@ -22,8 +22,6 @@ from cukern._linalg.products import plan_gram
 from cukern._runtime import running_on
 
 RTOL = {"float32": 2e-6, "float64": 1e-13}
-#: A sum of few terms keeps the error of the two bfloat16 parts: 2^-17 for each of four operands.
-SPLIT_RTOL = 2.0**-15
 #: One for each size of team, and one of several panels.
 RANKS = 3, 20, 40, 100, 200, 400, 530
 
@@ -90,8 +88,8 @@ def test_products_divided_by_their_model_are_numpys(card, device, rng, monkeypat
     monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
     matrix = lopsided(rng, (141, 203 + rank % 2), "float32").toarray()
     operator = Dense.of(device.upload(matrix))
-    check(device, operator, matrix, rng, rank, -1, rtol=SPLIT_RTOL)
-    check(device, operator.T, matrix.T, rng, rank, -1, rtol=SPLIT_RTOL)
+    check(device, operator, matrix, rng, rank, -1)
+    check(device, operator.T, matrix.T, rng, rank, -1)
 
 
 @pytest.mark.parametrize("dtype", RTOL)
@@ -155,8 +153,8 @@ def test_divided_products_serve_each_member(card, device, rng, monkeypatch, rank
     monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)
     matrix = rng.random((531, 67), np.float32)
     operator = Dense.of(device.upload(matrix))
-    check_batch(device, operator, matrix, rng, rank, count, -1, SPLIT_RTOL)
-    check_batch(device, operator.T, matrix.T, rng, rank, count, -1, SPLIT_RTOL)
+    check_batch(device, operator, matrix, rng, rank, count, -1)
+    check_batch(device, operator.T, matrix.T, rng, rank, count, -1)
 
 
 @pytest.mark.parametrize("dtype", RTOL)

@@ -51,7 +51,7 @@ def test_split_k_slices_add_up(card, rng, filters, split_k, dtype):
 
 
 @pytest.mark.parametrize("split_k", [1, 2])
-def test_a_long_float32_sum_is_made_in_segments(card, rng, split_k):
+def test_a_float32_sum_may_have_many_taps(card, rng, split_k):
     check(rng, 130, 40, 8, "float32", (5, 5, 4), split_k=split_k)
 
 
@@ -69,7 +69,7 @@ def test_small_groups_use_plain_multiply_adds(rng, channels, filters, groups, dt
     [
         pytest.param(1400, 16, 74, (3, 1, 1), 2, id="whole tiles"),
         pytest.param(90, 136, 24, (3, 3, 3), 1, id="split-K"),
-        pytest.param(1100, 40, 8, (5, 5, 4), 1, id="segments"),
+        pytest.param(1100, 40, 8, (5, 5, 4), 1, id="many taps"),
         pytest.param(300, 12, 18, (3, 1, 1), 3, id="small groups"),
         pytest.param(300, 16, 16, (3, 1, 1), 16, id="depthwise"),
     ],

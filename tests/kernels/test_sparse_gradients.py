@@ -47,7 +47,7 @@ def test_rows_need_not_be_whole_vectors(card, rng, channels, filters, groups, dt
     check(rng, 290, channels, filters, dtype, (3, 3, 1), groups)
 
 
-def test_a_long_float32_sum_of_like_signs_is_made_in_segments(card, rng):
+def test_a_long_float32_sum_of_like_signs_is_not_biased_by_truncation(card, rng):
     count = 40_000
     x, dy = rng.uniform(1, 2, (2, count, 8)).astype(np.float32)
     rows, weight = np.c_[:count], np.ones((8, 1, 1, 1, 8), np.float32)

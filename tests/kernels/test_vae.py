@@ -37,7 +37,7 @@ def test_windows_inside_the_image_need_no_padding(card, rng):
     check(rng, "bfloat16", (8, 8), (1, 4, 34, 33), 2, has_attention=False)
 
 
-def test_a_long_float32_sum_is_made_in_segments(card, rng):
+def test_a_float32_weight_may_have_many_lines(card, rng):
     check(rng, "float32", (16,), (1, 300, 5, 4), 4, has_attention=False)
 
 

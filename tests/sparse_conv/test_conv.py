@@ -96,9 +96,7 @@ def test_a_long_sum_of_like_signs_keeps_its_accuracy(rng, dtype):
     rows = rng.integers(50, size=(20, 343))
     x, weight, _ = map(np.abs, operands(rng, 50, 400, 8, (7, 7, 7), dtype))
     result = submanifold_conv3d(x, NeighborMap.from_rows(rows, 50, 7), weight, split_k=1)
-    assert_close(
-        result, gathered_conv(x, rows, weight), dtype, 1e-4 if dtype == "float32" else None
-    )
+    assert_close(result, gathered_conv(x, rows, weight), dtype)
 
 
 @every_dtype

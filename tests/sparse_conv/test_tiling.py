@@ -8,25 +8,26 @@ import pytest
 from cukern._layers.weights import Filters
 from cukern._runtime import Limits
 from cukern._runtime.device import SHARED_BYTES
-from cukern.sparse._conv.tiling import TILES, choose, choose_width, schedule
+from cukern.sparse._conv.tiling import choose, choose_width, compiled_tiles, schedule
 
 HOPPER = Limits(132, SHARED_BYTES[90], has_setmaxnreg=True)
 
 
 def plan_for(map_tiles, channels, limits=HOPPER, dtype="f2", taps=27, split_k=None):
-    width = choose_width(channels, False, limits)
+    width = choose_width(channels, False, np.dtype(dtype), limits)
     weight = Filters(np.dtype(dtype), 1, channels, channels, (taps, 1, 1), False, width)
     choice = choose(map_tiles, weight, split_k, limits)
     return choice.tile, schedule(choice, weight, limits)
 
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
-def test_every_layer_gets_a_tile_that_fits_the_card(capability):
+@pytest.mark.parametrize("itemsize", [2, 4])
+def test_every_layer_gets_a_tile_that_fits_the_card(capability, itemsize):
     limits = Limits(40, SHARED_BYTES[capability], has_setmaxnreg=capability == 90)
     for map_tiles, channels in itertools.product([0, 1, 100, 10**5], range(8, 1100, 7)):
-        tile, plan = plan_for(map_tiles, channels, limits)
-        assert tile in TILES
-        assert tile.shared_bytes(limits) < limits.shared_bytes
+        tile, plan = plan_for(map_tiles, channels, limits, f"f{itemsize}")
+        assert tile in compiled_tiles(itemsize)
+        assert tile.shared_bytes(itemsize, limits) < limits.shared_bytes
         assert min(plan.stages, plan.items) >= 2
 
 

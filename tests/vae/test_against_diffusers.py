@@ -29,7 +29,7 @@ def error(result, expected):
 def assert_as_good_as_diffusers(vae, z, dtype):
     expected, result = theirs(vae, z), ours(vae, dtype).decode(z.to(dtype))
     assert (result.dtype, result.device) == (dtype, z.device)
-    limit = 1e-4 if dtype == torch.float32 else error(theirs(vae, z, dtype), expected)
+    limit = 1e-5 if dtype == torch.float32 else error(theirs(vae, z, dtype), expected)
     assert error(result, expected) <= limit
 
 
@@ -78,7 +78,7 @@ def test_circular_padding_is_that_of_torch(make_vae, shape):
     for layer in vae.modules():
         if isinstance(layer, torch.nn.Conv2d):
             layer.padding_mode = "circular"
-    assert error(result, theirs(vae, z)) < 1e-4
+    assert error(result, theirs(vae, z)) < 1e-5
 
 
 def test_a_group_far_from_zero_keeps_its_accuracy(make_vae):
@@ -107,7 +107,7 @@ def test_ldm_names_mean_what_diffusers_takes_them_to(make_vae):
         {key: converted[key] for key in converted if "decoder" in key}, strict=False
     )
     result = VaeDecoder.from_state_dict(ldm, dtype="float32", norm_num_groups=4).decode(z)
-    assert error(result, theirs(vae, z)) < 1e-4
+    assert error(result, theirs(vae, z)) < 1e-5
 
 
 def test_flux2_latents_are_denormalized_as_its_pipeline_does(make_vae):

@@ -58,15 +58,15 @@ class CpuDevice(Device):
         self.limits = Limits(
             multiprocessors=setting.multiprocessors or 2,
             shared_bytes=setting.shared_bytes,
-            has_setmaxnreg=setting.tile_body == "wgmma",
-            has_bfloat16=setting.tile_body != "plain",
+            has_setmaxnreg=setting.capability == 90,
         )
 
     def compile(self, program: Program) -> Launch:
         scheduler = _scheduler()
         # Everything but the entry is private, so that libraries do not share their statics.
         source = (
-            f"#define CUKERN_LEVEL 0\n{inlined(KERNEL_ROOT / 'host/cuda.h')}"
+            "#define CUKERN_LEVEL 0\n#define CUKERN_BULK_COPIES 0\n"
+            f"{inlined(KERNEL_ROOT / 'host/cuda.h')}"
             f"namespace {{\n{program.source}}}\n"
             f'extern "C" void entry(void** table) {{ host::call({program.expression}, table); }}\n'
         )

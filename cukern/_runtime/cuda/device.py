@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..array import Array
-from ..device import TILE_BODIES, Device, Launch, Limits, Mailbox, Result, Setting
+from ..device import Device, Launch, Limits, Mailbox, Result, Setting
 from ..finalizers import Finalizer, when_dropped
 from ..source import Program
 from . import lifetimes
-from .nvrtc import best_level, load_kernel, nvrtc_options
+from .nvrtc import load_kernel, nvrtc_options
 from .setup import card_problem
 from .staging import copy_to_gpu
 from .torch_memory import allocate_for_cupy, cached_bytes
@@ -71,17 +71,16 @@ class CudaDevice(Device):
         capability = 10 * card["major"] + card["minor"]
         if problem := card_problem(capability):
             raise RuntimeError(f"cuda:{gpu} is not usable. {problem}")
-        level = min(best_level(capability), TILE_BODIES[setting.tile_body])
-        self._options = nvrtc_options(capability, level)
+        self._options = nvrtc_options(capability, setting.capability)
         self._card_shared_bytes = card["sharedMemPerBlockOptin"]
-        body = next(name for name, each in TILE_BODIES.items() if each == level)
+        has_wgmma = capability == setting.capability == 90
+        body = "wgmma" if has_wgmma else "mma"
         self.name = f"cuda:{gpu}"
         self.description = f"{card['name'].decode()} (sm_{capability}, {body} tile product)"
         self.limits = Limits(
             multiprocessors=setting.multiprocessors or card["multiProcessorCount"],
             shared_bytes=min(self._card_shared_bytes, setting.shared_bytes),
-            has_setmaxnreg=level == 90,
-            has_bfloat16=level >= 80,
+            has_setmaxnreg=has_wgmma,
             float64_ratio=cupy.cuda.Device(gpu).attributes["SingleToDoublePrecisionPerfRatio"],
         )
 

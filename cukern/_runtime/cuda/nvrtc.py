@@ -12,16 +12,21 @@ from ..disk_cache import Binary, load_cached
 from ..source import Program
 
 
-def best_level(capability: int) -> int:
+def level_of(capability: int) -> int:
     """Return the CUKERN_LEVEL of a card. Only compute capability 9.0 has wgmma."""
     return 90 if capability == 90 else 80 if capability >= 80 else 75
 
 
-def nvrtc_options(capability: int, level: int) -> tuple[str, ...]:
-    """Return all the options for a card. Subnormals are flushed, as in CuPy's own kernels."""
+def nvrtc_options(capability: int, imitated: int | None = None) -> tuple[str, ...]:
+    """Return all the options for a card, which may keep to the instructions of an `imitated` one.
+
+    Subnormals are flushed, as in CuPy's own kernels.
+    """
+    level = min(level_of(capability), level_of(imitated or capability))
+    has_bulk_copies = min(capability, imitated or capability) >= 90
+    features = f"-DCUKERN_LEVEL={level}", f"-DCUKERN_BULK_COPIES={has_bulk_copies:d}"
     architecture = f"-arch=sm_{capability}{'a' if level == 90 else ''}"
-    shared = "-std=c++17", "-ftz=true", "--device-as-default-execution-space"
-    return *shared, f"-DCUKERN_LEVEL={level}", architecture
+    return "-std=c++17", "-ftz=true", "--device-as-default-execution-space", *features, architecture
 
 
 def cupy_cache_folder() -> Path:

@@ -114,8 +114,7 @@ def shard_of(matrix: Operator, W: Array, method: Method) -> Rows:
         and method.update_h
         and (layout := choose_layout(matrix, method.stack.pitch))
     ):
-        assert matrix.values is not None
-        return OneReadShard(matrix.values, W, method.update(W, is_w=True), layout)
+        return OneReadShard(matrix, W, method.update(W, is_w=True), layout)
     return Shard(matrix, W, method)
 
 

@@ -13,7 +13,9 @@ _LEAST_COLUMNS = 16
 #: A smaller matrix takes hardly longer by plain arithmetic, which is more accurate.
 LEAST_VALUES = 2**17
 _LEAST_UNALIGNED_FILL = 7 / 8
-_STATIC_BYTES = 11 << 10
+#: X has one scale, which is accurate enough for rows and columns whose peaks lie within 2^14.
+_MOST_PEAK_RANGE = 14
+_STATIC_BYTES = 13 << 10
 
 
 class Layout(NamedTuple):
@@ -30,7 +32,7 @@ class Layout(NamedTuple):
         return 4 * (_MOST_RANK * self.columns + _WARPS * _TEAM_ROWS * 16 * (self.steps + 1))
 
     def fits(self, limits: Limits) -> bool:
-        return limits.has_bfloat16 and self.shared_bytes + _STATIC_BYTES <= limits.shared_bytes
+        return self.shared_bytes + _STATIC_BYTES <= limits.shared_bytes
 
 
 _LAYOUTS = [Layout(4, 1), Layout(8, 1)] + [
@@ -59,16 +61,21 @@ def choose_layout(matrix: Dense, pitch: int) -> Layout | None:
         return None
     layouts = (each for each in _LAYOUTS if each.fits(current_device().limits))
     layout = next((each for each in layouts if matrix.n_columns <= each.columns), None)
+    if layout is None:
+        return None
     # Rows that are copied by words take as long as those of a full layout.
-    if layout and layout.team_warps == _WARPS and matrix.n_columns % 4:
-        return layout if matrix.n_columns >= _LEAST_UNALIGNED_FILL * layout.columns else None
-    return layout
+    is_by_words = layout.team_warps == _WARPS and matrix.n_columns % 4
+    if is_by_words and matrix.n_columns < _LEAST_UNALIGNED_FILL * layout.columns:
+        return None
+    return layout if matrix.peaks.exponent_range <= _MOST_PEAK_RANGE else None
 
 
 class OneReadShard:
     """Improves W by coordinate descent, and takes the sums for H in the same launch."""
 
-    def __init__(self, X: Array, W: Array, update: Update, layout: Layout) -> None:
+    def __init__(self, matrix: Dense, W: Array, update: Update, layout: Layout) -> None:
+        assert matrix.values is not None
+        X = matrix.values
         device, n_columns = current_device(), X.shape[1]
         tile_rows = _WARPS // layout.team_warps * _TEAM_ROWS
         at_once = 2 if layout.steps <= 4 else 1
@@ -78,7 +85,7 @@ class OneReadShard:
         self._partials = device.empty((blocks, *total.shape), FLOAT32)
         aligned = "false" if (X.pointer | 4 * n_columns) % 16 else "true"
         self._sweep = _ONE_READ[*layout, aligned].prepare(
-            blocks, 32 * _WARPS, X, self._partials, n_columns, update
+            blocks, 32 * _WARPS, X, self._partials, n_columns, matrix.peaks.greatest, update
         )
         self._add_up = plan_sum(self._partials, total, blocks)
         self._sums = total[:n_columns], total[n_columns:]

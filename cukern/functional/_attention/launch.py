@@ -8,7 +8,9 @@ from itertools import product
 from ..._layers.checks import check_axes
 from ..._layers.elements import (
     HALVES,
+    ITEMSIZES,
     K_CHUNK_BYTES,
+    LINE_CHUNKS,
     MAX_TRUNCATED_TERMS,
     PACKED,
     THREADS,
@@ -16,6 +18,7 @@ from ..._layers.elements import (
     count_k_chunks,
     output_vector,
 )
+from ..._layers.panels import Panels, scale_bytes
 from ..._runtime import (
     Array,
     Call,
@@ -31,15 +34,18 @@ from ..._runtime import (
 from ..._runtime.signature import c_name
 from .._packing import Packing
 
-#: The widths of a panel of values, by whether the sum over the keys is segmented.
-_WIDTHS = {False: (64, 128, 256), True: (64, 128)}
+#: The widths of a panel of values. The last needs all the registers: it cannot be segmented, or
+#: float32.
+_WIDTHS = (64, 128, 256)
 _NARROW_WIDTHS = (64, 128)
 
 
 def _most_shared_bytes(limits: Limits, real: str, width: int, segmented: int) -> int | None:
-    if choose_width(width, bool(segmented), limits) != width:
+    itemsize = ITEMSIZES[real]
+    if choose_width(width, itemsize, bool(segmented), limits) != width:
         return None
-    return min(_stages_that_fit(width, limits), 2 * _MAX_STAGES) * _stage_bytes(width)
+    stages = min(_stages_that_fit(width, itemsize, limits), 2 * _MAX_STAGES)
+    return stages * _stage_bytes(width, itemsize)
 
 
 def _narrow_shared_bytes(limits: Limits, real: str, width: int) -> int | None:
@@ -51,11 +57,8 @@ _ATTENTION = Kernel(
     "functional/attention/attention.cu",
     "attention",
     [
-        (real, width, int(segmented))
-        for real in TILE_REALS
-        for segmented, widths in _WIDTHS.items()
-        for width in widths
-        if segmented or real != "float"
+        *((real, width, 0) for real in HALVES for width in _WIDTHS),
+        *((real, width, int(real in HALVES)) for real in TILE_REALS for width in _WIDTHS[:-1]),
     ],
     shared=_most_shared_bytes,
 )
@@ -69,7 +72,9 @@ _NARROW = Kernel(
 _PLAIN = Kernel("functional/attention/attention_float64.cu", "attention_float64")
 
 _TOKENS = 128
-_MAX_STAGES, _MIN_KEY_STAGES = 8, 4
+_MAX_STAGES = 8
+#: By the size of a value. A float32 stage is released at once, and takes longer to multiply.
+_MIN_KEY_STAGES = {2: 4, 4: 2}
 _BARRIER_BYTES = 384
 #: Heads are packed as many at a time as fit in this, and at least one.
 _SCRATCH_BYTES = 256 << 20
@@ -153,10 +158,10 @@ def _plain(device: Device, heads: Heads) -> Run:
 
 def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
     limits = device.limits
-    segmented = dtype.itemsize == 4 or heads.keys > MAX_TRUNCATED_TERMS
-    width = choose_width(heads.value_dim, segmented, limits)
+    segmented = dtype.itemsize == 2 and heads.keys > MAX_TRUNCATED_TERMS
+    width = choose_width(heads.value_dim, dtype.itemsize, segmented, limits)
     stages = choose_stages(heads.head_dim, width, dtype, limits)
-    head_size = sum(packing.size for packing in _packings(replace(heads, count=1), width, dtype))
+    head_size = sum(each.size for each in _panels(replace(heads, count=1), width, dtype))
     batches = ceil_div(heads.count, max(_SCRATCH_BYTES // (head_size * PACKED.itemsize), 1))
     most = ceil_div(heads.count, batches)
 
@@ -164,7 +169,7 @@ def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
     for first in range(0, heads.count, most):
         batch = replace(heads, first=first, count=min(most, heads.count - first))
         queries, keys, values = _packings(batch, width, dtype)
-        blocks = limits.blocks(max(queries.items, keys.items, values.items), THREADS)
+        blocks = max(each.blocks(limits) for each in _panels(batch, width, dtype))
         pack = _PACK_HEADS[c_name(dtype)].bind(
             device, blocks, THREADS, first, queries, keys, values
         )
@@ -183,35 +188,50 @@ def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
     return run
 
 
-def choose_width(value_dim: int, segmented: bool, limits: Limits) -> int:
+def choose_width(value_dim: int, itemsize: int, segmented: bool, limits: Limits) -> int:
     """Return the narrowest panel that covers the values in the fewest panels."""
-    widths = _WIDTHS[segmented][: None if limits.has_setmaxnreg else -1]
-    fitting = [width for width in widths if _stages_that_fit(width, limits) >= 2 + _MIN_KEY_STAGES]
+    count = len(_WIDTHS) - (segmented or itemsize == 4) - (not limits.has_setmaxnreg)
+    least = _MIN_KEY_STAGES[itemsize] * 3 // 2
+    fitting = [
+        each for each in _WIDTHS[:count] if _stages_that_fit(each, itemsize, limits) >= least
+    ]
     return min(fitting, key=lambda width: ceil_div(value_dim, width))
 
 
 def choose_stages(head_dim: int, width: int, dtype: DType, limits: Limits) -> Stages:
     """Keep a tile of queries in shared memory if that leaves room for the keys."""
-    fitting = _stages_that_fit(width, limits)
-    k_tiles = ceil_div(count_k_chunks(max(head_dim, 1), dtype), _stage_chunks(width))
-    if k_tiles <= min(_MAX_STAGES, fitting - _MIN_KEY_STAGES):
+    itemsize = dtype.itemsize
+    fitting = _stages_that_fit(width, itemsize, limits)
+    k_tiles = ceil_div(_head_chunks(head_dim, dtype), _stage_chunks(width, itemsize))
+    if k_tiles <= min(_MAX_STAGES, fitting - _MIN_KEY_STAGES[itemsize]):
         for_queries = max(k_tiles, min(2 * k_tiles, _MAX_STAGES, fitting - _MAX_STAGES))
     else:
         for_queries = min(fitting // 2, _MAX_STAGES, k_tiles - 1)
     for_keys = min(fitting - for_queries, _MAX_STAGES)
-    return Stages(for_queries, for_keys, (for_queries + for_keys) * _stage_bytes(width))
+    return Stages(for_queries, for_keys, (for_queries + for_keys) * _stage_bytes(width, itemsize))
 
 
-def _stage_chunks(width: int) -> int:
-    return 2 if width == 64 else 4
+def _head_chunks(head_dim: int, dtype: DType) -> int:
+    unit = LINE_CHUNKS if dtype.itemsize == 4 else 1
+    return round_up(count_k_chunks(max(head_dim, 1), dtype), unit)
 
 
-def _stage_bytes(width: int) -> int:
-    return _stage_chunks(width) * K_CHUNK_BYTES * _TOKENS
+def _stage_chunks(width: int, itemsize: int) -> int:
+    return 2 if width == 64 and itemsize == 2 else LINE_CHUNKS
 
 
-def _stages_that_fit(width: int, limits: Limits) -> int:
-    return (limits.shared_bytes - _BARRIER_BYTES) // _stage_bytes(width)
+def _stage_bytes(width: int, itemsize: int) -> int:
+    return _stage_chunks(width, itemsize) * K_CHUNK_BYTES * _TOKENS + scale_bytes(_TOKENS, itemsize)
+
+
+def _stages_that_fit(width: int, itemsize: int, limits: Limits) -> int:
+    return (limits.shared_bytes - _BARRIER_BYTES) // _stage_bytes(width, itemsize)
+
+
+def _panels(heads: Heads, width: int, dtype: DType) -> list[Panels]:
+    """The queries are only copied, as 16-bit values are."""
+    queries, *others = _packings(heads, width, dtype)
+    return [queries.packed(2), *(each.packed(dtype.itemsize) for each in others)]
 
 
 def _packings(heads: Heads, width: int, dtype: DType) -> tuple[Packing, Packing, Packing]:
@@ -222,7 +242,7 @@ def _packings(heads: Heads, width: int, dtype: DType) -> tuple[Packing, Packing,
         k_size=heads.head_dim,
         k_stride=1,
         width=_TOKENS,
-        k_chunks=count_k_chunks(max(heads.head_dim, 1), dtype),
+        k_chunks=_head_chunks(heads.head_dim, dtype),
     )
     transposed_values = Packing(
         matrices=heads.count,

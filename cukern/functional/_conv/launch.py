@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import astuple
 from itertools import product
 
-from ..._layers.elements import HALVES, REALS, TILE_REALS
+from ..._layers.elements import HALVES, ITEMSIZES, REALS, TILE_REALS
 from ..._layers.split_k import plan_reduction
 from ..._layers.weights import Filters
 from ..._runtime import FLOAT32, Array, Call, Device, Kernel, Shape, cached_plan, ceil_div
@@ -19,9 +19,10 @@ _CONV = Kernel(
     [
         (real, *astuple(tile))
         for real, tile in (*product(TILE_REALS, TILES), *product(HALVES, TAP_ROW_TILES))
+        if tile.suits(ITEMSIZES[real])
     ],
     hot=True,
-    shared=lambda limits, real, *tile: ConvTile(*tile).shared_bytes(limits),
+    shared=lambda limits, real, *tile: ConvTile(*tile).shared_bytes(ITEMSIZES[real], limits),
 )
 _DIRECT = Kernel("functional/conv/conv_direct.cu", "conv_direct", product(REALS, DIRECT_WIDTHS))
 
@@ -66,7 +67,7 @@ def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
         blocks = limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=256)
         launch = _DIRECT[real, weight.width].bind(device, blocks, _DIRECT_THREADS, conv)
         return lambda call, *arrays: launch(call.stream, *arrays)
-    tile = choose_tile(conv, weight.width, limits)
+    tile = choose_tile(conv, weight.width, weight.dtype, limits)
     plan = schedule(conv, tile, weight.dtype, limits)
     blocks = min(plan.tiles, limits.multiprocessors)
     launch = _CONV[real, *astuple(tile)].bind(device, blocks, _TILE_THREADS, conv, plan)

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ..._layers.elements import K_CHUNK_BYTES, MAX_TRUNCATED_TERMS, SEGMENT_STEPS, count_k_chunks
+from ..._layers.elements import K_CHUNK_BYTES, LINE_CHUNKS, MAX_TRUNCATED_TERMS, count_k_chunks
+from ..._layers.panels import scale_bytes
 from ..._runtime import DType, Limits, Shape, ceil_div, round_up
 from .geometry import Convolution
 
@@ -21,9 +22,10 @@ ATOMS_M = (1, 2)
 _MIN_TILE_CHANNELS = 8
 #: With fewer channels, a filter needs this many terms to be worth the tensor cores.
 _MIN_TAP_ROW_TERMS = 48
-#: A K tile of this many chunks takes whole cache lines, which load the fastest.
-_LINE_CHUNKS = 4
 _MAX_STAGES = 8
+#: A float32 product needs more registers, which leaves room for this many atoms times filters,
+#: with and without setmaxnreg.
+_MOST_FLOAT32_SIZE = {True: 192, False: 128}
 #: Barriers, and padding after the last operand, which compute-sanitizer assumes has no gaps.
 _BARRIER_BYTES, _TAIL_BYTES = 256, 2048
 #: A tile's cost for each pixel, relative to that of the large halo tile.
@@ -51,14 +53,16 @@ def tap_row_shape(channels: int, taps: Shape) -> tuple[int, int]:
     return ceil_div(taps[1], 8), 8 * channels * taps[0]
 
 
-def choose_width(filters: int, direct: bool, limits: Limits) -> int:
+def choose_width(filters: int, direct: bool, dtype: DType, limits: Limits) -> int:
     """Return how many filters make a panel. A packed weight depends on nothing else."""
     if direct:
         return DIRECT_WIDTHS[filters > 1]
     if filters <= NARROW:
         return NARROW
     fitting = [
-        width for width in WIDTHS[1:] if ConvTile(halo_for(width), 1, width).stages(limits) > 1
+        width
+        for width in WIDTHS[1:]
+        if ConvTile(halo_for(width), 1, width).shared_bytes(dtype.itemsize, limits)
     ]
     # Each panel loads the input again, which costs about as much as 32 more filters would.
     return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 32))
@@ -78,7 +82,7 @@ class ConvTile:
 
     @property
     def k_chunks(self) -> int:
-        return 1 if self.window in (HALO, WIDE_HALO) else _LINE_CHUNKS
+        return 1 if self.window in (HALO, WIDE_HALO) else LINE_CHUNKS
 
     @property
     def has_halo(self) -> bool:
@@ -99,19 +103,25 @@ class ConvTile:
             return 128 * self.atoms_m
         return math.prod(size + _SIDES[self.window] - 1 for size in self.rectangle)
 
-    @property
-    def stage_bytes(self) -> int:
-        plane = round_up(self.pixels, 8) + 4 // self.k_chunks
-        return self.k_chunks * (plane + self.taps * self.width) * K_CHUNK_BYTES
+    def suits(self, itemsize: int, has_setmaxnreg: bool = True) -> bool:
+        """Say whether there are registers for this tile."""
+        return itemsize < 4 or self.atoms_m * self.width <= _MOST_FLOAT32_SIZE[has_setmaxnreg]
 
-    def stages(self, limits: Limits) -> int:
+    def stages(self, itemsize: int, limits: Limits) -> int:
         room = limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
-        return min(room // self.stage_bytes, _MAX_STAGES)
+        return min(room // self._stage_bytes(itemsize), _MAX_STAGES)
 
-    def shared_bytes(self, limits: Limits) -> int | None:
-        """Return None if the card has no room for two stages."""
-        stages = self.stages(limits)
-        return stages * self.stage_bytes + _TAIL_BYTES if stages > 1 else None
+    def shared_bytes(self, itemsize: int, limits: Limits) -> int | None:
+        """Return None if the card lacks the registers, or room for two stages."""
+        stages = self.stages(itemsize, limits)
+        if stages < 2 or not self.suits(itemsize, limits.has_setmaxnreg):
+            return None
+        return stages * self._stage_bytes(itemsize) + _TAIL_BYTES
+
+    def _stage_bytes(self, itemsize: int) -> int:
+        plane = round_up(self.pixels, 8) + 4 // self.k_chunks
+        operands = self.k_chunks * (plane + self.taps * self.width) * K_CHUNK_BYTES
+        return operands + scale_bytes(self.width, itemsize)
 
     def serves(self, conv: Convolution) -> bool:
         axes = {(axis.taps, axis.stride, axis.dilation) for axis in (conv.height, conv.width)}
@@ -143,12 +153,11 @@ TAP_ROW_TILES = tuple(ConvTile(TAP_ROWS, 1, width) for width in WIDTHS[1:])
 class Schedule:
     tiles: int
     stages: int
-    segment_k_tiles: int
     split_k: int = 1
     slice_k_chunks: int = 0
 
 
-def choose_tile(conv: Convolution, width: int, limits: Limits) -> ConvTile:
+def choose_tile(conv: Convolution, width: int, dtype: DType, limits: Limits) -> ConvTile:
     """Return the tile with which the busiest multiprocessor finishes first."""
     if has_few(conv.channels):
         return ConvTile(TAP_ROWS, 1, width)
@@ -159,26 +168,19 @@ def choose_tile(conv: Convolution, width: int, limits: Limits) -> ConvTile:
         return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
 
     usable = (tile for tile in TILES if tile.width == width and tile.serves(conv))
-    return min((tile for tile in usable if tile.stages(limits) > 1), key=cost)
+    return min((tile for tile in usable if tile.shared_bytes(dtype.itemsize, limits)), key=cost)
 
 
 def schedule(conv: Convolution, tile: ConvTile, dtype: DType, limits: Limits) -> Schedule:
-    """Cut K into split-K slices, and each slice into segments that truncation cannot spoil."""
+    """Cut K into split-K slices, and size the pipeline."""
     passes, k_size = conv.taps // tile.taps, conv.channels
     if tile.window == TAP_ROWS:
         passes, k_size = tap_row_shape(conv.channels, (conv.height.taps, conv.width.taps))
     tiles, pass_k_tiles = tile.count(conv), ceil_div(count_k_chunks(k_size, dtype), tile.k_chunks)
     split_k = choose_split_k(tiles, passes, pass_k_tiles, limits) if tile.atoms_m == 1 else 1
     slice_k_tiles = ceil_div(pass_k_tiles, split_k)
-    split_k, k_tiles = ceil_div(pass_k_tiles, slice_k_tiles), passes * slice_k_tiles
-    segments = ceil_div(k_tiles, SEGMENT_STEPS // ceil_div(3 * tile.k_chunks * tile.taps, 2))
-    return Schedule(
-        tiles * split_k,
-        tile.stages(limits),
-        ceil_div(k_tiles, segments),
-        split_k,
-        slice_k_tiles * tile.k_chunks,
-    )
+    split_k, stages = ceil_div(pass_k_tiles, slice_k_tiles), tile.stages(dtype.itemsize, limits)
+    return Schedule(tiles * split_k, stages, split_k, slice_k_tiles * tile.k_chunks)
 
 
 def choose_split_k(tiles: int, passes: int, pass_k_tiles: int, limits: Limits) -> int:

@@ -36,7 +36,7 @@ def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout
         raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
 
     direct = is_direct(channels, outputs // groups, taps, dtype)
-    width = choose_width(outputs // groups, direct, device.limits)
+    width = choose_width(outputs // groups, direct, dtype, device.limits)
     packing = Packing(
         matrices=groups,
         rows=outputs // groups,
@@ -52,13 +52,17 @@ def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout
     filters = Filters(
         dtype, groups, packing.rows, channels, (sizes["H"], sizes["W"]), direct, width
     )
-    kernel, sides = _REORDER if direct else _PACK, Shape()
-    if has_few(channels) and not direct:
+    if direct:
+        size = groups * packing.panels * width * channels * taps
+        blocks = device.limits.blocks(size, THREADS)
+        launch = _REORDER[c_name(dtype)].bind(device, blocks, THREADS, packing)
+        return Packer(filters, (size,), dtype, launch)
+    kernel, sides = _PACK, Shape()
+    if has_few(channels):
         passes, k_size = tap_row_shape(channels, filters.taps)
         packing = replace(packing, taps=passes, k_chunks=count_k_chunks(k_size, dtype))
         kernel, sides = _PACK_TAP_ROWS, filters.taps
-    blocks = device.limits.blocks(packing.items, THREADS)
-    launch = kernel[c_name(dtype)].bind(device, blocks, THREADS, packing, *sides)
-    if direct:
-        return Packer(filters, (packing.items,), dtype, launch)
-    return Packer(filters, (packing.size,), PACKED, launch)
+    panels = packing.packed(dtype.itemsize)
+    grid = panels.blocks(device.limits), panels.threads
+    launch = kernel[c_name(dtype)].bind(device, *grid, packing, *sides)
+    return Packer(filters, (panels.size,), PACKED, launch)

@@ -1,7 +1,8 @@
 // What every kernel starts from: integer types, shared memory and a thread's place in the grid.
 //
 // The launcher defines CUKERN_LEVEL, which picks the instructions that the wrappers in this folder
-// use: 90 (Hopper), 80 (Ampere and later), 75 (Turing) or 0 (the cpu device).
+// use: 90 (Hopper), 80 (Ampere and later), 75 (Turing) or 0 (the cpu device). It also defines
+// CUKERN_BULK_COPIES, as 1 for Hopper and later, and otherwise 0.
 #pragma once
 
 using int64_t = long long;

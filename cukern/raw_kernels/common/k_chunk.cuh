@@ -1,7 +1,7 @@
 // Tile products of float32, float16 or bfloat16 matrices, through one interface.
 //
-// A K chunk is 32 bytes of a row, and becomes two Vec8s of an operand. For a 16-bit type those hold
-// its sixteen values. For float32 they hold the high and the low parts of its eight (see
+// A K chunk is 32 bytes of a row, and becomes two Vec8s of an operand. They hold its values as they
+// are, except in a float32 B. There they hold the high and the low parts of its eight (see
 // split.cuh).
 #pragma once
 #include "common/split.cuh"
@@ -9,6 +9,12 @@
 
 template <class Real>
 constexpr int kChunkK = 2 * kFullVector<Real>;
+
+constexpr int kLineChunks = kLineVec8s / 2;
+
+// Whether a consumer releases its stages one K tile late. A float32 product is always finished.
+template <class Real>
+constexpr bool kReleasesLate = kAsynchronousProducts && !kIsFloat32<Real>;
 
 template <class Real>
 struct KChunk {
@@ -23,58 +29,79 @@ struct KChunk {
                                           count - kHalf)}};
   }
 
+  __device__ Real& operator[](int k) {
+    return halves[k / kFullVector<Real>].values[k % kFullVector<Real>];
+  }
+
   __device__ void store(Vec8<MmaType<Real>>* first, Vec8<MmaType<Real>>* second) const {
-    if constexpr (kIsFloat32<Real>) {
-      Vector<uint32_t, 4> high, low;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float* values = halves[i / 2].values + i % 2 * 2;
-        const SplitPair pair = split_pair(values[0], values[1]);
-        high.values[i] = pair.high, low.values[i] = pair.low;
-      }
-      *(Vector<uint32_t, 4>*)first = high, *(Vector<uint32_t, 4>*)second = low;
-    } else {
-      *first = halves[0], *second = halves[1];
-    }
+    using Stored = Vector<Real, kFullVector<Real>>;
+    *(Stored*)first = halves[0], *(Stored*)second = halves[1];
   }
 };
 
-// Joins the high parts, or the low parts, of two float32 K chunks into one operand.
-__device__ inline Operand same_parts(Operand k_chunk, Operand next, Part part) {
-  return {k_chunk.first + part * k_chunk.gap, next.first - k_chunk.first, k_chunk.pitch,
-          k_chunk.atom_pitch};
-}
+// The scales of a line of a float32 B: one for each row, in whole lines, then one for each k. A is
+// multiplied by the latter, which B was divided by.
+template <int kRows>
+struct LineScales : RowScales<kRows> {
+  int first_chunk = 0;  // The place in its line of the product's first K chunk.
 
-// Multiplies a(i) by b(i) for kCount K chunks, which lie at rising addresses. In float32, a pair of
-// chunks takes three K steps, and an odd one at the end takes two.
-template <class Real, int kCount, class Accumulators, class Left, class Right>
-__device__ inline void multiply_k_chunks(Accumulators& acc, Left a, Right b, bool accumulate) {
-  acc.begin();
-#pragma unroll
-  for (int i = 0; i < kCount; i += kIsFloat32<Real> ? 2 : 1) {
-    if constexpr (!kIsFloat32<Real>) {
-      acc.multiply(a(i), b(i), accumulate || i > 0);
-    } else if (i + 1 < kCount) {
-      for_terms<Real, kSmallFirst>([&](int, Part of_a, Part of_b) {
-        const bool is_first = i == 0 && of_a == kLow;
-        acc.multiply(same_parts(a(i), a(i + 1), of_a), same_parts(b(i), b(i + 1), of_b),
-                     accumulate || !is_first);
-      });
-    } else {
-      acc.multiply(a(i), same_parts(b(i), b(i), kLow), accumulate || i > 0);
-      acc.multiply(a(i), same_parts(b(i), b(i), kHigh), true);
-    }
+  // Those for a thread's two values of a K chunk.
+  __device__ Vector<float, 2> of_k(int k_chunk) const {
+    const auto* pairs = (const Vector<float, 2>*)dynamic_shared() + 2 * this->first;
+    return pairs[ceil_div(kRows, 32) * 16 + 4 * (first_chunk + k_chunk) + threadIdx.x % 4];
   }
-  acc.commit();
+};
+
+// Reads float32 K chunks kFirst to kFirst + kCount - 1 of one atom of A. A batch of kBatch chunks
+// shares the scales of its k.
+template <int kFirst, int kCount, int kBatch = 1, class Left, class Scales>
+__device__ inline RowValues<kCount> read_chunks(Left a, int atom, Scales scales) {
+  const int lane = threadIdx.x % 4;
+  RowValues<kCount> rows;
+#pragma unroll
+  for (int item = 0; item < 2 * kCount; ++item) {
+    const int i = item % 2, chunk = item / 2;
+    const int vec8 = vec8_of(a(kFirst + chunk), Tile<Half, 1, 16>::row(2 * atom + i), lane / 2);
+    const auto pair = ((const Vector<float, 2>*)dynamic_shared())[2 * vec8 + lane % 2];
+    const auto factors = scales.of_k((kFirst + chunk) / kBatch);
+#pragma unroll
+    for (int k = 0; k < 2; ++k) rows.values[i][2 * chunk + k] = pair.values[k] * factors.values[k];
+  }
+  return rows;
 }
 
-// The same for 1 to kMost batches of kBatch chunks. ptxas keeps wgmma asynchronous only in
-// straight-line code, so each length gets its own branch.
-template <class Real, int kMost, int kBatch = 1, class Accumulators, class Left, class Right>
+// Adds the products of float32 K chunks kFirst to kEnd - 1, as many at a time as registers allow.
+template <int kFirst, int kEnd, int kBatch, class Totals, class Left, class Right, class Scales>
+__device__ inline void add_float32_chunks(Totals& totals, Left a, Right b, Scales scales) {
+  constexpr int kCount = kEnd - kFirst <= 12 ? kEnd - kFirst : 8;
+#pragma unroll
+  for (int atom = 0; atom < Totals::kRows / 2; ++atom)
+    add_in_passes(
+        totals, atom, [&] { return read_chunks<kFirst, kCount, kBatch>(a, atom, scales); },
+        [&](int chunk) { return b(kFirst + chunk); }, scales);
+  if constexpr (kFirst + kCount < kEnd)
+    add_float32_chunks<kFirst + kCount, kEnd, kBatch>(totals, a, b, scales);
+}
+
+// Multiplies a(i) by b(i) for 1 to kMost batches of kBatch K chunks, which lie at rising addresses.
+// Only float32 has `scales`, and it always accumulates.
+template <class Real, int kMost, int kBatch = 1, class Accumulators, class Left, class Right,
+          class Scales>
 __device__ inline void multiply_up_to(Accumulators& acc, int batches, Left a, Right b,
-                                      bool accumulate) {
-  if constexpr (kMost > 1)
+                                      Scales scales, bool accumulate) {
+  // ptxas keeps wgmma asynchronous only in straight-line code, so each length gets its own branch.
+  constexpr bool kBranches = kAsynchronousProducts || kIsFloat32<Real>;
+  if constexpr (kBranches && kMost > 1)
     if (batches < kMost)
-      return multiply_up_to<Real, kMost - 1, kBatch>(acc, batches, a, b, accumulate);
-  multiply_k_chunks<Real, kMost * kBatch>(acc, a, b, accumulate);
+      return multiply_up_to<Real, kMost - 1, kBatch>(acc, batches, a, b, scales, accumulate);
+  if constexpr (kIsFloat32<Real>) {
+    add_float32_chunks<0, kMost * kBatch, kBatch>(acc, a, b, scales);
+  } else {
+    acc.begin();
+#pragma unroll
+    for (int i = 0; i < kMost * kBatch; ++i)
+      if (kBranches || i < kBatch || i / kBatch < batches)
+        acc.multiply(a(i), b(i), accumulate || i > 0);
+    acc.commit();
+  }
 }

@@ -47,6 +47,14 @@ __device__ inline int sum_warp(int value) {
 #endif
 }
 
+__device__ inline int max_warp(int value) {
+#if CUKERN_LEVEL == 75
+  return reduce_lanes(value, Max{});
+#else
+  return __reduce_max_sync(kWholeWarp, value);
+#endif
+}
+
 __device__ inline uint32_t or_warp(uint32_t bits) {
 #if CUKERN_LEVEL >= 80
   return __reduce_or_sync(kWholeWarp, bits);

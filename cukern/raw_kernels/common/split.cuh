@@ -1,10 +1,15 @@
-// float32 on the tensor cores, as three bfloat16 products.
+// float32 on the tensor cores, as three float16 products.
 //
-// A value is split into a high part, the nearest bfloat16, and a low part, the bfloat16 nearest to
-// the remainder. The terms high x high, high x low and low x high then carry 16 bits of a product,
-// over the whole range of float32. A 16-bit value is its own high part, and has only the first
-// term.
+// A value is scaled, and split into a high part, the nearest float16, and a low part, the float16
+// nearest to the remainder. The terms high x high, high x low and low x high then carry 22 bits of
+// a product. B is split when it is packed (see panels.cuh). A is split in registers, a few K chunks
+// at a time, and each row has a scale of its own.
+//
+// Tensor cores truncate as they accumulate. So each such product starts from zero, with the small
+// terms first, and is then unscaled and added to its total with rounding.
 #pragma once
+#include "common/reduce.cuh"
+#include "common/scale.cuh"
 #include "common/tile.cuh"
 
 template <class Real>
@@ -18,73 +23,201 @@ struct MmaTypeOf {
 
 template <>
 struct MmaTypeOf<float> {
-  using Type = BFloat16;
+  using Type = Half;
 };
 
 template <class Real>
 using MmaType = typename MmaTypeOf<Real>::Type;
 
-// The high parts and the low parts of two values, each as round_pair() gives them.
+// The high parts and the low parts of two scaled values, each as round_pair() gives them.
 struct SplitPair {
   uint32_t high, low;
 };
 
-// A high part saturates, or the greatest float32 values would round to infinity.
+// Splits off the given high parts.
+__device__ inline SplitPair split_pair(float first, float second, uint32_t high) {
+  return {high,
+          round_pair(Half{}, first - value_in<Half>(&high, 0), second - value_in<Half>(&high, 1))};
+}
+
 __device__ inline SplitPair split_pair(float first, float second) {
-  uint32_t high;
-#if CUKERN_LEVEL == 90
-  asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(high) : "f"(second), "f"(first));
-#else
-  const auto finite = [](float value) { return fmaxf(fminf(value, 0x1.fep127f), -0x1.fep127f); };
-  high = round_pair(BFloat16{}, finite(first), finite(second));
-#endif
-  return {high, round_pair(BFloat16{}, first - __int_as_float(high << 16),
-                           second - __int_as_float(high & 0xffff0000))};
+  return split_pair(first, second, round_pair(Half{}, first, second));
 }
 
-enum Part { kHigh, kLow };
-
-// Whether the terms with a low part come first. They lose less to truncation while the accumulators
-// are still small.
-enum TermOrder { kSmallFirst, kLargeFirst };
-
-// Calls product(step, part of A, part of B) for each term of kSteps K steps.
-template <class Real, TermOrder kOrder, int kSteps = 1, class Product>
-__device__ inline void for_terms(Product product) {
-  if constexpr (kOrder == kLargeFirst)
+// Splits value(0) to value(7) into a Vec8 of high parts and one of low parts. An infinity
+// is left to the low part. It then meets only high parts, so its products keep their signs.
+template <class Value>
+__device__ inline void store_split(Value value, Vec8<Half>* high, Vec8<Half>* low) {
+  const auto finite = [](float scaled) { return fmaxf(fminf(scaled, 0x1p15f), -0x1p15f); };
+  Vector<uint32_t, 4> highs, lows;
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) product(step, kHigh, kHigh);
-  if constexpr (kIsFloat32<Real>)
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step)
-      product(step, kLow, kHigh), product(step, kHigh, kLow);
-  if constexpr (kOrder == kSmallFirst)
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) product(step, kHigh, kHigh);
+  for (int i = 0; i < 4; ++i) {
+    const float first = value(2 * i), second = value(2 * i + 1);
+    const SplitPair pair =
+        split_pair(first, second, round_pair(Half{}, finite(first), finite(second)));
+    highs.values[i] = pair.high, lows.values[i] = pair.low;
+  }
+  *(Vector<uint32_t, 4>*)high = highs, *(Vector<uint32_t, 4>*)low = lows;
 }
 
-// An operand A in registers, for kSteps K steps.
-template <class Real, int kSteps, int kAtomsM = 1>
-struct Fragments {
-  Fragment parts[1 + kIsFloat32<Real>][kSteps][kAtomsM];
+// Where the scale of a row of B is stored, so that a thread can read four of its own at a time.
+__device__ inline int place_of_scale(int row) {
+  return row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
+}
 
-  // Splits or rounds two values into one pair of a fragment.
-  __device__ void set(int step, int atom, int pair, float first, float second) {
-    if constexpr (kIsFloat32<Real>) {
-      const SplitPair split = split_pair(first, second);
-      parts[kHigh][step][atom].pairs[pair] = split.high;
-      parts[kLow][step][atom].pairs[pair] = split.low;
-    } else {
-      parts[kHigh][step][atom].pairs[pair] = round_pair(Real{}, first, second);
+// Scale::undo_right() for each of the kRows rows of B, from Vec8 number `first` of shared memory
+// on. A wider tile repeats them.
+template <int kRows>
+struct RowScales {
+  int first;
+
+  // Those for a thread's columns j to j + 3.
+  __device__ Vector<float, 4> four(int j) const {
+    const auto* own = (const Vector<float, 4>*)dynamic_shared() + first + int(threadIdx.x % 4);
+    return own[j % (kRows / 4)];
+  }
+};
+
+// A thread's part of one atom of A, for kChunks K chunks of eight values. As in the accumulators,
+// it has two rows, and in each chunk the two values from k = 2 * (its lane in the quad) on.
+template <int kChunks>
+struct RowValues {
+  float values[2][2 * kChunks];
+
+  __device__ Scale scale(int i) const {
+    float largest = 0;
+#pragma unroll
+    for (const float value : values[i]) largest = fmaxf(largest, fabsf(value));
+    return Scale::of(reduce_lanes<4>(largest, Max{}, kWholeWarp));
+  }
+};
+
+template <int kChunks>
+class SplitRows {
+ public:
+  SplitRows() = default;
+
+  __device__ explicit SplitRows(const RowValues<kChunks>& rows)
+      : SplitRows(rows, {rows.scale(0), rows.scale(1)}) {}
+
+  __device__ SplitRows(const RowValues<kChunks>& rows, const Scale (&scales)[2]) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float factor = scales[i].factor(), *values = rows.values[i];
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; ++chunk)
+        pairs_[chunk][i] = split_pair(values[2 * chunk] * factor, values[2 * chunk + 1] * factor);
+      undo_[i] = scales[i].undo_left();
     }
   }
 
-  // Multiplies kCount steps, from step `first` on, by the operands b(step, part).
-  template <TermOrder kOrder, int kCount = 1, class Accumulators, class Right>
-  __device__ void multiply(Accumulators& acc, int first, Right b, bool accumulate = true) const {
-    for_terms<Real, kOrder, kCount>([&](int step, Part of_a, Part of_b) {
-      acc.multiply(parts[of_a][first + step], b(first + step, of_b), accumulate);
-      accumulate = true;
-    });
+  // Calls take(i, j, product, undo) for each of a thread's products with kTileN rows of B. Their
+  // true value is product * undo. The operand b(chunk) has a chunk's high parts, and `gap` later
+  // its low ones. The chunks lie at rising addresses.
+  template <int kTileN, int kMostAtOnce = 128, class Right, class Scales, class Take>
+  __device__ void multiply(Right b, Scales scales, Take take) const {
+    // wgmma is the faster the wider it is, but mma.sync would only take more registers.
+    constexpr int kAtOnce = CUKERN_LEVEL == 90 ? (kTileN < kMostAtOnce ? kTileN : kMostAtOnce)
+                            : kTileN % 32      ? 16
+                                               : 32;
+#pragma unroll
+    for (int first = 0; first < kTileN; first += kAtOnce) {
+      Tile<Half, 1, kAtOnce> acc;
+      issue(acc, b, first);
+      acc.wait();
+#pragma unroll
+      for (int j = 0; j < acc.kColumns; j += 4) {
+        const auto undo = scales.four(first / 4 + j);
+#pragma unroll
+        for (int item = 0; item < 8; ++item) {
+          const int i = item % 2, k = item / 2;
+          take(i, first / 4 + j + k, acc(i, j + k) * undo_[i], undo.values[k]);
+        }
+      }
+    }
   }
+
+  // Adds those products to one atom of a tile.
+  template <int kMostAtOnce = 128, class Totals, class Right, class Scales>
+  __device__ void add_to(Totals& totals, int atom, Right b, Scales scales) const {
+    multiply<4 * Totals::kColumns, kMostAtOnce>(
+        b, scales, [&](int i, int j, float product, float undo) {
+          totals(2 * atom + i, j) = fmaf(product, undo, totals(2 * atom + i, j));
+        });
+  }
+
+ private:
+  // Two chunks take three K steps. An odd one at the end takes two, with its own parts side by
+  // side.
+  template <class Accumulators, class Right>
+  __device__ void issue(Accumulators& acc, Right b, int first_row) const {
+    constexpr int kLast = kChunks - 1;
+    const auto highs = [&](int chunk) {
+      const SplitPair *own = pairs_[chunk], *next = pairs_[chunk + 1];
+      return Fragment{{own[0].high, own[1].high, next[0].high, next[1].high}};
+    };
+    const auto lows = [&](int chunk) {
+      const SplitPair *own = pairs_[chunk], *next = pairs_[chunk + 1];
+      return Fragment{{own[0].low, own[1].low, next[0].low, next[1].low}};
+    };
+    const SplitPair* last = pairs_[kLast];
+    const Fragment odd{{last[0].high, last[1].high, last[0].low, last[1].low}};
+    const auto parts = [&](int chunk, int next, bool low) {
+      return Operand{b(chunk).first + first_row + low * b(chunk).gap,
+                     b(next).first - b(chunk).first};
+    };
+    acc.begin();
+#pragma unroll
+    for (int chunk = 0; chunk < kLast; chunk += 2) {
+      acc.multiply(lows(chunk), parts(chunk, chunk + 1, false), chunk > 0);
+      acc.multiply(highs(chunk), parts(chunk, chunk + 1, true), true);
+    }
+    if constexpr (kChunks % 2) {
+      acc.multiply(odd, parts(kLast, kLast, true), kLast > 0);
+      acc.multiply(odd, parts(kLast, kLast, false), true);
+    }
+#pragma unroll
+    for (int chunk = 0; chunk < kLast; chunk += 2)
+      acc.multiply(highs(chunk), parts(chunk, chunk + 1, false), true);
+    acc.commit();
+  }
+
+  SplitPair pairs_[kChunks][2];
+  float undo_[2];
 };
+
+// Adds the product of the rows that read() gives, however their values differ in size.
+//
+// A value far below its row's largest would lose bits. That matters if B has a zero where the
+// largest is, as when a filter picks a channel in small units. So such values, which are rare, are
+// left to another pass, with a new scale. It adds only zeros to the rows that have none.
+template <class Totals, class Read, class Right, class Scales>
+__device__ inline void add_in_passes(Totals& totals, int atom, Read read, Right b, Scales scales) {
+  float floors[2] = {};
+  bool is_left = false;
+#pragma unroll 1
+  do {
+    auto rows = read();
+    const auto keep = [&](bool below) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+#pragma unroll
+        for (float& value : rows.values[i]) value = (fabsf(value) < floors[i]) == below ? value : 0;
+    };
+    if (is_left) keep(true);
+    const Scale own[2] = {rows.scale(0), rows.scale(1)};
+    bool has_small = false;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      floors[i] = own[i].unit > Scale::kLeast ? own[i].unit * 0x1p-18f : 0;
+      // Doubling the bits drops the sign, and subtracting 1 makes a zero the greatest.
+      uint32_t least = ~0u;
+#pragma unroll
+      for (const float value : rows.values[i]) least = min(least, 2u * __float_as_int(value) - 1);
+      has_small |= least < 2u * __float_as_int(floors[i]);
+    }
+    is_left = any_in_product(has_small);
+    if (is_left) keep(false);
+    SplitRows(rows, own).add_to(totals, atom, b, scales);
+  } while (is_left);
+}

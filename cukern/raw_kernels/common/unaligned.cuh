@@ -40,14 +40,7 @@ struct UnalignedKChunk {
       }
       if (bytes <= 4 * i) words[i] = 0;
     }
-    if constexpr (kIsFloat32<Real>) {
-      KChunk<float> k_chunk;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) k_chunk.halves[i / 4].values[i % 4] = __int_as_float(words[i]);
-      k_chunk.store(first, second);
-    } else {
-      *(Vector<uint32_t, 4>*)first = {words[0], words[1], words[2], words[3]};
-      *(Vector<uint32_t, 4>*)second = {words[4], words[5], words[6], words[7]};
-    }
+    *(Vector<uint32_t, 4>*)first = {words[0], words[1], words[2], words[3]};
+    *(Vector<uint32_t, 4>*)second = {words[4], words[5], words[6], words[7]};
   }
 };

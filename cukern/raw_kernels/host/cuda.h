@@ -32,19 +32,12 @@ void wait_until(const Ready& ready) {
   wait_until([](const void* context) { return (*(const Ready*)context)(); }, &ready);
 }
 
-#ifdef __FLT16_MAX__
-inline float half_to_float(unsigned short bits) { return bit_cast<_Float16>(bits); }
-inline unsigned short float_to_half(float value) {
-  return bit_cast<unsigned short>(_Float16(value));
-}
-#else
+// In a form that the compiler can vectorize.
 inline float half_to_float(unsigned short bits) {
-  const unsigned exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const float size =
-      exponent == 0
-          ? fraction * 0x1p-24f
-          : bit_cast<float>((exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13);
-  return bits >> 15 ? -size : size;
+  const int size = bits & 0x7fff, subnormal = -(size < 0x400);
+  const int normal = (size << 13) + (112 << 23) + (-(size >= 0x7c00) & 112 << 23);
+  const int tiny = bit_cast<int>(size * 0x1p-24f);
+  return bit_cast<float>((tiny & subnormal) | (normal & ~subnormal) | unsigned(bits >> 15) << 31);
 }
 
 inline unsigned short float_to_half(float value) {
@@ -53,29 +46,6 @@ inline unsigned short float_to_half(float value) {
   if (__builtin_fabsf(value) >= 65520) return sign | 0x7c00;
   if (size < 113 << 23) return sign | unsigned(__builtin_rintf(__builtin_fabsf(value) * 0x1p24f));
   return sign | (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-}
-#endif
-
-// Adds what mma.sync.m16n8k16 gives for bfloat16, with each of two operands B.
-inline void multiply_parts(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[4]) {
-  using Word = unsigned long long;
-  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-  const auto value = [](const Word* quad, int k) {
-    return bit_cast<float>(unsigned(quad[k % 8 / 2] >> (k / 8 * 32 + k % 2 * 16)) << 16);
-  };
-  float left[2][16];
-  for (int i = 0; i < 2; ++i) {
-    const Word* words = exchange(~0u, a[i] | Word(a[i + 2]) << 32);
-    for (int k = 0; k < 16; ++k) left[i][k] = value(words + 4 * g, k);
-  }
-  for (int first = 2; first >= 0; first -= 2) {
-    const Word* words = exchange(~0u, b[first] | Word(b[first + 1]) << 32);
-    for (int j = 0; j < 2; ++j)
-      for (int k = 0; k < 16; ++k) {
-        const float right = value(words + 4 * (2 * t + j), k);
-        c[j] += left[0][k] * right, c[2 + j] += left[1][k] * right;
-      }
-  }
 }
 
 // Calls a kernel with the arguments that a table of pointers names, as cuLaunchKernel does.
@@ -109,6 +79,12 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
   unsigned ballot = 0;
   for (int lane = 0; lane < 32; ++lane) ballot |= unsigned(votes[lane] & 1) << lane;
   return ballot & mask;
+}
+
+inline int __reduce_max_sync(unsigned mask, int value) {
+  const unsigned long long* values = host::exchange(mask, value);
+  for (int lane = 0; lane < 32; ++lane) value = int(values[lane]) > value ? values[lane] : value;
+  return value;
 }
 
 inline unsigned __match_any_sync(unsigned mask, unsigned value) {
@@ -181,6 +157,7 @@ inline double __dmul_rn(double a, double b) { return a * b; }
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float fmaxf(float a, float b) { return a < b || a != a ? b : a; }
 inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
+inline float fabsf(float value) { return __builtin_fabsf(value); }
 inline float sqrtf(float value) { return __builtin_sqrtf(value); }
 inline float rsqrtf(float value) { return 1 / __builtin_sqrtf(value); }
 inline float exp2f(float value) { return __builtin_exp2f(value); }

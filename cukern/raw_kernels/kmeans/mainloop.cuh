@@ -182,7 +182,6 @@ class Mainloop {
     }
   }
 
-  // Stages are released one K tile late, so that the tensor cores always have work queued.
   template <class WithExtras>
   __device__ void multiply(Scores& scores, PingPong<kConsumers>& ping_pong, int own_offset,
                            int center_tile, WithExtras with_extras) {
@@ -204,29 +203,33 @@ class Mainloop {
                       k_steps + last, done > 0, last);
       if (last && ping_pong_) ping_pong.pass();
       if (last) with_extras(row_pipeline_.data() + own_offset + 2 * k_steps * kRowPanel);
-      if (done > 0) {
+      if (kAsynchronousProducts && done > 0) {
         scores.template wait<1>();
         release();
       }
       row_stage = row_pipeline_.stage, center_stage = center_pipeline_.stage;
+      if (!kAsynchronousProducts) release();
       row_pipeline_.advance();
       center_pipeline_.advance();
     }
     scores.wait();
-    release();
+    if (kAsynchronousProducts) release();
   }
 
-  // ptxas keeps wgmma asynchronous only in straight-line code, so each length gets its own branch.
+  // ptxas keeps wgmma asynchronous only in straight-line code, so there each length gets its own
+  // branch.
   template <int kLength = (kFixedSteps ? kFixedSteps : kMaxTileSteps) + 1>
   __device__ static void multiply_k_tile(Scores& scores, int x, int c, int length, bool keep,
                                          bool ends_with_extras) {
-    if constexpr (kFixedSteps == 0 && kLength > 1)
+    if constexpr (kAsynchronousProducts && kFixedSteps == 0 && kLength > 1)
       if (length < kLength)
         return multiply_k_tile<kLength - 1>(scores, x, c, length, keep, ends_with_extras);
     scores.begin();
 #pragma unroll
     for (int step = 0; step < kLength; ++step) {
-      const bool extras = ends_with_extras && step + 1 == kLength;
+      const int steps = kAsynchronousProducts ? kLength : length;
+      if (step > 0 && step >= steps) break;
+      const bool extras = ends_with_extras && step + 1 == steps;
       scores.multiply({x + 2 * step * kRowPanel, extras ? 0 : kRowPanel},
                       {c + 2 * step * kTileN, extras ? 0 : kTileN}, keep || step > 0);
     }

@@ -6,6 +6,8 @@
 // H stays in shared memory and X^T W in registers, which limits the features and the rank. Each
 // warp of a team takes kSteps tiles of 16 columns. All of them make the team's sweep, which takes
 // less time than to pass its result around.
+//
+// All of X has one scale, so no row or column of it may be much dimmer than the rest.
 #include "common/barrier.cuh"
 #include "common/reduce.cuh"
 #include "common/vectors.cuh"
@@ -86,8 +88,8 @@ struct SweepWeights {
 template <int kSteps, int kTeamWarps, bool kAligned>
 class OneRead {
  public:
-  __device__ OneRead(const float* X, int n_columns, const Update& update)
-      : X_(X), n_columns_(n_columns), update_(update) {
+  __device__ OneRead(const float* X, int n_columns, float greatest, const Update& update)
+      : X_(X), n_columns_(n_columns), x_scale_(Scale::of(greatest)), update_(update) {
     if (threadIdx.x < kTeams) shared_.arrived[threadIdx.x].initialize(kTeamWarps * kCopiers);
     for (int item = lane_index(); item < kWarpVectors; item += kWarpSize)
       scratch(warp())[item] = {};
@@ -98,26 +100,24 @@ class OneRead {
 
   // Copies H^T to shared memory, and finds its Gram matrix.
   __device__ void load_h(const float* Ht) {
-    constexpr int kBatch = 4;
     WarpTile gram[2] = {};
 #pragma unroll 1
-    for (int first = team(); first < kSteps; first += kBatch * kTeams) {
-      WarpTile rows[kBatch][2];
+    for (int batch = team(); batch < kBatches; batch += kTeams) {
+      WarpTile rows[2 * kBatch];
 #pragma unroll
-      for (int item = 0; item < 2 * kBatch; ++item) {
-        const int step = first + item / 2 * kTeams, row = column(step, item % 2);
-        rows[item / 2][item % 2] = read_factor(Ht, row, step < kSteps ? n_columns_ : 0);
-      }
+      for (int item = 0; item < 2 * kBatch; ++item)
+        rows[item] = read_factor(Ht, column(batch * kBatch + item / 2, item % 2), n_columns_);
+      const ColumnScales scales(rows, 2 * kBatch);
+      const float undo_left[2] = {scales.undo_left(0), scales.undo_left(1)};
+      if (g() == 0) shared_.undo_h[place()][batch][t()] = scales.undo_right(x_scale_.undo_left());
 #pragma unroll
-      for (int item = 0; item < kBatch; ++item) {
-        const int step = first + item * kTeams;
-        if (step >= kSteps) break;
-        const TransposedTile tiles[2] = {TransposedTile::of(SplitTile::of(rows[item][0])),
-                                         TransposedTile::of(SplitTile::of(rows[item][1]))};
+      for (int step = 0; step < kBatch; ++step) {
+        const TransposedTile tiles[2] = {scales.transposed(rows[2 * step]),
+                                         scales.transposed(rows[2 * step + 1])};
 #pragma unroll
         for (int n = 0; n < 2; ++n) {
-          h_operand(step, n) = half_operand(n, tiles[0], tiles[1]);
-          add_product(gram, tiles[n], tiles[n]);
+          h_operand(batch * kBatch + step, n) = half_operand(n, tiles[0], tiles[1]);
+          add_product(gram, tiles[n], tiles[n], undo_left, scales.undo_right());
         }
       }
     }
@@ -155,12 +155,16 @@ class OneRead {
         *(WarpTile*)(swept + int64_t(row) * update_.pitch + 4 * t()) = w;
         violation += own_violation;
       }
-      const auto right = TransposedTile::of(SplitTile::of(exists ? w : WarpTile{}));
+      if (!exists) w = {};
+      const ColumnScales scales(&w, 1);
+      const auto right = scales.transposed(w);
+      add_product(sums_[kSteps], right, right, {scales.undo_left(0), scales.undo_left(1)},
+                  scales.undo_right());
+      const WarpTile undo = scales.undo_right(x_scale_.undo_left());
       w = read_factor(W, row + stride, update_.rows);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step)
-        add_product(sums_[step], TransposedTile::of(x[step]), right);
-      add_product(sums_[kSteps], right, right);
+        add_product(sums_[step], TransposedTile::of(x[step]), right, {1, 1}, undo);
     }
     return violation;
   }
@@ -191,10 +195,13 @@ class OneRead {
   static constexpr int kCopiers = kAligned ? kProducerLanes : kWarpSize;
   // The padding of a stage's rows keeps a warp's reads in different banks.
   static constexpr int kColumns = 16 * kSteps, kPitch = kTeamWarps * kColumns + 16;
+  // A batch of steps shares H's scales, and is added to its total with rounding.
+  static constexpr int kBatch = 4, kBatches = kSteps / kBatch;
   static constexpr int kWarpVectors = (kSteps + 1) * kWarpSize;
 
   struct SharedStorage {
     WarpTile products[2][kWarps][kWarpSize];
+    WarpTile undo_h[kTeamWarps][kBatches][4];
     SweepWeights weights;
     Barrier arrived[kTeams];
   };
@@ -272,7 +279,7 @@ class OneRead {
 
   // Reads the warp's tiles of X from the stage, and returns their part of X H^T.
   __device__ WarpTile read_and_multiply(SplitTile (&x)[kSteps]) const {
-    constexpr int kBatch = 4;
+    const float factor = x_scale_.factor();
     const WarpTile* staged = (const WarpTile*)(stage() + g() * kPitch + place() * kColumns) + t();
     const HalfOperand* h = &h_operand(0, 0);
     WarpTile total{};
@@ -280,10 +287,11 @@ class OneRead {
     for (int first = 0; first < kSteps; first += kBatch) {
 #pragma unroll
       for (int step = first; step < first + kBatch; ++step)
-        x[step] = SplitTile::of(staged[4 * step]);
-      add_products<kBatch>(total, x + first, [&](int step, int n) {
-        return h[(2 * (first + step) + n) * kWarpSize];
-      });
+        x[step] = SplitTile::of(staged[4 * step], {factor, factor, factor, factor});
+      add_products<kBatch>(
+          total, x + first,
+          [&](int step, int n) { return h[(2 * (first + step) + n) * kWarpSize]; },
+          shared_.undo_h[place()][first / kBatch][t()]);
     }
     return total;
   }
@@ -298,18 +306,19 @@ class OneRead {
 
   const float* const X_;
   const int n_columns_;
+  const Scale x_scale_;
   const Update& update_;
   SharedStorage& shared_ = block_shared<SharedStorage>();
   WarpTile sums_[kSteps + 1][2] = {};
 };
 
 // `partials` gets each block's sums, for split_k.cu to add up, and `violations` each block's sum of
-// the projected gradient's magnitudes.
+// the projected gradient's magnitudes. `greatest` is X's greatest value.
 template <int kSteps, int kTeamWarps, bool kAligned>
 __global__ void __launch_bounds__(kThreads, kSteps <= 4 ? 2 : 1)
     one_read(const float* W, const float* Ht, float* swept, double* violations, const float* X,
-             float* partials, int n_columns, Update update) {
-  OneRead<kSteps, kTeamWarps, kAligned> block(X, n_columns, update);
+             float* partials, int n_columns, float greatest, Update update) {
+  OneRead<kSteps, kTeamWarps, kAligned> block(X, n_columns, greatest, update);
   block.load_h(Ht);
   const double violation = reduce_block(block.improve(W, swept), Sum{});
   if (threadIdx.x == 0) violations[blockIdx.x] = violation;

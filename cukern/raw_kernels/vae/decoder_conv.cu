@@ -8,19 +8,17 @@
 #include "vae/norm_loader.cuh"
 #include "vae/phases.cuh"
 
-constexpr int kAtomsM = 2;
-
-template <int kSide>
+template <int kSide, int kAtomsM>
 struct WindowOf {
   using Type = Halo<kSide, kAtomsM>;
 };
 
-template <>
-struct WindowOf<2> {
+template <int kAtomsM>
+struct WindowOf<2, kAtomsM> {
   using Type = Phase<kAtomsM>;
 };
 
-template <class Real, int kSide, int kTileN>
+template <class Real, int kSide, int kAtomsM, int kTileN>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     decoder_conv(const Real* x, const float* norm, const uint16_t* weight, const float* bias,
                  const Real* skip, Real* y, float* moments, Convolution shape, Schedule schedule,
@@ -29,9 +27,8 @@ __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
   shape.groups = shape.output.channel = 1, shape.filters &= ~15;
   shape.height.stride = shape.height.dilation = shape.width.stride = shape.width.dilation = 1;
 
-  using Window = typename WindowOf<kSide>::Type;
+  using Window = typename WindowOf<kSide, kAtomsM>::Type;
   const Input<Real> input{x, kSide == 2 ? nullptr : (const Affine*)norm, kSide == 3 && norm};
   Convolver<Real, Window, kAtomsM, kTileN, NormLoader<Real, Window>>(shape, schedule)
-      .run({input, shape}, weight, y,
-           Epilogue<Real, kAtomsM, kTileN>{bias, skip, (Moments*)moments, layout});
+      .run({input, shape}, weight, y, Epilogue<Real, kAtomsM, kTileN>{bias, skip, moments, layout});
 }

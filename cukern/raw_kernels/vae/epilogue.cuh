@@ -13,7 +13,7 @@ struct Epilogue {
 
   const float* bias;
   const Real* skip;  // Or null.
-  Moments* moments;  // Or null.
+  float* moments;    // Or null.
   MomentsLayout layout;
 
   // Prefetches the skip connection. The four lanes that share a row take a cache line each.
@@ -30,9 +30,9 @@ struct Epilogue {
     output_tile.add_to_channels(acc, bias);
     if (skip) output_tile.add(acc, skip);
     if (!moments) return;
-    clear_outside(acc, output_tile);
+    if constexpr (!kIsFloat32<Real>) clear_outside(acc, output_tile);
     const uint32_t part = window * kWarps + threadIdx.x / kWarpSize, parts = layout.parts;
-    Moments* own = moments + layout.first(part / parts, 0) + part % parts;
+    const int64_t own = layout.first(part / parts, 0) + part % parts;
     if (layout.bundle_channels == 4)
       measure<4>(acc, output_tile, own);
     else
@@ -54,21 +54,36 @@ struct Epilogue {
   // Stores the warp's moments. Eight lanes hold the same columns, so they reduce eight bundles at a
   // time, and each lane stores one.
   template <int kBundle>
-  __device__ void measure(Accumulators& acc, const Output& output_tile, Moments* own) const {
+  __device__ void measure(Accumulators& acc, const Output& output_tile, int64_t own) const {
+    int pixels = 0;
+#pragma unroll
+    for (int i = 0; i < Accumulators::kRows * kIsFloat32<Real>; ++i)
+      pixels += __popc(__ballot_sync(kWholeWarp, output_tile.offsets[i] != kNowhere)) / 4;
 #pragma unroll
     for (int first = 0; first < Accumulators::kColumns; first += 8 * kBundle) {
       Moments found[8] = {};
+      float pivot = 0, own_pivot = 0;
 #pragma unroll
       for (int item = 0; item < 8 * kBundle * Accumulators::kRows; ++item) {
-        const int k = item / Accumulators::kRows;
+        const int i = item % Accumulators::kRows, k = item / Accumulators::kRows;
         if (first + k >= Accumulators::kColumns) continue;
-        const float value = acc(item % Accumulators::kRows, first + k);
+        float value = acc(i, first + k);
+        if constexpr (kIsFloat32<Real>) {
+          // A warp's first row is inside the image if any is.
+          if (i == 0 && k % kBundle == 0) pivot = __shfl_sync(kWholeWarp, value, threadIdx.x % 4);
+          if (k / kBundle == lane_index() / 4) own_pivot = pivot;
+          value = output_tile.offsets[i] == kNowhere ? 0 : value - pivot;
+        }
         found[k / kBundle].sum += value, found[k / kBundle].squares += value * value;
       }
       reduce_scatter<4>(found), reduce_scatter<2>(found), reduce_scatter<1>(found);
       const int j = first + lane_index() / 4 * kBundle, channel = unshuffled(j, Output::kLength);
-      if (j < Accumulators::kColumns && channel < output_tile.channels)
-        own[layout.first(0, (output_tile.first_channel + channel) / kBundle)] = found[0];
+      if (j >= Accumulators::kColumns || channel >= output_tile.channels) continue;
+      const int64_t at = own + layout.first(0, (output_tile.first_channel + channel) / kBundle);
+      if constexpr (kIsFloat32<Real>)
+        ((ShiftedMoments*)moments)[at] = {found[0], own_pivot, float(pixels * kBundle)};
+      else
+        ((Moments*)moments)[at] = found[0];
     }
   }
 

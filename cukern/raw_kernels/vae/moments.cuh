@@ -9,6 +9,13 @@ struct alignas(8) Moments {
   float sum, squares;
 };
 
+// float32 needs more: a mean far from zero would take the variance's digits. So its sums are those
+// of the differences from one of the part's values.
+struct alignas(16) ShiftedMoments {
+  Moments differences;
+  float pivot, count;
+};
+
 struct MomentsLayout {
   int bundle_channels;
   int bundles;

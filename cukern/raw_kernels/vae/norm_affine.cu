@@ -8,7 +8,8 @@ struct Groups {
   double values;  // In each.
   double eps;
   int number;
-  int channels;  // In each.
+  int channels;     // In each.
+  bool is_shifted;  // Whether the moments are ShiftedMoments.
 };
 
 template <class Source>
@@ -16,14 +17,22 @@ __global__ void norm_affine(const float* moments, const Source* weight, const So
                             float* norm, MomentsLayout layout, Groups groups) {
   const int group = blockIdx.x % groups.number, image = blockIdx.x / groups.number;
   const int first = group * groups.channels, padded = layout.bundles * layout.bundle_channels;
-  const auto* pairs =
-      (const Vector<Moments, 2>*)moments + layout.first(image, first / layout.bundle_channels) / 2;
-  const int64_t count = layout.first(0, groups.channels / layout.bundle_channels) / 2;
+  const int64_t start = layout.first(image, first / layout.bundle_channels);
+  const int64_t count = layout.first(0, groups.channels / layout.bundle_channels);
   double sum = 0, squares = 0;
+  if (groups.is_shifted) {
 #pragma unroll 8
-  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
-    const auto [early, late] = pairs[i].values;
-    sum += double(early.sum) + late.sum, squares += double(early.squares) + late.squares;
+    for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
+      const ShiftedMoments part = ((const ShiftedMoments*)moments)[start + i];
+      const double own = part.differences.sum + double(part.count) * part.pivot;
+      sum += own, squares += part.differences.squares + part.pivot * (own + part.differences.sum);
+    }
+  } else {
+#pragma unroll 8
+    for (int64_t i = threadIdx.x; i < count / 2; i += blockDim.x) {
+      const auto [early, late] = ((const Vector<Moments, 2>*)moments)[start / 2 + i].values;
+      sum += double(early.sum) + late.sum, squares += double(early.squares) + late.squares;
+    }
   }
   const double mean = reduce_block(sum, Sum{}) / groups.values;
   const double variance = reduce_block(squares, Sum{}) / groups.values - mean * mean;

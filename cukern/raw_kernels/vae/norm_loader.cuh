@@ -31,7 +31,7 @@ class NormLoader {
   __device__ NormLoader(Input<Real> input, const Convolution& conv)
       : input_(input), channels_(conv.channels), width_(conv.width.size) {}
 
-  __device__ bool copies() const { return !kIsFloat32<Real> && !input_.norm; }
+  __device__ bool copies() const { return !input_.norm; }
 
   __device__ static Operand operand(int base, Patch patch, int k_chunk) {
     return Layout::operand(base, patch, k_chunk);
@@ -59,8 +59,7 @@ class NormLoader {
   // tile's values.
   template <class Acquire>
   __device__ void load(int base, int first, int count, Acquire acquire) {
-    if constexpr (!kIsFloat32<Real>)
-      if (copies()) return copy(base, first, acquire());
+    if (copies()) return copy(base, first, acquire());
     const Maps maps = read_maps(first);
     Barrier& barrier = acquire();
     const Values values = ahead_;
@@ -108,8 +107,7 @@ class NormLoader {
     Maps maps;
 #pragma unroll
     for (int i = 0; i < kLength / 2; ++i)
-      maps.pairs[i] = input_.norm ? ((const Vector<Affine, 2>*)input_.norm)[own + i]
-                                  : Vector<Affine, 2>{{{1, 0}, {1, 0}}};
+      maps.pairs[i] = ((const Vector<Affine, 2>*)input_.norm)[own + i];
     return maps;
   }
 
@@ -122,11 +120,10 @@ class NormLoader {
   }
 
   __device__ void copy(int base, int first, Barrier& barrier) const {
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round)
-      if (exists(round))
-        barrier.copy_vec8(place(base, round, half()), address(round, first),
-                          sources_[round] != kNowhere);
+    barrier.copy_vec8s<kRounds>([&](int round) {
+      return Vec8Copy{place(base, round, half()), address(round, first),
+                      sources_[round] != kNowhere, exists(round)};
+    });
     barrier.arrive_after_vec8s();
   }
 
@@ -152,23 +149,16 @@ class NormLoader {
         return mapped<kActivate>(value_in<Real>(values.of_round[round].values, k),
                                  maps.pairs[k / 2].values[k % 2]);
       };
-      if constexpr (kIsFloat32<Real>) {
-        using Words = Vector<uint32_t, 2>;
-        const SplitPair early = split_pair(value(0), value(1)),
-                        late = split_pair(value(2), value(3));
-        ((Words*)place(base, round, 0))[half()] =
-            is_padding ? Words{} : Words{{early.high, late.high}};
-        ((Words*)place(base, round, 1))[half()] =
-            is_padding ? Words{} : Words{{early.low, late.low}};
-      } else {
-        Vec words;
+      Vec words;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const uint32_t pair = round_pair(Real{}, value(2 * i), value(2 * i + 1));
-          words.values[i] = is_padding ? 0 : pair;
-        }
-        *(Vec*)place(base, round, half()) = words;
+      for (int i = 0; i < 4; ++i) {
+        if constexpr (kIsFloat32<Real>)
+          words.values[i] = __float_as_int(value(i));
+        else
+          words.values[i] = round_pair(Real{}, value(2 * i), value(2 * i + 1));
+        if (is_padding) words.values[i] = 0;
       }
+      *(Vec*)place(base, round, half()) = words;
     }
   }
 

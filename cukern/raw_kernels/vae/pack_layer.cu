@@ -1,8 +1,8 @@
-// Packs a convolution's OIHW weight for decoder_conv.cu, in the layout of functional/panels.cuh,
-// and converts its bias to float32. For a side of 2, it sums the 3 x 3 taps into a 2 x 2 kernel for
-// each phase before rounding them. A thread packs one K chunk of one filter, and neighboring
-// threads take the other taps.
+// Packs a convolution's OIHW weight into panels for decoder_conv.cu, and converts its bias to
+// float32. For a side of 2, it sums the 3 x 3 taps into a 2 x 2 kernel for each phase before
+// rounding them.
 #include "common/output_tile.cuh"
+#include "common/panels.cuh"
 
 struct PackedLayer {
   int filters;
@@ -25,18 +25,17 @@ struct Span {
 };
 
 template <class Source, class Real>
-__global__ void pack_layer(const Source* weight, const Source* bias, uint16_t* packed,
-                           float* packed_bias, PackedLayer layer) {
+__global__ void __launch_bounds__(1024)
+    pack_layer(const Source* weight, const Source* bias, uint16_t* packed, float* packed_bias,
+               PackedLayer layer) {
   const int taps = layer.side * layer.side, source_side = layer.side == 2 ? 3 : layer.side;
   const int phases = layer.side == 2 ? 4 : 1, padded = layer.panels * layer.width;
   for (const int64_t filter : grid_stride(padded))
     packed_bias[filter] = filter < layer.filters ? promote(bias[filter]) : 0;
 
-  for (const int64_t item : grid_stride(int64_t(phases) * padded * layer.k_chunks * taps)) {
-    Unravel index{item};
-    const int tap = index.next(taps), place = index.next(layer.width);
-    const int64_t chunk_number = index.rest;
-    const int first_channel = index.next(layer.k_chunks) * kChunkK<Real>;
+  const auto read = [&](int64_t panel, int place, int tap, int k_chunk) {
+    Unravel index{panel};
+    const int first_channel = k_chunk * kChunkK<Real>;
     const int vector_length = min(layer.width / 4, kFullVector<Real>);
     const int64_t filter =
         index.next(layer.panels) * layer.width + source_row(place, vector_length);
@@ -54,9 +53,8 @@ __global__ void pack_layer(const Source* weight, const Source* bias, uint16_t* p
           if (k < count) sums[k] += promote(weight[first + k * source_side * source_side]);
       }
     constexpr int kHalf = kFullVector<Real>;
-    const KChunk<Real> k_chunk{{round_vector<Real, kHalf>([&](int k) { return sums[k]; }),
-                                round_vector<Real, kHalf>([&](int k) { return sums[kHalf + k]; })}};
-    auto* to = (Vec8<MmaType<Real>>*)packed + (2 * chunk_number * taps + tap) * layer.width + place;
-    k_chunk.store(to, to + taps * layer.width);
-  }
+    return KChunk<Real>{{round_vector<Real, kHalf>([&](int k) { return sums[k]; }),
+                         round_vector<Real, kHalf>([&](int k) { return sums[kHalf + k]; })}};
+  };
+  pack_panels<Real>(phases * layer.panels, {layer.width, taps, layer.k_chunks}, read, packed);
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._layers.checks import MAX_AXIS
-from ..._layers.elements import THREADS, TILE_REALS, full_vector, promoted
+from ..._layers.elements import ITEMSIZES, THREADS, TILE_REALS, full_vector, promoted
 from ..._layers.split_k import plan_reduction
 from ..._layers.weights import Filters
 from ..._runtime import (
@@ -23,15 +23,23 @@ from ..._runtime import (
 )
 from ..._runtime.signature import c_name
 from .._maps.tiled_map import MAP_TILE_ROWS, MapLayout, TiledMap
-from .tiling import DIRECT_WIDTHS, TILES, Choice, SparseTile, choose, is_depthwise, schedule
+from .tiling import (
+    DIRECT_WIDTHS,
+    Choice,
+    SparseTile,
+    choose,
+    compiled_tiles,
+    is_depthwise,
+    schedule,
+)
 from .weights import Operands
 
 _GATHER = Kernel(
     "sparse/conv/gather_conv.cu",
     "gather_conv",
-    [(real, *tile) for real in TILE_REALS for tile in TILES],
+    [(real, *tile) for real in TILE_REALS for tile in compiled_tiles(ITEMSIZES[real])],
     hot=True,
-    shared=lambda limits, real, *tile: SparseTile(*tile).shared_bytes(limits),
+    shared=lambda limits, real, *tile: SparseTile(*tile).shared_bytes(ITEMSIZES[real], limits),
 )
 _PAD = Kernel("sparse/conv/pad_channels.cu", "pad_channels", TILE_REALS)
 _DIRECT = Kernel(

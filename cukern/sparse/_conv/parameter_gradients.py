@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._layers.elements import (
+    HALVES,
+    ITEMSIZES,
     MAX_TRUNCATED_TERMS,
-    SEGMENT_STEPS,
+    PACKED,
     THREADS,
-    TILE_REALS,
     VECTORS,
+    count_k_chunks,
     promoted,
     vector_within,
 )
+from ..._layers.panels import Panels
 from ..._runtime import (
+    FLOAT32,
     FLOAT_DTYPES,
     Array,
     Bound,
@@ -30,7 +34,7 @@ from ..._runtime import (
 )
 from ..._runtime.signature import c_name
 from .._maps.tiled_map import MAP_TILE_ROWS, TiledMap
-from .tiling import ATOM_K, is_direct
+from .tiling import is_direct
 
 _LINE, _CONSUMERS, _TILE_THREADS = 64, 2, 512
 _MOST_FEATURE_STAGES, _MOST_GRADIENT_STAGES = 9, 6
@@ -48,26 +52,34 @@ class GradientTile(NamedTuple):
     lines: int
 
     @classmethod
-    def choose(cls, filters: int, limits: Limits) -> "GradientTile":
-        if not limits.has_setmaxnreg:
-            return cls(64, 2)
-        return cls(64, 4) if filters <= 64 else cls(128, 2)
+    def choose(cls, filters: int, itemsize: int, limits: Limits) -> "GradientTile":
+        """A float32 product needs more registers, so its tiles have half the lines.
+
+        Its gradients are packed with the tile's padding, so it has a narrow tile too.
+        """
+        least = 32 if itemsize == 4 else 64
+        width = min(max(power_of_two_above(filters), least), 128 if limits.has_setmaxnreg else 64)
+        return cls(width, (512 if limits.has_setmaxnreg else 256) // (width * itemsize))
 
     def stages(self, itemsize: int, limits: Limits) -> tuple[int, int]:
         """Return the stages of each consumer's features, and of the gradients that they share."""
-        blocks = (limits.shared_bytes - _BARRIER_BYTES - _SPARE_BYTES) // (_LINE**2 * itemsize)
-        features = min(max(blocks // 3, 1), _MOST_FEATURE_STAGES)
-        return features, min(
-            (blocks - _CONSUMERS * features) // (self.width // _LINE), _MOST_GRADIENT_STAGES
-        )
+        room, block = limits.shared_bytes - _BARRIER_BYTES - _SPARE_BYTES, _LINE**2 * itemsize
+        features = min(max(room // block // 3, 1), _MOST_FEATURE_STAGES)
+        gradients = (room - _CONSUMERS * features * block) // self.gradient_bytes(itemsize)
+        return features, min(gradients, _MOST_GRADIENT_STAGES)
+
+    def gradient_bytes(self, itemsize: int) -> int:
+        """Return the size of a stage, which is that of a packed panel of 64 outputs."""
+        return Panels(1, self.width, 1, 2 * itemsize, itemsize).size * PACKED.itemsize
 
 
 def _shared_bytes(limits: Limits, real: str, width: int, lines: int) -> int | None:
-    tile, itemsize = GradientTile(width, lines), 4 if real == "float" else 2
-    if tile != GradientTile.choose(width, limits):
+    tile, itemsize = GradientTile(width, lines), ITEMSIZES[real]
+    if tile != GradientTile.choose(width, itemsize, limits):
         return None
     features, gradients = tile.stages(itemsize, limits)
-    return (_CONSUMERS * features * _LINE + gradients * width) * _LINE * itemsize + _SPARE_BYTES
+    gathered = _CONSUMERS * features * _LINE**2 * itemsize
+    return gathered + gradients * tile.gradient_bytes(itemsize) + _SPARE_BYTES
 
 
 def _wide(real: str) -> str:
@@ -78,10 +90,14 @@ _WITH_WIDE = [(real, _wide(real)) for real in map(c_name, FLOAT_DTYPES)]
 _TILED = Kernel(
     "sparse/conv/weight_gradient.cu",
     "weight_gradient",
-    [(real, *tile) for real in TILE_REALS for tile in ((64, 2), (64, 4), (128, 2))],
+    [
+        *(("float", *tile) for tile in ((32, 2), (32, 4), (64, 1), (64, 2), (128, 1))),
+        *((real, *tile) for real in HALVES for tile in ((64, 2), (64, 4), (128, 2))),
+    ],
     hot=True,
     shared=_shared_bytes,
 )
+_PACK = Kernel("sparse/conv/pack_gradients.cu", "pack_gradients")
 _DIRECT = Kernel("sparse/conv/direct_gradient.cu", "direct_gradient", _WITH_WIDE)
 _BIAS = Kernel(
     "sparse/conv/bias_gradient.cu",
@@ -107,12 +123,19 @@ class _Schedule(NamedTuple):
     gradient_stages: int
 
 
+#: Takes the call, the map and the output's gradient. Returns what the kernel reads in its place.
+_Pack = Callable[[Call, TiledMap, Array], Array]
+
+
 def weight_gradient(
     call: Call, tiled: TiledMap, x: Array, dy: Array, shape: Shape, groups: int, dtype: DType
 ) -> Array:
     """Return it in the layout ODHWI, which has this shape."""
-    launch, layout = _plan_weight(call.device, _round_down(tiled.map_tiles), shape, groups, x.dtype)
+    planned = _round_down(tiled.map_tiles)
+    launch, layout, pack = _plan_weight(call.device, planned, shape, groups, x.dtype)
     x = tiled.inputs(call, x)
+    if pack:
+        dy = pack(call, tiled, dy)
     return _reduce(
         call,
         lambda partials: launch(call.stream, x, dy, *tiled.tables, partials, tiled.map_tiles),
@@ -157,7 +180,7 @@ def _reduce(
 @cached_plan
 def _plan_weight(
     device: Device, map_tiles: int, shape: Shape, groups: int, dtype: DType
-) -> tuple[Bound, _Gradient]:
+) -> tuple[Bound, _Gradient, _Pack | None]:
     limits, real = device.limits, c_name(dtype)
     taps, channels, filters = math.prod(shape[1:4]), shape[4], shape[0] // groups
     layout = _Gradient(taps, groups, channels, filters, channels)
@@ -167,20 +190,36 @@ def _plan_weight(
             ceil_div(split_k * math.prod(shape), THREADS),
             layout._replace(split_k=split_k),
         )
-        return _DIRECT[real, _wide(real)].bind(device, blocks, THREADS, layout), layout
+        return _DIRECT[real, _wide(real)].bind(device, blocks, THREADS, layout), layout, None
 
-    tile, pitch = GradientTile.choose(filters, limits), round_up(channels, 8)
+    tile, pitch = GradientTile.choose(filters, dtype.itemsize, limits), round_up(channels, 8)
     tiles = ceil_div(taps * pitch, _CONSUMERS * tile.lines * _LINE)
     blocks = tiles * groups * ceil_div(filters, tile.width)
     split_k = min(
         ceil_div(_WAVES * limits.multiprocessors, blocks),
         ceil_div(map_tiles, _LEAST_SLICE_MAP_TILES),
     )
-    terms = MAX_TRUNCATED_TERMS if dtype.itemsize == 2 else SEGMENT_STEPS // 3 * ATOM_K
-    schedule = _Schedule(tiles, terms // MAP_TILE_ROWS, *tile.stages(dtype.itemsize, limits))
+    segment = MAX_TRUNCATED_TERMS // MAP_TILE_ROWS
+    schedule = _Schedule(tiles, segment, *tile.stages(dtype.itemsize, limits))
     layout = layout._replace(pitch=pitch, split_k=split_k)
     launch = _TILED[real, *tile].bind(device, blocks * split_k, _TILE_THREADS, layout, schedule)
-    return launch, layout
+    pack = _plan_packing(device, map_tiles, layout, tile.width) if dtype == FLOAT32 else None
+    return launch, layout, pack
+
+
+def _plan_packing(device: Device, map_tiles: int, layout: _Gradient, width: int) -> _Pack:
+    number = MAP_TILE_ROWS // _LINE * layout.groups * ceil_div(layout.filters, width)
+    of_tile = Panels(number, width, 1, count_k_chunks(_LINE, FLOAT32), FLOAT32.itemsize)
+    blocks = of_tile._replace(number=number * map_tiles).blocks(device.limits)
+    launch = _PACK[()].bind(device, blocks, THREADS, layout, width)
+    size = of_tile.size * PACKED.itemsize // FLOAT32.itemsize
+
+    def pack(call: Call, tiled: TiledMap, dy: Array) -> Array:
+        packed = call.scratch((tiled.map_tiles, size), FLOAT32)
+        launch(call.stream, dy, tiled.tables[0], packed, tiled.map_tiles)
+        return packed
+
+    return pack
 
 
 @cached_plan

@@ -1,15 +1,18 @@
 """Chooses a sparse convolution's kernel and tiles, from its shape and the device's limits alone."""
 
+import functools
 import math
-from typing import NamedTuple
+from itertools import product
+from typing import NamedTuple, Self
 
-from ..._layers.elements import MAX_TRUNCATED_TERMS, SEGMENT_STEPS, full_vector
+from ..._layers.elements import MAX_TRUNCATED_TERMS, full_vector
 from ..._layers.weights import Filters
 from ..._runtime import DType, Limits, ceil_div
 from .._maps.tiled_map import MAP_TILE_ROWS
 
-ATOM_K = 16
 _LINE_BYTES = 128
+#: A float32 stage's room for the weight's scales, which keeps the next stage aligned.
+_SCALE_BYTES = 1024
 #: Groups with fewer channels and fewer filters than this would leave a tile nearly empty.
 _MIN_TILE_SIDE = 8
 DIRECT_WIDTHS = (1, 4)
@@ -28,6 +31,24 @@ class SparseTile(NamedTuple):
 
     atoms_m: int
     width: int
+    #: The warps that gather rows.
+    gatherers: int
+
+    @classmethod
+    def of(cls, atoms_m: int, width: int, itemsize: int, has_setmaxnreg: bool) -> Self | None:
+        """Return None if the card lacks the registers.
+
+        A warp has only a few copies in flight, so four gather, unless the consumers need their
+        registers. A float32 product needs the accumulators of one more atom.
+        """
+        size, is_float32 = atoms_m * width, itemsize == 4
+        if size > ((192 if has_setmaxnreg else 128) if is_float32 else 256):
+            return None
+        if has_setmaxnreg:
+            return cls(atoms_m, width, 2 if width > 128 else 4)
+        if width > 128:
+            return None
+        return cls(atoms_m, width, 2 if size + is_float32 * width > 64 else 4)
 
     @property
     def rows(self) -> int:
@@ -35,40 +56,48 @@ class SparseTile(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return 128 * (3 if self.width > 128 else 4)
+        return 128 * (3 if self.gatherers == 2 else 4)
 
-    def stages(self, limits: Limits) -> int:
-        """Return 0 if the card lacks the registers."""
-        if self.atoms_m * self.width > 128 and not limits.has_setmaxnreg:
-            return 0
-        return min((self._room(limits) - self._item_bytes(8)) // self._stage_bytes, _MAX_STAGES)
+    def stages(self, itemsize: int, limits: Limits) -> int:
+        """Leave room for enough work items. With mma.sync, each of them lasts longer."""
+        items = self._items_bytes(12 if limits.has_setmaxnreg else 2)
+        room = limits.shared_bytes - _BARRIER_BYTES - items
+        return min(room // self._stage_bytes(itemsize), _MAX_STAGES)
 
-    def items(self, limits: Limits) -> int:
-        left = self._room(limits) - self.stages(limits) * self._stage_bytes
-        return max(count for count in range(_MAX_ITEMS + 1) if self._item_bytes(count) <= left)
+    def items(self, itemsize: int, limits: Limits) -> int:
+        left = limits.shared_bytes - _BARRIER_BYTES - self._stages_bytes(itemsize, limits)
+        return max(count for count in range(_MAX_ITEMS + 1) if self._items_bytes(count) <= left)
 
-    def shared_bytes(self, limits: Limits) -> int | None:
-        """Return None if the card has no room for two stages."""
-        if self.stages(limits) < 2:
+    def shared_bytes(self, itemsize: int, limits: Limits) -> int | None:
+        """Return None if the card has no use for this tile, or no room for two stages."""
+        usual = self.of(self.atoms_m, self.width, itemsize, limits.has_setmaxnreg)
+        if self != usual or self.stages(itemsize, limits) < 2:
             return None
-        stages = self.stages(limits) * self._stage_bytes
-        return self._item_bytes(self.items(limits)) + stages + _TAIL_BYTES
+        return self._stages_bytes(itemsize, limits) + self._items_bytes(
+            self.items(itemsize, limits)
+        )
 
-    @property
-    def _stage_bytes(self) -> int:
-        return (self.rows + self.width) * _LINE_BYTES
+    def _stage_bytes(self, itemsize: int) -> int:
+        return (self.rows + self.width) * _LINE_BYTES + _SCALE_BYTES * (itemsize == 4)
 
-    def _item_bytes(self, count: int) -> int:
-        return ceil_div(count * (32 + 4 * self.rows), 1024) * 1024
+    def _stages_bytes(self, itemsize: int, limits: Limits) -> int:
+        return self.stages(itemsize, limits) * self._stage_bytes(itemsize)
 
-    def _room(self, limits: Limits) -> int:
-        return limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
+    def _items_bytes(self, count: int) -> int:
+        return max(count * (32 + 4 * self.rows), _TAIL_BYTES)
 
 
-TILES = (
-    *(SparseTile(atoms_m, width) for width in (32, 64, 96, 128) for atoms_m in (1, 2)),
-    SparseTile(1, 256),
-)
+@functools.cache
+def compiled_tiles(itemsize: int) -> tuple[SparseTile, ...]:
+    """Return the tiles that some card may take."""
+    shapes = product((32, 64, 96, 128, 256), (1, 2), (True, False))
+    tiles = (SparseTile.of(atoms_m, width, itemsize, moves) for width, atoms_m, moves in shapes)
+    return tuple(dict.fromkeys(filter(None, tiles)))
+
+
+@functools.cache
+def usable_tiles(itemsize: int, limits: Limits) -> tuple[SparseTile, ...]:
+    return tuple(tile for tile in compiled_tiles(itemsize) if tile.shared_bytes(itemsize, limits))
 
 
 class Schedule(NamedTuple):
@@ -76,7 +105,6 @@ class Schedule(NamedTuple):
     panels: int
     split_k: int
     lines: int
-    segment_k_tiles: int
     items: int
     stages: int
     panel_by_panel: bool
@@ -102,11 +130,11 @@ def is_depthwise(weight: Filters) -> bool:
     return weight.channels == weight.filters == 1 and weight.groups % full_vector(weight.dtype) == 0
 
 
-def choose_width(filters: int, direct: bool, limits: Limits) -> int:
+def choose_width(filters: int, direct: bool, dtype: DType, limits: Limits) -> int:
     """Return how many filters make a panel. A packed weight depends on nothing else."""
     if direct:
         return DIRECT_WIDTHS[filters > 1]
-    fitting = [tile.width for tile in TILES if tile.stages(limits) > 1]
+    fitting = [tile.width for tile in usable_tiles(dtype.itemsize, limits)]
     # Each panel gathers the input again, which costs about as much as 64 more filters would.
     return min(fitting, key=lambda width: ceil_div(filters, width) * (width + 64))
 
@@ -114,10 +142,9 @@ def choose_width(filters: int, direct: bool, limits: Limits) -> int:
 def choose(map_tiles: int, weight: Filters, split_k: int | None, limits: Limits) -> Choice:
     """Choose the tile, and cut K into split-K slices. `split_k` may be a request."""
     taps, (panels, lines, line_channels) = math.prod(weight.taps), _cut(weight)
-    tile = SparseTile(2, weight.width)
+    usable = usable_tiles(weight.dtype.itemsize, limits)
     is_plenty = map_tiles * panels >= _LARGE_TILE_WAVES * limits.multiprocessors
-    if not (is_plenty and tile in TILES and tile.stages(limits) > 1):
-        tile = SparseTile(1, weight.width)
+    tile = (max if is_plenty else min)(each for each in usable if each.width == weight.width)
     tasks, k_tiles = map_tiles * MAP_TILE_ROWS // tile.rows * panels, taps * lines
     if split_k is None:
         split_k = min(limits.multiprocessors // max(tasks, 1), k_tiles // _MIN_SLICE_K_TILES)
@@ -130,18 +157,13 @@ def choose(map_tiles: int, weight: Filters, split_k: int | None, limits: Limits)
 
 
 def schedule(choice: Choice, weight: Filters, limits: Limits) -> Schedule:
-    """Cut each slice into segments, and size the pipelines."""
-    taps, (panels, lines, line_channels) = math.prod(weight.taps), _cut(weight)
-    tile, split_k, panel_by_panel, _ = choice
-    segment_k_tiles = taps * lines
-    if weight.dtype.itemsize > 2:
-        slice_k_tiles = ceil_div(taps * lines, split_k)
-        most = SEGMENT_STEPS // (3 * ceil_div(line_channels, ATOM_K))
-        segment_k_tiles = ceil_div(slice_k_tiles, ceil_div(slice_k_tiles, most))
+    """Size the pipelines."""
+    taps, (panels, lines, _) = math.prod(weight.taps), _cut(weight)
+    (tile, split_k, panel_by_panel, _), itemsize = choice, weight.dtype.itemsize
     # A block that schedules further ahead than it must takes work from blocks that may be idle.
-    items = min(max(_MAX_ITEMS // lines, _MIN_ITEMS), tile.items(limits))
+    items = min(max(_MAX_ITEMS // lines, _MIN_ITEMS), tile.items(itemsize, limits))
     return Schedule(
-        taps, panels, split_k, lines, segment_k_tiles, items, tile.stages(limits), panel_by_panel
+        taps, panels, split_k, lines, items, tile.stages(itemsize, limits), panel_by_panel
     )
 
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from ..._layers.elements import PACKED, THREADS, promoted
+from ..._layers.elements import PACKED, THREADS, count_k_chunks, promoted
+from ..._layers.panels import Panels
 from ..._layers.weights import Filters, Packer
 from ..._runtime import (
     FLOAT_DTYPES,
@@ -28,7 +29,7 @@ from ..._runtime import (
 )
 from ..._runtime.signature import c_name
 from .._maps.geometry import check_window
-from .tiling import ATOM_K, choose_width, is_direct
+from .tiling import choose_width, is_direct
 
 #: The types of a weight, of a BatchNorm's arrays, and of the scales and shifts.
 _TYPES = [
@@ -158,16 +159,19 @@ def plan_preparing(
         origin = sum((size - 1) * stride for size, stride in zip(window, strides[2:], strict=True))
         strides[2:] = [-stride for stride in strides[2:]]
     direct = is_direct(channels, count, dtype)
-    width = choose_width(count, direct, device.limits)
+    width = choose_width(count, direct, dtype, device.limits)
     described = _WeightLayout._make(
         (origin, group_stride, *strides, groups, count, channels, window.taps, *window[1:], width)
     )
-    k_items = channels if direct else ceil_div(channels, ATOM_K)
-    items = groups * round_up(count, width) * window.taps * k_items
+    if direct:
+        size = groups * round_up(count, width) * window.taps * channels
+        blocks = device.limits.blocks(size, THREADS)
+    else:
+        number = groups * ceil_div(count, width) * window.taps
+        panels = Panels(number, width, 1, count_k_chunks(channels, dtype), dtype.itemsize)
+        size, blocks = panels.size, panels.blocks(device.limits)
     types = map(c_name, (dtype, dtype if norm_dtype is None else norm_dtype, promoted(dtype)))
     kernel = (_PACK_DIRECT if direct else _PACK_STEPS)[*types]
-    blocks = device.limits.blocks(max(items, outputs), THREADS)
-    size = items if direct else items * ATOM_K * dtype.itemsize // PACKED.itemsize
     return Preparer(
         Filters(dtype, groups, count, channels, tuple(window), direct, width),
         Parts.of(

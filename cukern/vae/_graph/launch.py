@@ -1,18 +1,12 @@
 """Sizes the launches of a decoder's convolutions, and of packing their weights."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from ..._layers.elements import (
-    K_CHUNK_BYTES,
-    PACKED,
-    REALS,
-    SEGMENT_STEPS,
-    THREADS,
-    TILE_REALS,
-    count_k_chunks,
-)
+from ..._layers.elements import ITEMSIZES, REALS, TILE_REALS, count_k_chunks
+from ..._layers.panels import Panels
 from ..._runtime import Bound, Device, DType, Kernel, Limits, cached_plan, ceil_div, round_up
 from ..._runtime.signature import c_name
 from ...functional._checks import Images
@@ -20,17 +14,28 @@ from ...functional._conv.geometry import Convolution, ConvOptions, Strides, lay_
 from ...functional._conv.tiling import HALO, WIDTHS, ConvTile, Schedule, choose_width
 from .._architecture import Conv
 
+
+def _atoms_m(itemsize: int) -> int:
+    """A float32 product needs more registers, so its tiles have half the pixels."""
+    return 1 if itemsize == 4 else 2
+
+
 _CONV = Kernel(
     "vae/decoder_conv.cu",
     "decoder_conv",
-    product(TILE_REALS, (1, 2, 3), WIDTHS),
+    [
+        (real, side, _atoms_m(ITEMSIZES[real]), width)
+        for real, side, width in product(TILE_REALS, (1, 2, 3), WIDTHS)
+    ],
     hot=True,
-    shared=lambda limits, real, side, width: tile_for(side, width).shared_bytes(limits),
+    shared=lambda limits, real, side, atoms_m, width: DecoderTile(
+        HALO, atoms_m, width, side
+    ).shared_bytes(ITEMSIZES[real], limits),
 )
 _PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))
 _NORM_AFFINE = Kernel("vae/norm_affine.cu", "norm_affine", REALS)
 
-_TILE_THREADS, _TILE_WARPS, _TILE_SIDE = 3 * 128, 8, 16
+_TILE_THREADS, _TILE_WARPS = 3 * 128, 8
 _EPS = 1e-6
 
 
@@ -55,6 +60,7 @@ class _Groups(NamedTuple):
     eps: float
     number: int
     channels: int
+    is_shifted: bool
 
 
 class _PackedLayer(NamedTuple):
@@ -84,11 +90,11 @@ class DecoderTile(ConvTile):
 
     @property
     def pixels(self) -> int:
-        return (_TILE_SIDE + self.side - 1) ** 2
+        return math.prod(size + self.side - 1 for size in self.rectangle)
 
 
-def tile_for(side: int, width: int) -> DecoderTile:
-    return DecoderTile(HALO, 2, width, side)
+def tile_for(side: int, width: int, dtype: DType) -> DecoderTile:
+    return DecoderTile(HALO, _atoms_m(dtype.itemsize), width, side)
 
 
 def padded(channels: int) -> int:
@@ -98,16 +104,18 @@ def padded(channels: int) -> int:
 @cached_plan
 def plan_packing(device: Device, step: Conv, source: DType, dtype: DType) -> Packer:
     layer = _layer(step, dtype, device.limits)
-    filters = layer.panels * layer.width
-    items = _phases(step) * filters * layer.k_chunks * step.side**2
-    blocks = device.limits.blocks(items, THREADS, per_multiprocessor=32)
-    launch = _PACK[c_name(source), c_name(dtype)].bind(device, blocks, THREADS, layer)
-    return Packer(items * K_CHUNK_BYTES // PACKED.itemsize, filters, launch)
+    panels = Panels(
+        _phases(step) * layer.panels, layer.width, step.side**2, layer.k_chunks, dtype.itemsize
+    )
+    grid = panels.blocks(device.limits), panels.threads
+    launch = _PACK[c_name(source), c_name(dtype)].bind(device, *grid, layer)
+    return Packer(panels.size, layer.panels * layer.width, launch)
 
 
 def lay_out_moments(step: Conv, batch: Batch, groups: int) -> MomentsLayout:
     bundle, scale = 1 if step.channels // groups % 4 else 4, step.inputs[0].scale
-    tiles_y, tiles_x = (ceil_div(scale * size, _TILE_SIDE) for size in (batch.height, batch.width))
+    rows, columns = tile_for(step.side, WIDTHS[0], batch.dtype).rectangle
+    tiles_y, tiles_x = ceil_div(scale * batch.height, rows), ceil_div(scale * batch.width, columns)
     parts = tiles_y * tiles_x * _phases(step) * _TILE_WARPS
     return MomentsLayout(bundle, padded(step.channels) // bundle, parts)
 
@@ -116,11 +124,10 @@ def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
     """Return ``launch(stream, x, norm, weight, bias, skip, y, moments)``."""
     limits = device.limits
     layer, moments = _layer(step, batch.dtype, limits), lay_out_moments(step, batch, groups)
-    tile = tile_for(step.side, layer.width)
+    tile = tile_for(step.side, layer.width, batch.dtype)
     tiles = batch.images * moments.parts // _TILE_WARPS * layer.panels
-    segments = ceil_div(layer.k_chunks, SEGMENT_STEPS // ceil_div(3 * tile.taps, 2))
-    schedule = Schedule(tiles, tile.stages(limits), ceil_div(layer.k_chunks, segments))
-    kernel = _CONV[c_name(batch.dtype), step.side, layer.width]
+    schedule = Schedule(tiles, tile.stages(batch.dtype.itemsize, limits))
+    kernel = _CONV[c_name(batch.dtype), step.side, tile.atoms_m, layer.width]
     blocks = min(tiles, limits.multiprocessors)
     return kernel.bind(device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, moments)
 
@@ -130,7 +137,7 @@ def bind_norm_affine(device: Device, batch: Batch, groups: int, step: Conv, sour
     moments, channels = lay_out_moments(step, batch, groups), step.channels // groups
     values = channels * step.scale**2 * batch.height * batch.width
     threads = min(ceil_div(moments.parts * channels // moments.bundle_channels, 8 * 32) * 32, 1024)
-    described = _Groups(values, _EPS, groups, channels)
+    described = _Groups(values, _EPS, groups, channels, batch.dtype.itemsize == 4)
     return _NORM_AFFINE[c_name(source)].bind(
         device, batch.images * groups, threads, moments, described
     )
@@ -157,7 +164,7 @@ def _phases(step: Conv) -> int:
 
 def _layer(step: Conv, dtype: DType, limits: Limits) -> _PackedLayer:
     channels, filters = step.inputs[0].channels, padded(step.channels)
-    width = choose_width(filters, False, limits)
+    width = choose_width(filters, False, dtype, limits)
     k_chunks = count_k_chunks(padded(channels), dtype)
     return _PackedLayer(
         step.channels, channels, step.side, width, ceil_div(filters, width), k_chunks

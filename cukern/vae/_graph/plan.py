@@ -54,7 +54,8 @@ class Plan:
         layouts = (
             lay_out_moments(step, batch, groups) for step in self._convs if step in self._norms
         )
-        self._moments_size = 2 * batch.images * max(each.bundles * each.parts for each in layouts)
+        parts = batch.images * max(each.bundles * each.parts for each in layouts)
+        self._moments_size = parts * (4 if batch.dtype == FLOAT32 else 2)
 
         jobs = [partial(self._bind, step) for step in self._steps[1:]]
         self._launches = dict(zip(self._steps[1:], in_parallel(device, jobs), strict=True))

@@ -5,6 +5,7 @@
 // last warpgroup is the producer, which copies the output of pack_heads.cu into two pipelines. Each
 // consumer has 64 of the queries, which stay in shared memory for the whole loop if they fit.
 #include "common/output_tile.cuh"
+#include "common/panels.cuh"
 #include "common/pipeline.cuh"
 #include "functional/attention/heads.cuh"
 #include "functional/attention/softmax.cuh"
@@ -15,21 +16,21 @@ struct Stages {
 };
 
 // Tensor cores truncate as they accumulate. With kSegmented, each tile of keys starts from zero and
-// is added to the total with rounding, which float32 and very long sequences need.
+// is added to the total with rounding, which very long sequences need. A float32 product does so
+// anyway.
 template <class Real, int kTileN, bool kSegmented>
 class Attention {
  public:
   __device__ Attention(const Heads& heads, const Stages& stages)
       : heads_(heads),
-        k_chunks_(max(ceil_div(heads.head_dim, kChunkK<Real>), 1)),
+        k_chunks_(max(ceil_div(heads.head_dim, kChunkK<Real> * kLeastChunks), 1) * kLeastChunks),
         query_tiles_(ceil_div(heads.queries, kTokens)),
         key_tiles_(ceil_div(heads.keys, kTokens)),
         panels_(ceil_div(heads.value_dim, kTileN)),
         queries_resident_(k_chunks_ <= kStageChunks * stages.for_queries) {
     auto& barriers = block_shared<Barriers>();
-    query_pipeline_ = {&barriers.queries, 0, kStageVec8s, stages.for_queries};
-    key_pipeline_ = {&barriers.keys, kStageVec8s * stages.for_queries, kStageVec8s,
-                     stages.for_keys};
+    query_pipeline_ = {&barriers.queries, 0, kStageSize, stages.for_queries};
+    key_pipeline_ = {&barriers.keys, kStageSize * stages.for_queries, kStageSize, stages.for_keys};
     if (threadIdx.x == 0) {
       barriers.queries.initialize(kConsumers * kWarpgroupSize);
       barriers.keys.initialize(kConsumers * kWarpgroupSize);
@@ -58,10 +59,18 @@ class Attention {
   static constexpr int kProducerRegisters = 40;
   // A stage holds kStageChunks K chunks of a tile of queries or keys, or the values of kStageKeys
   // keys.
-  static constexpr int kStageChunks = kTileN == 64 ? 2 : 4,
+  static constexpr int kStageChunks = kTileN == 64 && !kIsFloat32<Real> ? 2 : kLineChunks,
                        kStageVec8s = kStageChunks * 2 * kTokens;
-  static constexpr int kStageKeys = kStageVec8s / (2 * kTileN) * kChunkK<Real>;
+  static constexpr int kValueChunks = kIsFloat32<Real> ? kLineChunks : kStageVec8s / (2 * kTileN);
+  static constexpr int kStageKeys = kValueChunks * kChunkK<Real>;
   static constexpr int kValueStages = kTokens / kStageKeys;
+  // float32 queries and keys are padded to whole lines.
+  static constexpr int kLeastChunks = kIsFloat32<Real> ? kLineChunks : 1;
+  // How many columns of a float32 product there are registers for, beside the scores and the total.
+  static constexpr int kMostAtOnce = kTileN > 64 ? 64 : 128;
+  // In float32, a stage's scales follow.
+  using Packed = Panel<kIsFloat32<Real>>;
+  static constexpr int kStageSize = kStageVec8s + Packed::scales_size(kTokens);
 
   struct Barriers {
     PipelineBarriers<> queries, keys;
@@ -80,34 +89,41 @@ class Attention {
   }
 
   __device__ void load(const Shared* queries) {
-    const int64_t tile_vec8s = int64_t(k_chunks_) * 2 * kTokens;
-    const Shared* keys = queries + heads_.count * query_tiles_ * tile_vec8s;
-    const Shared* values = keys + heads_.count * key_tiles_ * tile_vec8s;
+    const Panel<false> of_queries{kTokens, 1, k_chunks_};
+    const Packed of_keys{kTokens, 1, k_chunks_}, of_values{kTileN, 1, kValueChunks};
+    const Shared* keys = queries + heads_.count * query_tiles_ * of_queries.size();
+    const Shared* values = keys + heads_.count * key_tiles_ * of_keys.size();
     for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
       const auto [query_tile, panel, head] = task(tile);
-      const Shared* query = queries + (head * query_tiles_ + query_tile) * tile_vec8s;
-      const Shared* key = keys + head * key_tiles_ * tile_vec8s;
+      const Shared* query = queries + (head * query_tiles_ + query_tile) * of_queries.size();
+      const Shared* key = keys + head * key_tiles_ * of_keys.size();
       const Shared* value =
-          values + (head * panels_ + panel) * key_tiles_ * kValueStages * kStageVec8s;
-      for (int key_tile = 0; key_tile < key_tiles_; ++key_tile) {
+          values + (head * panels_ + panel) * key_tiles_ * kValueStages * of_values.size();
+      for (int key_tile = 0; key_tile < key_tiles_; ++key_tile, key += of_keys.size()) {
         for (int k_chunk = 0; k_chunk < k_chunks_; k_chunk += kStageChunks) {
-          const int vec8s = min(kStageChunks, k_chunks_ - k_chunk) * 2 * kTokens;
+          const int count = min(kStageChunks, k_chunks_ - k_chunk);
           if (key_tile == 0 || !queries_resident_)
-            fill(query_pipeline_, query + k_chunk * 2 * kTokens, vec8s);
-          fill(key_pipeline_, key, vec8s);
-          key += vec8s;
+            fill(query_pipeline_, query, of_queries, k_chunk, count);
+          fill(key_pipeline_, key, of_keys, k_chunk, count);
         }
 #pragma unroll 1
-        for (int stage = 0; stage < kValueStages; ++stage, value += kStageVec8s)
-          fill(key_pipeline_, value, kStageVec8s);
+        for (int stage = 0; stage < kValueStages; ++stage, value += of_values.size())
+          fill(key_pipeline_, value, of_values, 0, kValueChunks);
       }
     }
   }
 
-  __device__ static void fill(Pipeline<Shared>& pipeline, const Shared* from, int vec8s) {
+  // Copies `count` K chunks of a panel, from `k_chunk` on.
+  template <bool kScaled>
+  __device__ static void fill(Pipeline<Shared>& pipeline, const Shared* panel,
+                              Panel<kScaled> layout, int k_chunk, int count) {
+    const int bytes = count * layout.chunk_size() * sizeof(Shared);
+    const int scale_bytes = layout.scales_size(layout.width) * sizeof(Shared);
     Barrier& barrier = pipeline.acquire();
-    barrier.copy(pipeline.data(), from, vec8s * sizeof(Shared));
-    barrier.arrive_after_copies(vec8s * sizeof(Shared));
+    barrier.copy(pipeline.data(), panel + layout.chunk(k_chunk), bytes);
+    if constexpr (kScaled)
+      barrier.copy(pipeline.data() + kStageVec8s, panel + layout.scales(k_chunk), scale_bytes);
+    barrier.arrive_after_copies(bytes + scale_bytes);
     pipeline.advance();
   }
 
@@ -140,8 +156,7 @@ class Attention {
     find_output_tile(task(tile), consumer).store(total, output);
   }
 
-  // Computes Q K^T for one tile of keys. Stages are released one K tile late, so that the tensor
-  // cores always have work queued.
+  // Computes Q K^T for one tile of keys.
   __device__ void score(Scores& scores, int consumer, int key_tile) {
     int query_stage = 0, key_stage = 0;
     const auto release = [&] {
@@ -155,50 +170,82 @@ class Attention {
     do {
       if (!queries_resident_ || key_tile == 0) query_pipeline_.wait();
       key_pipeline_.wait();
-      multiply_up_to<Real, kStageChunks>(scores, k_chunks_ - k_chunk,
-                                         rows(query_pipeline_.offset() + consumer * kAtomM),
-                                         rows(key_pipeline_.offset()), true);
-      if (k_chunk > 0) {
+      const LineScales<kTokens> scales{{key_pipeline_.offset() + kStageVec8s}};
+      const auto queries = rows(query_pipeline_.offset() + consumer * kAtomM);
+      const auto keys = rows(key_pipeline_.offset());
+      // Only a score's absolute error matters, so one pass is enough.
+      if constexpr (kIsFloat32<Real>)
+        SplitRows(read_chunks<0, kLineChunks>(queries, 0, scales))
+            .template add_to<kMostAtOnce>(scores, 0, keys, scales);
+      else
+        multiply_up_to<Real, kStageChunks>(scores, k_chunks_ - k_chunk, queries, keys, scales,
+                                           true);
+      if (kReleasesLate<Real> && k_chunk > 0) {
         scores.template wait<1>();
         release();
       }
       query_stage = query_pipeline_.stage, key_stage = key_pipeline_.stage;
+      if (!kReleasesLate<Real>) release();
       query_pipeline_.advance(), key_pipeline_.advance();
     } while ((k_chunk += kStageChunks) < k_chunks_);
     scores.wait();
-    release();
+    if (kReleasesLate<Real>) release();
+  }
+
+  __device__ Operand value_chunk(int k_chunk) const {
+    return {key_pipeline_.offset() + k_chunk * 2 * kTileN, kTileN};
   }
 
   // Accumulates the softmax weights, from registers, times a tile of values.
   __device__ void add_values(Accumulators& acc, Scores& weights) {
-    constexpr int kSteps = kTokens / kAtomK, kStageSteps = kStageKeys / kAtomK;
-    Fragments<Real, kSteps> fragments;
+    if constexpr (kIsFloat32<Real>)
+      add_split_values(acc, weights);
+    else
+      add_rounded_values(acc, weights);
+  }
+
+  __device__ void add_split_values(Accumulators& acc, Scores& weights) {
 #pragma unroll
-    for (int pair = 0; pair < 4 * kSteps; ++pair)
-      fragments.set(pair / 4, 0, pair % 4, weights(pair % 2, pair / 2 * 2),
-                    weights(pair % 2, pair / 2 * 2 + 1));
+    for (int stage = 0; stage < kValueStages; ++stage) {
+      const LineScales<kTileN> scales{{key_pipeline_.offset() + kStageVec8s}};
+      key_pipeline_.wait();
+      RowValues<kLineChunks> rows;
+#pragma unroll
+      for (int item = 0; item < 4 * kLineChunks; ++item) {
+        const int i = item % 2, j = item / 2;
+        rows.values[i][j] =
+            weights(i, 2 * kLineChunks * stage + j) * scales.of_k(j / 2).values[j % 2];
+      }
+      SplitRows(rows).template add_to<kMostAtOnce>(
+          acc, 0, [&](int k_chunk) { return value_chunk(k_chunk); }, scales);
+      key_pipeline_.release(key_pipeline_.stage);
+      key_pipeline_.advance();
+    }
+  }
+
+  __device__ void add_rounded_values(Accumulators& acc, Scores& weights) {
+    constexpr int kSteps = kTokens / kAtomK, kStageSteps = kStageKeys / kAtomK;
+    Fragment fragments[kSteps];
+    round_weights<Real>(weights, fragments);
     int used_stage = 0;
 #pragma unroll
     for (int stage = 0; stage < kValueStages; ++stage) {
       key_pipeline_.wait();
       acc.begin();
 #pragma unroll
-      for (int step = stage * kStageSteps; step < (stage + 1) * kStageSteps; ++step) {
-        constexpr int kGap = kIsFloat32<Real> ? 2 * kTileN : kTileN;
-        const int first = key_pipeline_.offset() + step % kStageSteps * 2 * kGap;
-        const auto values = [&](int, Part part) { return Operand{first + part * kTileN, kGap}; };
-        fragments.template multiply<kLargeFirst>(acc, step, values);
-      }
+      for (int step = 0; step < kStageSteps; ++step)
+        acc.multiply(fragments[stage * kStageSteps + step], value_chunk(step), true);
       acc.commit();
-      if (stage > 0) {
+      if (kReleasesLate<Real> && stage > 0) {
         acc.template wait<1>();
         key_pipeline_.release(used_stage);
       }
       used_stage = key_pipeline_.stage;
+      if (!kReleasesLate<Real>) key_pipeline_.release(used_stage);
       key_pipeline_.advance();
     }
     acc.wait();
-    key_pipeline_.release(used_stage);
+    if (kReleasesLate<Real>) key_pipeline_.release(used_stage);
   }
 
   __device__ Output find_output_tile(const Task& task, int consumer) const {

@@ -70,12 +70,13 @@ class NarrowAttention {
     const Real* from = tokens + (head * heads_.keys + token) * dim + column;
     auto* to = (Vec8<Real>*)dynamic_shared() + swizzle(pipeline_.offset() + own);
     Barrier& barrier = pipeline_.acquire();
-#pragma unroll
-    for (int done = 0; done < kTokens; done += kAtOnce, from += kAtOnce * dim)
-#pragma unroll
-      for (int skip = 0; skip < kTileN; skip += 64)
-        barrier.copy_vec8(to + done * kLineVec8s + skip / 64 * kColumnVec8s, from + skip,
-                          token + done < heads_.keys && column + skip < dim);
+    constexpr int kBlocks = kTileN / 64;
+    barrier.copy_vec8s<kTokens / kAtOnce * kBlocks>([&](int item) {
+      const int done = item / kBlocks * kAtOnce, block = item % kBlocks;
+      return Vec8Copy{to + done * kLineVec8s + block * kColumnVec8s,
+                      from + item / kBlocks * int64_t(kAtOnce * dim) + 64 * block,
+                      token + done < heads_.keys && column + 64 * block < dim};
+    });
     barrier.arrive_after_vec8s();
     pipeline_.advance();
   }
@@ -111,7 +112,7 @@ class NarrowAttention {
     scores.wait();
     pipeline_.release(key_stage);
     softmax.update(scores, heads_.keys);
-    round_weights(scores);
+    round_weights<Real>(scores, weights_);
     for (int left = heads_.keys - kTokens; left > 0; left -= kTokens) {
       ping_pong_.wait();
       key_stage = issue_scores(scores);
@@ -123,7 +124,7 @@ class NarrowAttention {
       total.wait();
       pipeline_.release(value_stage);
       softmax.rescale(total);
-      round_weights(scores);
+      round_weights<Real>(scores, weights_);
     }
     const int value_stage = issue_values(total);
     total.wait();
@@ -133,13 +134,6 @@ class NarrowAttention {
     for_pairs(tile, output, heads_.value_dim, [&](int i, int j, Real* pair, int count) {
       if (count > 0) *(uint32_t*)pair = round_pair(Real{}, total(i, j), total(i, j + 1));
     });
-  }
-
-  __device__ void round_weights(Scores& scores) {
-#pragma unroll
-    for (int pair = 0; pair < 4 * kKeySteps; ++pair)
-      weights_[pair / 4].pairs[pair % 4] =
-          round_pair(Real{}, scores(pair % 2, pair / 2 * 2), scores(pair % 2, pair / 2 * 2 + 1));
   }
 
   __device__ int issue_scores(Scores& scores) {

@@ -1,12 +1,17 @@
 // Packs queries, keys and transposed values for attention.cu, one after another, in one launch.
-#include "functional/panels.cuh"
+#include "functional/packing.cuh"
 
 template <class Real>
 __global__ void pack_heads(const Real* query, const Real* key, const Real* value, uint16_t* packed,
                            int64_t first_head, Packing queries, Packing keys, Packing values) {
-  const auto pack = [&](const Real* source, const Packing& packing) {
-    pack_panels(source + first_head * packing.rows * packing.k_size, packing, packed);
-    packed += packing.matrices * packing.panels * packing.k_chunks * packing.width * 16;
+  const auto first = [&](const Real* source, const Packing& packing) {
+    return source + first_head * packing.rows * packing.k_size;
   };
-  pack(query, queries), pack(key, keys), pack(value, values);
+  // The queries are the operand A, which is never split.
+  copy_panels<Real>(queries.count(), queries.layout<false>(), queries.reader(first(query, queries)),
+                    packed);
+  packed += queries.count() * queries.layout<false>().size() * 8;
+  keys.pack(first(key, keys), packed);
+  packed += keys.count() * keys.layout<kIsFloat32<Real>>().size() * 8;
+  values.pack(first(value, values), packed);
 }

@@ -7,6 +7,15 @@
 constexpr int kConsumers = 2;
 constexpr int kTokens = kConsumers * kAtomM;
 
+// Rounds a tile of weights into the operand A of their product with the values.
+template <class Real, class Weights>
+__device__ inline void round_weights(Weights& weights, Fragment (&steps)[kTokens / kAtomK]) {
+#pragma unroll
+  for (int pair = 0; pair < kTokens / 4; ++pair)
+    steps[pair / 4].pairs[pair % 4] =
+        round_pair(Real{}, weights(pair % 2, pair / 2 * 2), weights(pair % 2, pair / 2 * 2 + 1));
+}
+
 class RunningSoftmax {
  public:
   float correction[2];  // The factor that brings earlier weights to the latest maximum.

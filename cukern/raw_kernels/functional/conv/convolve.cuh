@@ -7,6 +7,7 @@
 // their accumulators to an epilogue.
 #pragma once
 #include "common/output_tile.cuh"
+#include "common/panels.cuh"
 #include "common/pipeline.cuh"
 #include "functional/conv/loader.cuh"
 #include "functional/conv/windows.cuh"
@@ -14,9 +15,6 @@
 struct Schedule {
   int tiles;  // Tiles of pixels, times panels of filters, times split_k.
   int stages;
-  // Tensor cores truncate as they accumulate, and over a long K that error outgrows float32's. So
-  // in float32, the accumulators are added to the output and cleared after this many K tiles.
-  int segment_k_tiles;
   // Split-K: when tiles of one atom per consumer are too few to fill the GPU, each block sums a
   // slice of `slice_k_chunks` K chunks.
   int split_k;
@@ -35,8 +33,8 @@ class Convolver {
         schedule_(schedule),
         k_chunks_(ceil_div(Window::k_size(conv), kChunkK<Real>)),
         panels_(ceil_div(conv.filters, kTileN)),
-        pipeline_{&block_shared<PipelineBarriers<>>(), 0,
-                  Loader::kVec8s + Window::kChunks * kChunkVec8s, schedule.stages} {
+        pipeline_{&block_shared<PipelineBarriers<>>(), 0, kScales + Weights::scales_size(kTileN),
+                  schedule.stages} {
     if (threadIdx.x == 0)
       pipeline_.barriers->initialize(kConsumers * kWarpgroupSize,
                                      kProducerThreads + kWarpgroupSize);
@@ -63,11 +61,16 @@ class Convolver {
  private:
   using Shared = typename Loader::Shared;
   static constexpr int kProducerRegisters = Loader::kKeptRegisters;
-  static constexpr bool kMovesRegisters = kProducerRegisters && kAtomsM * kTileN > 128;
+  // A float32 product needs the accumulators of one more atom.
+  static constexpr bool kMovesRegisters =
+      kProducerRegisters && (kAtomsM + kIsFloat32<Real>)*kTileN > 128;
+  using Weights = Panel<kIsFloat32<Real>>;
   using Products = Tile<MmaType<Real>, kAtomsM, Window::kSpan * kTileN>;
   // The Vec8s of weights that one pass needs for half a K chunk, and for a whole one.
   static constexpr int kHalfVec8s = Window::kPatches * Window::kSpan * kTileN;
   static constexpr int kChunkVec8s = 2 * kHalfVec8s;
+  // A stage holds the window, its weights, and from here on their scales.
+  static constexpr int kScales = Loader::kVec8s + Window::kChunks * kChunkVec8s;
 
   // Filters vary fastest, so that blocks that run together read the same input.
   struct Task {
@@ -94,20 +97,23 @@ class Convolver {
     return {begin, min(begin + schedule_.slice_k_chunks, k_chunks_)};
   }
 
+  __device__ Weights layout(int passes) const {
+    return {kTileN, passes * (kHalfVec8s / kTileN), k_chunks_};
+  }
+
   __device__ void produce(Loader loader, const Shared* weight) {
     const int passes = Window::passes(conv_), k_size = Window::k_size(conv_);
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
       const Task task = this->task(tile);
-      const int64_t first_chunk =
-          int64_t(task.window.matrix(task.group) * panels_ + task.panel) * k_chunks_;
+      const Shared* panel =
+          weight + (task.window.matrix(task.group) * panels_ + task.panel) * layout(passes).size();
       const KRange k_chunks = k_range_of(tile);
       for (int pass = 0; pass < passes; ++pass) {
         loader.set_window(task.window, pass);
         for (int k_chunk = k_chunks.begin; k_chunk < k_chunks.end; k_chunk += Window::kChunks) {
           const int done = k_chunk * kChunkK<Real>;
-          const Shared* from = weight + (2 * (first_chunk + k_chunk) * passes + pass) * kHalfVec8s;
           loader.load(pipeline_.offset(), task.group * k_size + done, k_size - done,
-                      [&]() -> Barrier& { return acquire(from, passes, k_chunks_ - k_chunk); });
+                      [&]() -> Barrier& { return acquire(panel, passes, pass, k_chunk); });
           pipeline_.advance();
         }
       }
@@ -115,19 +121,24 @@ class Convolver {
   }
 
   // Waits until the stage is empty, and starts copying its weights.
-  __device__ Barrier& acquire(const Shared* weight, int64_t passes, int chunks_left) const {
+  __device__ Barrier& acquire(const Shared* panel, int passes, int pass, int k_chunk) const {
     constexpr int kBytes = kHalfVec8s * sizeof(Shared);
+    constexpr int kScaleBytes = Weights::scales_size(kTileN) * sizeof(Shared);
     Barrier& barrier = pipeline_.acquire();
     if (threadIdx.x % kWarpgroupSize < kProducerThreads) {
-      const int halves = 2 * min(chunks_left, Window::kChunks);
+      const int halves = 2 * min(k_chunks_ - k_chunk, Window::kChunks);
+      const Shared* from = panel + layout(passes).chunk(k_chunk) + int64_t(pass) * kHalfVec8s;
       Shared* to = pipeline_.data() + Loader::kVec8s;
       if (passes == 1)
-        barrier.copy(to, weight, halves * kBytes);
+        barrier.copy(to, from, halves * kBytes);
       else
 #pragma unroll 1
         for (int half = 0; half < halves; ++half)
-          barrier.copy(to + half * kHalfVec8s, weight + half * passes * kHalfVec8s, kBytes);
-      barrier.arrive_after_copies(halves * kBytes);
+          barrier.copy(to + half * kHalfVec8s, from + int64_t(half) * passes * kHalfVec8s, kBytes);
+      if constexpr (kIsFloat32<Real>)
+        barrier.copy(pipeline_.data() + kScales, panel + layout(passes).scales(k_chunk),
+                     kScaleBytes);
+      barrier.arrive_after_copies(halves * kBytes + kScaleBytes);
     }
     return barrier;
   }
@@ -135,32 +146,19 @@ class Convolver {
   template <class Epilogue>
   __device__ void consume(int consumer, bool fence, Real* y, float* partials, Epilogue& epilogue) {
     Products products;
-    int k_chunk = 0;
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
-      const int k_chunks = k_range_of(tile).end - k_range_of(tile).begin;
-      const int k_tiles = Window::passes(conv_) * ceil_div(k_chunks, Window::kChunks);
-      const int segment_k_tiles = kIsFloat32<Real> ? schedule_.segment_k_tiles : k_tiles;
-      for (int done = 0; done < k_tiles; done += segment_k_tiles) {
-        const int last_stage = issue_k_tiles(
-            products, consumer, fence, min(segment_k_tiles, k_tiles - done), k_chunks, k_chunk);
-        const Task task = this->task(tile);
-        const Output output_tile = find_output_tile(task, consumer);
-        const bool is_last = done + segment_k_tiles >= k_tiles;
-        if (is_last) epilogue.prepare(output_tile);
-        products.wait();
-        pipeline_.release(last_stage);
-        auto&& acc = accumulators_of(products);
-        const auto finish = [&](auto* target) {
-          if constexpr (kIsFloat32<Real>)
-            if (done > 0) output_tile.add(acc, target);
-          if (is_last) epilogue.finish(acc, output_tile, task.number);
-          output_tile.store(acc, target);
-        };
-        float* slice = partials + tile % split_k() * conv_.images * conv_.output.image;
-        if constexpr (kIsFloat32<Real>)
-          finish(split_k() > 1 ? slice : y);
-        else
-          split_k() > 1 ? output_tile.store(acc, slice) : finish(y);
+      const int last_stage = issue_k_tiles(products, consumer, fence, k_range_of(tile));
+      const Task task = this->task(tile);
+      const Output output_tile = find_output_tile(task, consumer);
+      epilogue.prepare(output_tile);
+      products.wait();
+      if (kReleasesLate<Real>) pipeline_.release(last_stage);
+      auto&& acc = accumulators_of(products);
+      if (split_k() > 1) {
+        output_tile.store(acc, partials + tile % split_k() * conv_.images * conv_.output.image);
+      } else {
+        epilogue.finish(acc, output_tile, task.number);
+        output_tile.store(acc, y);
       }
     }
   }
@@ -173,11 +171,12 @@ class Convolver {
       return products;
   }
 
-  // A stage is released one K tile late, so that the tensor cores always have work queued. The last
-  // K tile is left running, and its stage is returned.
-  __device__ int issue_k_tiles(Products& products, int consumer, bool fence, int k_tiles,
-                               int k_chunks, int& k_chunk) {
-    int used_stage = 0;
+  // Returns the stage of the last K tile, which may still be running.
+  __device__ int issue_k_tiles(Products& products, int consumer, bool fence, KRange k_chunks) {
+    const int k_tiles =
+        Window::passes(conv_) * ceil_div(k_chunks.end - k_chunks.begin, Window::kChunks);
+    int used_stage = 0, k_chunk = k_chunks.begin;
+    if constexpr (kIsFloat32<Real>) products.clear();
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
       const auto pixels = [&](int step) {
         const Patch patch = Window::patch(consumer * kAtomsM, step % Window::kPatches);
@@ -188,17 +187,20 @@ class Convolver {
                           step % Window::kPatches * Window::kSpan * kTileN;
         return Operand{pipeline_.offset() + Loader::kVec8s + first, kHalfVec8s};
       };
+      const LineScales<kTileN> scales{{pipeline_.offset() + kScales}, k_chunk % kLineChunks};
       pipeline_.wait();
-      if (fence) fence_shared_writes();  // For what copy_vec8() wrote.
-      multiply_up_to<Real, Window::kChunks, Window::kPatches>(products, k_chunks - k_chunk, pixels,
-                                                              filters, k_tile > 0);
-      if (k_tile > 0) {
+      if (fence && !kIsFloat32<Real>) fence_shared_writes();  // For what copy_vec8() wrote.
+      multiply_up_to<Real, Window::kChunks, Window::kPatches>(products, k_chunks.end - k_chunk,
+                                                              pixels, filters, scales, k_tile > 0);
+      if (kReleasesLate<Real> && k_tile > 0) {
         products.template wait<1>();
         pipeline_.release(used_stage);
       }
       used_stage = pipeline_.stage;
+      if (!kReleasesLate<Real>) pipeline_.release(used_stage);
       pipeline_.advance();
-      k_chunk = k_chunk + Window::kChunks < k_chunks ? k_chunk + Window::kChunks : 0;
+      k_chunk =
+          k_chunk + Window::kChunks < k_chunks.end ? k_chunk + Window::kChunks : k_chunks.begin;
     }
     return used_stage;
   }

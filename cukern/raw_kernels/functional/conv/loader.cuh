@@ -1,9 +1,9 @@
-// Loads a window of the input into shared memory. A 16-bit window of 128 bytes a pixel is stored as
+// Loads a window of the input into shared memory. A window of 128 bytes a pixel is stored as
 // one swizzled line for each pixel. Any other is stored as planes: one Vec8 of every pixel, then
 // the next.
 //
-// The producer warpgroup reads the caller's tensor directly, so that neither the layout, the
-// padding nor the float32 split costs an extra pass over memory.
+// The producer warpgroup reads the caller's tensor directly, so that neither the layout nor the
+// padding costs an extra pass over memory.
 #pragma once
 #include "common/barrier.cuh"
 #include "common/unaligned.cuh"
@@ -17,14 +17,13 @@ class WindowLoader {
   static constexpr int kPlane = ceil_div(Window::kPixels, 8) * 8 + 4 / Window::kChunks;
   static constexpr int kVec8s = 2 * Window::kChunks * kPlane;
 
-  // The registers that the producer keeps, or 0 to keep all. In float32 the consumers need more, to
-  // add a large tile to the output.
-  static constexpr int kKeptRegisters = kIsFloat32<Real> ? 104 : 0;
+  // The registers that the producer keeps, or 0 to keep all. In float32 the consumers need more.
+  static constexpr int kKeptRegisters = !kIsFloat32<Real> ? 0 : Window::kChunks > 1 ? 104 : 88;
 
   __device__ WindowLoader(const Real* x, const Convolution& conv) : x_(x), conv_(conv) {}
 
   // Whether some of the window may come by copy_vec8().
-  __device__ bool copies() const { return !kIsFloat32<Real>; }
+  __device__ bool copies() const { return true; }
 
   // The operand for one K chunk of a patch, in the stage that starts at Vec8 number `base`.
   __device__ static Operand operand(int base, Patch patch, int k_chunk) {
@@ -53,8 +52,6 @@ class WindowLoader {
         return load_through_registers<kUnaligned>(base, first, count, acquire);
     if (!contiguous || !whole)
       load_through_registers<kScattered>(base, first, count, acquire);
-    else if constexpr (kIsFloat32<Real>)
-      load_through_registers<kAligned>(base, first, count, acquire);
     else
       copy(base, first, count, acquire());
   }
@@ -63,9 +60,9 @@ class WindowLoader {
   static constexpr int kRounds = ceil_div(Window::kPixels, kWarpgroupSize);
   static constexpr int kLoadedRegisters = 96, kUnalignedRegisters = 12;
   // Whether there are registers to keep the pixels' coordinates, and to load unaligned K chunks.
-  static constexpr bool kHasSpareRegisters = !kIsFloat32<Real> || kRounds * Window::kChunks <= 4;
-  // same_parts() pairs float32 chunks by their distance, which a swizzled operand cannot express.
-  static constexpr bool kSwizzled = 2 * Window::kChunks == kLineVec8s && !kIsFloat32<Real>;
+  static constexpr bool kHasSpareRegisters =
+      !kIsFloat32<Real> || (kRounds < 4 && kRounds * Window::kChunks <= 4);
+  static constexpr bool kSwizzled = Window::kChunks == kLineChunks;
   static constexpr int kPixelStride = kSwizzled ? kLineVec8s : 1,
                        kVec8Stride = kSwizzled ? 1 : kPlane;
 
@@ -90,22 +87,26 @@ class WindowLoader {
   // shuffle.
   __device__ void copy(int base, int first, int count, Barrier& barrier) const {
     constexpr int kEach = Window::kChunks > 2 ? 2 : 1, kLanes = 2 * Window::kChunks / kEach;
+    constexpr int kLength = kFullVector<Real>;
     const int own = lane_index() % kLanes, first_owner = lane_index() / kLanes;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const bool inside = sources_[round] != kNowhere;
       const uint32_t inside_mask = __ballot_sync(kWholeWarp, inside) >> first_owner;
       const auto address = int64_t(x_ + (inside ? sources_[round] : 0) + first);
+      const Real* from[kLanes];
 #pragma unroll
-      for (int done = 0; done < kWarpSize; done += kWarpSize / kLanes) {
+      for (int i = 0; i < kLanes; ++i)
+        from[i] =
+            (const Real*)__shfl_sync(kWholeWarp, address, i * kWarpSize / kLanes + first_owner) +
+            kLength * own;
+      barrier.copy_vec8s<kLanes * kEach>([&](int item) {
+        const int done = item / kEach * kWarpSize / kLanes, skip = item % kEach * kLanes;
         const int owner = done + first_owner;
-        const Real* from = (const Real*)__shfl_sync(kWholeWarp, address, owner) + 8 * own;
-#pragma unroll
-        for (int skip = 0; skip < kEach * kLanes; skip += kLanes)
-          if (exists(round, owner))
-            barrier.copy_vec8(place(base, round, owner, own + skip), from + 8 * skip,
-                              (inside_mask >> done & 1) && 8 * (own + skip) < count);
-      }
+        return Vec8Copy{place(base, round, owner, own + skip), from[item / kEach] + kLength * skip,
+                        (inside_mask >> done & 1) && kLength * (own + skip) < count,
+                        exists(round, owner)};
+      });
     }
     barrier.arrive_after_vec8s();
   }
@@ -119,15 +120,13 @@ class WindowLoader {
     return __ballot_sync(kWholeWarp, found);
   }
 
-  // How a K chunk lies in memory: in aligned vectors, contiguous but unaligned, or strided.
-  enum Access { kAligned, kUnaligned, kScattered };
+  // How a K chunk that cannot be copied lies in memory: contiguous but unaligned, or strided.
+  enum Access { kUnaligned, kScattered };
 
   template <Access kAccess>
   __device__ auto read(const Real* from, int count) const {
     if constexpr (kAccess == kUnaligned)
       return UnalignedKChunk<Real>::read(from, count);
-    else if constexpr (kAccess == kAligned)
-      return KChunk<Real>::template read<true>(from, 1, count);
     else
       return KChunk<Real>::template read<false>(from, conv_.input.channel, count);
   }
@@ -139,9 +138,7 @@ class WindowLoader {
     using Loaded = decltype(read<kAccess>(x_, 0));
     constexpr int kLanes = kAccess == kScattered ? 1 : Window::kChunks;
     // A value that is loaded alone takes a whole register, however short it is.
-    constexpr int kChunkRegisters = kAccess == kScattered   ? kChunkK<Real>
-                                    : kAccess == kUnaligned ? kUnalignedRegisters
-                                                            : 8;
+    constexpr int kChunkRegisters = kAccess == kScattered ? kChunkK<Real> : kUnalignedRegisters;
     constexpr int kBatch = kLoadedRegisters / (Window::kChunks * kChunkRegisters),
                   kLeft = kRounds - kFirstRound;
     constexpr int kItems = (kBatch < kLeft ? kBatch : kLeft) * Window::kChunks;

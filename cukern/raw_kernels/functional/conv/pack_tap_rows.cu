@@ -1,6 +1,6 @@
 // Packs a 16-bit weight for the TapRows window of conv.cu. It has the layout of panels.cuh, with a
 // pass in place of a tap. `packing.k_size` is the weight's number of channels.
-#include "functional/panels.cuh"
+#include "functional/packing.cuh"
 
 template <class Real>
 __global__ void pack_tap_rows(const Real* weight, uint16_t* packed, Packing packing, int tap_rows,

@@ -1,6 +1,6 @@
 // Copies a convolution's weight to [tap][channel][group][filter] for conv_direct.cu, with zeros
 // after each group's filters to fill its last panel.
-#include "functional/panels.cuh"
+#include "functional/packing.cuh"
 
 template <class Real>
 __global__ void reorder_weight(const Real* weight, Real* reordered, Packing packing) {

@@ -1,87 +1,62 @@
 // A float32 matrix, or its transpose, times a factor, on the tensor cores.
 //
-// Each thread loads its own fragments of the matrix, one K tile ahead, and splits them in
-// registers. Only the packed factor passes through shared memory. Tensor cores truncate, which
-// would bias a long sum of positive terms, so each K tile starts from zero and is added to the
-// total with rounding.
+// Each thread loads its own fragments of the matrix, one K tile ahead, and splits them in registers
+// (see split.cuh). Only the packed factor passes through shared memory. Its terms are not negative,
+// so the largest ones set a sum, and one scale for each row of a K tile is enough.
 //
 // With kInverse, the matrix is first divided by own * factor^T, as weighting.cuh describes. Like
 // attention, that chains two products: the first one's accumulators have the layout of the second
 // one's fragments. A panel is then one member of the stack.
 #include "common/k_chunk.cuh"
 #include "common/pipeline.cuh"
+#include "linalg/products/factor_tile.cuh"
 #include "linalg/products/k_tile.cuh"
 #include "linalg/products/used_columns.cuh"
 #include "linalg/products/weighting.cuh"
 
 constexpr int kTileK = KTile<float>::kTileK;
 
-__device__ inline Fragments<float, kSteps> split(const KTile<float>& k_tile) {
-  Fragments<float, kSteps> fragments;
-#pragma unroll
-  for (int item = 0; item < 4 * kSteps; ++item) {
-    const int step = item / 4, pair = item % 4;
-    const float* values = k_tile.at[step][pair % 2] + pair / 2 * 2;
-    fragments.set(step, 0, pair, values[0], values[1]);
-  }
-  return fragments;
-}
+using SplitKTile = SplitRows<2 * kSteps>;
 
-// Overwrites `acc` with the product of `a` and a tile of the packed factor, at Vec8 number `first`.
-template <class Accumulators>
-__device__ inline void multiply(Accumulators& acc, const Fragments<float, kSteps>& a, int first,
-                                int panel_width, bool is_gram) {
-  const auto b = [&](int step, Part part) {
-    return Operand{first + (2 * step + part) * 2 * panel_width, panel_width};
-  };
-  acc.begin();
-  a.multiply<kSmallFirst, kSteps>(acc, 0, b, false);
-  acc.commit();
-  acc.wait();
-  if (!is_gram) return;
-  // On the diagonal, the products of low parts are squares, and do not cancel.
-  acc.begin();
+__device__ inline SplitKTile split(const KTile<float>& k_tile) {
+  RowValues<2 * kSteps> rows;
 #pragma unroll
-  for (int step = 0; step < kSteps; ++step) acc.multiply(a.parts[kLow][step], b(step, kLow), true);
-  acc.commit();
-  acc.wait();
+  for (int item = 0; item < 8 * kSteps; ++item)
+    rows.values[item % 2][item / 2] = k_tile.at[item / 8][item % 2][item / 2 % 4];
+  return SplitKTile(rows);
 }
 
 // A thread's part of its rows of `own`, which stays in registers.
 template <int kPanelWidth>
 struct OwnRows {
-  static constexpr int kOwnSteps = kPanelWidth / kAtomK;
-  Fragments<float, kOwnSteps> fragments;
+  static constexpr int kChunks = kPanelWidth / 8;
+  SplitRows<kChunks> parts;
 
   __device__ void read(const float* own, const BlockTile<float>& block, int width,
                        const UsedColumns& used) {
+    RowValues<kChunks> rows;
 #pragma unroll
-    for (int item = 0; item < 4 * kOwnSteps; ++item) {
-      const int row = KTile<float>::row() + item % 2;
-      const int column = opaque(block.panel) * kPanelWidth + item / 2 * 8 + threadIdx.x % 4 * 2;
+    for (int item = 0; item < 2 * kChunks; ++item) {
+      const int i = item % 2, chunk = item / 2, row = KTile<float>::row() + i;
+      const int column = opaque(block.panel) * kPanelWidth + chunk * 8 + threadIdx.x % 4 * 2;
       const auto pair =
           load_vector<2, true>(own + (block.first_row + row) * width + used.unpacked(column), 1,
                                row < block.rows && used.exists(column));
-      fragments.set(item / 4, 0, item % 4, pair.values[0], pair.values[1]);
+      rows.values[i][2 * chunk] = pair.values[0], rows.values[i][2 * chunk + 1] = pair.values[1];
     }
+    parts = SplitRows<kChunks>(rows);
   }
 
   // Divides a K tile by its model. The factor's transposed tile is at Vec8 number `first`.
   __device__ void divide(KTile<float>& values, int first, float least_base) const {
-    const auto b = [&](int step, Part part) {
-      return Operand{first + (2 * step + part) * 2 * kTileK, kTileK};
-    };
-    Tile<BFloat16, 1, kTileK> model;
-    model.begin();
-    fragments.template multiply<kSmallFirst, kOwnSteps>(model, 0, b, false);
-    model.commit();
-    model.wait();
-#pragma unroll
-    for (int item = 0; item < kTileK / 2; ++item) {
-      const int i = item % 2, j = item / 2;
-      float& value = values.at[j / 4][i][j % 4];
-      value = weighted<kInverse>(value, model(i, j), -1.f, least_base);
-    }
+    constexpr FactorTile kTile{kTileK, kChunks};
+    parts.template multiply<kTileK>([&](int chunk) { return kTile.chunk(first, chunk); },
+                                    RowScales<kTileK>{first + kTile.scales()},
+                                    [&](int i, int j, float product, float undo) {
+                                      float& value = values.at[j / 4][i][j % 4];
+                                      value = weighted<kInverse>(value, product * undo, -1.f,
+                                                                 least_base);
+                                    });
   }
 };
 
@@ -93,11 +68,14 @@ __global__ void __launch_bounds__(kThreads,
     tiled_product(const float* matrix, const float* own, const float* factor,
                   const uint16_t* packed, const uint16_t* transposed, float* partials,
                   DenseProduct shape, UsedColumns used, float least_base) {
-  using Shared = Vec8<BFloat16>;
-  using Accumulators = Tile<BFloat16, 1, kTileN>;
+  using Shared = Vec8<Half>;
+  using Accumulators = Tile<Half, 1, kTileN>;
   constexpr bool kDivides = kWeighting == kInverse;
-  constexpr int kPanelWidth = kTiles * kTileN, kPackedVec8s = kSteps * 4 * kPanelWidth;
-  constexpr int kStageVec8s = (1 + kDivides) * kPackedVec8s;
+  constexpr int kPanelWidth = kTiles * kTileN;
+  constexpr FactorTile kPacked{kPanelWidth, 2 * kSteps};
+  constexpr int kPackedVec8s = kPacked.size();
+  constexpr int kTransposedVec8s = kDivides ? FactorTile{kTileK, kPanelWidth / 8}.size() : 0;
+  constexpr int kStageVec8s = kPackedVec8s + kTransposedVec8s;
   const auto block = BlockTile<float>::find(matrix, factor, shape, kTileM);
   const int row = KTile<float>::row(), k_tiles = ceil_div(block.end - block.begin, kTileK);
   KTile<float> values;
@@ -114,18 +92,19 @@ __global__ void __launch_bounds__(kThreads,
   const auto fill = [&](int k_tile) {
     if (threadIdx.x >= kProducerThreads || k_tile >= k_tiles) return;
     Barrier& barrier = producer.acquire();
-    const int64_t first = (first_k_tile + k_tile) * kPackedVec8s;
-    barrier.copy(producer.data(), (const Shared*)packed + first, kPackedVec8s * sizeof(Shared));
+    const int64_t number = first_k_tile + k_tile;
+    barrier.copy(producer.data(), (const Shared*)packed + number * kPackedVec8s,
+                 kPackedVec8s * sizeof(Shared));
     if constexpr (kDivides)
-      barrier.copy(producer.data() + kPackedVec8s, (const Shared*)transposed + first,
-                   kPackedVec8s * sizeof(Shared));
+      barrier.copy(producer.data() + kPackedVec8s,
+                   (const Shared*)transposed + number * kTransposedVec8s,
+                   kTransposedVec8s * sizeof(Shared));
     barrier.arrive_after_copies(kStageVec8s * sizeof(Shared));
     producer.advance();
   };
   fill(0);
 
-  Accumulators totals[kTiles], acc;
-  acc.clear();
+  Accumulators totals[kTiles];
 #pragma unroll
   for (Accumulators& total : totals) total.clear();
   for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
@@ -136,17 +115,16 @@ __global__ void __launch_bounds__(kThreads,
       pipeline.wait();
       mine.divide(values, pipeline.offset() + kPackedVec8s, least_base);
     }
-    const auto fragments = split(values);
+    const auto parts = split(values);
     values.read(block, begin + kTileK);
     if constexpr (!kDivides) pipeline.wait();
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       if (tile > 0 && block.panel * kPanelWidth + tile * kTileN >= used.columns) break;
-      multiply(acc, fragments, pipeline.offset() + tile * kTileN, kPanelWidth,
-               !kDivides && block.is_gram);
-#pragma unroll
-      for (int i = 0; i < 2 * Accumulators::kColumns; ++i)
-        totals[tile](i % 2, i / 2) += acc(i % 2, i / 2);
+      const int first = pipeline.offset() + tile * kTileN;
+      parts.add_to(
+          totals[tile], 0, [&](int chunk) { return kPacked.chunk(first, chunk); },
+          RowScales<kTileN>{pipeline.offset() + kPacked.scales() + tile * kTileN / 4});
     }
     pipeline.release(pipeline.stage);
     pipeline.advance();

@@ -5,51 +5,55 @@
 // scheduler (see tile_scheduler.cuh), one copies each K tile's weights into the pipeline, and the
 // rest gather its rows. With split-K, each slice stores its accumulators in `partials`, as
 // [slice][output][channel], for split_k.cu.
-#include "sparse/conv/lines.cuh"
+//
+// A stage holds a swizzled line of 128 bytes for each gathered row, then the weights for those
+// channels, and in float32 their scales. The weight has a panel for each group, tile of filters and
+// tap.
+#include "common/output_tile.cuh"
+#include "common/panels.cuh"
 #include "sparse/conv/tile_scheduler.cuh"
 
-// A warp has only a few copies in flight, so narrow tiles need more gathering warps to keep the
-// tensor cores busy. The widest tile gets fewer, because it needs more registers than a block of
-// four warpgroups starts with.
-template <int kTileN>
-constexpr int kGatheringWarps = kTileN > 128 ? 2 : 4;
+template <int kGatherers>
+constexpr int kWarpgroups = kConsumers + ceil_div(kGatherers + 2, 4);
 
-template <int kTileN>
-constexpr int kWarpgroups = kConsumers + ceil_div(kGatheringWarps<kTileN> + 2, 4);
-
-template <class Real, int kAtomsM, int kTileN>
+template <class Real, int kAtomsM, int kTileN, int kGatherers>
 struct GatherConv {
   static constexpr int kConsumerRows = kAtomsM * kAtomM, kRows = kConsumers * kConsumerRows;
-  static constexpr int kRowVec8s = kRows * kLineVec8s,
-                       kGatheredRows = kRows / kGatheringWarps<kTileN>;
+  static constexpr int kRowVec8s = kRows * kLineVec8s, kGatheredRows = kRows / kGatherers;
   using Shared = Vector<Real, kFullVector<Real>>;
   using Output = OutputTile<Real, kAtomsM, kTileN>;
+  using Weights = Panel<kIsFloat32<Real>>;
+  static constexpr int kScales = kRowVec8s + kTileN * kLineVec8s;
 
   const Layer& layer;
   const Schedule& schedule;
-  ItemPipeline<kRows> items;
+  ItemPipeline items;
   Pipeline<Shared> pipeline;
-  const int k_steps = ceil_div(layer.channels, kAtomK);
+  const int k_chunks = ceil_div(layer.channels, kChunkK<Real>);
   const uint32_t group_panels = ceil_div(layer.filters, kTileN);
 
-  // How many Vec8s of a line hold channels, or the zeros that pad them to a whole K step.
+  // How many Vec8s of a line hold channels, or the zeros that pad them to a whole K chunk.
   __device__ int vec8s_in(int line) const {
-    return min(k_steps - line * kLineSteps<Real>, kLineSteps<Real>) * kStepVec8s<Real>;
+    return 2 * min(k_chunks - line * kLineChunks, kLineChunks);
   }
 
   __device__ void copy_weights(const Shared* weight) {
+    constexpr int kScaleBytes = Weights::scales_size(kTileN) * sizeof(Shared);
+    const Weights layout{kTileN, 1, k_chunks};
     for (Command command = next_command(); command.action != kStop; command = next_command()) {
       finish_item();
       if (command.action == kStore) continue;
       const auto [tap, consumers, first_line, end_line] = command.multiply;
-      const Shared* from = weight + (int64_t(command.panel) * schedule.taps + tap) * k_steps *
-                                        kStepVec8s<Real> * kTileN;
+      const Shared* panel = weight + (int64_t(command.panel) * schedule.taps + tap) * layout.size();
       for (int line = first_line; line < end_line; ++line, pipeline.advance()) {
         const int bytes = vec8s_in(line) * kTileN * sizeof(Shared);
         Barrier& barrier = pipeline.acquire();
         barrier.copy<kProducerLanes>(pipeline.data() + kRowVec8s,
-                                     from + line * int64_t(kLineVec8s * kTileN), bytes);
-        barrier.arrive_after_copies(bytes);
+                                     panel + layout.chunk(line * kLineChunks), bytes);
+        if constexpr (kIsFloat32<Real>)
+          barrier.copy<kProducerLanes>(pipeline.data() + kScales,
+                                       panel + layout.scales(line * kLineChunks), kScaleBytes);
+        barrier.arrive_after_copies(bytes + kScaleBytes);
       }
     }
   }
@@ -94,19 +98,18 @@ struct GatherConv {
     FourRows rows[kRounds];
 #pragma unroll
     for (int i = 0; i < kRounds; ++i)
-      rows[i] = *(const FourRows*)(items.data()->rows + first_row + i * kRound);
-#pragma unroll
-    for (int i = 0; i < 4 * kRounds; ++i) {
+      rows[i] = *(const FourRows*)(work_item<kRows>(items).rows + first_row + i * kRound);
+    barrier.copy_vec8s<4 * kRounds>([&](int i) {
       const uint32_t row = rows[i / 4].values[i % 4];
       Shared* to = (Shared*)dynamic_shared() + i / 4 * kRound * kLineVec8s +
-                   place_in_lines<Real>(pipeline.offset(), first_row + i % 4, vec8);
-      barrier.copy_vec8(to, (const char*)first + uint64_t(row) * pitch, row < bound);
-    }
+                   (pipeline.offset() + swizzle((first_row + i % 4) * kLineVec8s + vec8));
+      return Vec8Copy{to, (const char*)first + uint64_t(row) * pitch, row < bound};
+    });
   }
 
   __device__ Command next_command() const {
     items.wait();
-    return items.data()->command;
+    return work_item<kRows>(items).command;
   }
 
   __device__ void finish_item() {
@@ -132,16 +135,9 @@ struct GatherConv {
       acc.wait();
       if (used_stage != kNowhere) pipeline.release(used_stage);
 
-      const auto [slice, is_first, is_last] = command.store;
-      float* own_partials = partials + int64_t(slice) * count * layer.groups * layer.filters;
-      if constexpr (kIsFloat32<Real>) {
-        float* target = partials ? own_partials : y;
-        if (!is_first) output_tile.add(acc, target);
-        if (bias && is_last) output_tile.add_to_channels(acc, bias);
-        if (is_last) output_tile.activate(acc, activation);
-        output_tile.store(acc, target);
-      } else if (partials) {
-        output_tile.store(acc, own_partials);
+      if (partials) {
+        output_tile.store(acc,
+                          partials + int64_t(command.slice) * count * layer.groups * layer.filters);
       } else {
         if (bias) output_tile.add_to_channels(acc, bias);
         output_tile.activate(acc, activation);
@@ -150,21 +146,28 @@ struct GatherConv {
     }
   }
 
-  // With 16-bit types, a stage is released one K tile late, so that the tensor cores always have
-  // work queued.
   __device__ void multiply_k_tile(typename Output::Accumulators& acc, int consumer, bool has_rows,
                                   int line, int& used_stage) {
+    const auto rows = [&](int k_chunk) {
+      return Operand{pipeline.offset() + consumer * kConsumerRows * kLineVec8s + 2 * k_chunk, 1,
+                     8 * kLineVec8s, kAtomM * kLineVec8s, true};
+    };
+    const auto filters = [&](int k_chunk) {
+      return Operand{pipeline.offset() + kRowVec8s + 2 * k_chunk * kTileN, kTileN};
+    };
     pipeline.wait();
-    if (has_rows)
-      multiply_lines<Real>(acc, pipeline.offset(), consumer * kConsumerRows,
-                           pipeline.offset() + kRowVec8s, k_steps - line * kLineSteps<Real>);
-    if constexpr (kIsFloat32<Real>) {
-      pipeline.release(pipeline.stage);
-    } else {
+    if (has_rows) {
+      if constexpr (!kIsFloat32<Real>) fence_shared_writes();  // For what copy_vec8() wrote.
+      multiply_up_to<Real, kLineChunks>(acc, k_chunks - line * kLineChunks, rows, filters,
+                                        LineScales<kTileN>{{pipeline.offset() + kScales}}, true);
+    }
+    if constexpr (kReleasesLate<Real>) {
       if (!has_rows) acc.begin(), acc.commit();
       acc.template wait<1>();
       if (used_stage != kNowhere) pipeline.release(used_stage);
       used_stage = pipeline.stage;
+    } else {
+      pipeline.release(pipeline.stage);
     }
     pipeline.advance();
   }
@@ -176,27 +179,28 @@ struct GatherConv {
 #pragma unroll
     for (int i = 0; i < Output::Accumulators::kRows; ++i) {
       const int64_t row =
-          items.data()->rows[consumer * kConsumerRows + Output::Accumulators::row(i)];
+          work_item<kRows>(items).rows[consumer * kConsumerRows + Output::Accumulators::row(i)];
       output_tile.offsets[i] = row == kNowhere ? kNowhere : row * (layer.groups * layer.filters);
     }
     return output_tile;
   }
 };
 
-template <class Real, int kAtomsM, int kTileN>
-__global__ void __launch_bounds__(kWarpgroups<kTileN>* kWarpgroupSize, 1)
+template <class Real, int kAtomsM, int kTileN, int kGatherers>
+__global__ void __launch_bounds__(kWarpgroups<kGatherers>* kWarpgroupSize, 1)
     gather_conv(const Real* x, const uint16_t* weight, const Real* bias, const float* affine,
                 int relu, const int* rows, const int* masks, const int* tile_order, int* taken,
                 Real* y, float* partials, int count, Layer layer, Schedule schedule) {
-  using Conv = GatherConv<Real, kAtomsM, kTileN>;
-  constexpr int kRows = Conv::kRows, kGatherers = kGatheringWarps<kTileN>;
-  const int item_vec8s = schedule.items * sizeof(WorkItem<kRows>) / 16;
+  using Conv = GatherConv<Real, kAtomsM, kTileN, kGatherers>;
+  constexpr int kRows = Conv::kRows;
+  // Stages start at multiples of 8 lines, so the swizzle is the same in each. The work items
+  // follow.
+  constexpr int kStageVec8s = Conv::kScales + 64 * kIsFloat32<Real>;
   Conv conv{layer,
             schedule,
-            {&block_shared<PipelineBarriers<kMaxItems>>(), 0, 1, schedule.items},
-            // Stages start at multiples of 8 lines, so the swizzle is the same in each.
-            {&block_shared<PipelineBarriers<>>(), ceil_div(item_vec8s, 64) * 64,
-             (kRows + kTileN) * kLineVec8s, schedule.stages}};
+            {&block_shared<PipelineBarriers<kMaxItems>>(), schedule.stages * kStageVec8s,
+             kItemVec8s<kRows>, schedule.items},
+            {&block_shared<PipelineBarriers<>>(), 0, kStageVec8s, schedule.stages}};
   if (threadIdx.x == 0) {
     constexpr int kConsumerArrivals = kConsumers * kWarpgroupSize,
                   kProducerArrivals = kGatherers * kWarpSize + kProducerLanes;
@@ -208,7 +212,7 @@ __global__ void __launch_bounds__(kWarpgroups<kTileN>* kWarpgroupSize, 1)
 
   const int warpgroup = warpgroup_index(), warp = threadIdx.x / kWarpSize - 4 * kConsumers;
   // Large tiles and the float32 split need more registers, which the producers can spare.
-  constexpr int kProducers = kWarpgroups<kTileN> - kConsumers, kKept = kProducers > 1 ? 64 : 72;
+  constexpr int kProducers = kWarpgroups<kGatherers> - kConsumers, kKept = kProducers > 1 ? 64 : 72;
   constexpr bool kMovesRegisters = kIsFloat32<Real> || (kProducers > 1 && kAtomsM * kTileN > 128);
   if (warpgroup < kConsumers) {
     if constexpr (kMovesRegisters) acquire_registers<kConsumers, kKept, kProducers>();

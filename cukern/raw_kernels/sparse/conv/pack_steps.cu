@@ -1,6 +1,7 @@
-// Packs a weight for gather_conv.cu, in the layout of lines.cuh. A thread packs one K step of one
-// filter. prepare.cuh describes the other arguments.
-#include "sparse/conv/lines.cuh"
+// Packs a weight for gather_conv.cu, with a panel for each group, tile of filters and tap.
+// prepare.cuh describes the other arguments.
+#include "common/output_tile.cuh"
+#include "common/panels.cuh"
 #include "sparse/conv/prepare.cuh"
 #include "sparse/conv/weight.cuh"
 
@@ -10,23 +11,17 @@ __global__ void pack_steps(const Real* weight, const Stat* mean, const Stat* var
                            uint16_t* packed, WeightLayout layout, double epsilon) {
   clear_counter(taken);
   fold_norm(mean, variance, gain, shift, affine, layout.groups * layout.filters, epsilon);
-  const int steps = ceil_div(layout.channels, kAtomK), width = layout.panel_filters;
-  const int64_t count = int64_t(layout.groups) * layout.panels() * layout.taps * steps * width;
-  for (const int64_t item : grid_stride(count)) {
-    Unravel index{item};
-    const int place = index.next(width), step = index.next(steps);
-    const int tap = index.next(layout.taps), panel = index.next(layout.panels());
-    const int filter = panel * width + source_row(place, kFullVector<Real>);
-    KChunk<Real> k_chunks[kAtomK / kChunkK<Real>];
+  const int width = layout.panel_filters;
+  const auto read = [&](int64_t panel, int place, int, int k_chunk) {
+    Unravel index{panel};
+    const int tap = index.next(layout.taps);
+    const int filter = index.next(layout.panels()) * width + source_row(place, kFullVector<Real>);
+    KChunk<Real> values;
 #pragma unroll
-    for (int column = 0; column < kAtomK; ++column) {
-      const int vector = column / kFullVector<Real>;
-      k_chunks[vector / 2].halves[vector % 2].values[column % kFullVector<Real>] =
-          layout.read(weight, index.rest, filter, tap, step * kAtomK + channel_of<Real>(column));
-    }
-    auto* to = (Vec8<MmaType<Real>>*)packed + (item - place) * kStepVec8s<Real> + place;
-    constexpr int kChunks = kStepVec8s<Real> / 2;
-#pragma unroll
-    for (int i = 0; i < kChunks; ++i) k_chunks[i].store(to + i * width, to + (i + kChunks) * width);
-  }
+    for (int k = 0; k < kChunkK<Real>; ++k)
+      values[k] = layout.read(weight, index.rest, filter, tap, k_chunk * kChunkK<Real> + k);
+    return values;
+  };
+  pack_panels<Real>(int64_t(layout.groups) * layout.panels() * layout.taps,
+                    {width, 1, ceil_div(layout.channels, kChunkK<Real>)}, read, packed);
 }

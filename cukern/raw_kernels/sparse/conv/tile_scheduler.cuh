@@ -18,10 +18,6 @@ struct Schedule {
   int panels;  // In all groups.
   int split_k;
   int lines;  // For each tap.
-  // Tensor cores truncate as they accumulate, so in float32 the accumulators are added to the
-  // output and cleared at every multiple of this many K tiles. Skipped tiles count too, so that a
-  // voxel's sum does not depend on the other voxels in its tile.
-  int segment_k_tiles;
   int items;
   int stages;
   bool panel_by_panel;  // Or tile by tile.
@@ -36,9 +32,7 @@ struct alignas(16) Command {
     struct {
       int tap, consumers, first_line, end_line;
     } multiply;
-    struct {
-      int slice, is_first, is_last;
-    } store;
+    int slice;  // To store.
   };
 };
 
@@ -49,8 +43,15 @@ struct WorkItem {
   int rows[kRows];
 };
 
+using ItemPipeline = Pipeline<FourRows, kMaxItems>;
+
 template <int kRows>
-using ItemPipeline = Pipeline<WorkItem<kRows>, kMaxItems>;
+constexpr int kItemVec8s = sizeof(WorkItem<kRows>) / sizeof(FourRows);
+
+template <int kRows>
+__device__ inline WorkItem<kRows>& work_item(const ItemPipeline& pipeline) {
+  return *(WorkItem<kRows>*)pipeline.data();
+}
 
 template <int kRows>
 struct TileScheduler {
@@ -61,7 +62,7 @@ struct TileScheduler {
   const int* tile_order;  // The map tiles, in the order in which to take them.
   int outputs;
   const Schedule& schedule;
-  ItemPipeline<kRows> pipeline;
+  ItemPipeline pipeline;
   const int tiles = ceil_div(outputs, kMapTileRows) * kTilesPerMapTile;
   const MapLayout layout{schedule.taps};
 
@@ -91,13 +92,10 @@ struct TileScheduler {
     const int64_t k_tiles = schedule.taps * schedule.lines;
     const int first = k_tiles * slice / schedule.split_k,
               end = k_tiles * (slice + 1) / schedule.split_k;
-    for (int from = first; from < end; from += schedule.segment_k_tiles) {
-      const int to = min(from + schedule.segment_k_tiles, end);
-      schedule_k_tiles(map_tile, place, panel, from, to);
-      Command command{kStore, panel};
-      command.store = {slice, from == first, to == end};
-      send(command, rows + layout.outputs(map_tile) + place, 3);
-    }
+    schedule_k_tiles(map_tile, place, panel, first, end);
+    Command command{kStore, panel};
+    command.slice = slice;
+    send(command, rows + layout.outputs(map_tile) + place, 3);
   }
 
   __device__ void schedule_k_tiles(int map_tile, int place, int panel, int from, int to) {
@@ -122,7 +120,7 @@ struct TileScheduler {
 
   __device__ void send(const Command& command, const int* from, int consumers) {
     Barrier& barrier = pipeline.acquire();
-    WorkItem<kRows>& item = *pipeline.data();
+    WorkItem<kRows>& item = work_item<kRows>(pipeline);
 #pragma unroll
     for (int done = 0; done < kRows; done += 4 * kWarpSize) {
       const int at = done + 4 * lane_index();

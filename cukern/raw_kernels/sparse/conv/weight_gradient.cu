@@ -9,7 +9,10 @@
 // Each consumer has its own pipeline of features, and both share one pipeline of the output's
 // gradient. Each producer warp always fills the same stages, and fills them alone, so that its wait
 // for row numbers overlaps the other warps' copies.
-#include "common/k_chunk.cuh"
+//
+// In float32, the consumers split the features themselves, and pack_gradients.cu has packed the
+// output's gradient.
+#include "common/panels.cuh"
 #include "common/pipeline.cuh"
 #include "sparse/conv/gradient.cuh"
 
@@ -35,8 +38,12 @@ struct WeightGradient {
   using Shared = Vec8<MmaType<Real>>;
   using Stages = Pipeline<Shared, kMostStages>;
   using Accumulators = Tile<MmaType<Real>, 1, kTileN>;
-  // In float32, a block of low parts follows each block of high ones.
-  static constexpr int kStride = kBlockVec8s * (1 + kIsFloat32<Real>);
+  static constexpr int kLength = kFullVector<Real>;
+  // A line of float32 features is two blocks, of 32 channels each.
+  static constexpr int kFeatureVec8s = kBlockVec8s * (1 + kIsFloat32<Real>);
+  static constexpr int kPackedLine = Panel<true>::scales_size(kTileN) + kLineVec8s * kTileN;
+  static constexpr int kGradientVec8s =
+      kIsFloat32<Real> ? 2 * kPackedLine : kTileN / 64 * kBlockVec8s;
 
   const int *rows, *masks, *tile_order;
   const Gradient& shape;
@@ -85,13 +92,14 @@ struct WeightGradient {
 #pragma unroll 1
       for (int line = consumer; line < kConsumers * kLines; line += kConsumers) {
         if (!(lines >> line & 1)) continue;
-        if (pipeline.stage % kFeatureWarps == warp) {
-          const uint32_t vec8 = first_vec8(line) + lane_index() % kLineVec8s;
-          const int tap = tap_of(vec8), channel = vec8 % uint32_t(shape.pitch / 8) * 8;
-          const int* picked =
-              has_tap(map_tile, place, tap) ? rows + layout().rows(map_tile, tap) + place : nullptr;
-          fill<1>(pipeline, picked, x, shape.channels, channel);
-        }
+        if (pipeline.stage % kFeatureWarps == warp)
+          fill<1 + kIsFloat32<Real>>(pipeline, x, shape.channels, [&](int block) {
+            const uint32_t own = (block * kLineVec8s + lane_index() % kLineVec8s) * kLength;
+            const uint32_t vec8 = first_vec8(line) + own / 8;
+            const int tap = tap_of(vec8), channel = vec8 % uint32_t(shape.pitch / 8) * 8 + own % 8;
+            const bool is_used = has_tap(map_tile, place, tap);
+            return Source{is_used ? rows + layout().rows(map_tile, tap) + place : nullptr, channel};
+          });
         pipeline.advance();
       }
     };
@@ -100,72 +108,85 @@ struct WeightGradient {
 
   __device__ void load_gradients(int warp, Stages pipeline, const Real* dy) const {
     const auto load = [&](int map_tile, int place, uint32_t) {
-      if (pipeline.stage % kGradientWarps == warp)
-        fill<kTileN / 64>(pipeline, rows + layout().outputs(map_tile) + place, dy, shape.filters,
-                          first_filter + lane_index() % kLineVec8s * 8);
+      if (pipeline.stage % kGradientWarps == warp) {
+        if constexpr (kIsFloat32<Real>)
+          copy_packed(pipeline, (const Shared*)dy, map_tile * kMapTileAtoms + place / kAtomM);
+        else
+          fill<kTileN / 64>(pipeline, dy, shape.filters, [&](int block) {
+            return Source{rows + layout().outputs(map_tile) + place,
+                          first_filter + 64 * block + lane_index() % kLineVec8s * 8};
+          });
+      }
       pipeline.advance();
     };
     for_atoms(first_position(slice), first_position(slice + 1), load);
   }
 
-  // Gathers 64 rows into a stage. A lane takes one Vec8 of each line, from `column` of the group's
-  // `width` on, for four rows in every sixteen. If `picked` is null, it writes zeros.
-  template <int kCount>
-  __device__ void fill(const Stages& pipeline, const int* picked, const Real* values, int width,
-                       int column) const {
+  __device__ void copy_packed(const Stages& pipeline, const Shared* packed, int64_t atom) const {
+    const int64_t panel =
+        (atom * shape.groups + group) * ceil_div(shape.filters, kTileN) + first_filter / kTileN;
+    Barrier& barrier = pipeline.acquire();
+    const int bytes = lane_index() < kProducerLanes ? kGradientVec8s * sizeof(Shared) : 0;
+    if (bytes)
+      barrier.copy<kProducerLanes>(pipeline.data(), packed + panel * kGradientVec8s, bytes);
+    barrier.arrive_after_copies(bytes);
+  }
+
+  // A lane's vector of a block: the 64 rows to gather, or null for zeros, and its first column.
+  struct Source {
+    const int* picked;
+    int column;
+  };
+
+  // Gathers kCount blocks into a stage, from rows that have `width` values for each group. A lane
+  // takes the vector source_of(block) of four rows in every sixteen.
+  template <int kCount, class SourceOf>
+  __device__ void fill(const Stages& pipeline, const Real* values, int width,
+                       SourceOf source_of) const {
     const int first_row = lane_index() / kLineVec8s * 4;
-    const auto four = [&](int i) {
-      constexpr FourRows kNone{kNowhere, kNowhere, kNowhere, kNowhere};
-      return picked ? *(const FourRows*)(picked + first_row + 16 * i) : kNone;
+    const auto from = [&](int row, int column) {
+      return values + (int64_t(row) * shape.groups + group) * width + column;
     };
-    const auto from = [&](int row, int line) {
-      return values + (int64_t(row) * shape.groups + group) * width + column + 64 * line;
-    };
-    const auto to = [&](int i, int k, int line) {
-      const int vec8 = (first_row + 16 * i + k) * kLineVec8s + lane_index() % kLineVec8s;
-      return (Shared*)dynamic_shared() + swizzle(pipeline.offset() + line * kStride + vec8);
+    const auto to = [&](int item, int block) {
+      const int row = first_row + item / 4 * 16 + item % 4;
+      const int vec8 = block * kBlockVec8s + row * kLineVec8s + lane_index() % kLineVec8s;
+      return (Vector<Real, kLength>*)dynamic_shared() + swizzle(pipeline.offset() + vec8);
     };
 
-    if (!kIsFloat32<Real> && width % 8 == 0) {
-      const FourRows all[4] = {four(0), four(1), four(2), four(3)};
-      Barrier& barrier = pipeline.acquire();
+    if (width % kLength == 0) {
+      // 16-bit blocks have the same rows, so they share the registers for those.
+      constexpr int kAtOnce = kIsFloat32<Real> ? 1 : kCount;
+      Barrier& barrier = pipeline.barriers->full[pipeline.stage];
+#pragma unroll 1
+      for (int first = 0; first < kCount; first += kAtOnce) {
+        constexpr FourRows kNone{kNowhere, kNowhere, kNowhere, kNowhere};
+        const Source source = source_of(first);
+        FourRows fours[4];
 #pragma unroll
-      for (int item = 0; item < 16 * kCount; ++item) {
-        const int line = item % kCount, i = item / kCount / 4, k = item / kCount % 4;
-        const int row = all[i].values[k];
-        barrier.copy_vec8(to(i, k, line), from(row, line),
-                          row != kNowhere && column + 64 * line < width);
+        for (int i = 0; i < 4; ++i)
+          fours[i] = source.picked ? *(const FourRows*)(source.picked + first_row + 16 * i) : kNone;
+        if (first == 0) pipeline.acquire();
+        barrier.copy_vec8s<16 * kAtOnce>([&](int item) {
+          const int block = item % kAtOnce, own = item / kAtOnce;
+          const int row = fours[own / 4].values[own % 4], column = source.column + 64 * block;
+          return Vec8Copy{to(own, first + block), from(row, column),
+                          row != kNowhere && column < width};
+        });
       }
       return barrier.arrive_after_vec8s();
     }
 
     Barrier& barrier = pipeline.acquire();
-    const auto store = [&](auto whole) {
-      constexpr int kBatch = whole.kValue ? 4 : 1;  // As many as registers allow.
 #pragma unroll 1
-      for (int item = 0; item < 16 * kCount; item += kBatch) {
-        const int line = item / 16, i = item / 4 % 4;
-        KChunk<Real> k_chunks[kBatch];
-#pragma unroll
-        for (int k = 0; k < kBatch; ++k) {
-          const int row = picked ? picked[first_row + 16 * i + item % 4 + k] : kNowhere;
-          const int count = row == kNowhere ? 0 : min(width - column - 64 * line, 8);
-          k_chunks[k] = KChunk<Real>::template read<whole.kValue>(from(row, line), 1, count);
-        }
-#pragma unroll
-        for (int k = 0; k < kBatch; ++k) {
-          Shared* first = to(i, item % 4 + k, line);
-          if constexpr (kIsFloat32<Real>)
-            k_chunks[k].store(first, first + kBlockVec8s);
-          else
-            *first = k_chunks[k].halves[0];
-        }
+    for (int block = 0; block < kCount; ++block) {
+      const auto [picked, column] = source_of(block);
+#pragma unroll(kIsFloat32<Real> ? 4 : 1)
+      for (int item = 0; item < 16; ++item) {
+        const int row = picked ? picked[first_row + item / 4 * 16 + item % 4] : kNowhere;
+        *to(item, block) =
+            load_vector<kLength, false>(from(row, column), 1, row == kNowhere ? 0 : width - column);
       }
-    };
-    if constexpr (kIsFloat32<Real>)
-      width % 4 ? store(Constant<false>{}) : store(Constant<true>{});
-    else
-      store(Constant<false>{});
+    }
     barrier.arrive_after_stores();
   }
 
@@ -192,23 +213,44 @@ struct WeightGradient {
 
   __device__ static void multiply_line(Accumulators& acc, Stages& features, int gradient_base) {
     features.wait();
-    fence_shared_writes();  // For what copy_vec8() wrote.
-    acc.begin();
+    if constexpr (kIsFloat32<Real>) {
+#pragma unroll 1
+      for (int half = 0; half < 2; ++half)
+        add_split(acc, features.offset() + half * kBlockVec8s / 2,
+                  gradient_base + half * kPackedLine);
+    } else {
+      fence_shared_writes();  // For what copy_vec8() wrote.
+      acc.begin();
 #pragma unroll
-    for (int done = 0; done < kBlockVec8s; done += kAtomK * kLineVec8s) {
-      const auto lines = [&](int base, Part part) {
-        return Lines{base + done + part * kBlockVec8s, kStride};
-      };
-      if constexpr (kIsFloat32<Real>) {
-        acc.add(lines(features.offset(), kLow), lines(gradient_base, kHigh));
-        acc.add(lines(features.offset(), kHigh), lines(gradient_base, kLow));
-      }
-      acc.add(lines(features.offset(), kHigh), lines(gradient_base, kHigh));
+      for (int done = 0; done < kBlockVec8s; done += kAtomK * kLineVec8s)
+        acc.add(Lines{features.offset() + done, kBlockVec8s}, {gradient_base + done, kBlockVec8s});
+      acc.commit();
+      acc.wait();
     }
-    acc.commit();
-    acc.wait();
     features.release(features.stage);
     features.advance();
+  }
+
+  // Adds the product of 32 outputs' features and one packed line of their gradients.
+  __device__ static void add_split(Accumulators& acc, int features, int gradients) {
+    const LineScales<kTileN> scales{{gradients}};
+    const auto read = [&] {
+      RowValues<kLineChunks> channels;
+#pragma unroll
+      for (int item = 0; item < 4 * kLineChunks; ++item) {
+        const uint32_t i = item % 2, j = item / 2, channel = Accumulators::row(i);
+        const int vec8 = channel / 32 * kBlockVec8s + channel % 32 / 4 +
+                         Accumulators::column(j % 2) * kLineVec8s;
+        const auto* four = (const Vector<float, 4>*)dynamic_shared() + swizzle(features + vec8);
+        channels.values[i][j] =
+            four[j / 2 * 8 * kLineVec8s].values[channel % 4] * scales.of_k(j / 2).values[j % 2];
+      }
+      return channels;
+    };
+    const auto filters = [&](int k_chunk) {
+      return Operand{gradients + Panel<true>::scales_size(kTileN) + 2 * k_chunk * kTileN, kTileN};
+    };
+    add_in_passes(acc, 0, read, filters, scales);
   }
 
   __device__ void store(Accumulators& acc, int line, float* partials, bool adds) const {
@@ -256,16 +298,16 @@ __global__ void __launch_bounds__((kConsumers + kProducers) * kWarpgroupSize, 1)
   __syncthreads();
   // Stages start where the swizzle's pattern does.
   const int start = (8 - swizzle(0)) % 8 * kLineVec8s;
-  const typename Block::Stages gradients{&barriers.gradients, start, kTileN / 64 * Block::kStride,
+  const typename Block::Stages gradients{&barriers.gradients, start, Block::kGradientVec8s,
                                          schedule.gradient_stages};
   const auto features = [&](int consumer) {
     const int first = start + gradients.stages * gradients.stage_size +
-                      consumer * schedule.feature_stages * Block::kStride;
-    return typename Block::Stages{barriers.features + consumer, first, Block::kStride,
+                      consumer * schedule.feature_stages * Block::kFeatureVec8s;
+    return typename Block::Stages{barriers.features + consumer, first, Block::kFeatureVec8s,
                                   schedule.feature_stages};
   };
 
-  constexpr bool kMovesRegisters = kTileN * kLines > 128;
+  constexpr bool kMovesRegisters = kIsFloat32<Real> || kTileN * kLines > 128;
   constexpr int kKept = kIsFloat32<Real> ? 80 : 72;
   if (const int consumer = warpgroup_index(); consumer < kConsumers) {
     if constexpr (kMovesRegisters) acquire_registers<kConsumers, kKept, kProducers>();

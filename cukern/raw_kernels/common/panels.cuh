@@ -1,0 +1,153 @@
+// Packs matrices as the operand B of tile products, so that one bulk copy loads any K chunks of a
+// line.
+//
+// A panel's Vec8s are laid out as [K chunk][2][tap][row], and padded with zeros. Only a
+// convolution's weight has more than one tap. In float32, each line of four K chunks starts with
+// its LineScales. Its values are divided by a power of two for each row, and then by one for each
+// k. So neither a dim filter nor a channel in small units loses bits.
+#pragma once
+#include "common/k_chunk.cuh"
+
+// Offsets and sizes count Vec8s.
+template <bool kScaled>
+struct Panel {
+  int width;
+  int taps;
+  int k_chunks;
+
+  __device__ static constexpr int scales_size(int width) {
+    return kScaled ? (ceil_div(width, 32) + 1) * kLineVec8s : 0;
+  }
+  __device__ int64_t chunk_size() const { return int64_t(2 * width) * taps; }
+  __device__ int lines() const { return ceil_div(k_chunks, kLineChunks); }
+  __device__ int64_t size() const {
+    return lines() * int64_t(scales_size(width)) + k_chunks * chunk_size();
+  }
+
+  __device__ int64_t chunk(int k_chunk) const {
+    return (k_chunk / kLineChunks + 1) * int64_t(scales_size(width)) + k_chunk * chunk_size();
+  }
+  // Those of the line that holds this chunk.
+  __device__ int64_t scales(int k_chunk) const {
+    return chunk(k_chunk / kLineChunks * kLineChunks) - scales_size(width);
+  }
+};
+
+// The whole grid calls this. read(panel, row, tap, K chunk) gives a KChunk, which is stored as it
+// is.
+template <class Real, class Read>
+__device__ inline void copy_panels(int64_t panels, Panel<false> layout, Read read,
+                                   uint16_t* packed) {
+  const int64_t half = layout.chunk_size() / 2;
+  for (const int64_t item : grid_stride(panels * layout.k_chunks * half)) {
+    Unravel index{item};
+    const int tap = index.next(layout.taps), row = index.next(layout.width);
+    auto* to =
+        (Vec8<MmaType<Real>>*)packed + 2 * index.rest * half + int64_t(tap) * layout.width + row;
+    const int k_chunk = index.next(layout.k_chunks);
+    read(index.rest, row, tap, k_chunk).store(to, to + half);
+  }
+}
+
+// Scales and splits one line of a float32 panel. The whole block calls it, and reads the line three
+// times: for the rows' scales, for those of each k, and to store it.
+class LineSplitter {
+ public:
+  __device__ LineSplitter(Panel<true> layout, int first_chunk)
+      : layout_(layout), first_chunk_(first_chunk) {}
+
+  template <class Read>
+  __device__ void run(Read read, Vec8<Half>* panel) const {
+    for (int i = threadIdx.x; i < kMostRows + kLineK; i += blockDim.x) largest_[i] = 0;
+    __syncthreads();
+    for_chunks(read, [&](KChunk<float> values, int row, int, int) {
+      int largest = 0;
+#pragma unroll
+      for (int k = 0; k < 8; ++k) largest = max(largest, finite_size(values[k]));
+      atomicMax(largest_ + row, largest);
+    });
+    for_chunks(read, [&](KChunk<float> values, int row, int, int chunk) {
+#pragma unroll
+      for (int k = 0; k < 8; ++k) {
+        const int largest = max_warp(finite_size(values[k] * row_scale(row).factor()));
+        if (lane_index() == k) atomicMax(largest_ + kMostRows + 8 * chunk + k, largest);
+      }
+    });
+    store_scales((float*)(panel + layout_.scales(first_chunk_)));
+    for_chunks(read, [&](KChunk<float> values, int row, int tap, int chunk) {
+      const float factor = row_scale(row).factor();
+      const auto scaled = [&](int k) {
+        return values[k] * factor * inverse_power(k_scale(8 * chunk + k));
+      };
+      auto* high = panel + layout_.chunk(first_chunk_ + chunk) + int64_t(tap) * layout_.width + row;
+      store_split(scaled, high, high + layout_.chunk_size() / 2);
+    });
+  }
+
+ private:
+  static constexpr int kMostRows = 128, kLineK = 8 * kLineChunks;
+
+  // The bits of a magnitude, which order as it does. Infinities and NaN set no scale.
+  __device__ static int finite_size(float value) {
+    const int size = __float_as_int(value) & 0x7fffffff;
+    return size < 0x7f800000 ? size : 0;
+  }
+
+  // A row too large for its own scale leaves the rest to those of its k.
+  __device__ Scale row_scale(int row) const {
+    return Scale::of(__int_as_float(largest_[row]), Scale::kGreatestRight);
+  }
+
+  // It is 0 where B has only zeros, so that A's values there set no scale.
+  __device__ float k_scale(int k) const {
+    return power_below(__int_as_float(largest_[kMostRows + k]) * 0x1p-14f);
+  }
+
+  __device__ void store_scales(float* scales) const {
+    const int rows = 4 * layout_.scales_size(layout_.width) - kLineK;
+    for (int i = threadIdx.x; i < rows + kLineK; i += blockDim.x)
+      if (i < rows)
+        scales[place_of_scale(i)] = row_scale(i).undo_right();
+      else
+        scales[i] = k_scale(i - rows);
+  }
+
+  // Calls visit(values, row, tap, K chunk), and then waits for the block. A warp's lanes have the
+  // same K chunk, and those past the end repeat the last item.
+  template <class Read, class Visit>
+  __device__ void for_chunks(Read read, Visit visit) const {
+    const uint32_t chunks = min(layout_.k_chunks - first_chunk_, kLineChunks), taps = layout_.taps;
+    const uint32_t items = taps * layout_.width, turns = chunks * ceil_div(items, 32u);
+    for (uint32_t turn = threadIdx.x / kWarpSize; turn < turns; turn += blockDim.x / kWarpSize) {
+      const uint32_t item = min(turn / chunks * kWarpSize + lane_index(), items - 1);
+      const int row = item / taps, tap = item % taps, chunk = turn % chunks;
+      visit(read(row, tap, first_chunk_ + chunk), row, tap, chunk);
+    }
+    __syncthreads();
+  }
+
+  struct Largest {
+    int sizes[kMostRows + kLineK];
+  };
+
+  const Panel<true> layout_;
+  const int first_chunk_;
+  int* const largest_ = block_shared<Largest>().sizes;
+};
+
+// The same as copy_panels(), but float32 is split.
+template <class Real, class Read>
+__device__ inline void pack_panels(int64_t panels, Panel<kIsFloat32<Real>> layout, Read read,
+                                   uint16_t* packed) {
+  if constexpr (kIsFloat32<Real>) {
+    for (int64_t item = blockIdx.x; item < panels * layout.lines(); item += gridDim.x) {
+      Unravel index{item};
+      const LineSplitter splitter(layout, index.next(layout.lines()) * kLineChunks);
+      const int64_t panel = index.rest;
+      splitter.run([&](int row, int tap, int k_chunk) { return read(panel, row, tap, k_chunk); },
+                   (Vec8<Half>*)packed + panel * layout.size());
+    }
+  } else {
+    copy_panels<Real>(panels, layout, read, packed);
+  }
+}
