@@ -47,6 +47,10 @@ class Limits:
     #: How many times faster float32 arithmetic is than float64.
     float64_ratio: int = 2
 
+    @property
+    def has_fast_float64(self) -> bool:
+        return self.float64_ratio <= 2
+
     def blocks(self, items: int, per_block: int, *, per_multiprocessor: int = 8) -> int:
         """Size the grid of a kernel whose blocks stride over `items`."""
         return min(ceil_div(items, per_block), per_multiprocessor * self.multiprocessors)
@@ -56,7 +60,7 @@ class Limits:
 class Setting:
     """Makes a device act as a lesser one, so that tests reach the code that other cards run."""
 
-    #: The card whose instructions and shared memory to keep to.
+    #: The card whose instructions, shared memory and rate of float64 to plan for.
     capability: int = 90
     multiprocessors: int | None = None
     #: On the cpu device, run blocks and threads from last to first.
@@ -65,6 +69,10 @@ class Setting:
     @property
     def shared_bytes(self) -> int:
         return SHARED_BYTES[self.capability]
+
+    @property
+    def float64_ratio(self) -> int:
+        return {90: 2, 75: 32}.get(self.capability, 64)
 
 
 class Mailbox:

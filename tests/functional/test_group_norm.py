@@ -18,17 +18,18 @@ def test_a_distant_mean_costs_no_accuracy(rng, layout, plane, group_channels):
 
 
 @pytest.mark.parametrize("plane", PLANES)
-def test_an_outlier_in_first_place_costs_no_accuracy(rng, layout, plane):
-    x = 1000 + rng.normal(size=(1, 8, *plane))
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", None), ("float32", 3e-7)])
+def test_an_outlier_in_first_place_costs_no_accuracy(rng, layout, plane, dtype, tolerance):
+    x = 1000 + normal(rng, (1, 8, *plane), dtype)
     x[:, :, 0, 0] = -1e6
-    assert_close(in_layout(group_norm, layout, x, 2), normalize(x, 2), "float64")
+    assert_close(in_layout(group_norm, layout, x, 2), normalize(x, 2), dtype, tolerance)
 
 
 @pytest.mark.parametrize("plane", PLANES)
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
-def test_float32_is_as_accurate_at_any_magnitude(rng, layout, plane, scale):
+@pytest.mark.parametrize(("scale", "eps"), [(1e-30, 0), (1e30, 0), (1e30, 1e-5)])
+def test_float32_is_as_accurate_at_any_magnitude(rng, layout, plane, scale, eps):
     x = normal(rng, (1, 8, *plane), scale=scale)
-    assert_close(in_layout(group_norm, layout, x, 2, eps=0), normalize(x, 2, eps=0), "float32")
+    assert_close(in_layout(group_norm, layout, x, 2, eps=eps), normalize(x, 2, eps=eps), "float32")
 
 
 @pytest.mark.parametrize("plane", PLANES)

@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from dense_reference import relative_error
+from dense_reference import relative_error, wide
 from reference import planted
+from scipy.special import kl_div
 from sklearn.decomposition import NMF
 
+from cukern._linalg import CsrRows, Dense, Sparse, Stack
 from cukern._shards.loading import Loading
 from cukern.decomposition import GpuNMF, nmf_restarts
-from cukern.decomposition._nmf import normals, one_read
+from cukern.decomposition._nmf import divergence, normals, one_read
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -55,6 +57,36 @@ def test_iterations_in_one_read_are_scikit_learns(card, rng, monkeypatch, rank, 
     expected = theirs.fit_transform(X.astype(float), W=W.astype(float), H=H.astype(float))
     assert relative_error(result, expected) < 1e-4
     assert relative_error(ours.components_, theirs.components_) < 1e-4
+
+
+@pytest.mark.parametrize("rank", [3, 40, 530])
+@pytest.mark.parametrize("beta", [1, 2])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_each_card_keeps_six_digits_of_a_divergence(
+    device, rng, monkeypatch, rank, beta, is_sparse
+):
+    """The members' models are far from X, near it, and within its rounding."""
+    monkeypatch.setattr(divergence, "LEAST_QUICK_VALUES", 0)
+    W, Ht = (
+        rng.random((side, rank), np.float32) for side in ((270, 90) if rank < 99 else (70, 40))
+    )
+    X, stack = W @ Ht.T, Stack(rank, 3, batched=True)
+    members = [W * (1 + noise * rng.random(W.shape, np.float32)) for noise in (3, 0.3, 1e-4)]
+    X[0, :3] = 0 if is_sparse else X[0, :3]
+    rows = scipy.sparse.csr_array(X)
+    arrays = (rows.data, None), (rows.indices, np.int32), (rows.indptr, np.int64)
+    matrix = Sparse(CsrRows(*(device.upload(*each) for each in arrays), len(Ht)))
+
+    def stacked(factors):
+        return device.upload(
+            np.hstack([np.pad(f, ((0, 0), (0, stack.pitch - rank))) for f in factors])
+        )
+
+    matrix = matrix if is_sparse else Dense.of(device.upload(X))
+    found = divergence.divergences(matrix, stacked(members), stacked([Ht] * 3), stack, beta, 1.0)
+    X, models = X.astype(float), [np.inner(*wide(each, Ht)) for each in members]
+    expected = [(kl_div(X, M) if beta == 1 else (X - M) ** 2 / 2).sum() for M in models]
+    assert found == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize("used", [0, 1, 2, 311, 623])

@@ -59,6 +59,7 @@ class CpuDevice(Device):
             multiprocessors=setting.multiprocessors or 2,
             shared_bytes=setting.shared_bytes,
             has_setmaxnreg=setting.capability == 90,
+            float64_ratio=setting.float64_ratio,
         )
 
     def compile(self, program: Program) -> Launch:

@@ -77,11 +77,12 @@ class CudaDevice(Device):
         body = "wgmma" if has_wgmma else "mma"
         self.name = f"cuda:{gpu}"
         self.description = f"{card['name'].decode()} (sm_{capability}, {body} tile product)"
+        float64_ratio = cupy.cuda.Device(gpu).attributes["SingleToDoublePrecisionPerfRatio"]
         self.limits = Limits(
             multiprocessors=setting.multiprocessors or card["multiProcessorCount"],
             shared_bytes=min(self._card_shared_bytes, setting.shared_bytes),
             has_setmaxnreg=has_wgmma,
-            float64_ratio=cupy.cuda.Device(gpu).attributes["SingleToDoublePrecisionPerfRatio"],
+            float64_ratio=max(float64_ratio, setting.float64_ratio),
         )
 
     def activate(self, stream: int | None) -> object:

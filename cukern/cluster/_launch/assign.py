@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 
 from ..._linalg import CsrRows, DenseRows
-from ..._runtime import Array, Kernel, current_device
+from ..._runtime import FLOAT32, Array, Kernel, current_device
 from ..._runtime.signature import c_name
 from .neighbors import suits_walking, walk_graph
 from .packing import Frame, Panels
 from .rows import Centers, PackedRows, Rows
 from .screen import Screen
 
-_ASSIGN_SPARSE = Kernel("kmeans/assign_sparse.cu", "assign_sparse", ("float", "double"))
+_ASSIGN_SPARSE = Kernel(
+    "kmeans/assign_sparse.cu",
+    "assign_sparse",
+    [("float", "float"), ("float", "double"), ("double", "double")],
+)
 
 _THREADS = 256
 
@@ -76,9 +80,13 @@ class SparseAssigner(Assigner):
         self.rows = rows
 
     def start(self, centers: Centers, labels: Array) -> None:
-        blocks = current_device().limits.blocks(self.rows.n_rows, _THREADS // 32)
-        kernel = _ASSIGN_SPARSE[c_name(self.rows.values.dtype)]
-        kernel(blocks, _THREADS, self.rows, centers, centers.transposed()[0], labels)
+        limits, dtype = current_device().limits, self.rows.values.dtype
+        # The float32 screen leaves more rows undecided, so it pays only where float64 is slow.
+        is_single = dtype == FLOAT32 and not limits.has_fast_float64
+        transposed = centers.transposed_singles() if is_single else centers.transposed()[0]
+        blocks = limits.blocks(self.rows.n_rows, _THREADS // 32)
+        kernel = _ASSIGN_SPARSE[c_name(dtype), c_name(transposed.dtype)]
+        kernel(blocks, _THREADS, self.rows, centers, transposed, labels)
 
     def finish(self) -> bool:
         return False

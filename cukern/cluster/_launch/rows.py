@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, with_unit_length
 from ..._runtime import FLOAT64, Array, Kernel, current_device, round_up
+from ..._runtime.signature import c_name
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ ROW_TYPES = SCREENED_TYPES + CSR_TYPES
 
 _GATHER = Kernel("kmeans/gather.cu", "gather", ROW_TYPES)
 _NARROW = Kernel("kmeans/gather.cu", "narrow_values")
-_MEASURE_CENTERS = Kernel("kmeans/measure_centers.cu", "measure_centers")
+_MEASURE_CENTERS = Kernel("kmeans/measure_centers.cu", "measure_centers", ("float", "double"))
 
 #: From so many values on, the device widens them faster than the host.
 _LEAST_WIDENED = 2**15
@@ -63,6 +64,12 @@ class Centers:
         shape = self.rows.n_features, round_up(len(self), unit)
         transposed = current_device().empty(shape, np.float64)
         return transposed, _measure(self.rows, self.scale, origin, transposed)
+
+    def transposed_singles(self) -> Array:
+        """Return the centers as (features, centers), unscaled and rounded to float32."""
+        transposed = current_device().empty((self.rows.n_features, len(self)), np.float32)
+        _measure(self.rows, 1.0, None, transposed)
+        return transposed
 
 
 @dataclass(frozen=True)
@@ -125,7 +132,7 @@ def _measure(
     device = current_device()
     squares = device.empty(rows.n_rows, np.float64)
     blocks, pitch = device.limits.blocks(rows.n_rows, 1), transposed.shape[1] if transposed else 0
-    _MEASURE_CENTERS(
+    _MEASURE_CENTERS[c_name(transposed.dtype if transposed else FLOAT64)](
         blocks, threads_for(rows.n_features), rows, scale, origin, squares, transposed, pitch
     )
     return squares

@@ -92,5 +92,5 @@ def _suits_tiles(size: Size, rank: int | None, beta: float, limits: Limits) -> b
     if values > growth * size.entries or not all(is_tiled(*side) for side in size.sides):
         return False
     if size.dtype != FLOAT32:
-        return beta == 2 and limits.float64_ratio <= 2
+        return beta == 2 and limits.has_fast_float64
     return beta == 2 or (beta == 1 and bool(divided_block(rank or 1, limits)))

@@ -125,7 +125,7 @@ def _in_two_passes(device: Device, x: Images, groups: int, dtype: DType, norm: N
     first, second = partition(groups, _MEASURING_BLOCKS), partition(x.channels, _NORMALIZING_BLOCKS)
     all_groups = x.batch * groups
     parts = first.sets * first.columns * vector * first.chunks // all_groups
-    measure = _CHUNK_MOMENTS[c_name(dtype), vector].bind(device, first.blocks, THREADS, first)
+    measure = _CHUNK_MOMENTS[c_name(dtype), vector].bind(device, first.blocks, THREADS, first, norm)
     merge = _MERGE_MOMENTS[()].bind(device, all_groups, _threads_for(parts), parts, norm)
     normalize = _NORMALIZE[c_name(dtype), vector].bind(device, second.blocks, THREADS, second, norm)
 

@@ -166,6 +166,8 @@ inline double fmax(double a, double b) { return a < b || a != a ? b : a; }
 inline float tanhf(float value) { return __builtin_tanhf(value); }
 inline float rintf(float value) { return __builtin_rintf(value); }
 inline float log2f(float value) { return __builtin_log2f(value); }
+inline float logf(float value) { return __builtin_logf(value); }
+inline float log1pf(float value) { return __builtin_log1pf(value); }
 inline double log(double value) { return __builtin_log(value); }
 inline double pow(double base, double power) { return __builtin_pow(base, power); }
 inline double exp(double value) { return __builtin_exp(value); }

@@ -5,26 +5,62 @@
 // remain.
 #include "kmeans/distance.cuh"
 
-// `transposed` holds the scaled centers as [feature][center].
+// They hold the defining distance, less something that is the same for all of a row's centers.
+struct Bounds {
+  double lower, upper;
+
+  // `squares` is |x|^2 + |c|^2. The margin covers the rounding of sums in float64, those of the
+  // defining distance included, with room to spare.
+  __device__ static Bounds around(double score, double squares, int n_features, double error = 0) {
+    error += (n_features + 16.0) * 0x1p-50 * squares + 0x1p-1000;
+    return {score - error, score + error};
+  }
+};
+
+// `column` has the center's scaled features, a row of centers apart.
 template <class Element>
-__global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const double* transposed,
+__device__ inline Bounds screen(const CsrRows<Element>& rows, int64_t row, const Centers& centers,
+                                int center, const double* column) {
+  double squares = centers.squares[center], product = 0;
+  rows.template for_stored<1>(row, centers.scale, [&](int feature, double x) {
+    squares += x * x;
+    product += x * column[int64_t(feature) * centers.rows.n_rows];
+  });
+  return Bounds::around(squares - 2 * product, squares, rows.n_features);
+}
+
+// The same in float32, for cards that are slow at float64. Here the features are not scaled.
+//
+// Rounding them and summing n products errs by under (n + 1) 2^-23 of the products' magnitudes.
+// Those are taken with 2^-50 added to each factor, which covers all that is flushed to zero.
+__device__ inline Bounds screen(const CsrRows<float>& rows, int64_t row, const Centers& centers,
+                                int center, const float* column) {
+  const int64_t begin = rows.starts[row], end = rows.starts[row + 1];
+  float product = 0, magnitudes = 0, square = 0;
+#pragma unroll 4
+  for (int64_t at = begin; at < end; ++at) {
+    const float x = rows.values[at], c = column[int64_t(rows.features[at]) * centers.rows.n_rows];
+    product = fmaf(x, c, product), square = fmaf(x, x, square);
+    magnitudes = fmaf(fabsf(x) + 0x1p-50f, fabsf(c) + 0x1p-50f, magnitudes);
+  }
+  const double factor = row_factor(rows.factors, row) * centers.scale;
+  const double twice = 2 * factor * centers.scale, own = centers.squares[center];
+  const Bounds bounds =
+      Bounds::around(own - twice * product, own + factor * factor * square, rows.n_features,
+                     twice * (float(end - begin + 1) * 0x1p-23f * magnitudes));
+  const bool is_sound = bounds.upper - bounds.lower < infinity() && end - begin < 1 << 20;
+  return is_sound ? bounds : Bounds{-infinity(), 0x1.fffffffffffffp1023};
+}
+
+// `transposed` holds the centers as [feature][center].
+template <class Element, class Real>
+__global__ void assign_sparse(CsrRows<Element> rows, Centers centers, const Real* transposed,
                               int* labels) {
   const int n_centers = centers.rows.n_rows;
-  // Covers the rounding of the three sums here and of the defining distance, with room to spare.
-  const double tolerance = (rows.n_features + 16.0) * 0x1p-50;
   for (int64_t row : grid_stride<kWarpSize>(rows.n_rows)) {
-    struct Bounds {
-      double lower, upper;
-    };
-    const auto bounds = [&](int center) -> Bounds {
-      if (center >= n_centers) return {infinity(), infinity()};
-      double squares = centers.squares[center], product = 0;
-      rows.template for_stored<1>(row, centers.scale, [&](int feature, double x) {
-        squares += x * x;
-        product += x * transposed[int64_t(feature) * n_centers + center];
-      });
-      const double error = tolerance * squares + 0x1p-1000;
-      return {squares - 2 * product - error, squares - 2 * product + error};
+    const auto bounds = [&](int center) {
+      return center < n_centers ? screen(rows, row, centers, center, transposed + center)
+                                : Bounds{infinity(), infinity()};
     };
 
     Nearest nearest = Nearest::none();

@@ -3,15 +3,16 @@
 #include "common/reduce.cuh"
 #include "common/rows.cuh"
 
+template <class Real>
 __global__ void measure_centers(DenseRows<double> centers, double scale, const double* origin,
-                                double* squares, double* transposed, int pitch) {
+                                double* squares, Real* transposed, int pitch) {
   for (int64_t center = blockIdx.x; center < centers.n_rows; center += gridDim.x) {
     const auto read = centers.read(center, scale);
     double square = 0;
     for (int64_t feature = threadIdx.x; feature < centers.n_features; feature += blockDim.x) {
       const double value = read(feature) - (origin ? origin[feature] * scale : 0);
       square += value * value;
-      if (transposed) transposed[feature * pitch + center] = value;
+      if (transposed) narrow(value, transposed[feature * pitch + center]);
     }
     square = reduce_block(square, Sum{});
     if (threadIdx.x == 0) squares[center] = square;

@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads, 2)
         if (exists(item)) sum += term(x[item], model.acc[item / 4][item / 2 % 2][item % 2]);
     };
     if (beta == 2)
-      add([](double x, double model) { return divergence(x, model, 2, 0); });
+      add([](double x, double model) { return divergence(x, model, 2.0, 0.0); });
     else
       add([&](double x, double model) { return any_divergence(x, model, beta, least_base); });
   }

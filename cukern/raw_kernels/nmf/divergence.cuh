@@ -22,3 +22,17 @@ __device__ inline double divergence(double x, double model, double beta, double 
   return beta == 2 ? (x - model) * (x - model) / 2
                    : data_term(x, model, beta, least_base) + model_term(model, beta);
 }
+
+// The same two in float32, for a beta of 1 or 2.
+__device__ inline float data_term(float x, float model, float beta, float least_base) {
+  if (beta == 2) return x * (x / 2 - model);
+  return x <= least_base ? 0 : x * logf(x / fmaxf(model, least_base)) - x;
+}
+
+// Its error follows x - model, which is small in a good fit.
+__device__ inline float divergence(float x, float model, float beta, float least_base) {
+  if (beta == 2) return (x - model) * (x - model) / 2;
+  if (x <= least_base) return model;
+  const float base = fmaxf(model, least_base);
+  return x * log1pf(fmaxf((x - base) / base, 0x1p-24f - 1)) - (x - model);
+}

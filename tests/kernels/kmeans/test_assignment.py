@@ -107,6 +107,17 @@ def test_distances_to_all_centers_keep_their_digits(rng, kind, dtype, rtol):
     assert_allclose(model.transform(rows), expected, rtol=rtol, atol=tiniest)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("unit", [1, 1e-22, 1e-40, 1e25])
+def test_each_cards_screen_of_sparse_rows_gives_the_dense_labels(card, rng, metric, unit):
+    centers = thinned(rng, blobs(rng, 40, 50, 3), 0.2).toarray()
+    rows = np.vstack([near_ties(rng, centers, 200), np.zeros((1, 50))])
+    rows, centers = (rows * unit).astype(np.float32), centers * unit
+    labels = assign_clusters(thinned(rng, rows, 1), centers, metric=metric)
+    assert_array_equal(labels, assign_clusters(rows, centers, metric=metric))
+    assert_array_equal(labels[:-1], nearest(rows[:-1], centers, metric))
+
+
 def test_a_center_that_is_far_longer_leaves_few_more_rows_undecided(device, rng):
     rows, centers = rng.normal(size=(600, 40)), 0.3 * rng.normal(size=(140, 40))
     centers[77] *= 3000

@@ -18,10 +18,13 @@ __global__ void __launch_bounds__(kThreads)
   for (int k = 0; k < kVector; ++k)
     maps[k] = k > 0 && !norm.channels_last
                   ? maps[0]
-                  : ChannelMap<Real>::of(groups[(first + k) / norm.group_channels], weight, bias,
-                                         first + k);
-  slice.for_vectors<4>(partition, (const Vec*)x, [&](const Vec& vec, int64_t at) {
-    ((Vec*)y)[at] = round_vector<Real, kVector>(
-        [&](int k) { return maps[k](promote(vec.values[k]), norm.activate); });
-  });
+                  : GroupMap<Real>(groups[(first + k) / norm.group_channels])
+                        .channel(weight, bias, first + k);
+  slice.for_vectors<4>(
+      partition, (const Vec*)x,
+      [&](const Vec& vec, int64_t at) {
+        ((Vec*)y)[at] = round_vector<Real, kVector>(
+            [&](int k) { return maps[k](promote(vec.values[k]), norm.activate); });
+      },
+      [] {});
 }

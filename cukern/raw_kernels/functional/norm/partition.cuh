@@ -36,18 +36,26 @@ struct ThreadSlice {
     chunk_start = (set * partition.rows + first_row) * partition.columns + column;
   }
 
-  // Calls visit(vector, its index) for each of the thread's vectors, loading kBatch ahead.
-  template <int kBatch, class Vec, class Visit>
-  __device__ void for_vectors(const Partition& partition, const Vec* vectors, Visit visit) const {
+  // The index of the thread's first vector.
+  __device__ int64_t first(const Partition& partition) const {
+    return chunk_start + int64_t(row_lane) * partition.columns;
+  }
+
+  // Calls visit(vector, its index) for each of the thread's vectors, loading kBatch ahead. It calls
+  // after_batch() after each whole batch.
+  template <int kBatch, class Vec, class Visit, class AfterBatch>
+  __device__ void for_vectors(const Partition& partition, const Vec* vectors, Visit visit,
+                              AfterBatch after_batch) const {
     const int64_t step = int64_t(partition.row_lanes) * partition.columns;
     const int64_t end = chunk_start + chunk_rows * partition.columns;
-    int64_t at = chunk_start + int64_t(row_lane) * partition.columns;
+    int64_t at = first(partition);
     for (; at + (kBatch - 1) * step < end; at += kBatch * step) {
       Vec batch[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) batch[i] = vectors[at + i * step];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) visit(batch[i], at + i * step);
+      after_batch();
     }
 #pragma unroll 1
     for (; at < end; at += step) visit(Vec(vectors[at]), at);

@@ -3,6 +3,9 @@
 #include "common/reduce.cuh"
 #include "functional/norm/norm.cuh"
 
+// The most values that a thread may sum in float32.
+constexpr int kLongestRun = 64;
+
 template <class Real>
 __global__ void small_group_norm(const Real* x, const Real* weight, const Real* bias, Real* y,
                                  int64_t all_groups, Norm norm) {
@@ -21,15 +24,25 @@ __global__ void small_group_norm(const Real* x, const Real* weight, const Real* 
         visit(promote(x[at]), channel, at);
       }
     };
-    const double pivot = promote(x[image + int64_t(first) * (norm.channels_last ? 1 : pixels)]);
-    double sum = 0, squares = 0;
-    for_values([&](double value, int, int64_t) { sum += value - pivot; });
-    const double mean = pivot + reduce_block(sum, Sum{}) / count;
-    for_values([&](double value, int, int64_t) { squares += (value - mean) * (value - mean); });
-    const auto statistics = Statistics::of(mean, reduce_block(squares, Sum{}) / count, norm.eps);
+    const auto pivot = promote(x[image + int64_t(first) * (norm.channels_last ? 1 : pixels)]);
+    // The second sum also corrects the rounding of the center.
+    const auto measure = [&](auto zero) {
+      auto sum = zero, rest = zero, squares = zero;
+      for_values([&](decltype(zero) value, int, int64_t) { sum += value - pivot; });
+      const auto center = pivot + reduce_block(sum, Sum{}) / count;
+      for_values([&](decltype(zero) value, int, int64_t) {
+        rest += value - center, squares += (value - center) * (value - center);
+      });
+      const auto offset = reduce_block(rest, Sum{}) / count;
+      const auto variance = reduce_block(squares, Sum{}) / count - offset * offset;
+      return Vector<double, 2>{{double(center) + offset, variance < 0 ? 0 : variance}};
+    };
+    const bool is_short = suits_float32<Real>(norm.eps) && count <= kLongestRun * blockDim.x;
+    auto found = is_short ? measure(0.f) : Vector<double, 2>{{0, infinity()}};
+    if (!is_finite(found.values[1])) found = measure(0.0);
+    const GroupMap<Real> of_group(Statistics::of(found.values[0], found.values[1], norm.eps));
     for_values([&](Promoted<Real> value, int channel, int64_t at) {
-      const auto map = ChannelMap<Real>::of(statistics, weight, bias, channel);
-      y[at] = round_to<Real>(map(value, norm.activate));
+      y[at] = round_to<Real>(of_group.channel(weight, bias, channel)(value, norm.activate));
     });
   }
 }

@@ -3,7 +3,7 @@
 // rows in turn.
 #include "common/vectors.cuh"
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kRun = 8;
 
 template <class Real, class Partial, int kLength>
 __global__ void bias_gradient(const Real* dy, Partial* partials, int count, int filters,
@@ -15,11 +15,19 @@ __global__ void bias_gradient(const Real* dy, Partial* partials, int count, int 
   const int filter = (blockIdx.x % panels * across + threadIdx.x % across) * kLength;
   const int down = kThreads / across, step = gridDim.x / panels * down;
   double sums[kLength] = {};
-#pragma unroll 4
-  for (int64_t row = slice * down + threadIdx.x / across; row < count; row += step) {
-    const auto vec = load_vector<kLength, true>(dy + row * filters + filter, 1, filters - filter);
+  // Runs of rows are first summed in the compute type, because GeForce cards are slow at float64.
+  for (int64_t first = slice * down + threadIdx.x / across; first < count; first += kRun * step) {
+    Partial run[kLength] = {};
 #pragma unroll
-    for (int k = 0; k < kLength; ++k) sums[k] += widen(vec.values[k]);
+    for (int i = 0; i < kRun; ++i) {
+      const int64_t row = first + i * step;
+      const auto vec = load_vector<kLength, true>(dy + row * filters + filter, 1,
+                                                  row < count ? filters - filter : 0);
+#pragma unroll
+      for (int k = 0; k < kLength; ++k) run[k] += promote(vec.values[k]);
+    }
+#pragma unroll
+    for (int k = 0; k < kLength; ++k) sums[k] += widen(run[k]);
   }
 
   auto& totals = block_shared<Totals>().of_thread;
