@@ -130,7 +130,9 @@ def _sample(shards: Shards) -> NDArray[Any]:
 
 
 def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
-    compile_together(("kmeans", "kmeans/seeding", "kmeans/update"), rows.c_type)
+    compile_together(
+        ("kmeans", "kmeans/seeding", "kmeans/update"), rows.c_type, (rows.c_type, "false")
+    )
     return magnitudes(rows.values, name)
 
 

@@ -25,14 +25,22 @@ _TILE_SHARED = 3 * 16 * (_TILE_N + 2) * 8
 _TILE_DISTANCES = Kernel(
     "kmeans/all_distances.cu",
     "tile_distances",
-    _with_results(tuple(map(c_name, FLOAT_DTYPES))),
+    [
+        (element, real, in_pairs)
+        for element, real in _with_results(tuple(map(c_name, FLOAT_DTYPES)))
+        for in_pairs in ("false", "true")[: 1 + (real == "float")]
+    ],
     hot=True,
     shared=lambda *_: _TILE_SHARED,
 )
 
+_PAIR_CENTERS = Kernel("kmeans/all_distances.cu", "pair_centers")
+
 _THREADS = 256
 _TEAMS = _THREADS // 8
 _LEAST_TILED_CENTERS = 8
+#: With more, compensated float32 would leave too many distances to be measured again.
+_MOST_PAIRED_FEATURES = 2048
 _UNWEIGHTED = Weights()
 
 
@@ -96,10 +104,20 @@ def write_all_distances(
     shifted = SimpleNamespace(
         transposed=transposed, squares=squares, origin=origin, pitch=transposed.shape[1]
     )
-    # The expanded form errs by at most (features + 4) 2^-52 of the squared lengths. A float32
-    # result needs 26 bits to be left, and a float64 one may lose 8.
-    least_share = 2.0**-8 if out.dtype == FLOAT64 else (rows.n_features + 4) * 2.0**-26
-    _TILE_DISTANCES[c_name(rows.values.dtype), c_name(out.dtype)](
+    limits, n_features = current_device().limits, rows.n_features
+    in_pairs = (
+        out.dtype != FLOAT64 and not limits.has_fast_float64 and n_features <= _MOST_PAIRED_FEATURES
+    )
+    if in_pairs:
+        sizes = len(centers), n_features, shifted.pitch
+        _PAIR_CENTERS(
+            limits.blocks(transposed.size, _THREADS), _THREADS, transposed, squares, *sizes
+        )
+    # The expanded form errs by at most (features + 4) 2^-52 of the squared lengths, or 2^-40 in
+    # pairs. A float32 result needs 26 bits to be left, and a float64 one may lose 8.
+    error = (n_features + 4) * 2.0 ** (-40 if in_pairs else -52)
+    least_share = 2.0**-8 if out.dtype == FLOAT64 else error * 2.0**26
+    _TILE_DISTANCES[c_name(rows.values.dtype), c_name(out.dtype), str(in_pairs).lower()](
         ceil_div(rows.n_rows, _TILE_M) * ceil_div(len(centers), _TILE_N),
         2 * _TILE_M,
         *(rows, centers, shifted, least_share, out),

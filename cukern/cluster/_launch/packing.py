@@ -2,16 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
-from ..._linalg import DenseRows, power_of_two_scale
+from ..._linalg import DENSE_TYPES, DenseRows, power_of_two_scale
 from ..._runtime import FLOAT_DTYPES, Array, Kernel, ceil_div, current_device, round_up
 from ..._runtime.signature import c_name
 from ..._shards.budget import ROW_ALIGNMENT
 from .rows import SCREENED_TYPES, Centers, Rows
 
-_PACK = Kernel("kmeans/pack.cu", "pack", SCREENED_TYPES, hot=True)
+_NARROW_TYPES = [name for name in DENSE_TYPES if "double" not in name]
+_PACK = Kernel(
+    "kmeans/pack.cu",
+    "pack",
+    [*product(SCREENED_TYPES, ["false"]), *product(_NARROW_TYPES, ["true"])],
+    hot=True,
+)
 _RECENTER = Kernel("kmeans/recenter.cu", "recenter", map(c_name, FLOAT_DTYPES))
 
 _THREADS = 128
@@ -22,6 +29,8 @@ _SAMPLED_ROWS = 4096
 _MAX_LENGTH_EXPONENT, _INNER_LENGTH_EXPONENT = 14, 9
 #: Beyond this the screen would tell apart distances whose squares underflow in float64.
 _MAX_ZOOM = 2.0**400
+#: To pack in float32, the origin must fit in shared memory, and subnormals be negligible.
+_MOST_FLOAT32_FEATURES, _LEAST_FLOAT32_UNIT = 4096, 2.0**-60
 
 
 def _zoom_for(radius: float) -> float:
@@ -117,9 +126,17 @@ class Panels:
     def _pack(self, rows: Rows, frame: Frame, picked: Array | None, *, is_center: bool) -> None:
         limits, padded = current_device().limits, len(self.vec8s) * self.panel_rows
         rounds = _MOST_ROUNDS if padded >= _BUSY_POINTS * limits.multiprocessors else 1
-        _PACK[rows.c_type](
+        in_float32 = (
+            not limits.has_fast_float64
+            and rows.c_type in _NARROW_TYPES
+            and rows.factors is None
+            and rows.n_features <= _MOST_FLOAT32_FEATURES
+            and _LEAST_FLOAT32_UNIT <= frame.unit <= 1 / _LEAST_FLOAT32_UNIT
+        )
+        _PACK[rows.c_type, str(in_float32).lower()](
             limits.blocks(padded, rounds * _THREADS // 4, per_multiprocessor=64),
             _THREADS,
             *(rows, picked, frame.origin, frame.scale, frame.zoom),
             *(self, padded, rounds, is_center, self.split),
+            shared=8 * rows.n_features * in_float32,
         )

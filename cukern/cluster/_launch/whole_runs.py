@@ -1,6 +1,7 @@
 """Launchers that give one block the whole seeding, or the whole run, of a small problem."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,11 @@ AT_ONCE = 8
 #: The most values of a run's centers, which stay in shared memory.
 MOST_CENTER_VALUES = 6144
 
-_SEED = Kernel("kmeans/batched/seed_problems.cu", "seed_problems", _ELEMENTS)
+_SEED = Kernel(
+    "kmeans/batched/seed_problems.cu",
+    "seed_problems",
+    [*product(_ELEMENTS, ["false"]), *product(_ELEMENTS[1:], ["true"])],
+)
 _WHOLE_RUNS = Kernel(
     "kmeans/batched/whole_runs.cu",
     "whole_runs",
@@ -57,7 +62,9 @@ def seed_problems(
     closest = device.empty(count * shape.n_rows, np.float64)
     seeds = device.empty(count * shape.n_clusters, np.int32)
     scratch = device.zeros((count, round_up(n_trials, AT_ONCE), rows.n_features), np.float64)
-    _SEED[c_name(rows.values.dtype)](
+    is_plain = rows.values.dtype.itemsize < 8 and rows.factors is None
+    screens = is_plain and not device.limits.has_fast_float64
+    _SEED[c_name(rows.values.dtype), str(screens).lower()](
         *(count, min(ceil_div(shape.n_rows, 4 * 32) * 32, 1024)),
         *(rows, weights, shape, rows.n_rows == shape.n_rows),
         *(device.upload(draws), n_trials, closest, scratch, seeds),

@@ -13,6 +13,8 @@ struct Float64Tile {
 
   double acc[kTileN / 8][2][2] = {};
 
+  __device__ double operator()(int eight, int i, int j) const { return acc[eight][i][j]; }
+
   __device__ void add(const double (&a)[2][2], const double* b) {
 #if CUKERN_LEVEL >= 80
     b += lane_index() % 4 * 2 * kPitch + lane_index() / 4;

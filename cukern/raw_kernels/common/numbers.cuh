@@ -56,6 +56,16 @@ __device__ inline double widen(Half value) { return to_float(value); }
 __device__ inline double widen(BFloat16 value) { return widen(to_float(value)); }
 __device__ inline void narrow(double value, double& result) { result = value; }
 
+// Two floats whose sum is within 2^-48 of a double, for cards that are slow at float64.
+struct alignas(8) FloatPair {
+  float high, low;
+
+  __device__ static FloatPair of(double value) {
+    const float high = value;
+    return {high, float(value - high)};
+  }
+};
+
 // Converts a Real to its compute type: double for double, and float for the rest.
 template <class Real>
 __device__ inline auto promote(Real value) {

@@ -1,5 +1,6 @@
 // Distances as users see them: Euclidean, or 1 - cosine for rows that have factors.
 #include "common/float64_tile.cuh"
+#include "common/pair_tile.cuh"
 #include "common/pipeline.cuh"
 #include "kmeans/distance.cuh"
 
@@ -18,7 +19,21 @@ __global__ void pair_distances(Rows rows, Centers centers, const int* labels, Re
 
 constexpr int kThreads = 128, kTileM = 16 * kThreads / kWarpSize, kTileN = 64, kTileK = 16;
 constexpr int kStages = 3;
-using Products = Float64Tile<kTileN>;
+
+template <bool kInPairs>
+__device__ inline auto new_products() {
+  if constexpr (kInPairs)
+    return PairTile<kTileN>();
+  else
+    return Float64Tile<kTileN>();
+}
+
+// A power of two that is greater than a length, and at most twice it unless that is tiny. With a
+// `sign` of -1, its inverse.
+__device__ inline double power_above(double square, int sign = 1) {
+  const int exponent = (__double_as_longlong(square) >> 52) - 1023;
+  return __longlong_as_double(int64_t(1023 + sign * ((exponent >> 1) + 1)) << 52);
+}
 
 // The scaled centers less the scaled origin, as [feature][center] with rows `pitch` apart, and
 // their squared lengths.
@@ -28,6 +43,17 @@ struct ShiftedCenters {
   const double* origin;
   int pitch;
 };
+
+// Turns the transposed centers into FloatPairs in place, each divided by power_above() its length.
+__global__ void pair_centers(double* transposed, const double* squares, int n_centers,
+                             int n_features, int pitch) {
+  for (const int64_t item : grid_stride(int64_t(n_features) * pitch)) {
+    const int center = item % pitch;
+    const double value =
+        center < n_centers ? transposed[item] * power_above(squares[center], -1) : 0;
+    ((FloatPair*)transposed)[item] = FloatPair::of(value);
+  }
+}
 
 // Converts a scaled squared distance as store_distance does, without a branch. It is false if
 // float32 cannot hold the square.
@@ -48,10 +74,13 @@ __device__ inline bool quick_distance(double square, double unit, bool is_cosine
 //
 // A thread takes four consecutive features of each K tile, two for each step, so the centers'
 // features are reordered to match.
-template <class Element, class Real>
-__global__ void __launch_bounds__(kThreads, 3)
+//
+// With kInPairs, the product is a PairTile, and the centers come from pair_centers().
+template <class Element, class Real, bool kInPairs>
+__global__ void __launch_bounds__(kThreads, kInPairs ? 2 : 3)
     tile_distances(DenseRows<Element> rows, Centers centers, ShiftedCenters shifted,
                    double least_share, Real* distances) {
+  using Products = decltype(new_products<kInPairs>());
   const int n_centers = centers.rows.n_rows, n_features = rows.n_features;
   const uint32_t across = ceil_div(n_centers, kTileN);
   const int first_center = blockIdx.x % across * kTileN;
@@ -88,8 +117,23 @@ __global__ void __launch_bounds__(kThreads, 3)
                       : load_vector<4, false>(row + first, 1, n_features - first);
   };
 
+  const auto shift = [&](int i, Element value, double origin) {
+    return fma(origin, -centers.scale, __dmul_rn(widen(value), x[i].factor));
+  };
+
   Products products;
-  double squares[2] = {};
+  double squares[2] = {}, shrinks[2];
+  if constexpr (kInPairs) {  // The rows' lengths are needed first.
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      for (int feature = threadIdx.x % 4; feature < n_features; feature += 4) {
+        const double value = shift(i, x[i].values[feature], shifted.origin[feature]);
+        squares[i] = fma(value, value, squares[i]);
+      }
+      squares[i] = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp);
+      shrinks[i] = power_above(squares[i], -1);
+    }
+  }
   Vector<Element, 4> next[2] = {read(x[0].values, 0), read(x[1].values, 0)};
   fill(0);
   for (int begin = 0; begin < n_features; begin += kTileK) {
@@ -99,10 +143,9 @@ __global__ void __launch_bounds__(kThreads, 3)
     for (int i = 0; i < 2; ++i) {
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
-        const double scaled = __dmul_rn(widen(next[i].values[k]), x[i].factor);
-        const double value = values[k / 2][i][k % 2] =
-            fma(origin.values[k], -centers.scale, scaled);
-        squares[i] = fma(value, value, squares[i]);
+        const double value = shift(i, next[i].values[k], origin.values[k]);
+        values[k / 2][i][k % 2] = kInPairs ? value * shrinks[i] : value;
+        if constexpr (!kInPairs) squares[i] = fma(value, value, squares[i]);
       }
       next[i] = read(x[i].values, begin + kTileK);
     }
@@ -125,7 +168,7 @@ __global__ void __launch_bounds__(kThreads, 3)
   const bool in_pairs = n_centers % 2 == 0 && uint64_t(distances) % (2 * sizeof(Real)) == 0;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    squares[i] = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp);
+    if constexpr (!kInPairs) squares[i] = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp);
     if (x[i].factor == 0) squares[i] = infinity();  // A row without a direction is measured again.
   }
   uint32_t canceled = 0;
@@ -135,9 +178,11 @@ __global__ void __launch_bounds__(kThreads, 3)
     Vector<Real, 2> pair;
 #pragma unroll
     for (int j = 0; j < 2; ++j) {
-      const double both =
-          squares[item / 2 % 2] + shifted.squares[min(center_of(item + j), n_centers - 1)];
-      const double square = fma(products.acc[item / 4][item / 2 % 2][j], -2.0, both);
+      const double of_row = squares[item / 2 % 2];
+      const double of_center = shifted.squares[min(center_of(item + j), n_centers - 1)];
+      const double both = of_row + of_center;
+      const double times = kInPairs ? -2 * power_above(of_row) * power_above(of_center) : -2;
+      const double square = fma(products(item / 4, item / 2 % 2, j), times, both);
       const bool is_good = quick_distance(square, unit, rows.factors, pair.values[j]) &
                            (square > fma(least_share, both, 0x1p-900));
       canceled |= uint32_t(!is_good & (j < count)) << (item + j);

@@ -7,8 +7,9 @@ constexpr float kLeastNormalHalf = 0x1p-14f;
 constexpr float kGreatestHalf = 65504;
 
 // No result is subnormal, because the tensor cores' error bound holds only for normal operands.
-__device__ inline Half round_near(double value) {
-  return fabs(value) < kLeastNormalHalf ? Half{} : to_half(float(value));
+template <class Real>
+__device__ inline Half round_near(Real value) {
+  return max(value, -value) < kLeastNormalHalf ? Half{} : to_half(float(value));
 }
 
 __device__ inline Half round_down(double size) {
@@ -60,30 +61,33 @@ struct Lengths {
 // With `split`, a value becomes a high and a low part, and K is three times as long: [low, high,
 // high] for rows and [high, low, high] for centers. The large products come last, so that the small
 // ones are accumulated with a small error.
-template <class Shifted>
+template <class Shifted, class Real>
 __device__ inline Lengths pack_point(const Panels& panels, int64_t point, int vec8s,
-                                     Shifted shifted, double zoom, bool is_center, bool split) {
-  Lengths lengths;
+                                     Shifted shifted, Real zoom, bool is_center, bool split) {
+  const auto as_real = [](Half value) -> Real { return to_float(value); };
+  double square = 0;
+  Real lost = 0;
   for (int vec8 = threadIdx.x % kQuad; vec8 < vec8s; vec8 += kQuad) {
-    double values[8];
+    Real values[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) values[i] = shifted(vec8 * 8 + i) * (is_center ? -zoom : zoom);
     Vec8<Half> high, low;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       high.values[i] = round_near(values[i]);
-      double rest = values[i] - widen(high.values[i]);
-      if (split) low.values[i] = round_near(rest), rest -= widen(low.values[i]);
-      lengths.square += values[i] * values[i];
-      lengths.lost += rest * rest;
+      Real rest = values[i] - as_real(high.values[i]);
+      if (split) low.values[i] = round_near(rest), rest -= as_real(low.values[i]);
+      lost += rest * rest;
     }
+    const auto two = [&](int i) { return values[i] * values[i] + values[i + 1] * values[i + 1]; };
+    square += (two(0) + two(2)) + (two(4) + two(6));
     if (split) {
       panels.at(point, vec8 + (is_center ? vec8s : 0)) = low;
       panels.at(point, vec8 + (is_center ? 0 : vec8s)) = high;
     }
     panels.at(point, vec8 + (split ? 2 * vec8s : 0)) = high;
   }
-  return {reduce_lanes<kQuad>(lengths.square, Sum{}), reduce_lanes<kQuad>(lengths.lost, Sum{})};
+  return {reduce_lanes<kQuad>(square, Sum{}), reduce_lanes<kQuad>(lost, Sum{})};
 }
 
 // Packs (row * scale - origin * scale) * zoom, for the rows in `picked`, or for the first rows if
@@ -91,10 +95,19 @@ __device__ inline Lengths pack_point(const Panels& panels, int64_t point, int ve
 //
 // A quad packs `rounds` points in turn, at most kQuad, and then its lanes make their extras at
 // once.
-template <class Rows>
+//
+// With kInFloat32, dense rows without factors are shifted in float32, and dynamic shared memory
+// holds the origin. A point that may have to be clamped is packed again in float64.
+template <class Rows, bool kInFloat32>
 __global__ void pack(Rows rows, const int* picked, const double* origin, double scale, double zoom,
                      Panels panels, int padded_rows, int rounds, bool is_center, bool split) {
   const int k_steps = ceil_div(rows.n_features, kAtomK), quad_lane = threadIdx.x % kQuad;
+  auto* origin_pairs = (FloatPair*)dynamic_shared();
+  if constexpr (kInFloat32) {
+    for (int feature = threadIdx.x; feature < rows.n_features; feature += blockDim.x)
+      origin_pairs[feature] = FloatPair::of(origin[feature]);
+    __syncthreads();
+  }
   for (int64_t batch : grid_stride<kWarpSize>(ceil_div(padded_rows, rounds * kWarpPoints))) {
     const int64_t first = batch * rounds * kWarpPoints + lane_index() / kQuad;
     int64_t own_point = kNowhere;
@@ -109,7 +122,18 @@ __global__ void pack(Rows rows, const int* picked, const double* origin, double 
       const auto shifted = [&](int feature) {
         return feature < n_features ? read(feature) - origin[feature] * scale : 0;
       };
-      Lengths lengths = pack_point(panels, point, 2 * k_steps, shifted, zoom, is_center, split);
+      Lengths lengths;
+      if constexpr (kInFloat32) {
+        const auto quickly_shifted = [&](int feature) {
+          if (feature >= n_features) return 0.f;
+          const auto [high, low] = origin_pairs[feature];
+          return promote(read.values[feature]) - high - low;
+        };
+        lengths = pack_point(panels, point, 2 * k_steps, quickly_shifted, float(scale * zoom),
+                             is_center, split);
+      }
+      if (!kInFloat32 || !(lengths.square < 0.999 * kFrameRadius * kFrameRadius))
+        lengths = pack_point(panels, point, 2 * k_steps, shifted, zoom, is_center, split);
       if (lengths.square > double(kFrameRadius) * kFrameRadius) {
         double square = 0;
 #pragma unroll 1

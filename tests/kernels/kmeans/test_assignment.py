@@ -98,8 +98,9 @@ def test_outliers_leave_only_themselves_undecided(device, rng):
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-12), (np.float32, 1e-7)])
 @pytest.mark.parametrize("kind", AWKWARD)
-def test_distances_to_all_centers_keep_their_digits(rng, kind, dtype, rtol):
-    rows = AWKWARD[kind](rng, 141, 21).astype(dtype)
+@pytest.mark.parametrize("n_features", [21, 600])
+def test_distances_to_all_centers_keep_their_digits(rng, kind, dtype, rtol, n_features):
+    rows = AWKWARD[kind](rng, 141, n_features).astype(dtype)
     model = GpuKMeans(71)
     model.cluster_centers_ = rows[:71] * (1 + rng.integers(2, size=(71, 1)) * dtype(1e-6))
     expected = distances(rows, model.cluster_centers_)
@@ -129,11 +130,12 @@ def test_a_center_that_is_far_longer_leaves_few_more_rows_undecided(device, rng)
     assert assigner.screen.undecided_rows < 20
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize(("split", "tightness"), [(False, 2e-3), (True, 4e-5)])
-def test_the_packed_product_is_a_tight_lower_bound(device, rng, split, tightness):
-    lengths = 10 ** rng.uniform(-9, 0, size=(300, 1))
-    points = lengths * rng.normal(size=(300, 37))
-    frame = Frame.around(device.zeros((1, 37), np.float64), 1.0, 10.0)
+def test_the_packed_product_is_a_tight_lower_bound(device, rng, split, tightness, dtype):
+    lengths, origin = 10 ** rng.uniform(-9, 0, size=(300, 1)), rng.normal(size=(1, 37))
+    points = (origin + lengths * rng.normal(size=(300, 37))).astype(dtype)
+    frame = Frame.around(device.upload(origin), 1.0, 10.0)
     panels = Panels.for_rows(300, 37, split=split)
     panels.pack_rows(DenseRows(device.upload(points)), frame)
     packed = Panels.of_centers(Space(1.0, False, False).upload(points), frame, 64, split=split)
@@ -145,7 +147,7 @@ def test_the_packed_product_is_a_tight_lower_bound(device, rng, split, tightness
 
     gaps = distances(points, points, "sqeuclidean") * frame.zoom**2 / 2
     gaps -= unpack(panels) @ unpack(packed).T
-    squares = ((points * frame.zoom) ** 2).sum(axis=1)
+    squares = (((points - origin) * frame.zoom) ** 2).sum(axis=1)
     assert (gaps >= 0).all()
     long = squares > 100
     assert (gaps <= tightness * (squares + squares[:, None]))[long][:, long].all()

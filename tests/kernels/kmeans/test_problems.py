@@ -7,6 +7,7 @@ from reference import blobs, distances, near_ties
 from sklearn.cluster import KMeans
 
 from cukern.cluster import assign_clusters, k_means_batched
+from cukern.cluster._batched.launch import Problems
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,18 @@ def test_fits_are_scikit_learns_from_one_stream_of_draws(rng, n_rows, n_features
         assert_array_equal(result.labels[problem], theirs.labels_)
         assert result.inertia[problem] == pytest.approx(theirs.inertia_, rel=1e-11)
         assert result.n_iter[problem] == theirs.n_iter_
+
+
+@pytest.mark.parametrize("unit", [1, 1e-21, 1e25])
+@pytest.mark.parametrize("nudge", [0, 1e-7, 1])
+def test_float32_problems_get_the_seeds_of_their_float64_copies(device, rng, unit, nudge):
+    """Mirrored rows make trials tie, or nearly."""
+    half = rng.normal(size=(6, 5, 3))
+    X = np.concatenate([half, nudge * rng.normal(size=half.shape) - half], axis=1)
+    X = (unit * np.concatenate([X, np.zeros((6, 20, 3))], axis=1)).astype(np.float32)
+
+    def seeds(values):
+        problems = Problems(device.upload(values), 6, None, spherical=False)
+        return device.download(problems.plusplus_rows(np.random.RandomState(0)))
+
+    assert_array_equal(seeds(X), seeds(X.astype(np.float64)))

@@ -26,12 +26,54 @@ __device__ inline void measure(const Rows& rows, int64_t row, double scale, cons
   }
 }
 
+// Ranks the trials in float32, for cards that are slow at float64. Returns the best one, or
+// kNowhere if rounding leaves that in doubt. A thread takes every 32nd row from `own` to `end`.
+template <class Element>
+__device__ inline int screen_trials(const DenseRows<Element>& rows, const Weights& weights,
+                                    const double* closest, double unit, int64_t own, int64_t end,
+                                    int64_t chunk_rows, const int* trial_rows, int count) {
+  Nearest best = Nearest::none();
+  double runner_up = infinity();
+  float total = 0;
+  for (int group = 0; group < count; group += kTrialsAtOnce) {
+    float potentials[kTrialsAtOnce] = {};
+    for (int64_t row = own; row < end; row += kWarpSize) {
+      const float before = closest[row] * unit * unit, weight = weights[row];
+      float squares[kTrialsAtOnce] = {};
+      for (int feature = 0; feature < rows.n_features; ++feature) {
+        const auto value = [&](int64_t of) { return promote(rows.read(of, 1).values[feature]); };
+#pragma unroll
+        for (int i = 0; i < kTrialsAtOnce; ++i) {
+          const float difference = value(row) - value(trial_rows[min(group + i, count - 1)]);
+          squares[i] = fmaf(difference, difference, squares[i]);
+        }
+      }
+      total += before + rows.n_features;
+#pragma unroll
+      for (int i = 0; i < kTrialsAtOnce; ++i) potentials[i] += weight * fminf(before, squares[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kTrialsAtOnce; ++i) {
+      if (group + i >= count) break;
+      const double potential = reduce_block(potentials[i], Sum{});
+      runner_up = min(runner_up, max(best.distance, potential));
+      best.offer(potential, group + i);
+    }
+  }
+  // Twice the error of each of two potentials, and then what underflow may have taken.
+  const double roundings = rows.n_features + chunk_rows / kWarpSize + 64;
+  const double margin = roundings * 0x1p-22 * best.distance + reduce_block(total, Sum{}) * 0x1p-120;
+  return runner_up > best.distance + margin ? best.center : kNowhere;
+}
+
+// With kScreens, the rows have no factors, and screen_trials() decides most steps.
+//
 // With `same_rows`, the problems are the runs of one fit, and all have the first one's rows.
 //
 // `uniforms` has each problem's random numbers in turn, and `seeds` gets row numbers in the whole
 // matrix. `closest` is working memory for one number a row, and `scratch` for each problem's trial
 // centers, in groups of kTrialsAtOnce.
-template <class Element>
+template <class Element, bool kScreens>
 __global__ void __launch_bounds__(1024)
     seed_problems(DenseRows<Element> rows, Weights weights, Problems problems, bool same_rows,
                   const double* uniforms, int n_trials, double* closest, double* scratch,
@@ -81,7 +123,13 @@ __global__ void __launch_bounds__(1024)
     __syncthreads();
 
     Nearest best{infinity(), 0};
-    for (int group = 0; step && group < count; group += kTrialsAtOnce) {
+    int screened = step ? kNowhere : 0;
+    if constexpr (kScreens)
+      if (step)
+        screened = screen_trials(rows, weights, closest, 1 / scale, own, end, chunk_rows,
+                                 shared.trial_rows, count);
+    if (screened != kNowhere) best.center = screened;
+    for (int group = 0; screened == kNowhere && group < count; group += kTrialsAtOnce) {
       double potentials[kTrialsAtOnce] = {};
       for (int64_t row = own; row < end; row += kWarpSize) {
         double squares[kTrialsAtOnce] = {};
