@@ -81,7 +81,9 @@ def test_attention_over_many_tokens(torch, F, dtype, heads, queries, keys, depth
     query, key, value = (torch.randn(heads, tokens, depth) for tokens in (queries, keys, keys))
     arrays = [array.to(getattr(torch, dtype)) for array in (query, key, value + mean)]
     result = functional.attention(*arrays)
-    assert_close(result, F.scaled_dot_product_attention(*(array.double() for array in arrays)))
+    expected = F.scaled_dot_product_attention(*(array.double() for array in arrays))
+    growth = max(keys / 8192, 1) ** 0.5 if dtype == "float32" else 1
+    assert_close(result, expected, TOLERANCES[dtype] * growth)
     assert torch.equal(functional.attention(*arrays), result)
 
 

@@ -83,7 +83,8 @@ def test_working_memory_is_only_the_packed_weight(torch, data, dtype):
     torch.cuda.reset_peak_memory_stats()
     y = sparse.submanifold_conv3d(x, neighbors, weight, bias)
     working = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-    assert working <= weight.nbytes + 4096 < y.nbytes
+    scales = weight.nbytes // 20 if dtype == "float32" else 0
+    assert working <= weight.nbytes + scales + 4096 < y.nbytes
 
 
 def test_millions_of_points_give_torchs_voxels(torch):

@@ -61,7 +61,7 @@ class WindowLoader {
   static constexpr int kLoadedRegisters = 96, kUnalignedRegisters = 12;
   // Whether there are registers to keep the pixels' coordinates, and to load unaligned K chunks.
   static constexpr bool kHasSpareRegisters =
-      !kIsFloat32<Real> || (kRounds < 4 && kRounds * Window::kChunks <= 4);
+      !kIsFloat32<Real> || kRounds <= (Window::kChunks > 1 ? 1 : 3);
   static constexpr bool kSwizzled = Window::kChunks == kLineChunks;
   static constexpr int kPixelStride = kSwizzled ? kLineVec8s : 1,
                        kVec8Stride = kSwizzled ? 1 : kPlane;

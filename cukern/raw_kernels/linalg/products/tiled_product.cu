@@ -1,8 +1,8 @@
 // A float32 matrix, or its transpose, times a factor, on the tensor cores.
 //
 // Each thread loads its own fragments of the matrix, one K tile ahead, and splits them in registers
-// (see split.cuh). Only the packed factor passes through shared memory. Its terms are not negative,
-// so the largest ones set a sum, and one scale for each row of a K tile is enough.
+// (see split.cuh). Only the packed factor passes through shared memory. NMF's terms are not
+// negative, so the largest ones set a sum, and one scale for each row of a K tile is enough.
 //
 // With kInverse, the matrix is first divided by own * factor^T, as weighting.cuh describes. Like
 // attention, that chains two products: the first one's accumulators have the layout of the second
