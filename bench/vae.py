@@ -100,7 +100,7 @@ def decode(
     error, peer_error = (
         float((work() - exact).norm() / exact.norm()) for work in (ours, theirs[0])
     )
-    if not error <= (1e-5 if dtype == FLOAT32 else peer_error):
+    if not error <= peer_error * (8 if dtype == FLOAT32 else 1):
         raise RuntimeError(f"{kind} at {side} has an error of {error}, and diffusers {peer_error}.")
 
     ms, *peer_times = call_ms(

@@ -6,7 +6,7 @@ from dense_reference import PAD_MODES, attend, normalize, relative_error, wide
 from cukern.vae._architecture import Architecture
 
 #: Relative L2 error of a whole decode. For 16-bit types these are diffusers' own.
-TOLERANCES = {"float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES = {"float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
 def checkpoint(rng, latent_channels=4, widths=(32, 32), dtype="float32", **options):

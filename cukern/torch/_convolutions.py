@@ -1,5 +1,7 @@
 """Sparse convolution layers with spconv 2's arguments and state dicts."""
 
+from __future__ import annotations  # The docs import this with a mock in place of torch.
+
 import math
 from typing import Any
 

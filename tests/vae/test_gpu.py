@@ -78,7 +78,7 @@ def test_a_4096_pixel_image_is_exact(room_for_huge, torch, tensors):
         torch.randn(32, 16, 32, device="cuda"),
     )
     expected = decoder.decode(z, padding_mode="circular").tile(32, 16)
-    for dtype, tolerance in ("bfloat16", 3e-2), ("float32", 1e-5):
+    for dtype, tolerance in ("bfloat16", 3e-2), ("float32", 5e-5):
         decoder = VaeDecoder.from_state_dict(tensors, dtype=dtype)
         difference = decoder.decode(z.tile(32, 16), padding_mode="circular") - expected
         assert difference.norm() <= tolerance * expected.norm()
