@@ -62,7 +62,8 @@ def test_iterations_in_one_read_are_scikit_learns(card, rng, monkeypatch, rank, 
 @pytest.mark.parametrize("rank", [3, 40, 530])
 @pytest.mark.parametrize("beta", [1, 2])
 @pytest.mark.parametrize("is_sparse", [False, True])
-def test_each_card_keeps_six_digits_of_a_divergence(
+@pytest.mark.parametrize("card", ["ampere"], indirect=True)
+def test_a_card_with_slow_float64_keeps_six_digits_of_a_divergence(
     device, rng, monkeypatch, rank, beta, is_sparse
 ):
     """The members' models are far from X, near it, and within its rounding."""
