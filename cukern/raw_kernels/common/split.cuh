@@ -117,9 +117,9 @@ class SplitRows {
   template <int kTileN, int kMostAtOnce = 128, class Right, class Scales, class Take>
   __device__ void multiply(Right b, Scales scales, Take take) const {
     // wgmma is the faster the wider it is, but mma.sync would only take more registers.
-    constexpr int kAtOnce = CUKERN_LEVEL == 90 ? (kTileN < kMostAtOnce ? kTileN : kMostAtOnce)
-                            : kTileN % 32      ? 16
-                                               : 32;
+    constexpr int kWide = kTileN < kMostAtOnce ? kTileN : kMostAtOnce;
+    constexpr int kNarrow = kTileN % 32 || kChunks > 8 ? 16 : 32;
+    constexpr int kAtOnce = kAsynchronousProducts ? kWide : kNarrow;
 #pragma unroll
     for (int first = 0; first < kTileN; first += kAtOnce) {
       Tile<Half, 1, kAtOnce> acc;
