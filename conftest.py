@@ -19,10 +19,9 @@ from cukern._runtime.scope import choice, imitating, running_on
 #: Modules whose examples need a package that may be missing.
 NEEDS = {
     "cukern/torch": "torch",
-    "cukern/torch/_blueprint.py": "diffusers",
-    "cukern/torch/_stand_ins.py": "diffusers",
-    "cukern/torch/_vae.py": "diffusers",
+    "cukern/torch/_vae": "diffusers",
     "cukern/vae/_decoder.py": "diffusers",
+    "cukern/vae/_encoder.py": "diffusers",
 }
 collect_ignore = [path for path, name in NEEDS.items() if not importlib.util.find_spec(name)]
 

@@ -51,34 +51,39 @@ def assert_same_bits(result, expected):
 
 
 def in_layout(function, layout, x, *arguments, **options):
-    """Call a function in `layout`, on and for NCHW."""
-    if layout == "NCHW":
+    """Call a function in `layout`, on and for arrays whose channels come first."""
+    if layout[1] == "C":
         return function(x, *arguments, **options)
-    return np.moveaxis(
-        function(np.moveaxis(x, -3, -1), *arguments, layout=layout, **options), -1, -3
-    )
+    axis = 1 - len(layout)
+    result = function(np.moveaxis(x, axis, -1), *arguments, layout=layout, **options)
+    return np.moveaxis(result, -1, axis)
 
 
 def correlate(
     x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, padding_mode="zeros"
 ):
+    """Take images or volumes, by the weight's number of axes."""
     x, weight, bias = wide(x, weight, bias)
-    stride, dilation = np.broadcast_to(stride, 2), np.broadcast_to(dilation, 2)
+    axes = weight.ndim - 2
+
+    def every(steps):
+        return ..., *(slice(None, None, step) for step in np.broadcast_to(steps, axes))
+
     reach = (np.array(weight.shape[2:]) - 1) * dilation
     spread = np.zeros((*weight.shape[:2], *reach + 1))
-    spread[:, :, :: dilation[0], :: dilation[1]] = weight
+    spread[every(dilation)] = weight
     if isinstance(padding, str):
-        added = reach * (padding == "same")
-    else:
-        added = 2 * np.broadcast_to(padding, 2)
-    sides = [(0, 0), (0, 0), *zip(added // 2, added - added // 2, strict=True)]
-    grouped = np.split(np.pad(x, sides, PAD_MODES[padding_mode]), groups, axis=1)
+        padding = [(added // 2, added - added // 2) for added in reach * (padding == "same")]
+    sides = [
+        np.broadcast_to(each, 2) for each in ([padding] * axes if type(padding) is int else padding)
+    ]
+    grouped = np.split(np.pad(x, [(0, 0), (0, 0), *sides], PAD_MODES[padding_mode]), groups, axis=1)
     planes = [
         signal.correlate(grouped[index * groups // len(weight)], taps[None], "valid", "direct")
         for index, taps in enumerate(spread)
     ]
-    result = np.concatenate(planes, axis=1)[:, :, :: stride[0], :: stride[1]]
-    return result if bias is None else result + bias[:, None, None]
+    result = np.concatenate(planes, axis=1)[every(stride)]
+    return result if bias is None else (result.swapaxes(1, -1) + bias).swapaxes(1, -1)
 
 
 def swish(x):
@@ -93,6 +98,14 @@ def normalize(x, groups, weight=None, bias=None, eps=1e-5, activation=None):
     y = (stats.zscore(rows, axis=1) * np.sqrt(variance / (variance + eps))).reshape(x.shape)
     y = y if weight is None else y * weight[:, None, None]
     y = y if bias is None else y + bias[:, None, None]
+    return swish(y) if activation else y
+
+
+def normalize_pixels(x, weight=None, eps=1e-12, activation=None):
+    x, weight = wide(x, weight)
+    x = np.moveaxis(x, 1, -1)
+    y = x / np.maximum(np.hypot.reduce(np.abs(x), axis=-1, keepdims=True), eps) * x.shape[-1] ** 0.5
+    y = np.moveaxis(y if weight is None else y * weight, -1, 1)
     return swish(y) if activation else y
 
 

@@ -3,23 +3,26 @@
 import numpy as np
 from dense_reference import PAD_MODES, attend, normalize, relative_error, wide
 
-from cukern.vae._architecture import Architecture
+from cukern.vae._architecture import ImageArchitecture, VideoArchitecture
 
 #: Relative L2 error of a whole decode. For 16-bit types these are diffusers' own.
 TOLERANCES = {"float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
-def checkpoint(rng, latent_channels=4, widths=(32, 32), dtype="float32", **options):
-    """Return a state dict as diffusers has it. The widths are from the largest image down."""
+def checkpoint(rng, latent_channels=4, widths=(32, 32), dtype="float32", depth=3, **options):
+    """Return one half's state dict as diffusers has it. The widths are from the largest image."""
+    family = VideoArchitecture if "temporal" in options else ImageArchitecture
+    options |= {"base_width": widths[0]} if family.is_video else {}
+    architecture = family(latent_channels=latent_channels, widths=widths, depth=depth, **options)
     tensors = {}
-    for name, shape in Architecture(latent_channels, widths[::-1], **options).layers():
-        gain = 1.7 if name.endswith(("to_q", "to_k")) else 1
-        weight = rng.normal(
-            len(shape) == 1, 0.3 if len(shape) == 1 else gain * np.prod(shape[1:]) ** -0.5, shape
-        )
-        key = name if name == "post_quant_conv" else f"decoder.{name}"
-        tensors[f"{key}.weight"] = weight.reshape(shape[:2]) if ".to_" in name else weight
-        tensors[f"{key}.bias"] = rng.normal(0, 0.3, shape[0])
+    for name, shape in architecture.network.tensors.items():
+        if name.endswith("bias") or "norm" in name:
+            tensor = rng.normal(not name.endswith("bias"), 0.3, shape)
+        else:
+            gain = 1.7 if ".to_q" in name or ".to_k" in name else 1
+            tensor = rng.normal(0, gain * np.prod(shape[1:]) ** -0.5, shape)
+            tensor = tensor.reshape(shape[:2]) if ".to_" in name and not family.is_video else tensor
+        tensors[name if "quant_conv" in name else f"{architecture.half}.{name}"] = tensor
     if latent_channels == 32:
         tensors["bn.running_mean"], tensors["bn.running_var"] = rng.uniform(1, 4, (2, 128))
     return {key: tensor.astype(dtype) for key, tensor in tensors.items()}

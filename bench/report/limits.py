@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cukern.vae._architecture import Architecture, Attention, Conv
+from cukern.vae._architecture import ImageArchitecture, VideoArchitecture
+from cukern.vae._network import POINT, UPSAMPLING, Attention, Conv
 
 from .records import Row
 
@@ -36,6 +37,21 @@ GRIDS = {
     "mug": (120_154, 1_003_654),
 }
 DECODER_WIDTHS = {"standard": (128, 256, 512, 512), "small": (96, 192, 384, 384)}
+_WAN = {
+    "base_dim": 96,
+    "z_dim": 16,
+    "dim_mult": [1, 2, 4, 4],
+    "num_res_blocks": 2,
+    "temperal_downsample": [False, True, True],
+}
+#: The published configs of the VAEs with a time axis.
+VIDEO_CONFIGS = {
+    "Qwen-Image": _WAN,
+    "Wan 2.1": _WAN,
+    "Wan 2.2": _WAN
+    | {"base_dim": 160, "decoder_base_dim": 256, "z_dim": 48, "is_residual": True}
+    | {"in_channels": 12, "out_channels": 12, "patch_size": 2},
+}
 
 _BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
 _CASES: dict[str, Callable[..., Work]] = {}
@@ -154,13 +170,26 @@ def _map(grid: str) -> Work:
     return Work(4 * (4 + 27) * GRIDS[grid][0])
 
 
-@_case(r"decode (\w+) (\d+) (\w+)(?:, through accelerate_vae)?")
-def _decode(kind: str, side: int, dtype: str) -> Work:
+@_case(r"(encode|decode) (.+) (?:(\d+)x(\d+)x)?(\d+) (\w+)(?:, through accelerate_vae)?")
+def _vae(
+    work: str, kind: str, frames: int | None, height: int | None, width: int, dtype: str
+) -> Work:
+    """Taps that meet only the zeros before a clip do not count."""
+    if kind in VIDEO_CONFIGS:
+        architecture = VideoArchitecture.of(VIDEO_CONFIGS[kind], f"{work}r")
+    else:
+        sizes = {"latent_channels": 32, "widths": DECODER_WIDTHS[kind]}
+        architecture = ImageArchitecture(half=f"{work}r", depth=2 + (work == "decode"), **sizes)
+    zoom = architecture.patch if architecture.is_encoder else architecture.magnification
     terms = 0
-    for step in Architecture(32, DECODER_WIDTHS[kind][::-1]).steps():
-        pixels = (step.scale * side // 8) ** 2
+    for step in architecture.network.steps:
+        pixels = step.scaled((height or width) // zoom) * step.scaled(width // zoom)
+        count = 1 + ((frames or 1) - 1) // step.period
         if isinstance(step, Conv):
-            terms += pixels * step.side**2 * step.inputs[0].channels * step.channels
+            first = step.period != step.inputs[0].period
+            depth_taps = sum(min(frame + 1, step.reach) for frame in range(first, count))
+            taps = depth_taps * {POINT: 1, UPSAMPLING: 4}.get(step.window, 9)
+            terms += pixels * taps * step.inputs[0].channels * step.channels
         elif isinstance(step, Attention):
-            terms += 2 * pixels**2 * step.channels
+            terms += 2 * count * pixels**2 * step.channels
     return _product(terms, 0, dtype)

@@ -1,6 +1,6 @@
 """Arrays in and out, and compiling and launching kernels on the cuda and cpu devices."""
 
-from .array import FLOAT32, FLOAT64, FLOAT_DTYPES, INT32, Array, DType, Shape
+from .array import FLOAT32, FLOAT64, FLOAT_DTYPES, INT32, UINT8, Array, DType, Shape
 from .call import Call, Parts
 from .device import Device, Limits, Mailbox, ceil_div, power_of_two_above, round_up
 from .interop import Origin, origin_of
@@ -8,6 +8,7 @@ from .kernel import Bound, Kernel, compile_together, in_parallel
 from .libraries import begin_call
 from .locks import cached_property, fork_safe_lock
 from .plans import cached_plan, clear_plans
+from .progress import progress_bar
 from .scope import current_device, running_on
 from .sharing import SharedMemory
 
@@ -16,6 +17,7 @@ __all__ = [
     "FLOAT64",
     "FLOAT_DTYPES",
     "INT32",
+    "UINT8",
     "Array",
     "Bound",
     "Call",
@@ -39,6 +41,7 @@ __all__ = [
     "in_parallel",
     "origin_of",
     "power_of_two_above",
+    "progress_bar",
     "round_up",
     "running_on",
 ]

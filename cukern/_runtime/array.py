@@ -10,6 +10,7 @@ DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
 INT32, FLOAT32, FLOAT64 = np.dtype(np.int32), np.dtype(np.float32), np.dtype(np.float64)
+UINT8 = np.dtype(np.uint8)
 FLOAT_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16)))
 #: More than any device has, and far from where a size would wrap around.
 MAX_BYTES = 2**48

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .array import FLOAT_DTYPES, INT32, Array, DType, Shape, native
+from .array import FLOAT_DTYPES, INT32, UINT8, Array, DType, Shape, native
 from .device import round_up
 from .interop import (
     as_bytes,
@@ -69,6 +69,15 @@ class Call(ABC):
         if dtype is not None and array.dtype is not dtype:
             check_dtype(array.dtype, name, dtype)
         return array
+
+    def take_bytes(self, values: Any, name: str) -> Array:
+        """Do as `take` does, for an argument that must be uint8."""
+        if (array := self._view(values, frozenset({UINT8}))) is not None:
+            return array
+        with self.scope():
+            if (dense := as_dense(values, name)).dtype != UINT8:
+                raise TypeError(f"{name} must be uint8, got {dense.dtype}.")
+            return self._copy_dense(dense, UINT8)
 
     def view_integers(self, values: Any) -> Array | None:
         """Return an int32 or int64 array as it is, if that needs no conversion or copy."""
@@ -170,7 +179,9 @@ class Call(ABC):
 
     def _copy_in(self, values: Any, name: str, dtype: DType | None) -> Array:
         dense = _dense(values, name, dtype)
-        dtype = check_dtype(dense.dtype, name, dtype)
+        return self._copy_dense(dense, check_dtype(dense.dtype, name, dtype))
+
+    def _copy_dense(self, dense: Any, dtype: DType) -> Array:
         if is_cupy(dense) and dense.flags.c_contiguous and dense.data.ptr % ALIGNMENT == 0:
             return to_device(dense, dtype)
         array = self.scratch(dense.shape, dtype)

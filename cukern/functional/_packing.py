@@ -9,6 +9,7 @@ from .._runtime import ceil_div
 @dataclass(frozen=True, kw_only=True)
 class Packing:
     matrices: int
+    matrix_stride: int
     rows: int
     row_stride: int
     k_size: int

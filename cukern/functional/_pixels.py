@@ -95,7 +95,7 @@ def im2col(
     kernel_size: int | Sequence[int],
     *,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] | str = 0,
+    padding: int | Sequence[int | Sequence[int]] | str = 0,
     dilation: int | Sequence[int] = 1,
     layout: str = "NCHW",
     rows: slice | None = None,

@@ -55,7 +55,7 @@ from ._tables import (
     sparse_add_hash_based,
 )
 from ._tensor import SparseConvTensor
-from ._vae import accelerate_vae, restore_vae
+from ._vae.api import accelerate_vae, restore_vae
 from ._windowed import ConvAlgo
 
 __all__ = [

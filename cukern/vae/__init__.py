@@ -1,6 +1,8 @@
-"""Decodes the latents of FLUX.2, FLUX.1, SD3, SDXL and SD 1.5 into images, with no PyTorch."""
+"""The VAEs of FLUX, Stable Diffusion, Qwen-Image and Wan, with no PyTorch."""
 
 from ._decoder import VaeDecoder
-from ._images import to_uint8
+from ._distribution import LatentDistribution
+from ._encoder import VaeEncoder
+from ._images import from_uint8, to_uint8
 
-__all__ = ["VaeDecoder", "to_uint8"]
+__all__ = ["LatentDistribution", "VaeDecoder", "VaeEncoder", "from_uint8", "to_uint8"]

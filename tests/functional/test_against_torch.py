@@ -66,6 +66,64 @@ def test_conv2d(seed):
     assert_close(result, in_torch(torch_conv2d, x, weight, bias, **options), draw.dtype)
 
 
+def padded_by_torch(convolve, x, weight, bias, padding, **options):
+    sides = [side for pair in padding[::-1] for side in np.broadcast_to(pair, 2).tolist()]
+    return convolve(F.pad(x, sides), weight, bias, **options)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:16])
+def test_conv2d_with_padding_for_each_side(seed):
+    draw = Draw(seed)
+    channels, taps = draw.one_of(3, 16), draw.one_of((3, 3), draw.pair(1, 4))
+    x, weight = draw.array(2, channels, *draw.pair(4, 20)), draw.array(8, channels, *taps)
+    options = {"padding": (draw.pair(0, 3), draw.pair(0, 3)), "stride": draw.one_of(1, 2)}
+    result = in_layout(functional.conv2d, draw.layout, x, weight, **options)
+    expected = in_torch(padded_by_torch, F.conv2d, x, weight, None, **options)
+    assert_close(result, expected, draw.dtype)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:48])
+def test_conv3d(seed):
+    draw = Draw(seed)
+    channels, filters = draw.one_of(1, 3, 8, 13, 40), draw.one_of(1, 3, 16)
+    taps = draw.one_of(1, 2, 3, 3), *draw.one_of((1, 1), (3, 3), (3, 3), draw.pair(1, 4))
+    sides = np.add(taps, (draw.one_of(0, 1, 4), *draw.pair(0, 14)))
+    x = draw.array(*draw.one_of((), (1,), (2,)), channels, *sides)
+    weight = draw.array(filters, channels, *taps, scale=0.2)
+    bias = draw.one_of(None, draw.array(filters))
+    options = {
+        "stride": draw.one_of(1, 1, (2, 1, 1), (1, *draw.pair(1, 3))),
+        "padding": [draw.one_of(0, 1, draw.pair(0, 3)) for _ in taps],
+    }
+    layout = draw.layout.replace("H", "DH")
+    result = in_layout(functional.conv3d, layout, x, weight, bias, **options)
+    expected = in_torch(padded_by_torch, F.conv3d, x, weight, bias, **options)
+    assert_close(result, expected, draw.dtype)
+
+
+@pytest.mark.parametrize("padding", ["same", "valid", 2, (1,)])
+def test_conv3d_takes_torchs_forms_of_padding(rng, padding):
+    x, weight = normal(rng, (1, 2, 4, 5, 6)), normal(rng, (3, 2, 2, 3, 4))
+    expected = in_torch(F.conv3d, x, weight, padding=padding)
+    assert_close(functional.conv3d(x, weight, padding=padding), expected, "float32")
+
+
+@pytest.mark.parametrize("seed", SEEDS[:48])
+def test_rms_norm(seed):
+    draw = Draw(seed)
+    channels, frames = draw.one_of(1, 3, 16, 96, 131), draw.one_of((), (1,), (4,))
+    x = draw.array(2, channels, *frames, *draw.pair(1, 9))
+    weight, eps = draw.one_of(None, draw.array(channels)), draw.one_of(1e-12, channels**0.5)
+    activation, layout = (
+        draw.one_of(None, "silu"),
+        draw.layout.replace("H", "D" * len(frames) + "H"),
+    )
+    result = in_layout(functional.rms_norm, layout, x, weight, eps, activation=activation)
+    expected = np.moveaxis(in_torch(F.normalize, x, dim=1, eps=eps), 1, -1) * channels**0.5
+    expected = np.moveaxis(expected if weight is None else expected * wide(weight)[0], -1, 1)
+    assert_close(result, in_torch(F.silu, expected) if activation else expected, draw.dtype)
+
+
 @pytest.mark.parametrize("seed", SEEDS[:48])
 def test_group_norm(seed):
     draw = Draw(seed)

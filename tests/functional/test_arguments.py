@@ -11,10 +11,12 @@ from dense_reference import DTYPES, assert_same_bits, normal
 from cukern.functional import (
     attention,
     conv2d,
+    conv3d,
     group_norm,
     im2col,
     linear,
     pack_conv2d_weight,
+    rms_norm,
     silu,
     upsample_nearest,
 )
@@ -24,6 +26,10 @@ WEIGHT = normal(np.random.default_rng(1), (8, 8, 3, 3))
 SHAPE_KEEPING = {
     "conv2d": partial(conv2d, weight=WEIGHT, padding=1),
     "group_norm": partial(group_norm, num_groups=2),
+    "conv3d": lambda x, out=None: conv3d(
+        x, WEIGHT[: len(x), : len(x), None], padding="same", out=out
+    ),
+    "rms_norm": rms_norm,
     "silu": silu,
     "upsample_nearest": partial(upsample_nearest, scale_factor=1),
 }
@@ -155,6 +161,16 @@ def convolving(x=IMAGES, weight=WEIGHT, **options):
         (convolving(stride=0), "stride must be from 1"),
         (convolving(stride=(1, 1, 1)), "stride must have one value for each of 2 axes"),
         (convolving(padding=-1), "padding must be from 0"),
+        (convolving(padding=((0, -1), 0)), "padding must be from 0"),
+        (convolving(padding=((0, 1, 2), 0)), r"padding must be a number or \(before, after\)"),
+        (convolving(padding=(0, 1, 0, 1)), "padding must have one value for each of 2 axes"),
+        (partial(conv3d, IMAGES, WEIGHT), r"weight must have the axes \(O, I, D, H, W\)"),
+        (partial(conv3d, TOKENS, WEIGHT[None]), r"x must have the axes \(N, C, D, H, W\)"),
+        (partial(conv3d, zeros(8, 7, 5, 5), WEIGHT[None]), "x has a depth of 7 .* from 8"),
+        (partial(conv3d, IMAGES, WEIGHT[None], layout="NCHW"), "layout must be one of"),
+        (partial(rms_norm, IMAGES, zeros(5)), r"weight must have shape \(8,\)"),
+        (partial(rms_norm, IMAGES[None], layout="NHWC"), "x must have the axes"),
+        (partial(rms_norm, IMAGES, eps=-1), "eps must be finite and at least 0"),
         (convolving(padding=2**29), "x has a height of 1,073,741,829"),
         (convolving(padding="full"), "padding must be one of 'same', 'valid'"),
         (convolving(padding="same", stride=2), "needs a stride of 1"),

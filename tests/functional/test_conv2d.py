@@ -36,7 +36,7 @@ def test_float32_is_close_in_every_value(rng, channels, filters, plane, side):
 
 @pytest.mark.parametrize("mode", PAD_MODES)
 @pytest.mark.parametrize("channels", CHANNELS)
-@pytest.mark.parametrize("padding", [(1, 2), "same", "valid", 11])
+@pytest.mark.parametrize("padding", [(1, 2), "same", "valid", 11, ((0, 7), (2, 1))])
 @pytest.mark.parametrize("taps", [(3, 3), (4, 2)])
 def test_padding_is_numpys_even_when_wider_than_the_image(rng, mode, channels, padding, taps):
     x, weight = normal(rng, (2, channels, 5, 4)), normal(rng, (2, channels, *taps))

@@ -13,7 +13,7 @@ from cukern.functional._attention import launch as attention_launch
 from cukern.functional._checks import Images
 from cukern.functional._conv import tiling
 from cukern.functional._conv.geometry import ConvOptions, lay_out
-from cukern.functional._norm import launch as norm_launch
+from cukern.functional._norm import group as norm_launch
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
@@ -27,7 +27,11 @@ def limits(request):
 def test_every_convolution_gets_a_tile_that_fits_twice(limits, dtype):
     for filters, side, taps in product(range(1, 600, 5), (1, 30, 2000), (1, 3)):
         conv = lay_out(
-            Images(1, 64, side, side, False), (taps, taps), ConvOptions(padding=(1, 1)), 1, filters
+            Images(1, 64, side, side, False),
+            (taps, taps),
+            ConvOptions(padding=((1, 1), (1, 1))),
+            1,
+            filters,
         )
         width = tiling.choose_width(filters, False, dtype, limits)
         tile = tiling.choose_tile(conv, width, dtype, limits)

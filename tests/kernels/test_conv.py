@@ -8,19 +8,19 @@ from cards import CARDS
 from dense_reference import DTYPES, assert_close, correlate, in_layout, normal
 
 from cukern._runtime import Limits, clear_plans
-from cukern.functional import conv2d, linear
+from cukern.functional import conv2d, conv3d, linear
 from cukern.functional._conv import launch as conv_launch
 from cukern.functional._conv import tiling, weights
 from cukern.functional._conv.tiling import TILES, WIDE_HALO
 
-LAYOUTS = "NCHW", "NHWC"
+LAYOUTS, LAYOUTS_3D = ("NCHW", "NHWC"), ("NCDHW", "NDHWC")
 
 
 def check(rng, dtype, layout, shape, filters, taps, **options):
     x = normal(rng, shape, dtype)
     weight = normal(rng, (filters, shape[1] // options.get("groups", 1), *taps), dtype, 0.1)
     bias = normal(rng, filters, dtype)
-    result = in_layout(conv2d, layout, x, weight, bias, **options)
+    result = in_layout(conv2d if len(taps) == 2 else conv3d, layout, x, weight, bias, **options)
     assert_close(result, correlate(x, weight, bias, **options), dtype)
 
 
@@ -102,6 +102,27 @@ def test_few_channels_go_by_rows_of_taps(
     check(rng, dtype, layout, (2, channels, 19, 13), filters, taps, **options)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS_3D)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "filters", "taps", "stride"),
+    [
+        pytest.param("bfloat16", 24, 20, (3, 3, 3), 1, id="halo"),
+        pytest.param("float32", 35, 20, (3, 3, 3), (2, 1, 1), id="float32 halo"),
+        pytest.param("float16", 9, 5, (2, 3, 3), 1, id="folded halo"),
+        pytest.param("float32", 40, 7, (3, 2, 1), (1, 2, 3), id="gather"),
+        pytest.param("float16", 3, 20, (2, 3, 9), 2, id="rows of taps"),
+        pytest.param("float64", 3, 5, (3, 2, 3), 1, id="direct"),
+    ],
+)
+def test_each_depth_tap_reads_its_own_frame(
+    card, rng, layout, dtype, channels, filters, taps, stride
+):
+    padding = (2, 1), (0, 1), 1
+    check(
+        rng, dtype, layout, (2, channels, 3, 9, 17), filters, taps, padding=padding, stride=stride
+    )
+
+
 def test_rows_of_taps_are_packed_from_either_weight_layout(rng):
     x, weight = normal(rng, (1, 3, 9, 12), "float16"), normal(rng, (20, 3, 2, 9), "float16")
     result = conv2d(x, weight.transpose(0, 2, 3, 1), weight_layout="OHWI")
@@ -136,6 +157,11 @@ def three_slices(device, monkeypatch):
 @pytest.mark.parametrize(("filters", "taps"), [(72, (3, 3)), (10, (3, 3)), (38, (2, 1))])
 def test_split_k_slices_add_up(card, three_slices, rng, dtype, layout, filters, taps):
     check(rng, dtype, layout, (2, 2 * 200, 5, 6), filters, taps, groups=2, padding=1)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS_3D)
+def test_slices_of_a_volume_add_up(card, three_slices, rng, layout):
+    check(rng, "float16", layout, (2, 200, 3, 4, 5), 5, (2, 3, 3), padding=1)
 
 
 def test_slices_of_a_long_float32_sum_add_up(card, three_slices, rng):

@@ -30,7 +30,7 @@ def test_a_batch_of_several_ragged_tiles(card, rng, dtype, padding_mode):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(("widths", "groups"), [((96, 40), 8), ((24, 128), 4), ((16, 168), 8)])
 def test_panels_of_each_width_and_groups_of_any_size(card, rng, dtype, widths, groups):
-    check(rng, dtype, widths, (1, 18, 3, 5), groups, has_post_quant=False)
+    check(rng, dtype, widths, (1, 18, 3, 5), groups, has_quant_conv=False)
 
 
 def test_windows_inside_the_image_need_no_padding(card, rng):

@@ -370,7 +370,7 @@ def test_other_models_are_refused(make_vae):
     import diffusers
 
     for model in nn.Linear(1, 1), diffusers.AutoencoderTiny():
-        message = f"AutoencoderKL or AutoencoderKLFlux2, got {type(model).__name__}"
+        message = f"AutoencoderKL, .*AutoencoderKLWan, got {type(model).__name__}"
         with pytest.raises(TypeError, match=message):
             accelerate_vae(model)
     with pytest.raises(ValueError, match="Unknown architecture: act_fn"):

@@ -320,7 +320,7 @@ def test_a_layer_that_is_wholly_missing_is_named(tensors, gone, config, message)
         ({}, {"_class_name": "AutoencoderTiny"}, ValueError, "Unknown .* got 'AutoencoderTiny'"),
         ({}, {"act_fn": "relu"}, ValueError, "Unknown architecture: act_fn"),
         ({}, {"norm_num_groups": 8}, ValueError, r"norm_num_groups=8 must divide .*12"),
-        ({}, {"scale_factor": 1}, TypeError, "scale_factor is not in a decoder's config"),
+        ({}, {"scale_factor": 1}, TypeError, "scale_factor is not in a VAE's config"),
         ({}, {"dtype": "float64"}, ValueError, "dtype must be one of"),
     ],
 )

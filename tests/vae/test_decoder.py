@@ -12,7 +12,7 @@ from vae_reference import assert_decoded, checkpoint, decode
 
 from cukern._runtime import Kernel
 from cukern.vae import VaeDecoder, to_uint8
-from cukern.vae._graph import decode as decode_module
+from cukern.vae._graph import job
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_images_have_the_dtype_of_their_latents(tensors, rng, dtype):
 
 @pytest.mark.parametrize("at_once", [1, 2, 100])
 def test_an_image_has_the_same_bits_alone_and_in_any_batch(tensors, rng, monkeypatch, at_once):
-    monkeypatch.setattr(decode_module, "_PIXELS_AT_ONCE", at_once * 38 * 36)
+    monkeypatch.setattr(job, "_PIXELS_AT_ONCE", at_once * 38 * 36)
     decoder, z = load(tensors), normal(rng, (3, 4, 19, 18))
     assert_same_bits(decoder.decode(z), np.stack([decoder.decode(each) for each in z]))
 

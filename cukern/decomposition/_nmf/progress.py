@@ -1,16 +1,12 @@
 """Tells the user how the restarts are getting on."""
 
-import sys
 from typing import Self
 
 from sklearn.exceptions import ConvergenceWarning
-from tqdm import tqdm
 
 from ..._estimator import Task, warn
+from ..._runtime import progress_bar
 from .stopping import Stop
-
-#: Without `verbose`, a bar appears after this many seconds.
-_PATIENCE = 3.0
 
 
 class Progress:
@@ -20,16 +16,7 @@ class Progress:
         self._stop, self._task = stop, task
         self._total, self.unfinished = total, 0
         self.problem: str | None = None
-        is_watched = stop.verbose or "ipykernel" in sys.modules
-        self._bar = tqdm(
-            total=total,
-            unit="restart",
-            miniters=0,
-            smoothing=0,  # Restarts end in bursts.
-            leave=stop.verbose,
-            delay=0 if stop.verbose else _PATIENCE,
-            disable=False if is_watched else None,  # None shows it on a terminal alone.
-        )
+        self._bar = progress_bar(total, "restart", verbose=stop.verbose)
 
     def __enter__(self) -> Self:
         return self

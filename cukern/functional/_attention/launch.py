@@ -237,6 +237,7 @@ def _panels(heads: Heads, width: int, dtype: DType) -> list[Panels]:
 def _packings(heads: Heads, width: int, dtype: DType) -> tuple[Packing, Packing, Packing]:
     queries = Packing(
         matrices=heads.count,
+        matrix_stride=heads.queries * heads.head_dim,
         rows=heads.queries,
         row_stride=heads.head_dim,
         k_size=heads.head_dim,
@@ -246,6 +247,7 @@ def _packings(heads: Heads, width: int, dtype: DType) -> tuple[Packing, Packing,
     )
     transposed_values = Packing(
         matrices=heads.count,
+        matrix_stride=heads.keys * heads.value_dim,
         rows=heads.value_dim,
         row_stride=1,
         k_size=heads.keys,
@@ -254,4 +256,5 @@ def _packings(heads: Heads, width: int, dtype: DType) -> tuple[Packing, Packing,
         k_chunks=count_k_chunks(round_up(heads.keys, _TOKENS), dtype),
         vector_length=output_vector(width, dtype),
     )
-    return queries, replace(queries, rows=heads.keys), transposed_values
+    keys = replace(queries, rows=heads.keys, matrix_stride=heads.keys * heads.head_dim)
+    return queries, keys, transposed_values

@@ -1,1 +1,1 @@
-"""conv2d and linear."""
+"""conv2d, conv3d and linear."""

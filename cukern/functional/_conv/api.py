@@ -1,4 +1,4 @@
-"""The public functions conv2d and linear, and the packing of their weights."""
+"""The public functions conv2d, conv3d and linear, and the packing of their weights."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import Any
 from ..._layers.checks import check_choice, check_integer
 from ..._layers.weights import PackedWeight, pack_to_keep, plan_for_call, take_bias, take_weight
 from ..._runtime import begin_call
-from .._checks import check_layout
+from .._checks import LAYOUTS_3D, check_layout
 from .geometry import check_options
-from .launch import plan_conv2d, plan_linear
+from .launch import plan_conv, plan_linear
 from .weights import plan_packing
 
 _WEIGHT_LAYOUTS = ("OIHW", "OHWI")
@@ -20,7 +20,7 @@ def conv2d(
     weight: Any,
     bias: Any = None,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] | str = 0,
+    padding: int | Sequence[int | Sequence[int]] | str = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     *,
@@ -39,7 +39,7 @@ def conv2d(
         The filters. They are not flipped.
     bias : array of shape (O,), optional
     stride, dilation : int or (int, int), default=1
-    padding : int, (int, int), "same" or "valid", default=0
+    padding : int, (int, int), ((top, bottom), (left, right)), "same" or "valid", default=0
         Pixels added on each side. "same" needs a stride of 1, and puts an odd pixel at the end.
     groups : int, default=1
         A packed weight knows its own, so it may be left out then.
@@ -73,7 +73,61 @@ def conv2d(
         x = call.take(x, "x")
         filters, pack = take_weight(call, weight, x.dtype, groups, weight_layout, plan_packing)
         bias = take_bias(call, bias, filters)
-        shape, convolve = plan_conv2d(call.device, x.shape, layout, filters, options)
+        shape, convolve = plan_conv(call.device, x.shape, layout, filters, options)
+        y = call.output(shape, x.dtype, out, x, bias)
+        convolve(call, x, pack(), bias, y)
+        return call.deliver(y, out)
+
+
+def conv3d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int | Sequence[int]] | str = 0,
+    *,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Correlate volumes or clips with filters, as ``torch.nn.functional.conv3d`` does.
+
+    Parameters
+    ----------
+    x : array of shape (N, C, D, H, W) or (C, D, H, W)
+        float64, float32, float16 or bfloat16. Every other array must have the same dtype.
+    weight : array of shape (O, C, kD, kH, kW)
+        The filters. They are not flipped.
+    bias : array of shape (O,), optional
+    stride : int or (int, int, int), default=1
+    padding : int, a sequence of 3, "same" or "valid", default=0
+        Zeros added on each side. Each axis may have a number, or (before, after). So a causal
+        3 x 3 x 3 convolution has ``padding=((2, 0), 1, 1)``.
+    layout : {"NCDHW", "NDHWC"}, default="NCDHW"
+        The axes of `x` and of the result.
+    out : array, optional
+        Where to write the result. It may overlap the other arguments.
+
+    Returns
+    -------
+    array of shape (N, O, Do, Ho, Wo) or (O, Do, Ho, Wo)
+        Of the same kind as `x`, and on its device.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cukern.functional import conv3d
+    >>> clip = np.arange(1.0, 5.0).reshape(1, 4, 1, 1)
+    >>> conv3d(clip, np.ones((1, 1, 3, 1, 1)), padding=((2, 0), 0, 0)).ravel()
+    array([1., 3., 6., 9.])
+    """
+    options = check_options(stride, padding, 1, axes=3)
+    check_choice(layout, "layout", LAYOUTS_3D)
+    with begin_call(x) as call:
+        x = call.take(x, "x")
+        weight = call.take(weight, "weight", x.dtype)
+        filters, pack = plan_for_call(call, weight, 1, "OIDHW", plan_packing)
+        bias = take_bias(call, bias, filters)
+        shape, convolve = plan_conv(call.device, x.shape, layout, filters, options)
         y = call.output(shape, x.dtype, out, x, bias)
         convolve(call, x, pack(), bias, y)
         return call.deliver(y, out)

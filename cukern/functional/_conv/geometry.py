@@ -1,11 +1,12 @@
 """The shape of a convolution, as the structs of raw_kernels/functional/conv/geometry.cuh."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._layers.checks import MAX_AXIS, check_choice, count_outputs
+from ..._layers.checks import MAX_AXIS, check_choice, check_integer, check_per_axis, count_outputs
 from ..._runtime import Shape
-from .._checks import Images, Pair, check_pair
+from .._checks import Images, Pair, check_counts, check_pair
 
 #: In the order of the kernels' PaddingMode.
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
@@ -13,24 +14,41 @@ MAX_TAPS = 2**24
 
 
 class ConvOptions(NamedTuple):
-    """How the taps move over an image."""
+    """How the taps move over an image, along each of its two or three axes."""
 
-    stride: Pair = (1, 1)
-    padding: Pair | str = (0, 0)
-    dilation: Pair = (1, 1)
+    stride: Shape = (1, 1)
+    #: Before and after.
+    padding: tuple[Pair, ...] | str = ((0, 0), (0, 0))
+    dilation: Shape = (1, 1)
     mode: str = "zeros"
 
 
-def check_options(stride: Any, padding: Any, dilation: Any, mode: Any = "zeros") -> ConvOptions:
-    named = isinstance(padding, str)
+def check_options(
+    stride: Any, padding: Any, dilation: Any, mode: Any = "zeros", axes: int = 2
+) -> ConvOptions:
     return ConvOptions(
-        check_pair(stride, "stride"),
-        check_choice(padding, "padding", ("same", "valid"))
-        if named
-        else check_pair(padding, "padding", 0),
-        check_pair(dilation, "dilation"),
+        check_counts(stride, "stride", axes),
+        _check_padding(padding, axes),
+        check_counts(dilation, "dilation", axes),
         check_choice(mode, "padding_mode", PADDING_MODES),
     )
+
+
+def _check_padding(padding: Any, axes: int) -> tuple[Pair, ...] | str:
+    if isinstance(padding, str):
+        return check_choice(padding, "padding", ("same", "valid"))
+    if type(padding) is int:
+        return (check_pair(padding, "padding", 0),) * axes
+    if isinstance(padding, tuple | list) and len(padding) == 1:  # As PyTorch allows.
+        padding = check_integer(padding[0], "padding", 0)
+    sides: tuple[Pair, ...] = check_per_axis(padding, "padding", axes, _check_sides)
+    return sides
+
+
+def _check_sides(sides: Any, name: str) -> Pair:
+    if isinstance(sides, tuple | list) and len(sides) != 2:
+        raise ValueError(f"An axis's {name} must be a number or (before, after), got {sides!r}.")
+    return check_pair(sides, name, 0)
 
 
 @dataclass(frozen=True)
@@ -45,6 +63,10 @@ class Axis:
     mode: int
 
 
+#: The depth of a 2-D convolution.
+_FLAT = Axis(0, 1, 1, 1, 1, 1, 0, 0)
+
+
 @dataclass(frozen=True)
 class Strides:
     image: int
@@ -53,12 +75,13 @@ class Strides:
 
     @classmethod
     def of(cls, images: Images) -> "Strides":
-        pixels, channels = images.height * images.width, images.channels
+        pixels, channels = math.prod(images.sides), images.channels
         return cls(pixels * channels, *((1, channels) if images.channels_last else (pixels, 1)))
 
 
 @dataclass(frozen=True)
 class Convolution:
+    depth: Axis
     height: Axis
     width: Axis
     input: Strides
@@ -71,34 +94,45 @@ class Convolution:
 
     @property
     def taps(self) -> int:
+        """Those of one depth tap."""
         return self.height.taps * self.width.taps
+
+    @property
+    def frames(self) -> int:
+        return self.images * self.depth.outputs
 
 
 def lay_out(
     x: Images, taps: Shape, options: ConvOptions, groups: int = 1, filters: int = 1
 ) -> Convolution:
     """Return the convolution of `x` with `filters` filters in each group."""
-    if options.padding == "same" and options.stride != (1, 1):
+    if options.padding == "same" and max(options.stride) > 1:
         raise ValueError(f"padding='same' needs a stride of 1, got {options.stride}.")
-    if taps[0] * taps[1] > MAX_TAPS:
+    if math.prod(taps) > MAX_TAPS:
         raise ValueError(f"A kernel_size of {taps} has over {MAX_TAPS:,} taps, which is the limit.")
-    strides = Strides.of(x)
-    height = _axis(0, x.height, strides.pixel * x.width, taps, options)
-    width = _axis(1, x.width, strides.pixel, taps, options)
+    height, width = (_axis(x, index, taps, options) for index in (-2, -1))
     y = x._replace(channels=groups * filters, height=height.outputs, width=width.outputs)
-    channels = x.channels // groups
-    return Convolution(height, width, strides, Strides.of(y), x.batch, groups, channels, filters, y)
+    depth = _FLAT
+    if x.depth is not None:
+        depth = _axis(x, -3, taps, options)
+        y = y._replace(depth=depth.outputs)
+    strides = Strides.of(x), Strides.of(y)
+    return Convolution(
+        depth, height, width, *strides, x.batch, groups, x.channels // groups, filters, y
+    )
 
 
-def _axis(index: int, size: int, input_stride: int, taps: Shape, options: ConvOptions) -> Axis:
-    name = ("height", "width")[index]
-    stride = options.stride[index]
-    dilation = options.dilation[index]
+def _axis(x: Images, index: int, taps: Shape, options: ConvOptions) -> Axis:
+    """`index` counts from the last axis, as a negative number."""
+    name, size = ("depth", "height", "width")[index], x.sides[index]
+    input_stride = Strides.of(x).pixel * math.prod(x.sides[index:][1:])
+    stride, dilation = options.stride[index], options.dilation[index]
     reach = (taps[index] - 1) * dilation
     if isinstance(options.padding, str):
         added = reach if options.padding == "same" else 0
+        before = added // 2
     else:
-        added = 2 * options.padding[index]
+        before, added = options.padding[index][0], sum(options.padding[index])
     if not reach < size + added <= MAX_AXIS:
         raise ValueError(
             f"x has a {name} of {size + added:,} with its padding, but needs from {reach + 1:,},"
@@ -108,4 +142,4 @@ def _axis(index: int, size: int, input_stride: int, taps: Shape, options: ConvOp
         raise ValueError(f"x has a {name} of 0, but padding_mode={options.mode!r} needs pixels.")
     outputs = count_outputs(size + added, taps[index], stride, dilation)
     mode = PADDING_MODES.index(options.mode)
-    return Axis(input_stride, size, outputs, taps[index], stride, dilation, added // 2, mode)
+    return Axis(input_stride, size, outputs, taps[index], stride, dilation, before, mode)

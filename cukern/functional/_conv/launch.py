@@ -1,7 +1,7 @@
 """Sizes the launch of a convolution."""
 
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from itertools import product
 
 from ..._layers.elements import HALVES, ITEMSIZES, REALS, TILE_REALS
@@ -13,18 +13,22 @@ from .._checks import Images, check_images
 from .geometry import Convolution, ConvOptions, lay_out
 from .tiling import DIRECT_WIDTHS, TAP_ROW_TILES, TILES, ConvTile, choose_tile, schedule
 
+_AXES = 2, 3
 _CONV = Kernel(
     "functional/conv/conv.cu",
     "conv",
     [
         (real, *astuple(tile))
-        for real, tile in (*product(TILE_REALS, TILES), *product(HALVES, TAP_ROW_TILES))
-        if tile.suits(ITEMSIZES[real])
+        for real, flat in (*product(TILE_REALS, TILES), *product(HALVES, TAP_ROW_TILES))
+        for axes in _AXES
+        if (tile := replace(flat, axes=axes)).suits(ITEMSIZES[real])
     ],
     hot=True,
     shared=lambda limits, real, *tile: ConvTile(*tile).shared_bytes(ITEMSIZES[real], limits),
 )
-_DIRECT = Kernel("functional/conv/conv_direct.cu", "conv_direct", product(REALS, DIRECT_WIDTHS))
+_DIRECT = Kernel(
+    "functional/conv/conv_direct.cu", "conv_direct", product(REALS, DIRECT_WIDTHS, _AXES)
+)
 
 _TILE_THREADS = 3 * 128
 _DIRECT_THREADS, _THREAD_ROWS = 128, 8
@@ -34,7 +38,7 @@ Convolve = Callable[[Call, Array, Array, Array | None, Array], None]
 
 
 @cached_plan
-def plan_conv2d(
+def plan_conv(
     device: Device, shape: Shape, layout: str, weight: Filters, options: ConvOptions
 ) -> tuple[Shape, Convolve]:
     """Also return the result's shape."""
@@ -58,14 +62,14 @@ def plan_linear(device: Device, rows: int, weight: Filters) -> Convolve:
 
 
 def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
-    real, limits = c_name(weight.dtype), device.limits
+    real, axes, limits = c_name(weight.dtype), len(weight.taps), device.limits
     if weight.direct:
         thread_tiles = (
-            conv.images * ceil_div(conv.height.outputs, _THREAD_ROWS) * conv.width.outputs
+            conv.frames * ceil_div(conv.height.outputs, _THREAD_ROWS) * conv.width.outputs
         )
         items = thread_tiles * conv.groups * ceil_div(conv.filters, weight.width)
         blocks = limits.blocks(items, _DIRECT_THREADS, per_multiprocessor=256)
-        launch = _DIRECT[real, weight.width].bind(device, blocks, _DIRECT_THREADS, conv)
+        launch = _DIRECT[real, weight.width, axes].bind(device, blocks, _DIRECT_THREADS, conv)
         return lambda call, *arrays: launch(call.stream, *arrays)
     tile = choose_tile(conv, weight.width, weight.dtype, limits)
     plan = schedule(conv, tile, weight.dtype, limits)

@@ -1,7 +1,7 @@
 """Chooses a convolution's kernel and tiles, from its shape and the device's limits alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._layers.elements import K_CHUNK_BYTES, LINE_CHUNKS, MAX_TRUNCATED_TERMS, count_k_chunks
 from ..._layers.panels import scale_bytes
@@ -79,6 +79,7 @@ class ConvTile:
     window: str
     atoms_m: int
     width: int
+    axes: int = 2
 
     @property
     def k_chunks(self) -> int:
@@ -105,7 +106,10 @@ class ConvTile:
 
     def suits(self, itemsize: int, has_setmaxnreg: bool = True) -> bool:
         """Say whether there are registers for this tile."""
-        return itemsize < 4 or self.atoms_m * self.width <= _MOST_FLOAT32_SIZE[has_setmaxnreg]
+        if itemsize < 4:
+            return True
+        fits = self.atoms_m * self.width <= _MOST_FLOAT32_SIZE[has_setmaxnreg]
+        return fits and (self.axes == 2 or self.atoms_m == 1)
 
     def stages(self, itemsize: int, limits: Limits) -> int:
         room = limits.shared_bytes - _BARRIER_BYTES - _TAIL_BYTES
@@ -132,9 +136,9 @@ class ConvTile:
         rows, columns = conv.height.outputs, conv.width.outputs
         if self.has_halo:
             height, width = self.rectangle
-            pixel_tiles = conv.images * ceil_div(rows, height) * ceil_div(columns, width)
+            pixel_tiles = conv.frames * ceil_div(rows, height) * ceil_div(columns, width)
         else:
-            pixel_tiles = ceil_div(conv.images * rows * columns, 128 * self.atoms_m)
+            pixel_tiles = ceil_div(conv.frames * rows * columns, 128 * self.atoms_m)
         return pixel_tiles * conv.groups * ceil_div(conv.filters, self.width)
 
 
@@ -159,15 +163,18 @@ class Schedule:
 
 def choose_tile(conv: Convolution, width: int, dtype: DType, limits: Limits) -> ConvTile:
     """Return the tile with which the busiest multiprocessor finishes first."""
+    axes = len(conv.result.sides)
     if has_few(conv.channels):
-        return ConvTile(TAP_ROWS, 1, width)
+        return ConvTile(TAP_ROWS, 1, width, axes)
 
     def cost(tile: ConvTile) -> float:
         waves = ceil_div(tile.count(conv), limits.multiprocessors)
         size = _SMALL_TILE_COST if tile.atoms_m == 1 else tile.atoms_m
         return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
 
-    usable = (tile for tile in TILES if tile.width == width and tile.serves(conv))
+    usable = (
+        replace(tile, axes=axes) for tile in TILES if tile.width == width and tile.serves(conv)
+    )
     return min((tile for tile in usable if tile.shared_bytes(dtype.itemsize, limits)), key=cost)
 
 
@@ -176,6 +183,7 @@ def schedule(conv: Convolution, tile: ConvTile, dtype: DType, limits: Limits) ->
     passes, k_size = conv.taps // tile.taps, conv.channels
     if tile.window == TAP_ROWS:
         passes, k_size = tap_row_shape(conv.channels, (conv.height.taps, conv.width.taps))
+    passes *= conv.depth.taps
     tiles, pass_k_tiles = tile.count(conv), ceil_div(count_k_chunks(k_size, dtype), tile.k_chunks)
     split_k = choose_split_k(tiles, passes, pass_k_tiles, limits) if tile.atoms_m == 1 else 1
     slice_k_tiles = ceil_div(pass_k_tiles, split_k)

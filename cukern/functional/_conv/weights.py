@@ -1,5 +1,6 @@
 """Puts a convolution's weight in the order that its kernel reads."""
 
+import math
 from dataclasses import replace
 
 from ..._layers.checks import check_axes
@@ -25,44 +26,46 @@ _REORDER = Kernel("functional/conv/reorder_weight.cu", "reorder_weight", REALS)
 
 @cached_plan
 def plan_packing(device: Device, shape: Shape, dtype: DType, groups: int, layout: str) -> Packer:
-    if len(shape) != 4:
+    if len(shape) != len(layout):
         raise ValueError(f"weight must have the axes ({', '.join(layout)}), got shape {shape}.")
     sizes = dict(zip(layout, shape, strict=True))
-    outputs, channels, taps = sizes["O"], sizes["I"], sizes["H"] * sizes["W"]
-    check_axes((outputs, channels, taps), "weight")
-    if not taps:
+    strides = {axis: math.prod(shape[index + 1 :]) for index, axis in enumerate(layout)}
+    sides = tuple(sizes[axis] for axis in "DHW" if axis in layout)
+    outputs, channels, all_taps = sizes["O"], sizes["I"], math.prod(sides)
+    check_axes((outputs, channels, all_taps), "weight")
+    if not all_taps:
         raise ValueError(f"weight must be at least 1x1, got shape {shape} in layout {layout}.")
     if outputs % groups:
         raise ValueError(f"groups={groups} must divide the weight's {outputs} output channels.")
 
-    direct = is_direct(channels, outputs // groups, taps, dtype)
-    width = choose_width(outputs // groups, direct, dtype, device.limits)
+    rows = outputs // groups
+    direct = is_direct(channels, rows, all_taps, dtype)
+    width = choose_width(rows, direct, dtype, device.limits)
     packing = Packing(
-        matrices=groups,
-        rows=outputs // groups,
-        row_stride=channels * taps,
-        taps=taps,
-        tap_stride=1 if layout == "OIHW" else channels,
+        matrices=sizes.get("D", groups),
+        matrix_stride=strides.get("D", rows * strides["O"]),
+        rows=rows,
+        row_stride=strides["O"],
+        taps=sizes["H"] * sizes["W"],
+        tap_stride=strides["W"],
         k_size=channels,
-        k_stride=taps if layout == "OIHW" else 1,
+        k_stride=strides["I"],
         width=width,
         k_chunks=channels if direct else count_k_chunks(channels, dtype),
         vector_length=output_vector(width, dtype),
     )
-    filters = Filters(
-        dtype, groups, packing.rows, channels, (sizes["H"], sizes["W"]), direct, width
-    )
+    filters = Filters(dtype, groups, rows, channels, sides, direct, width)
     if direct:
-        size = groups * packing.panels * width * channels * taps
+        size = groups * packing.panels * width * channels * all_taps
         blocks = device.limits.blocks(size, THREADS)
         launch = _REORDER[c_name(dtype)].bind(device, blocks, THREADS, packing)
         return Packer(filters, (size,), dtype, launch)
-    kernel, sides = _PACK, Shape()
+    kernel, plane = _PACK, Shape()
     if has_few(channels):
-        passes, k_size = tap_row_shape(channels, filters.taps)
+        kernel, plane = _PACK_TAP_ROWS, sides[-2:]
+        passes, k_size = tap_row_shape(channels, plane)
         packing = replace(packing, taps=passes, k_chunks=count_k_chunks(k_size, dtype))
-        kernel, sides = _PACK_TAP_ROWS, filters.taps
     panels = packing.packed(dtype.itemsize)
     grid = panels.blocks(device.limits), panels.threads
-    launch = kernel[c_name(dtype)].bind(device, *grid, packing, *sides)
+    launch = kernel[c_name(dtype)].bind(device, *grid, packing, *plane)
     return Packer(filters, (panels.size,), PACKED, launch)

@@ -1,1 +1,1 @@
-"""Group normalization."""
+"""GroupNorm and RMSNorm."""

@@ -17,6 +17,7 @@ struct Slice {
 
 template <class Real, int kVector>
 __global__ void im2col(const Real* x, Real* patches, Convolution conv, Slice slice) {
+  conv.assume_flat();
   const int vectors = conv.channels / kVector;
   const int64_t wanted = conv.images * slice.length;
   const int64_t length = int64_t(conv.height.taps) * conv.width.taps * vectors;
@@ -33,7 +34,7 @@ __global__ void im2col(const Real* x, Real* patches, Convolution conv, Slice sli
     const int64_t image = row / slice.length;
     Unravel patch{slice.first + row % slice.length * slice.step};
     const int column = patch.next(conv.width.outputs);
-    const int64_t source = conv.source(image, patch.rest, column, tap_row, tap_column);
+    const int64_t source = conv.source(image, 0, patch.rest, column, tap_row, tap_column);
     const Real* from = x + source + channel * conv.input.channel;
     const int count = source == kNowhere ? 0 : kVector;
     ((Vector<Real, kVector>*)patches)[row * length + along] =

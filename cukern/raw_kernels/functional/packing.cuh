@@ -6,6 +6,7 @@
 // The strides and sizes of the source, and the shape of the packed result.
 struct Packing {
   int64_t matrices;
+  int64_t matrix_stride;
   int64_t row_stride;
   int64_t tap_stride;
   int64_t k_stride;
@@ -31,8 +32,8 @@ struct Packing {
       Unravel index{panel};
       const int64_t row = int64_t(index.next(panels)) * width + source_row(place, vector_length);
       const int64_t k = int64_t(k_chunk) * kChunkK<Real>;
-      const Real* first = source + index.rest * rows * taps * k_size + row * row_stride +
-                          tap * tap_stride + k * k_stride;
+      const Real* first =
+          source + index.rest * matrix_stride + row * row_stride + tap * tap_stride + k * k_stride;
       const int left = row < rows ? k_size - k : 0;
       return k_stride == 1 && k_size % kFullVector<Real> == 0
                  ? KChunk<Real>::template read<true>(first, 1, left)

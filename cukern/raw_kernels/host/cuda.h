@@ -161,6 +161,8 @@ inline float fabsf(float value) { return __builtin_fabsf(value); }
 inline float sqrtf(float value) { return __builtin_sqrtf(value); }
 inline float rsqrtf(float value) { return 1 / __builtin_sqrtf(value); }
 inline float exp2f(float value) { return __builtin_exp2f(value); }
+inline float expf(float value) { return __builtin_expf(value); }
+inline float cosf(float value) { return __builtin_cosf(value); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline double fmax(double a, double b) { return a < b || a != a ? b : a; }
 inline float tanhf(float value) { return __builtin_tanhf(value); }

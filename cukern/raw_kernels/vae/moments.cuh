@@ -1,9 +1,13 @@
-// The partial sums that a convolution's epilogue writes for the next GroupNorm.
+// The partial sums that a convolution's epilogue writes for the next norm.
 //
-// They are laid out as [image][bundle][part]. A bundle is 1 or 4 neighboring channels of one group,
-// and a part is one warp's pixels of one window.
+// GroupNorm's are moments, laid out as [image][bundle][part]. A bundle is 1 or 4 neighboring
+// channels of one group, and a part is one warp's pixels of one window.
+//
+// RMSNorm's are sums of squares, laid out as [pixel][panel of channels].
 #pragma once
 #include "common/base.cuh"
+
+enum NormKind { kGroupNorm, kRmsNorm };
 
 struct alignas(8) Moments {
   float sum, squares;

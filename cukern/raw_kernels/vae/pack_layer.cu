@@ -1,6 +1,8 @@
-// Packs a convolution's OIHW weight into panels for decoder_conv.cu, and converts its bias to
-// float32. For a side of 2, it sums the 3 x 3 taps into a 2 x 2 kernel for each phase before
-// rounding them.
+// Packs a convolution's OIHW or OIDHW weight into panels for fused_conv.cu, with a matrix for each
+// of its last `depth_taps`. A side of 2 means upsampling, for which it sums the 3 x 3 taps into a
+// 2 x 2 matrix for each phase before rounding them.
+//
+// It also converts the bias to float32, and the gain of an RMSNorm, if any, to the loader's Affine.
 #include "common/output_tile.cuh"
 #include "common/panels.cuh"
 
@@ -8,6 +10,8 @@ struct PackedLayer {
   int filters;
   int channels;
   int side;
+  int depth;
+  int depth_taps;
   int width;  // Filters in a panel.
   int panels;
   int k_chunks;
@@ -26,12 +30,16 @@ struct Span {
 
 template <class Source, class Real>
 __global__ void __launch_bounds__(1024)
-    pack_layer(const Source* weight, const Source* bias, uint16_t* packed, float* packed_bias,
-               PackedLayer layer) {
+    pack_layer(const Source* weight, const Source* bias, const Source* gain, uint16_t* packed,
+               float* packed_bias, float* norm, PackedLayer layer) {
   const int taps = layer.side * layer.side, source_side = layer.side == 2 ? 3 : layer.side;
-  const int phases = layer.side == 2 ? 4 : 1, padded = layer.panels * layer.width;
+  const int matrices = layer.side == 2 ? 4 : layer.depth_taps, padded = layer.panels * layer.width;
   for (const int64_t filter : grid_stride(padded))
     packed_bias[filter] = filter < layer.filters ? promote(bias[filter]) : 0;
+  for (const int64_t channel : grid_stride(gain ? ceil_div(layer.channels, 16) * 16 : 0)) {
+    const float scale = channel < layer.channels ? promote(gain[channel]) : 0;
+    norm[2 * channel] = scale * sqrtf(layer.channels), norm[2 * channel + 1] = 0;
+  }
 
   const auto read = [&](int64_t panel, int place, int tap, int k_chunk) {
     Unravel index{panel};
@@ -41,20 +49,22 @@ __global__ void __launch_bounds__(1024)
         index.next(layer.panels) * layer.width + source_row(place, vector_length);
     const Span rows(layer.side, index.rest / 2, tap / layer.side);
     const Span columns(layer.side, index.rest % 2, tap % layer.side);
+    const int depth_tap = layer.side == 2 ? 0 : layer.depth - layer.depth_taps + index.rest;
+    const int channel_stride = layer.depth * source_side * source_side;
 
     float sums[kChunkK<Real>] = {};
     const int count = filter < layer.filters ? layer.channels - first_channel : 0;
     for (int row = rows.first; row < rows.end; ++row)
       for (int column = columns.first; column < columns.end; ++column) {
-        const int64_t first =
-            ((filter * layer.channels + first_channel) * source_side + row) * source_side + column;
+        const int64_t first = (filter * layer.channels + first_channel) * channel_stride +
+                              (depth_tap * source_side + row) * source_side + column;
 #pragma unroll
         for (int k = 0; k < kChunkK<Real>; ++k)
-          if (k < count) sums[k] += promote(weight[first + k * source_side * source_side]);
+          if (k < count) sums[k] += promote(weight[first + k * channel_stride]);
       }
     constexpr int kHalf = kFullVector<Real>;
     return KChunk<Real>{{round_vector<Real, kHalf>([&](int k) { return sums[k]; }),
                          round_vector<Real, kHalf>([&](int k) { return sums[kHalf + k]; })}};
   };
-  pack_panels<Real>(phases * layer.panels, {layer.width, taps, layer.k_chunks}, read, packed);
+  pack_panels<Real>(matrices * layer.panels, {layer.width, taps, layer.k_chunks}, read, packed);
 }

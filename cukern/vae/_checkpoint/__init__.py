@@ -1,1 +1,1 @@
-"""Finds a checkpoint's files, and the decoder among its tensors."""
+"""Finds a checkpoint's files, and an encoder or a decoder among its tensors."""

@@ -1,5 +1,6 @@
-"""Works out which decoder a checkpoint holds, and checks that it holds all of it."""
+"""Works out which encoder or decoder a checkpoint holds, and checks that it holds all of it."""
 
+import math
 import re
 import statistics
 from collections.abc import Callable, Mapping
@@ -8,18 +9,22 @@ from typing import Any, Self
 import numpy as np
 
 from ..._runtime import Shape
-from .._architecture import MAX_LEVELS, Architecture
-from .._config import Config
-from .names import find_decoder
+from .._architecture import MAX_LEVELS, Architecture, ImageArchitecture, VideoArchitecture
+from .._config import VIDEO_CLASSES, Config, Half
+from .names import BESIDE_HALVES, find_half, is_for_video, numbers_in
+
+#: Wan 2.2 folds each 2 x 2 pixels of an RGB image into this many channels.
+_PATCHED_CHANNELS = 12
 
 
 class Checkpoint:
-    """Tensors under diffusers' names, as OIHW. None is read until it is asked for."""
+    """Tensors under diffusers' names, as OIHW or OIDHW. None is read until it is asked for."""
 
     def __init__(
-        self, shapes: Mapping[str, Shape], read: Callable[[str], Any], config: Config
+        self, shapes: Mapping[str, Shape], read: Callable[[str], Any], config: Config, half: Half
     ) -> None:
-        self.config, self._read, self._keys = config, read, find_decoder(shapes)
+        self.config, self._read, self._keys = config, read, find_half(shapes, half)
+        self._half, self._blocks = half, "down_blocks" if half == "encoder" else "up_blocks"
         self._stored = {name: tuple(shapes[key]) for name, key in self._keys.items()}
         convs = [shape for shape in self._stored.values() if len(shape) == 4]
         # MLX stores convolutions as OHWI.
@@ -30,11 +35,11 @@ class Checkpoint:
         self._check()
 
     @classmethod
-    def of(cls, tensors: Mapping[str, Any], config: Config) -> Self:
+    def of(cls, tensors: Mapping[str, Any], config: Config, half: Half) -> Self:
         shapes = {
             key: getattr(value, "shape", None) or np.shape(value) for key, value in tensors.items()
         }
-        return cls(shapes, tensors.__getitem__, config)
+        return cls(shapes, tensors.__getitem__, config, half)
 
     def __contains__(self, name: str) -> bool:
         return name in self._keys
@@ -74,53 +79,109 @@ class Checkpoint:
 
     def _infer(self) -> Architecture:
         """The config has the last word, so that a layer which is wholly missing is noticed."""
-        config = self.config
-        widths = config.get("decoder_block_out_channels", config.get("block_out_channels"))
-        if widths is None:
-            levels = max(
-                self._count(r"up_blocks\.(\d+)\."), self._count(r"up_blocks\.(\d+)\.upsamplers") + 1
-            )
-            if levels > MAX_LEVELS:
-                raise ValueError(
-                    f"The checkpoint has {levels} up_blocks, but may have {MAX_LEVELS}."
-                )
-            widths = [self._width(level) for level in reversed(range(levels))]
-        blocks = max(self._count(r"up_blocks\.\d+\.resnets\.(\d+)\."), 1)
-        found = {
-            "block_out_channels": widths,
-            "latent_channels": self._shape("conv_in.weight", 4)[1],
-            "layers_per_block": blocks - 1,
-            "out_channels": self._shape("conv_out.weight", 4)[0],
-            "norm_num_groups": 32,
-            "mid_block_add_attention": True,
-            "use_post_quant_conv": any(map(self._has, ("post_quant_conv.", "quant_conv.", "bn."))),
-        }
-        return Architecture.of(found | dict(config))
+        is_video, kind = is_for_video(self._stored), self.config.get("_class_name")
+        if kind and is_video != (kind in VIDEO_CLASSES):
+            raise ValueError(f"The config is that of an {kind}, but the tensors are another VAE's.")
+        if is_video:
+            return VideoArchitecture.of(self._video_config() | dict(self.config), self._half)
+        return ImageArchitecture.of(self._image_config() | dict(self.config), self._half)
 
-    def _has(self, prefix: str) -> bool:
-        return any(name.startswith(prefix) for name in self._stored)
+    def _image_config(self) -> dict[str, Any]:
+        latent_channels, image_channels = self._end_channels(4)
+        is_decoder = self._half == "decoder"
+        names = ["block_out_channels", *["decoder_block_out_channels"] * is_decoder]
+        blocks = max(self._count(rf"{self._blocks}\.\d+\.resnets\.(\d+)\."), 1)
+        has_quant_conv = any(name.startswith(BESIDE_HALVES) for name in self._stored)
+        return {
+            "block_out_channels": () if self.config.keys() & names else self._nested_widths(),
+            "latent_channels": latent_channels,
+            "layers_per_block": blocks - is_decoder,
+            "in_channels": image_channels,
+            "out_channels": image_channels,
+            "norm_num_groups": 32,
+            "use_quant_conv": has_quant_conv,
+            "use_post_quant_conv": has_quant_conv,
+        }
+
+    def _video_config(self) -> dict[str, Any]:
+        latent_channels, image_channels = self._end_channels(5)
+        if blocks := self._count(rf"{self._blocks}\.\d+\.resnets\.(\d+)\."):
+            widths = self._nested_widths()
+            is_residual = self._half == "encoder" or bool(
+                self._count(r"up_blocks\.(\d+)\.upsampler\.")
+            )
+        else:
+            (blocks, widths), is_residual = self._flat_levels(), False
+        base = max(math.gcd(*widths), 1)
+        return {
+            "base_dim": base,
+            "dim_mult": [width // base for width in widths],
+            "z_dim": latent_channels,
+            "num_res_blocks": blocks - (self._half == "decoder"),
+            "temperal_downsample": [level >= len(widths) - 3 for level in range(len(widths) - 1)],
+            "is_residual": is_residual,
+            "input_channels": image_channels,
+            "patch_size": 2 if is_residual and image_channels == _PATCHED_CHANNELS else 1,
+        }
+
+    def _end_channels(self, axes: int) -> tuple[int, int]:
+        """Return those of the latents and of the images."""
+        taken, given = (
+            self._shape("conv_in.weight", axes)[1],
+            self._shape("conv_out.weight", axes)[0],
+        )
+        return (taken, given) if self._half == "decoder" else (max(given // 2, 1), taken)
+
+    def _nested_widths(self) -> list[int]:
+        """Return them from the largest image to the smallest."""
+        resamplers = self._count(rf"{self._blocks}\.(\d+)\.(?:up|down)sampler")
+        levels = self._checked(max(self._count(rf"{self._blocks}\.(\d+)\."), resamplers + 1))
+        widths = [
+            self._width(f"{self._blocks}.{level}.resnets", 0, None) for level in range(levels)
+        ]
+        return widths[::-1] if self._half == "decoder" else widths
+
+    def _flat_levels(self) -> tuple[int, list[int]]:
+        """Return the blocks in a level and the widths, for a list of blocks and resamplers."""
+        resamplers = numbers_in(self._stored, r"down_blocks\.(\d+)\.resample")
+        blocks = min(resamplers, default=self._count(r"down_blocks\.(\d+)\."))
+        firsts = (level * (blocks + 1) for level in range(self._checked(len(resamplers) + 1)))
+        return blocks, [self._width(self._blocks, first, first + blocks) for first in firsts]
+
+    def _checked(self, levels: int) -> int:
+        if levels > MAX_LEVELS:
+            raise ValueError(
+                f"The checkpoint has {levels} {self._blocks}, but may have {MAX_LEVELS}."
+            )
+        return levels
 
     def _count(self, pattern: str) -> int:
-        numbers = (int(found[1]) for name in self._stored if (found := re.match(pattern, name)))
-        return max(numbers, default=-1) + 1
+        return max(numbers_in(self._stored, pattern), default=-1) + 1
 
-    def _width(self, level: int) -> int:
-        """Take a vote, so that an error names the tensor that is wrong, and no other."""
-        pattern = re.compile(rf"up_blocks\.{level}\.resnets\.\d+\.(conv|norm2)")
-        sizes = [shape[0] for name, shape in self._stored.items() if shape and pattern.match(name)]
-        return statistics.mode(sizes or self._shape(f"up_blocks.{level}.resnets.0.conv1.bias", 1))
+    def _width(self, blocks: str, first: int, end: int | None) -> int:
+        """Take a vote among some blocks, so that an error names only the tensor that is wrong."""
+        pattern = re.compile(rf"{re.escape(blocks)}\.(\d+)\.(conv|norm2)")
+        sizes = [
+            shape[0]
+            for name, shape in self._stored.items()
+            if shape
+            and (found := pattern.match(name))
+            and first <= int(found[1]) < (end or math.inf)
+        ]
+        return statistics.mode(sizes or self._shape(f"{blocks}.{first}.conv1.bias", 1))
 
     def _check(self) -> None:
-        expected = set()
-        for layer, shape in self.architecture.layers():
-            for name, wanted in ((f"{layer}.weight", shape), (f"{layer}.bias", shape[:1])):
-                self.require(name, wanted)
-                expected.add(name)
+        architecture = self.architecture
+        expected = architecture.network.tensors
+        for name, shape in expected.items():
+            self.require(name, shape)
+        unused = "bn.", "post_quant_conv." if architecture.is_encoder else "quant_conv."
         for name, key in self._keys.items():
-            if name not in expected and not name.startswith(("bn.", "quant_conv.")):
+            if name not in expected and not name.startswith(unused):
                 raise ValueError(
-                    f"Unknown architecture: the decoder has no place for the tensor {key}."
+                    f"Unknown architecture: the {self._half} has no place for the tensor {key}."
                 )
-        widths, groups = self.architecture.widths, self.architecture.groups
-        if any(width % groups for width in widths):
-            raise ValueError(f"norm_num_groups={groups} must divide the widths {widths[::-1]}.")
+        if isinstance(architecture, ImageArchitecture):
+            widths, groups = architecture.widths, architecture.groups
+            if any(width % groups for width in widths):
+                raise ValueError(f"norm_num_groups={groups} must divide the widths {widths}.")

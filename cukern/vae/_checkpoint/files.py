@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._config import Config, check_config, describes_vae
+from .._config import Config, Half, check_config, describes_vae
 from .detect import Checkpoint
 
 _STEM = "diffusion_pytorch_model"
@@ -42,11 +42,11 @@ class _Found(NamedTuple):
 
 
 @contextmanager
-def open_checkpoint(source: Source, changes: Config) -> Iterator[Checkpoint]:
+def open_checkpoint(source: Source, half: Half, changes: Config) -> Iterator[Checkpoint]:
     safetensors = _import("safetensors")
-    check_config(changes)
+    check_config(half, changes)
     shards, stored = _locate(_checked(source))
-    config = check_config(changes, stored)
+    config = check_config(half, changes, stored)
     with ExitStack() as stack:
         files: dict[str, Any] = {}
         for shard in shards:
@@ -68,7 +68,7 @@ def open_checkpoint(source: Source, changes: Config) -> Iterator[Checkpoint]:
             return files[key].get_tensor(key)
 
         shapes = {key: file.get_slice(key).get_shape() for key, file in files.items()}
-        yield Checkpoint(shapes, read, config)
+        yield Checkpoint(shapes, read, config, half)
 
 
 def _checked(source: Source) -> Source:
@@ -92,7 +92,10 @@ def _locate(source: Source) -> _Found:
         _refuse(source, ("revision",), "folder")
         return _search(source, lambda name: path / name if (path / name).is_file() else None)
     if path.suffix in _PICKLES:
-        raise ValueError(f"{given} is a pickle, which could run code. Convert it to safetensors.")
+        raise ValueError(
+            f"{given} is a pickle, which could run code. Convert it to safetensors, or"
+            " give its tensors to from_state_dict."
+        )
     if path.is_file():
         _refuse(source, ("subfolder", "variant", "revision"), "single file")
         config = _read_json(path.with_name("config.json"))

@@ -1,1 +1,1 @@
-"""Runs a decoder's steps as fused launches."""
+"""Runs a network's steps as fused launches."""

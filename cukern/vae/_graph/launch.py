@@ -1,4 +1,4 @@
-"""Sizes the launches of a decoder's convolutions, and of packing their weights."""
+"""Sizes the launches of a network's convolutions and norms, and of packing their weights."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,46 +7,69 @@ from typing import NamedTuple
 
 from ..._layers.elements import ITEMSIZES, REALS, TILE_REALS, count_k_chunks
 from ..._layers.panels import Panels
-from ..._runtime import Bound, Device, DType, Kernel, Limits, cached_plan, ceil_div, round_up
+from ..._runtime import Bound, Device, DType, Kernel, Limits, cached_plan, ceil_div
 from ..._runtime.signature import c_name
 from ...functional._checks import Images
 from ...functional._conv.geometry import Convolution, ConvOptions, Strides, lay_out
-from ...functional._conv.tiling import HALO, WIDTHS, ConvTile, Schedule, choose_width
-from .._architecture import Conv
+from ...functional._conv.tiling import GATHER, HALO, WIDTHS, ConvTile, Schedule, choose_width
+from .._network import DOWNSAMPLING, POINT, SQUARE, UPSAMPLING, Conv, Step
+from .batch import Batch, padded
 
-
-def _atoms_m(itemsize: int) -> int:
-    """A float32 product needs more registers, so its tiles have half the pixels."""
-    return 1 if itemsize == 4 else 2
-
-
-_CONV = Kernel(
-    "vae/decoder_conv.cu",
-    "decoder_conv",
-    [
-        (real, side, _atoms_m(ITEMSIZES[real]), width)
-        for real, side, width in product(TILE_REALS, (1, 2, 3), WIDTHS)
-    ],
-    hot=True,
-    shared=lambda limits, real, side, atoms_m, width: DecoderTile(
-        HALO, atoms_m, width, side
-    ).shared_bytes(ITEMSIZES[real], limits),
-)
-_PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))
-_NORM_AFFINE = Kernel("vae/norm_affine.cu", "norm_affine", REALS)
-
+#: The side of the packed kernel.
+_SIDES = {POINT: 1, UPSAMPLING: 2, SQUARE: 3, DOWNSAMPLING: 3}
+_NORMS = "kGroupNorm", "kRmsNorm"
 _TILE_THREADS, _TILE_WARPS = 3 * 128, 8
 _EPS = 1e-6
 
 
-class Batch(NamedTuple):
-    """The latents that are decoded at once, and how."""
+@dataclass(frozen=True)
+class _HaloTile(ConvTile):
+    side: int = 3
 
-    images: int
-    height: int
-    width: int
-    dtype: DType
-    padding_mode: str
+    @property
+    def taps(self) -> int:
+        return self.side**2
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(size + self.side - 1 for size in self.rectangle)
+
+
+def _tiles(window: str, width: int, itemsize: int) -> list[ConvTile]:
+    """Return the choices, from the best. A float32 product needs more registers."""
+    atoms_m = 1 if itemsize == 4 else 2
+    if window == DOWNSAMPLING:
+        return [ConvTile(GATHER, each, width) for each in range(atoms_m, 0, -1)]
+    return [_HaloTile(HALO, atoms_m, width, side=_SIDES[window])]
+
+
+def _choose_tile(window: str, width: int, itemsize: int, limits: Limits) -> ConvTile | None:
+    fitting = (
+        tile for tile in _tiles(window, width, itemsize) if tile.shared_bytes(itemsize, limits)
+    )
+    return next(fitting, None)
+
+
+def _shared_bytes(
+    limits: Limits, real: str, window: str, atoms_m: int, width: int, norm: str
+) -> int | None:
+    tile = _choose_tile(window, width, ITEMSIZES[real], limits)
+    return tile.shared_bytes(ITEMSIZES[real], limits) if tile and tile.atoms_m == atoms_m else None
+
+
+_CONV = Kernel(
+    "vae/fused_conv.cu",
+    "fused_conv",
+    [
+        (real, window, tile.atoms_m, width, norm)
+        for real, window, width, norm in product(TILE_REALS, _SIDES, WIDTHS, _NORMS)
+        for tile in _tiles(window, width, ITEMSIZES[real])
+    ],
+    hot=True,
+    shared=_shared_bytes,
+)
+_PACK = Kernel("vae/pack_layer.cu", "pack_layer", product(REALS, TILE_REALS))
+_NORM_AFFINE = Kernel("vae/norm_affine.cu", "norm_affine", REALS)
 
 
 class MomentsLayout(NamedTuple):
@@ -67,75 +90,71 @@ class _PackedLayer(NamedTuple):
     filters: int
     channels: int
     side: int
+    depth: int
+    depth_taps: int
     width: int
     panels: int
     k_chunks: int
 
 
 class Packer(NamedTuple):
-    """``launch(stream, weight, bias, packed weight, packed bias)`` fills arrays of these sizes."""
+    """``launch(stream, weight, bias, gain, *packed)`` fills arrays of these sizes."""
 
     weight_size: int
     bias_size: int
+    norm_size: int
     launch: Bound
 
 
-@dataclass(frozen=True)
-class DecoderTile(ConvTile):
-    side: int = 3
-
-    @property
-    def taps(self) -> int:
-        return self.side**2
-
-    @property
-    def pixels(self) -> int:
-        return math.prod(size + self.side - 1 for size in self.rectangle)
-
-
-def tile_for(side: int, width: int, dtype: DType) -> DecoderTile:
-    return DecoderTile(HALO, _atoms_m(dtype.itemsize), width, side)
-
-
-def padded(channels: int) -> int:
-    return round_up(channels, 16)
-
-
 @cached_plan
-def plan_packing(device: Device, step: Conv, source: DType, dtype: DType) -> Packer:
-    layer = _layer(step, dtype, device.limits)
-    panels = Panels(
-        _phases(step) * layer.panels, layer.width, step.side**2, layer.k_chunks, dtype.itemsize
+def plan_packing(
+    device: Device, step: Conv, depth_taps: int, source: DType, dtype: DType
+) -> Packer:
+    channels, side = step.inputs[0].channels, _SIDES[step.window]
+    width, panels = _panels(step, dtype, device.limits)
+    k_chunks = count_k_chunks(padded(channels), dtype)
+    layer = _PackedLayer(
+        step.channels, channels, side, step.reach, depth_taps, width, panels, k_chunks
     )
-    grid = panels.blocks(device.limits), panels.threads
+    packed = Panels(_phases(step) * depth_taps * panels, width, side**2, k_chunks, dtype.itemsize)
+    grid = packed.blocks(device.limits), packed.threads
     launch = _PACK[c_name(source), c_name(dtype)].bind(device, *grid, layer)
-    return Packer(panels.size, layer.panels * layer.width, launch)
+    return Packer(packed.size, panels * width, 2 * padded(channels), launch)
 
 
-def lay_out_moments(step: Conv, batch: Batch, groups: int) -> MomentsLayout:
-    bundle, scale = 1 if step.channels // groups % 4 else 4, step.inputs[0].scale
-    rows, columns = tile_for(step.side, WIDTHS[0], batch.dtype).rectangle
-    tiles_y, tiles_x = ceil_div(scale * batch.height, rows), ceil_div(scale * batch.width, columns)
-    parts = tiles_y * tiles_x * _phases(step) * _TILE_WARPS
+def count_panels(step: Step, dtype: DType, limits: Limits) -> int:
+    """Return how many sums of squares a convolution leaves for each pixel of this step."""
+    return _panels(step, dtype, limits)[1]
+
+
+def lay_out_moments(step: Conv, batch: Batch, groups: int, limits: Limits) -> MomentsLayout:
+    bundle = 1 if step.channels // groups % 4 else 4
+    parts = _count_windows(step, batch, limits) * _TILE_WARPS
     return MomentsLayout(bundle, padded(step.channels) // bundle, parts)
 
 
-def bind_conv(device: Device, step: Conv, batch: Batch, groups: int) -> Bound:
-    """Return ``launch(stream, x, norm, weight, bias, skip, y, moments)``."""
-    limits = device.limits
-    layer, moments = _layer(step, batch.dtype, limits), lay_out_moments(step, batch, groups)
-    tile = tile_for(step.side, layer.width, batch.dtype)
-    tiles = batch.images * moments.parts // _TILE_WARPS * layer.panels
-    schedule = Schedule(tiles, tile.stages(batch.dtype.itemsize, limits))
-    kernel = _CONV[c_name(batch.dtype), step.side, tile.atoms_m, layer.width]
+def bind_conv(device: Device, step: Conv, batch: Batch, groups: int | None) -> Bound:
+    """Return ``launch(stream, *three frames, norm, weight, bias, skip, y, sums)``.
+
+    A frame is its values and its squares. Without `groups`, the norms are RMSNorms.
+    """
+    limits, dtype = device.limits, batch.dtype
+    tile, panels = _tile(step, dtype, limits), count_panels(step, dtype, limits)
+    tiles = batch.images * _count_windows(step, batch, limits) * panels
+    schedule = Schedule(tiles, tile.stages(dtype.itemsize, limits))
+    kernel = _CONV[c_name(dtype), step.window, tile.atoms_m, tile.width, _NORMS[groups is None]]
+    sums = (
+        lay_out_moments(step, batch, groups or 1, limits),
+        count_panels(step.inputs[0], dtype, limits),
+    )
     blocks = min(tiles, limits.multiprocessors)
-    return kernel.bind(device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, moments)
+    return kernel.bind(device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, *sums)
 
 
 def bind_norm_affine(device: Device, batch: Batch, groups: int, step: Conv, source: DType) -> Bound:
     """Return ``launch(stream, moments, weight, bias, norm)``, for a GroupNorm of the step."""
-    moments, channels = lay_out_moments(step, batch, groups), step.channels // groups
-    values = channels * step.scale**2 * batch.height * batch.width
+    moments, channels = lay_out_moments(step, batch, groups, device.limits), step.channels // groups
+    values = channels * math.prod(batch.plane(step))
     threads = min(ceil_div(moments.parts * channels // moments.bundle_channels, 8 * 32) * 32, 1024)
     described = _Groups(values, _EPS, groups, channels, batch.dtype.itemsize == 4)
     return _NORM_AFFINE[c_name(source)].bind(
@@ -144,28 +163,42 @@ def bind_norm_affine(device: Device, batch: Batch, groups: int, step: Conv, sour
 
 
 def _lay_out(step: Conv, batch: Batch) -> Convolution:
-    """The input's strides count pixels, and the outputs are counted before any upsampling."""
+    """Upsampling counts its outputs in the small image. A halo's input strides count pixels."""
 
-    def images(scale: int, channels: int) -> Images:
-        return Images(batch.images, channels, scale * batch.height, scale * batch.width, True)
+    def images(of: Step, channels: int) -> Images:
+        return Images(batch.images, channels, *batch.plane(of), channels_last=True)
 
-    source, taps = step.inputs[0], (1, 1) if step.side == 1 else (3, 3)
-    conv = lay_out(
-        images(source.scale, 1), taps, ConvOptions(padding="same", mode=batch.padding_mode)
-    )
-    channels, filters = padded(source.channels), padded(step.channels)
-    output = Strides.of(images(step.scale, filters))
+    source, filters = step.inputs[0], padded(step.channels)
+    channels, taps = padded(source.channels), (1, 1) if step.window == POINT else (3, 3)
+    if step.window == DOWNSAMPLING:  # diffusers pads this with zeros, whatever the mode.
+        conv = lay_out(images(source, channels), taps, ConvOptions((2, 2), ((0, 1), (0, 1))))
+    else:
+        conv = lay_out(
+            images(source, 1), taps, ConvOptions(padding="same", mode=batch.padding_mode)
+        )
+    output = Strides.of(images(step, filters))
     return replace(conv, channels=channels, filters=filters, output=output)
 
 
-def _phases(step: Conv) -> int:
-    return 4 if step.side == 2 else 1
-
-
-def _layer(step: Conv, dtype: DType, limits: Limits) -> _PackedLayer:
-    channels, filters = step.inputs[0].channels, padded(step.channels)
-    width = choose_width(filters, False, dtype, limits)
-    k_chunks = count_k_chunks(padded(channels), dtype)
-    return _PackedLayer(
-        step.channels, channels, step.side, width, ceil_div(filters, width), k_chunks
+def _count_windows(step: Conv, batch: Batch, limits: Limits) -> int:
+    """Count those of one image."""
+    plane = batch.plane(step.inputs[0] if step.window == UPSAMPLING else step)
+    return _phases(step) * math.prod(
+        map(ceil_div, plane, _tile(step, batch.dtype, limits).rectangle)
     )
+
+
+def _phases(step: Conv) -> int:
+    return 4 if step.window == UPSAMPLING else 1
+
+
+def _tile(step: Conv, dtype: DType, limits: Limits) -> ConvTile:
+    tile = _choose_tile(step.window, _panels(step, dtype, limits)[0], dtype.itemsize, limits)
+    assert tile, "choose_width leaves room for every window"
+    return tile
+
+
+def _panels(step: Step, dtype: DType, limits: Limits) -> tuple[int, int]:
+    """Return their width and their number."""
+    width = choose_width(padded(step.channels), False, dtype, limits)
+    return width, ceil_div(padded(step.channels), width)

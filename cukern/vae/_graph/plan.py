@@ -1,157 +1,127 @@
-"""Lays a decoder's steps out in memory for one size of latents, and runs them."""
+"""Lays a network's steps out in memory for one size of batch, and binds their launches."""
 
 import functools
-import itertools
+from collections import defaultdict
 from functools import partial
-from itertools import product
-from typing import NamedTuple
 
-from ..._layers.checks import check_axes
-from ..._layers.elements import MAX_TRUNCATED_TERMS, REALS, THREADS, TILE_REALS
-from ..._runtime import (
-    FLOAT32,
-    INT32,
-    Array,
-    Bound,
-    Call,
-    Device,
-    DType,
-    Kernel,
-    cached_plan,
-    ceil_div,
-    in_parallel,
-)
-from ..._runtime.signature import c_name
-from ...functional._attention.launch import Run, plan_attention
-from .._architecture import Architecture, Conv, Step
-from .launch import Batch, bind_conv, bind_norm_affine, lay_out_moments, padded
-from .weights import Weights
-
-_LOAD_LATENTS = Kernel("vae/load_latents.cu", "load_latents", product(REALS, REALS, TILE_REALS))
-_STORE_IMAGE = Kernel("vae/store_image.cu", "store_image", product(TILE_REALS, REALS))
-
-
-class _Sizes(NamedTuple):
-    images: int
-    pixels: int
-    channels: int
+from ..._layers.elements import MAX_TRUNCATED_TERMS
+from ..._runtime import FLOAT32, Bound, Device, DType, Parts, Shape, cached_plan, in_parallel
+from ...functional._attention.launch import plan_attention
+from .._architecture import Architecture, ImageArchitecture
+from .._network import Conv, Load, Shortcut, Step
+from .batch import Batch, padded
+from .launch import bind_conv, bind_norm_affine, count_panels, lay_out_moments
+from .moves import bind_shortcut
 
 
 class Plan:
+    """Most frames are dead once the next has been made, and share the buffers of one arena.
+
+    The rest are the history that a clip's causal convolutions read.
+    """
+
     def __init__(self, device: Device, architecture: Architecture, batch: Batch) -> None:
-        self._device, self._architecture, self._batch = device, architecture, batch
-        self._steps, groups = architecture.steps(), architecture.groups
-        self._convs = [step for step in self._steps if isinstance(step, Conv)]
-        #: Each step that a GroupNorm follows, and the norm's name.
-        self._norms = {step.inputs[0]: step.norm for step in self._convs if step.norm}
+        self.device, self.architecture, self.batch = device, architecture, batch
+        self.steps = architecture.network.steps
+        self.groups = architecture.groups if isinstance(architecture, ImageArchitecture) else None
+        convs = [step for step in self.steps if isinstance(step, Conv)]
+        #: Each step that a norm follows, and the norm's name.
+        self.norms = {step.inputs[0]: step.norm for step in convs if step.norm}
+        #: How many of a step's frames outlive its last reader, if any do.
+        self.history = _count_history(self.steps) if batch.is_clip else {}
+        last_readers = {read: step for step in self.steps for read in step.inputs}
+        #: For each step, the inputs with a history that no later step reads.
+        self.last_reads = defaultdict[Step, list[Step]](list)
+        for read in self.history:
+            self.last_reads[last_readers[read]].append(read)
+        #: The memory for one frame of each of those.
+        self.frames = {step: Parts.of(*self._parts([step])) for step in self.history}
 
-        buffers = _assign_buffers(self._steps)
-        sizes = [0] * (max(buffers.values()) + 1)
-        for step, buffer in buffers.items():
-            sizes[buffer] = max(sizes[buffer], ceil_div(self._size(step), 64) * 64)
-        *starts, self._arena_size = itertools.accumulate(sizes, initial=0)
-        self._starts = {step: starts[buffer] for step, buffer in buffers.items()}
-        layouts = (
-            lay_out_moments(step, batch, groups) for step in self._convs if step in self._norms
+        self.buffers = _assign_buffers(self.steps, last_readers, self.history)
+        sharers = defaultdict[int, list[Step]](list)
+        for step, buffer in self.buffers.items():
+            sharers[buffer].append(step)
+        #: The values and the squares of each buffer, and then GroupNorm's moments and maps.
+        self.arena = Parts.of(
+            *(part for buffer in range(len(sharers)) for part in self._parts(sharers[buffer])),
+            *self._group_norm_parts(convs),
         )
-        parts = batch.images * max(each.bundles * each.parts for each in layouts)
-        self._moments_size = parts * (4 if batch.dtype == FLOAT32 else 2)
 
-        jobs = [partial(self._bind, step) for step in self._steps[1:]]
-        self._launches = dict(zip(self._steps[1:], in_parallel(device, jobs), strict=True))
+        bound = [step for step in self.steps if not isinstance(step, Load)]
+        jobs = [partial(self._bind, step) for step in bound]
+        self.launches = dict(zip(bound, in_parallel(device, jobs), strict=True))
+        #: For the first frame of each convolution that changes the period.
+        self.copies = {
+            step: bind_shortcut(device, step, batch)
+            for step in convs
+            if step.period != step.inputs[0].period
+        }
         # This depends on the dtypes of the caller's weights.
-        self._norm_affine = functools.cache(partial(bind_norm_affine, device, batch, groups))
+        self.norm_affine = functools.cache(
+            partial(bind_norm_affine, device, batch, self.groups or 1)
+        )
 
-    def run(self, call: Call, weights: Weights, z: Array, result: Array, faults: Array) -> None:
-        """Decode. The first of `faults` is set for a non-finite latent, the second for a pixel."""
-        architecture, batch, stream = self._architecture, self._batch, call.stream
-        arena = call.scratch((self._arena_size,), batch.dtype)
-        moments = call.scratch((self._moments_size,), FLOAT32)
-        norm = call.scratch((batch.images, padded(max(architecture.widths)), 2), FLOAT32)
+    def _parts(self, steps: list[Step]) -> list[tuple[Shape, DType]]:
+        """Return the values and the squares of a buffer that can hold any of these steps."""
+        batch, limits = self.batch, self.device.limits
+        values = max(batch.pixels(step) * padded(step.channels) for step in steps)
+        squares = [
+            batch.pixels(step) * count_panels(step, batch.dtype, limits)
+            for step in steps
+            if step in self.norms and not self.groups
+        ]
+        return [((values,), batch.dtype), ((max(squares, default=0),), FLOAT32)]
 
-        def image(step: Step) -> Array:
-            return arena[self._starts[step] :]
-
-        has_conv = architecture.has_post_quant
-        weight, bias = weights.plain(call, "post_quant_conv") if has_conv else (None, None)
-        first, last, source = self._steps[0], self._steps[-1], weight.dtype if weight else FLOAT32
-        load = _plan_load(self._device, self._sizes(first), z.dtype, source, batch.dtype)
-        load(stream, z, weight, bias, image(first), faults)
-        for step, launch in self._launches.items():
-            x, *others = map(image, step.inputs)
-            if not isinstance(step, Conv):
-                launch(call, x, *others, image(step))
-                continue
-            skip, next_norm = others[0] if others else None, self._norms.get(step)
-            layer = norm if step.norm else None, *weights.packed(call, step)
-            launch(stream, x, *layer, skip, image(step), moments if next_norm else None)
-            if next_norm:
-                weight, bias = weights.plain(call, next_norm)
-                self._norm_affine(step, weight.dtype)(stream, moments, weight, bias, norm)
-        store = _plan_store(self._device, self._sizes(last), batch.dtype, result.dtype)
-        store(stream, image(last), result, faults[1:])
-
-    def _sizes(self, step: Step) -> _Sizes:
-        return _Sizes(self._batch.images, self._pixels(step), step.channels)
-
-    def _pixels(self, step: Step) -> int:
-        return step.scale**2 * self._batch.height * self._batch.width
-
-    def _size(self, step: Step) -> int:
-        return self._batch.images * self._pixels(step) * padded(step.channels)
+    def _group_norm_parts(self, convs: list[Conv]) -> list[tuple[Shape, DType]]:
+        batch, moments, channels = self.batch, 0, 0
+        for step in convs:
+            if self.groups and step in self.norms:
+                layout = lay_out_moments(step, batch, self.groups, self.device.limits)
+                moments = max(moments, layout.bundles * layout.parts)
+                channels = max(channels, padded(step.channels))
+        floats = 4 if batch.dtype == FLOAT32 else 2
+        return [((batch.images, moments, floats), FLOAT32), ((batch.images, channels, 2), FLOAT32)]
 
     def _bind(self, step: Step) -> Bound:
         if isinstance(step, Conv):
-            return bind_conv(self._device, step, self._batch, self._architecture.groups)
+            return bind_conv(self.device, step, self.batch, self.groups)
+        if isinstance(step, Shortcut):
+            return bind_shortcut(self.device, step, self.batch)
 
-        def attend(tokens: int) -> Run:
-            shape = self._batch.images, tokens, padded(step.channels)
+        def attend(tokens: int) -> Bound:
+            shape = self.batch.images, tokens, padded(step.channels)
             scale = step.channels**-0.5
-            return plan_attention(self._device, shape, shape, shape, self._batch.dtype, scale)[1]
+            return plan_attention(self.device, shape, shape, shape, self.batch.dtype, scale)[1]
 
         for tokens in (1, MAX_TRUNCATED_TERMS + 1):  # So that no other size has to compile.
             attend(tokens)
-        return attend(self._pixels(step))
+        return attend(self.batch.pixels(step) // self.batch.images)
 
 
 plan_for = cached_plan(Plan)
 
 
-def _assign_buffers(steps: list[Step]) -> dict[Step, int]:
+def _count_history(steps: list[Step]) -> dict[Step, int]:
+    """A reader with a shorter period reads the same frames again."""
+    history: dict[Step, int] = {}
+    for step in steps:
+        for read in step.inputs[:1]:
+            if frames := step.reach - (step.period >= read.period):
+                history[read] = max(history.get(read, 0), frames)
+    return history
+
+
+def _assign_buffers(
+    steps: list[Step], last_readers: dict[Step, Step], history: dict[Step, int]
+) -> dict[Step, int]:
     """Give each step the lowest buffer that holds nothing still needed, so that few grow large."""
-    last_reader = {read: step for step in steps for read in step.inputs}
     buffers: dict[Step, int] = {}
     busy: set[int] = set()
     for step in steps:
-        buffers[step] = min(set(range(len(busy) + 1)) - busy)
-        busy.add(buffers[step])
-        busy -= {buffers[read] for read in step.inputs if last_reader[read] is step}
+        if step not in history:
+            buffers[step] = min(set(range(len(busy) + 1)) - busy)
+            busy.add(buffers[step])
+        busy -= {
+            buffers[read] for read in step.inputs if read in buffers and last_readers[read] is step
+        }
     return buffers
-
-
-def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:
-    """Return `post_quant_conv` of a batch on its own, with the bits that it has inside a plan."""
-    images, channels, height, width = z.shape
-    check_axes((images, height * width), "z")
-    sizes = _Sizes(images, height * width, channels)
-    x = call.scratch((images * height * width, padded(channels)), z.dtype)
-    result, unread = call.empty(z.shape, z.dtype), call.scratch((1,), INT32)
-    load = _plan_load(call.device, sizes, z.dtype, weight.dtype, z.dtype)
-    load(call.stream, z, weight, bias, x, unread)
-    _plan_store(call.device, sizes, z.dtype, z.dtype)(call.stream, x, result, unread)
-    return result
-
-
-@cached_plan
-def _plan_load(device: Device, sizes: _Sizes, given: DType, source: DType, dtype: DType) -> Bound:
-    """Return ``launch(stream, z, weight, bias, x, fault)``. `source` is the weight's dtype."""
-    items = sizes.images * sizes.pixels * padded(sizes.channels) // 8
-    kernel = _LOAD_LATENTS[c_name(given), c_name(source), c_name(dtype)]
-    return kernel.bind(device, device.limits.blocks(items, THREADS), THREADS, *sizes)
-
-
-@cached_plan
-def _plan_store(device: Device, sizes: _Sizes, dtype: DType, given: DType) -> Bound:
-    """Return ``launch(stream, x, planes, fault)``."""
-    blocks = device.limits.blocks(sizes.images * sizes.pixels, THREADS, per_multiprocessor=64)
-    return _STORE_IMAGE[c_name(dtype), c_name(given)].bind(device, blocks, THREADS, *sizes)

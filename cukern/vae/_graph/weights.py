@@ -1,23 +1,29 @@
-"""Gives each step of a decoder its weights."""
+"""Gives each step of a network its weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..._layers.elements import PACKED
 from ..._runtime import FLOAT32, Array, Call, DType, Shape
-from .._architecture import Conv
-from .._checkpoint.detect import Checkpoint
+from .._architecture import Architecture
+from .._network import Conv, Load
 from .launch import plan_packing
 
-Pair = tuple[Array, Array]
+
+class Packed(NamedTuple):
+    weight: Array
+    bias: Array
+    #: The gains of the RMSNorm before the convolution.
+    norm: Array | None
 
 
 class Weights(Protocol):
-    def plain(self, call: Call, name: str) -> Pair:
+    def plain(self, call: Call, name: str) -> list[Array]:
         """Return a layer's weight and bias, in one dtype."""
 
-    def packed(self, call: Call, step: Conv) -> Pair: ...
+    def packed(self, call: Call, step: Conv, part: int, depth_taps: int) -> Packed:
+        """Return one part of a convolution, with only its last taps in time."""
 
 
 @dataclass(frozen=True)
@@ -25,42 +31,68 @@ class LiveWeights:
     """Reads the tensors afresh at each step, and so follows every change to them."""
 
     read: Callable[[str], Any]
+    architecture: Architecture
     dtype: DType
 
-    def plain(self, call: Call, name: str) -> Pair:
-        return self.pair(call, f"{name}.weight", f"{name}.bias")
-
-    def pair(self, call: Call, weight: str, bias: str) -> Pair:
-        pair = call.take(self.read(weight), weight), call.take(self.read(bias), bias)
-        if pair[0].dtype == pair[1].dtype:
-            return pair
-        return call.copy(pair[0], FLOAT32), call.copy(pair[1], FLOAT32)
+    def plain(self, call: Call, name: str) -> list[Array]:
+        return take_alike(call, self.read, f"{name}.weight", f"{name}.bias")
 
     def packed(
-        self, call: Call, step: Conv, allocate: Callable[[Shape, DType], Array] | None = None
-    ) -> Pair:
-        weight, bias = self.plain(call, step.name)
-        packer = plan_packing(call.device, step, weight.dtype, self.dtype)
+        self,
+        call: Call,
+        step: Conv,
+        part: int,
+        depth_taps: int,
+        allocate: Callable[[Shape, DType], Array] | None = None,
+    ) -> Packed:
+        gains = [f"{step.norm}.gamma"] if step.norm and self.architecture.is_video else []
+        names = f"{step.name}.weight", f"{step.name}.bias", *gains
+        weight, bias, *gain = take_alike(call, self.read, *names)
+        if len(bias) != step.channels:
+            filters = slice(part * step.channels, (part + 1) * step.channels)
+            weight, bias = weight[filters], bias[filters]
+        packer = plan_packing(call.device, step, depth_taps, weight.dtype, self.dtype)
         allocate = allocate or call.scratch
-        packed = allocate((packer.weight_size,), PACKED), allocate((packer.bias_size,), FLOAT32)
-        packer.launch(call.stream, weight, bias, *packed)
+        packed = Packed(
+            allocate((packer.weight_size,), PACKED),
+            allocate((packer.bias_size,), FLOAT32),
+            allocate((packer.norm_size,), FLOAT32) if gain else None,
+        )
+        packer.launch(call.stream, weight, bias, gain[0] if gain else None, *packed)
         return packed
 
 
 class StoredWeights:
     """A snapshot on the call's device."""
 
-    def __init__(self, call: Call, checkpoint: Checkpoint, dtype: DType) -> None:
-        live, architecture = LiveWeights(checkpoint.tensor, dtype), checkpoint.architecture
-        convs = (step for step in architecture.steps() if isinstance(step, Conv))
-        self._layers = {step.name: live.packed(call, step, call.empty) for step in convs}
-        for name, _ in architecture.layers():
-            if name not in self._layers:
-                weight, bias = live.plain(call, name)
-                self._layers[name] = call.copy(weight, FLOAT32), call.copy(bias, FLOAT32)
+    def __init__(self, call: Call, live: LiveWeights) -> None:
+        self._plain: dict[str, list[Array]] = {}
+        #: By the layer's name and part, because a network is traced anew once its cache is full.
+        self._packed: dict[tuple[str, int], Packed] = {}
+        for step in live.architecture.network.steps:
+            name = step.name if isinstance(step, Load) else None
+            if isinstance(step, Conv):
+                name = None if live.architecture.is_video else step.norm
+                for part in step.parts:
+                    self._packed[step.name, part] = live.packed(
+                        call, step, part, step.reach, call.empty
+                    )
+            if name and name not in self._plain:
+                self._plain[name] = [call.copy(each, FLOAT32) for each in live.plain(call, name)]
 
-    def plain(self, call: Call, name: str) -> Pair:
-        return self._layers[name]
+    def plain(self, call: Call, name: str) -> list[Array]:
+        return self._plain[name]
 
-    def packed(self, call: Call, step: Conv) -> Pair:
-        return self._layers[step.name]
+    def packed(self, call: Call, step: Conv, part: int, depth_taps: int) -> Packed:
+        packed = self._packed[step.name, part]
+        if not (unused := step.reach - depth_taps):
+            return packed
+        return packed._replace(weight=packed.weight[len(packed.weight) // step.reach * unused :])
+
+
+def take_alike(call: Call, read: Callable[[str], Any], *names: str) -> list[Array]:
+    """Return some tensors in one dtype."""
+    arrays = [call.take(read(name), name) for name in names]
+    if len({array.dtype for array in arrays}) == 1:
+        return arrays
+    return [call.copy(array, FLOAT32) for array in arrays]

@@ -1,7 +1,7 @@
 """The ops of `cukern.functional`."""
 
 from contract.op import Op
-from dense_reference import attend, correlate, normalize, patches, swish
+from dense_reference import attend, correlate, normalize, normalize_pixels, patches, swish
 
 from cukern.functional import conv2d
 
@@ -21,6 +21,14 @@ class Conv2d(OnImages):
     def make(self, size):
         layer = {"weight": self.normal(20, 18, 3, 3, scale=0.1), "bias": self.normal(20)}
         return super().make(size) | layer | {"padding": 1}
+
+
+class Conv3d(Conv2d):
+    name = "functional.conv3d"
+
+    def make(self, size):
+        layer = {"weight": self.normal(12, 10, 3, 3, 3, scale=0.1), "bias": self.normal(12)}
+        return {"x": self.normal(2 * size, 10, 3, 5, 7), **layer, "padding": ((2, 0), 1, 1)}
 
 
 class PackConv2dWeight(Op):
@@ -47,6 +55,13 @@ class GroupNorm(OnImages):
 
     def reference(self, x, num_groups, **options):
         return normalize(x, num_groups, **options)
+
+
+class RmsNorm(OnImages):
+    name, arrays, reference = "functional.rms_norm", ("x", "weight"), staticmethod(normalize_pixels)
+
+    def make(self, size):
+        return super().make(size) | {"weight": self.normal(18), "activation": "silu"}
 
 
 class Silu(OnImages):

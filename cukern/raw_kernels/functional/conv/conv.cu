@@ -1,4 +1,4 @@
-// conv2d and linear on the tensor cores: a Convolver whose epilogue adds the bias.
+// conv2d, conv3d and linear on the tensor cores: a Convolver whose epilogue adds the bias.
 #include "functional/conv/convolve.cuh"
 #include "functional/conv/tap_loader.cuh"
 
@@ -17,10 +17,11 @@ struct AddBias {
   }
 };
 
-template <class Real, int kWindow, int kAtomsM, int kTileN>
+template <class Real, int kWindow, int kAtomsM, int kTileN, int kAxes>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
     conv(const Real* x, const uint16_t* weight, const Real* bias, Real* y, float* partials,
          Convolution shape, Schedule schedule) {
+  if constexpr (kAxes == 2) shape.assume_flat();
   const AddBias<Real> add_bias{bias};
   if constexpr (kWindow == kHalo || kWindow == kWideHalo)
     Convolver<Real, Halo<kWindow == kHalo ? 3 : 5, kAtomsM>, kAtomsM, kTileN>(shape, schedule)

@@ -1,4 +1,4 @@
-// conv2d and linear by plain multiply-adds, for float64 and for groups with few channels.
+// conv2d, conv3d and linear by plain multiply-adds, for float64 and for groups with few channels.
 //
 // A thread computes kTileRows vertically adjacent pixels for a bundle of kFilters filters.
 // Neighboring threads take neighboring columns or filters, whichever is contiguous in the output.
@@ -13,9 +13,9 @@ constexpr int kMaxSlide = 5;
 template <class Real, int kFilters>
 struct ThreadTile {
   const Convolution& conv;
-  const Real* image;  // At the group's first channel.
+  const Real* image;  // At the frame, and at the group's first channel.
   const Vector<Real, kFilters>* weight;
-  int bundles;  // The number of bundles in all groups.
+  int bundles;  // The number of bundles in all matrices.
   int top, column;
   Promoted<Real> acc[kTileRows][kFilters];
 
@@ -57,14 +57,15 @@ struct ThreadTile {
 };
 
 // The weight comes from reorder_weight.cu.
-template <class Real, int kFilters>
+template <class Real, int kFilters, int kAxes>
 __global__ void conv_direct(const Real* x, const Real* weight, const Real* bias, Real* y,
                             Convolution conv) {
+  if constexpr (kAxes == 2) conv.assume_flat();
   const int per_group = ceil_div(conv.filters, kFilters), bundles = conv.groups * per_group;
   const int tiles_y = ceil_div(conv.height.outputs, kTileRows), columns = conv.width.outputs;
   const bool channels_last = conv.output.channel == 1;
   const int slide = conv.height.stride == 1 && conv.height.dilation == 1 ? kMaxSlide : 1;
-  for (const int64_t item : grid_stride(conv.images * tiles_y * columns * bundles)) {
+  for (const int64_t item : grid_stride(conv.frames() * tiles_y * columns * bundles)) {
     Unravel index{item};
     const int inner = index.next(channels_last ? bundles : columns);
     const int middle = index.next(channels_last ? columns : tiles_y);
@@ -73,15 +74,15 @@ __global__ void conv_direct(const Real* x, const Real* weight, const Real* bias,
     const int top = (channels_last ? outer : middle) * kTileRows;
     const int group = bundle / per_group, done = bundle % per_group * kFilters;
 
-    ThreadTile<Real, kFilters> tile{
-        conv,
-        x + index.rest * conv.input.image + group * conv.channels * conv.input.channel,
-        (const Vector<Real, kFilters>*)weight + bundle,
-        bundles,
-        top,
-        column};
-    for (int first = 0; first < conv.height.taps; first += slide)
-      tile.add_rows(first, min(slide, conv.height.taps - first));
+    ThreadTile<Real, kFilters> tile{conv, nullptr, nullptr, conv.depth.taps * bundles, top, column};
+    for (int depth_tap = 0; depth_tap < conv.depth.taps; ++depth_tap) {
+      const int64_t frame = conv.source_frame(index.rest, depth_tap);
+      if (kAxes == 3 && frame == kNowhere) continue;
+      tile.image = x + frame + group * conv.channels * conv.input.channel;
+      tile.weight = (const Vector<Real, kFilters>*)weight + depth_tap * bundles + bundle;
+      for (int first = 0; first < conv.height.taps; first += slide)
+        tile.add_rows(first, min(slide, conv.height.taps - first));
+    }
 
     const int filter = group * conv.filters + done, left = conv.filters - done;
     const auto shift =

@@ -104,17 +104,20 @@ class Convolver {
   __device__ void produce(Loader loader, const Shared* weight) {
     const int passes = Window::passes(conv_), k_size = Window::k_size(conv_);
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
-      const Task task = this->task(tile);
-      const Shared* panel =
-          weight + (task.window.matrix(task.group) * panels_ + task.panel) * layout(passes).size();
+      Task task = this->task(tile);
       const KRange k_chunks = k_range_of(tile);
-      for (int pass = 0; pass < passes; ++pass) {
-        loader.set_window(task.window, pass);
-        for (int k_chunk = k_chunks.begin; k_chunk < k_chunks.end; k_chunk += Window::kChunks) {
-          const int done = k_chunk * kChunkK<Real>;
-          loader.load(pipeline_.offset(), task.group * k_size + done, k_size - done,
-                      [&]() -> Barrier& { return acquire(panel, passes, pass, k_chunk); });
-          pipeline_.advance();
+      for (int depth_tap = 0; depth_tap < conv_.depth.taps; ++depth_tap) {
+        const int matrix = task.window.matrix(task.group) + depth_tap;
+        const Shared* panel = weight + (matrix * panels_ + task.panel) * layout(passes).size();
+        task.window.depth_tap = depth_tap;
+        for (int pass = 0; pass < passes; ++pass) {
+          loader.set_window(task.window, pass);
+          for (int k_chunk = k_chunks.begin; k_chunk < k_chunks.end; k_chunk += Window::kChunks) {
+            const int done = k_chunk * kChunkK<Real>;
+            loader.load(pipeline_.offset(), task.group * k_size + done, k_size - done,
+                        [&]() -> Barrier& { return acquire(panel, passes, pass, k_chunk); });
+            pipeline_.advance();
+          }
         }
       }
     }
@@ -173,8 +176,8 @@ class Convolver {
 
   // Returns the stage of the last K tile, which may still be running.
   __device__ int issue_k_tiles(Products& products, int consumer, bool fence, KRange k_chunks) {
-    const int k_tiles =
-        Window::passes(conv_) * ceil_div(k_chunks.end - k_chunks.begin, Window::kChunks);
+    const int k_tiles = conv_.depth.taps * Window::passes(conv_) *
+                        ceil_div(k_chunks.end - k_chunks.begin, Window::kChunks);
     int used_stage = 0, k_chunk = k_chunks.begin;
     if constexpr (kIsFloat32<Real>) products.clear();
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {

@@ -26,14 +26,18 @@ struct Axis {
   }
 };
 
-// A tensor's strides. Pixels are numbered row by row within an image.
+// A tensor's strides. Pixels are numbered row by row, and frame by frame, within an image.
 struct Strides {
   int64_t image;
   int64_t channel;
   int64_t pixel;
 };
 
+// A 3-D convolution is a sum of 2-D ones: each tap along the depth reads its own frame of the
+// input, through its own matrix of the weight. It has one group. Output frames are numbered across
+// the whole batch.
 struct Convolution {
+  Axis depth;
   Axis height;
   Axis width;
   Strides input;
@@ -43,14 +47,32 @@ struct Convolution {
   int channels;  // In one group.
   int filters;   // In one group.
 
-  // The offset of the pixel that an output reads through a tap, or kNowhere.
-  __device__ int64_t source(int64_t image, int row, int column, int tap_row, int tap_column) const {
-    const int y = height.source(row, tap_row), x = width.source(column, tap_column);
-    return y < 0 || x < 0 ? kNowhere
-                          : image * input.image + y * height.input_stride + x * width.input_stride;
+  // States what is already true of a 2-D convolution, so that the compiler drops the depth's code.
+  __device__ void assume_flat() { depth = {0, 1, 1, 1, 1, 1, 0, kZeros}; }
+
+  __device__ int64_t frames() const { return images * depth.outputs; }
+
+  // The offset of the input frame that an output frame reads through a tap, or kNowhere.
+  __device__ int64_t source_frame(int64_t frame, int depth_tap) const {
+    Unravel index{frame};
+    const int z = depth.source(index.next(depth.outputs), depth_tap);
+    return z < 0 ? kNowhere : index.rest * input.image + z * depth.input_stride;
   }
 
-  __device__ int64_t target(int64_t image, int row, int column) const {
-    return image * output.image + (int64_t(row) * width.outputs + column) * output.pixel;
+  // The offset of the pixel that an output reads through a tap, or kNowhere.
+  __device__ int64_t source(int64_t frame, int depth_tap, int row, int column, int tap_row,
+                            int tap_column) const {
+    Unravel index{frame};
+    const int z = depth.source(index.next(depth.outputs), depth_tap);
+    const int y = height.source(row, tap_row), x = width.source(column, tap_column);
+    return z < 0 || y < 0 || x < 0 ? kNowhere
+                                   : index.rest * input.image + z * depth.input_stride +
+                                         y * height.input_stride + x * width.input_stride;
+  }
+
+  __device__ int64_t target(int64_t frame, int row, int column) const {
+    Unravel index{frame};
+    const int64_t rows = int64_t(index.next(depth.outputs)) * height.outputs + row;
+    return index.rest * output.image + (rows * width.outputs + column) * output.pixel;
   }
 };

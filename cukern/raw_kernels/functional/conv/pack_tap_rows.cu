@@ -13,7 +13,7 @@ __global__ void pack_tap_rows(const Real* weight, uint16_t* packed, Packing pack
     const int vec8 = index.next(vec8s), channel = vec8 / tap_rows;
     const int row =
         index.next(packing.panels) * packing.width + source_row(place, packing.vector_length);
-    const int64_t first = (index.rest * packing.rows + row) * packing.row_stride +
+    const int64_t first = index.rest * packing.matrix_stride + row * packing.row_stride +
                           (vec8 % tap_rows * tap_columns + column) * packing.tap_stride +
                           channel * packing.k_stride;
     const int count = row < packing.rows && channel < packing.k_size ? tap_columns - column : 0;

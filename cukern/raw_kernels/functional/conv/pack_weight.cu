@@ -1,4 +1,5 @@
-// Packs a convolution's weight for conv.cu: a matrix for each group, and a row for each filter.
+// Packs a convolution's weight for conv.cu: a matrix for each group or depth tap, and a row for
+// each filter.
 #include "functional/packing.cuh"
 
 template <class Real>

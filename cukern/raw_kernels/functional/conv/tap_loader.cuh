@@ -22,6 +22,8 @@ class TapLoader {
 
   __device__ void set_window(const TapRows& window, int pass) {
     if (pass == 0) coord_ = window.locate(threadIdx.x % kPlane);
+    frame_ = coord_.frame < conv_.frames() ? conv_.source_frame(coord_.frame, window.depth_tap)
+                                           : kNowhere;
 #pragma unroll
     for (int k = 0; k < 8; ++k) {
       const int tap = 8 * pass + k;
@@ -35,9 +37,9 @@ class TapLoader {
     int channel = first / 8 / conv_.height.taps, tap = first / 8 % conv_.height.taps;
 #pragma unroll
     for (int plane = 0; plane < kPlanes; ++plane) {
-      const bool exists = 8 * plane < count && coord_.image < conv_.images;
+      const bool exists = 8 * plane < count && frame_ != kNowhere;
       const int y = exists ? conv_.height.source(coord_.y, tap) : kNowhere;
-      const int64_t image = coord_.image * conv_.input.image + channel * conv_.input.channel;
+      const int64_t image = frame_ + channel * conv_.input.channel;
       rows[plane] = y == kNowhere ? kNowhere : image + y * conv_.height.input_stride;
       if (++tap == conv_.height.taps) tap = 0, ++channel;
     }
@@ -58,5 +60,6 @@ class TapLoader {
   const Real* x_;
   const Convolution& conv_;
   TapRows::Coord coord_;
+  int64_t frame_;
   int columns_[8];
 };

@@ -1,8 +1,8 @@
 // Windows: the ways to turn a tile's output pixels, and the input under them, into the operand A.
 //
 // A window holds kPixels input pixels in shared memory, with kChunks K chunks of each. It is loaded
-// once for each pass. One load serves kPatches products, each with the filters of kSpan taps side
-// by side. Every window has these methods:
+// once for each pass of each `depth_tap`. One load serves kPatches products, each with the filters
+// of kSpan taps side by side. Every window has these methods:
 //
 //   k_size(conv)                 The number of values that each pixel has in one pass.
 //   source(locate(pixel), pass)  A pixel's offset in the input.
@@ -26,33 +26,34 @@ template <int kSide, int kRows, int kColumns>
 class Rectangle {
  public:
   static constexpr int kPitch = kColumns + kSide - 1, kPixels = (kRows + kSide - 1) * kPitch;
+  int depth_tap = 0;
 
   __device__ Rectangle(const Convolution& conv, uint32_t tile) : conv_(conv) {
     const uint32_t tiles_x = ceil_div(conv.width.outputs, kColumns);
     const uint32_t tiles_y = ceil_div(conv.height.outputs, kRows);
     left_ = tile % tiles_x * kColumns, top_ = tile / tiles_x % tiles_y * kRows;
-    image_ = tile / tiles_x / tiles_y;
+    frame_ = tile / tiles_x / tiles_y;
   }
 
   __device__ static int passes(const Convolution&) { return 1; }
   __device__ static int k_size(const Convolution& conv) { return conv.channels; }
   __device__ static int matrix(int group) { return group; }
-  __device__ int image() const { return image_; }
+  __device__ int frame() const { return frame_; }
 
   using Coord = int;
   __device__ static Coord locate(int pixel) { return pixel; }
 
   __device__ int64_t source(int pixel, int) const {
-    return conv_.source(image_, top_, left_, pixel / kPitch, pixel % kPitch);
+    return conv_.source(frame_, depth_tap, top_, left_, pixel / kPitch, pixel % kPitch);
   }
 
   // The offset of the first pixel of the window, shifted by (dy, dx), or kNowhere if any of that
-  // window is padding.
+  // window is padding. The input must have one frame in each image.
   __device__ int64_t source_if_inside(int dy = 0, int dx = 0) const {
     const int y = top_ + dy - conv_.height.padding, x = left_ + dx - conv_.width.padding;
     const bool inside = min(y, x) >= 0 && y + kPixels / kPitch <= conv_.height.size &&
                         x + kPitch <= conv_.width.size;
-    return inside ? image_ * conv_.input.image + y * conv_.height.input_stride +
+    return inside ? frame_ * conv_.input.image + y * conv_.height.input_stride +
                         x * conv_.width.input_stride
                   : kNowhere;
   }
@@ -61,11 +62,11 @@ class Rectangle {
   __device__ int64_t target_at(int row, int column) const {
     const int y = top_ + row, x = left_ + column;
     const bool exists = column < kColumns && y < conv_.height.outputs && x < conv_.width.outputs;
-    return exists ? conv_.target(image_, y, x) : kNowhere;
+    return exists ? conv_.target(frame_, y, x) : kNowhere;
   }
 
   const Convolution& conv_;
-  uint32_t image_;
+  uint32_t frame_;
   int top_, left_;
 };
 
@@ -127,6 +128,7 @@ class Gather {
  public:
   static constexpr int kPixels = kConsumers * kAtomsM * kAtomM;
   static constexpr int kChunks = 4, kPatches = 1, kSpan = 1;
+  int depth_tap = 0;
 
   __device__ Gather(const Convolution& conv, uint32_t tile)
       : conv_(conv), first_(int64_t(tile) * kPixels) {}
@@ -138,9 +140,9 @@ class Gather {
   __device__ static int k_size(const Convolution& conv) { return conv.channels; }
   __device__ static int matrix(int group) { return group; }
 
-  // An output pixel. Those past the last one have an image that does not exist.
+  // An output pixel. Those past the last one have a frame that does not exist.
   struct Coord {
-    int64_t image;
+    int64_t frame;
     int y, x;
   };
 
@@ -151,14 +153,14 @@ class Gather {
   }
 
   __device__ int64_t source(Coord coord, int tap) const {
-    if (coord.image >= conv_.images) return kNowhere;
-    return conv_.source(coord.image, coord.y, coord.x, tap / conv_.width.taps,
+    if (coord.frame >= conv_.frames()) return kNowhere;
+    return conv_.source(coord.frame, depth_tap, coord.y, coord.x, tap / conv_.width.taps,
                         tap % conv_.width.taps);
   }
 
   __device__ int64_t target(int row) const {
     const Coord coord = locate(row);
-    return coord.image < conv_.images ? conv_.target(coord.image, coord.y, coord.x) : kNowhere;
+    return coord.frame < conv_.frames() ? conv_.target(coord.frame, coord.y, coord.x) : kNowhere;
   }
 
   __device__ static Patch patch(int atom, int) { return {atom * kAtomM, 8, kAtomM}; }

@@ -11,13 +11,9 @@ from typing import Any
 import diffusers
 import torch
 from diffusers.models import attention_processor as attention
-from diffusers.models.autoencoders.vae import Decoder
-from diffusers.models.resnet import ResnetBlock2D
-from diffusers.models.unets.unet_2d_blocks import UNetMidBlock2D, UpDecoderBlock2D
-from diffusers.models.upsampling import Upsample2D
 from torch import Tensor, nn
 
-from ._patches import has_global_hooks, is_original
+from .._patches import has_global_hooks, is_original
 
 #: They all compute plain attention. The last reads a copy of the query, key and value weights.
 _PROCESSORS = (
@@ -26,17 +22,11 @@ _PROCESSORS = (
     attention.XFormersAttnProcessor,
     _FUSED := attention.FusedAttnProcessor2_0,
 )
-#: All the code that a decoder runs. Of these classes, that is every method.
-_CLASSES = (
-    *(Decoder, UNetMidBlock2D, UpDecoderBlock2D, ResnetBlock2D, Upsample2D, attention.Attention),
-    *(nn.Conv2d, nn.Linear, nn.GroupNorm, nn.SiLU, nn.Dropout, nn.ModuleList, *_PROCESSORS),
-)
-_OWNERS = tuple({base: 0 for kind in _CLASSES for base in kind.__mro__[:-1] if base != nn.Module})
 _FUNCTIONS = {
     nn.Module: ("__call__", "_call_impl", "__getattr__"),
     nn.functional: (
-        *("conv2d", "dropout", "group_norm", "interpolate", "linear", "pad", "silu"),
-        "scaled_dot_product_attention",
+        *("conv2d", "conv3d", "dropout", "group_norm", "interpolate", "linear", "normalize"),
+        *("pad", "scaled_dot_product_attention", "silu"),
     ),
 }
 _LIBRARIES = torch, diffusers
@@ -46,6 +36,7 @@ _HOOKS = frozenset({"_forward_hooks", "_forward_pre_hooks"})
 _FREE = frozenset(vars(nn.Module())) - _HOOKS | {
     *("_compiled_call_impl", "fused_projections", "gradient_checkpointing", "layers_per_block"),
     *("padding_mode", "processor"),
+    *("attn_scales", "dim_mult", "temperal_downsample", "temperal_upsample"),
 }
 _MISSING = object()
 
@@ -93,7 +84,9 @@ class Blueprint:
             if child is not None
         }
         self._names = list(module._modules)
-        self._is_padded = isinstance(module, nn.Conv2d) and module.padding != (0, 0)
+        #: A causal convolution pads its input itself, with zeros.
+        self._is_causal = isinstance(module, nn.Conv3d)
+        self._is_padded = self._is_causal or (isinstance(module, nn.Conv2d) and any(module.padding))
 
     def read(self, module: Any, reading: Reading) -> None:
         """Raise ChangedError unless the module matches, and note its tensors and padding."""
@@ -108,7 +101,7 @@ class Blueprint:
             elif tensor is not None or shape is not None:
                 raise ChangedError(f"Its {self._label}.{name} has another shape or class.")
         if self._is_padded:
-            reading.padding_modes.add(module.padding_mode)
+            reading.padding_modes.update([module.padding_mode, *["zeros"] * self._is_causal])
         if children or self._names:
             self._read_children(children, reading)
         if self._kind is attention.Attention:
@@ -161,28 +154,34 @@ class Blueprint:
                     reading.tensors[f"{self._path}to_{letter}.{part}"] = third
 
 
-#: The code as it was when it last passed `check_code`.
-_verified: list[object] = []
+class Code:
+    """All that a module runs: every method of its layers' classes, and some functions of torch."""
 
+    def __init__(self, module: nn.Module) -> None:
+        classes = [type(layer) for layer in module.modules()]
+        classes += _PROCESSORS if attention.Attention in classes else ()
+        bases = (base for kind in classes for base in kind.__mro__ if base not in nn.Module.__mro__)
+        self._owners = tuple(dict.fromkeys(bases))
+        #: The code as it was when it last passed.
+        self._verified: list[object] = []
 
-def check_code() -> None:
-    """Raise ChangedError if anything has been patched that a decoder runs, in any instance."""
-    if has_global_hooks():
-        raise ChangedError("All modules have a hook.")
-    current: list[object] = [value for owner in _OWNERS for value in vars(owner).values()]
-    current += [getattr(owner, name) for owner, names in _FUNCTIONS.items() for name in names]
-    if current != _verified:
-        for owner, name, value in _all_code():
-            if not is_original(owner, name, value, _LIBRARIES):
-                raise ChangedError(f"{owner.__name__}.{name} has been patched.")
-        _verified[:] = current
+    def check(self) -> None:
+        """Raise ChangedError if any of it has been patched, for any instance."""
+        if has_global_hooks():
+            raise ChangedError("All modules have a hook.")
+        current: list[object] = [value for owner in self._owners for value in vars(owner).values()]
+        current += [getattr(owner, name) for owner, names in _FUNCTIONS.items() for name in names]
+        if current != self._verified:
+            for owner, name, value in self._pieces():
+                if not is_original(owner, name, value, _LIBRARIES):
+                    raise ChangedError(f"{owner.__name__}.{name} has been patched.")
+            self._verified = current
 
-
-def _all_code() -> Iterator[tuple[Any, str, object]]:
-    for owner, names in _FUNCTIONS.items():
-        yield from ((owner, name, getattr(owner, name)) for name in names)
-    for owner in _OWNERS:
-        for name, value in vars(owner).items():
-            is_code = callable(value) or hasattr(value, "__get__")
-            if is_code and not inspect.isgetsetdescriptor(value) and name != "reset_parameters":
-                yield owner, name, value
+    def _pieces(self) -> Iterator[tuple[Any, str, object]]:
+        for owner, names in _FUNCTIONS.items():
+            yield from ((owner, name, getattr(owner, name)) for name in names)
+        for owner in self._owners:
+            for name, value in vars(owner).items():
+                is_code = callable(value) or hasattr(value, "__get__")
+                if is_code and not inspect.isgetsetdescriptor(value) and name != "reset_parameters":
+                    yield owner, name, value

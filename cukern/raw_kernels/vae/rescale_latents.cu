@@ -1,8 +1,9 @@
-// Scales and shifts each channel of a sampler's latents, and unpacks each patch_height x
-// patch_width channels into a patch of one plane. `affine` holds the scales, then the shifts.
+// Converts between a sampler's latents and a VAE's. The former are scaled and shifted in each
+// channel, and hold each patch of a plane in patch_height x patch_width channels. `affine` has the
+// scales that undo that, then the shifts.
 #include "common/numbers.cuh"
 
-// The sizes and strides of the packed latents.
+// The sizes and strides of the sampler's latents.
 struct Packed {
   int64_t channel_stride;
   int64_t pixel_stride;
@@ -15,7 +16,8 @@ struct Packed {
 };
 
 template <class Real>
-__global__ void unpack_latents(const Real* latents, const double* affine, Real* z, Packed packed) {
+__global__ void rescale_latents(const Real* x, const double* affine, Real* y, Packed packed,
+                                bool packs) {
   const int64_t image_size = int64_t(packed.channels) * packed.height * packed.width;
   const int patch = packed.patch_height * packed.patch_width;
   for (const int64_t item : grid_stride(packed.images * image_size)) {
@@ -24,8 +26,12 @@ __global__ void unpack_latents(const Real* latents, const double* affine, Real* 
     const int dy = index.next(packed.patch_height), row = index.next(packed.height);
     const int channel = index.next(packed.channels / patch) * patch + dy * packed.patch_width + dx;
     const int64_t pixel = int64_t(row) * packed.width + column;
-    const Real value = latents[index.rest * image_size + channel * packed.channel_stride +
-                               pixel * packed.pixel_stride];
-    z[item] = round_to<Real>(widen(value) * affine[channel] + affine[packed.channels + channel]);
+    const int64_t at =
+        index.rest * image_size + channel * packed.channel_stride + pixel * packed.pixel_stride;
+    const double scale = affine[channel], shift = affine[packed.channels + channel];
+    if (packs)
+      y[at] = round_to<Real>((widen(x[item]) - shift) / scale);
+    else
+      y[item] = round_to<Real>(widen(x[at]) * scale + shift);
   }
 }
