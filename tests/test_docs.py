@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 from dense_reference import TOLERANCES
-from PIL import Image
-from safetensors.numpy import save_file
-from vae_reference import checkpoint, decode
+from PIL import ExifTags, Image
+from safetensors.numpy import load_file, save_file
+from vae_reference import assert_decoded, checkpoint, decode, encode
 
 from cukern._runtime.scope import choice
+from cukern.vae import LatentDistribution, VaeDecoder
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,15 +26,27 @@ SNIPPETS = {
 
 
 def small_checkpoint(folder, monkeypatch):
-    """Stand in for the published decoder, and for the sampler whose tokens it gets."""
+    """Stand in for the published VAE, for a photograph, and for a sampler's tokens."""
     rng, path = np.random.default_rng(0), folder / "vae.safetensors"
-    save_file(checkpoint(rng, 32, (32,) * 4, depth=1), path)
+    halves = (checkpoint(rng, 32, (32,) * 4, depth=1, half=half) for half in ("encoder", "decoder"))
+    save_file(next(halves) | next(halves), path)
+    Image.new("RGB", (17, 9)).save(folder / "photo.jpg")
     config = folder / "missing.json"
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download",
         lambda _, name, **options: config if "config" in name else path,
     )
     return {"tokens": rng.normal(size=(1, 2, 128)), "height": 16, "width": 32}
+
+
+def small_video_checkpoint(folder, monkeypatch):
+    rng = np.random.default_rng(0)
+    save_file(video_checkpoint(rng), folder / "vae.safetensors")
+    return {"latents": rng.normal(size=(1, 16, 2, 2, 3))}
+
+
+def video_checkpoint(rng, **options):
+    return checkpoint(rng, 16, (8, 8), depth=2, temporal=(True,), **options)
 
 
 def small_pipeline(folder, monkeypatch):
@@ -60,6 +73,7 @@ def workers_in_this_process(folder, monkeypatch):
 #: What a snippet that has these words takes the reader to have.
 GIVEN = {
     "from_pretrained": small_checkpoint,
+    "iter_frames": small_video_checkpoint,
     "pipe.vae": small_pipeline,
     "dask_cuda": workers_in_this_process,
 }
@@ -156,3 +170,47 @@ def test_the_latents_example_saves_the_decoded_images_side_by_side(tmp_path, rng
     assert np.abs(np.asarray(Image.open(output)) / 127.5 - 1 - expected).mean() < 0.02
     main([model, "--size", "16", "8", "--seamless", "--output", output])
     assert Image.open(output).size == (8, 16)
+
+
+def test_the_clip_example_saves_each_frame(tmp_path, monkeypatch):
+    np.save(tmp_path / "latents.npy", small_video_checkpoint(tmp_path, monkeypatch)["latents"])
+    arguments = [str(tmp_path / name) for name in ("vae.safetensors", "latents.npy", "frames")]
+    main = runpy.run_path(str(ROOT / "examples/decode_clip.py"))["main"]
+    main(arguments)
+    z = VaeDecoder.from_pretrained(arguments[0]).denormalize(np.load(arguments[1]))
+    expected = decode(load_file(arguments[0]), z)[0].transpose(1, 2, 3, 0)
+    frames = np.stack([Image.open(path) for path in sorted(tmp_path.glob("frames/*"))])
+    assert np.abs(frames / 127.5 - 1 - expected).mean() < 0.02
+    with pytest.raises(SystemExit):
+        main(arguments)
+
+
+@pytest.mark.parametrize("is_video", [False, True])
+def test_the_cache_example_encodes_images_as_a_viewer_shows_them(tmp_path, rng, is_video):
+    tensors = (
+        video_checkpoint(rng, half="encoder")
+        if is_video
+        else checkpoint(rng, 4, (32, 32), depth=1, half="encoder")
+    )
+    save_file(tensors, tmp_path / "vae.safetensors")
+    (folder := tmp_path / "images" / "inner").mkdir(parents=True)
+    gray = rng.integers(256, size=(8, 12), dtype=np.uint8)
+    gray[0] = 255
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    Image.fromarray(gray).convert("RGB").save(folder / "plain.png")
+    Image.fromarray(gray).convert("P").save(folder / "plain.BMP")
+    Image.fromarray(gray.astype(np.uint16) * 257).save(folder / "deep.png")
+    Image.fromarray(np.rot90(gray)).save(folder / "turned.png", exif=turned)
+    opacity = np.where(gray == 255, 0, 255).astype(np.uint8)
+    Image.fromarray(np.dstack([gray & opacity, opacity])).save(folder / "transparent.png")
+    (folder / "._plain.png").write_bytes(b"not an image")
+
+    main = runpy.run_path(str(ROOT / "examples/cache_latents.py"))["main"]
+    paths = (str(tmp_path / name) for name in ("vae.safetensors", "images", "cache"))
+    main([*paths, "--size", "8", "12", "--batch", "2"])
+    image = np.broadcast_to(gray / 127.5 - 1, (1, 3, *[1] * is_video, 8, 12))
+    cached = [LatentDistribution(**np.load(path)) for path in tmp_path.glob("cache/inner/*.npz")]
+    assert len(cached) == 5
+    for latents in cached:
+        assert_decoded(latents.mean, encode(tensors, image)[0], "bfloat16")

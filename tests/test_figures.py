@@ -42,3 +42,18 @@ def test_a_decodes_operations_are_those_that_torch_counts_but_for_upsampling(kin
     upsampling = sum(count for name, count in counts.items() if name.endswith("upsamplers.0"))
     expected = counts["Global"] - upsampling * 5 // 9
     assert limits.work_of(f"decode {kind} 512 bfloat16").narrow == expected
+
+
+@pytest.mark.parametrize("work", ["encode", "decode"])
+def test_a_clips_operations_are_within_those_that_torch_counts(work):
+    """diffusers also multiplies zero frames, and upsampled copies."""
+    torch, diffusers = pytest.importorskip("torch"), pytest.importorskip("diffusers")
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with torch.device("meta"):
+        vae = diffusers.AutoencoderKLWan(**limits.VIDEO_CONFIGS["Wan 2.1"]).requires_grad_(False)
+        x = torch.empty((1, 3, 9, 32, 48) if work == "encode" else (1, 16, 3, 4, 6))
+    with FlopCounterMode(display=False) as counter:
+        getattr(vae, work)(x)
+    share = limits.work_of(f"{work} Wan 2.1 9x32x48 bfloat16").narrow / counter.get_total_flops()
+    assert 0.75 < share < 0.9

@@ -170,11 +170,10 @@ def _map(grid: str) -> Work:
     return Work(4 * (4 + 27) * GRIDS[grid][0])
 
 
-@_case(r"(encode|decode) (.+) (?:(\d+)x(\d+)x)?(\d+) (\w+)(?:, through accelerate_vae)?")
-def _vae(
-    work: str, kind: str, frames: int | None, height: int | None, width: int, dtype: str
-) -> Work:
+@_case(r"(encode|decode) (.+) ([\dx]+) (\w+)(?:, through accelerate_vae)?")
+def _vae(work: str, kind: str, size: int | str, dtype: str) -> Work:
     """Taps that meet only the zeros before a clip do not count."""
+    frames, height, width = (1, size, size) if isinstance(size, int) else map(int, size.split("x"))
     if kind in VIDEO_CONFIGS:
         architecture = VideoArchitecture.of(VIDEO_CONFIGS[kind], f"{work}r")
     else:
@@ -183,8 +182,8 @@ def _vae(
     zoom = architecture.patch if architecture.is_encoder else architecture.magnification
     terms = 0
     for step in architecture.network.steps:
-        pixels = step.scaled((height or width) // zoom) * step.scaled(width // zoom)
-        count = 1 + ((frames or 1) - 1) // step.period
+        pixels = step.scaled(height // zoom) * step.scaled(width // zoom)
+        count = 1 + (frames - 1) // step.period
         if isinstance(step, Conv):
             first = step.period != step.inputs[0].period
             depth_taps = sum(min(frame + 1, step.reach) for frame in range(first, count))

@@ -75,7 +75,9 @@ class Call(ABC):
         if (array := self._view(values, frozenset({UINT8}))) is not None:
             return array
         with self.scope():
-            if (dense := as_dense(values, name)).dtype != UINT8:
+            dense = as_dense(values, name)
+            is_integer_list = isinstance(values, list | tuple) and dense.dtype.kind == "i"
+            if dense.dtype != UINT8 and not (is_integer_list and (dense >> 8 == 0).all()):
                 raise TypeError(f"{name} must be uint8, got {dense.dtype}.")
             return self._copy_dense(dense, UINT8)
 

@@ -9,9 +9,7 @@ from tqdm import tqdm
 _PATIENCE = 3.0
 
 
-def progress_bar(
-    total: int, unit: str, *, verbose: bool = False, is_brief: bool = False
-) -> "tqdm[Any]":
+def progress_bar(total: int, unit: str, *, verbose: bool = False) -> "tqdm[Any]":
     """Without `verbose`, only a terminal or a notebook shows it, and only for a while."""
     is_watched = verbose or "ipykernel" in sys.modules
     return tqdm(
@@ -21,5 +19,5 @@ def progress_bar(
         smoothing=0,  # Work ends in bursts.
         leave=verbose,
         delay=0 if verbose else _PATIENCE,
-        disable=True if is_brief else False if is_watched else None,  # None asks the stream.
+        disable=False if is_watched else None,  # None asks the stream.
     )

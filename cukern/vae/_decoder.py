@@ -19,6 +19,8 @@ class VaeDecoder(VaeHalf):
     dtype : numpy.dtype
         That of the weights and of the values between layers.
     latent_channels : int
+    is_video : bool
+        Whether its arrays have an axis for time, as Wan's and Qwen-Image's do.
 
     Examples
     --------

@@ -34,6 +34,9 @@ class LatentDistribution:
     array([1., 2.])
     """
 
+    # Pickles name the package, so that they outlive this file.
+    __module__ = "cukern.vae"
+
     mean: Any
     logvar: Any
 

@@ -93,6 +93,10 @@ class VaeHalf(DeviceBound):
     def latent_channels(self) -> int:
         return self._architecture.latent_channels
 
+    @property
+    def is_video(self) -> bool:
+        return self._architecture.is_video
+
     def _begin(self, call: Call, values: Any, padding_mode: str) -> tuple[Job, Array]:
         """Also return the input as an array."""
         self._use_in(call)

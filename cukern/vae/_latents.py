@@ -68,7 +68,9 @@ class LatentSpace:
             self._affine = self._from_statistics(checkpoint)
         elif self._is_video:
             config = {"scaling_factor": 1.0, **WAN_STATISTICS.get(self._channels, {}), **config}
-            is_known = {"latents_mean", "latents_std"} <= config.keys()
+            # diffusers' default has 16 values, whatever the number of channels.
+            shapes = {np.shape(config.get(name)) for name in ("latents_mean", "latents_std")}
+            is_known = shapes == {(self._channels,)}
             self._affine = self._from_factors(config) if is_known else None
         else:
             self._affine = self._from_factors(dict(config))
@@ -120,7 +122,9 @@ class LatentSpace:
 
     def _require_affine(self, call: Call, name: str) -> NDArray[np.float64]:
         if self._affine is None and self._is_video:
-            raise ValueError(f"{_UNSCALED} latents_mean and latents_std.")
+            raise ValueError(
+                f"{_UNSCALED} latents_mean and latents_std, of {self._channels} values each."
+            )
         if self._affine is None:
             raise ValueError(_ADVICE.get(self._channels, f"{_UNSCALED} scaling_factor."))
         if call.is_capturing():

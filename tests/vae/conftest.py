@@ -17,6 +17,26 @@ FAMILIES = {
     "sdxl": ("AutoencoderKL", {"scaling_factor": 0.13025}),
     "sd15": ("AutoencoderKL", {"scaling_factor": 0.18215}),
 }
+#: Their widths are multiples of those in the config.
+VIDEO_FAMILIES = {
+    "qwen": ("AutoencoderKLQwenImage", {"base_dim": 96}),
+    "wan21": ("AutoencoderKLWan", {"base_dim": 96}),
+    "wan22": (
+        "AutoencoderKLWan",
+        {
+            "base_dim": 160,
+            "decoder_base_dim": 256,
+            "z_dim": 48,
+            "is_residual": True,
+            "in_channels": 12,
+            "out_channels": 12,
+            "patch_size": 2,
+            "scale_factor_spatial": 16,
+            "latents_mean": [0.1 * index for index in range(48)],
+            "latents_std": [1 + 0.1 * index for index in range(48)],
+        },
+    ),
+}
 
 
 @pytest.fixture
@@ -24,7 +44,7 @@ def make_vae():
     """Return what builds a diffusers VAE whose weights hide no fault, `shrink` times narrower."""
     torch, diffusers = pytest.importorskip("torch"), pytest.importorskip("diffusers")
 
-    def make(family="flux2", shrink=8, **changes):
+    def for_images(family, shrink):
         kind, config = FAMILIES[family]
         config = {
             "block_out_channels": (128, 256, 512, 512),
@@ -36,6 +56,17 @@ def make_vae():
         }
         for name in [name for name in config if name.endswith("block_out_channels")]:
             config[name] = tuple(width // shrink for width in config[name])
+        return kind, config
+
+    def for_video(family, shrink):
+        kind, config = VIDEO_FAMILIES[family]
+        return kind, config | {name: config[name] // shrink for name in config if "base" in name}
+
+    def make(family="flux2", shrink=None, **changes):
+        is_video = family in VIDEO_FAMILIES
+        kind, config = (
+            for_video(family, shrink or 16) if is_video else for_images(family, shrink or 8)
+        )
         torch.manual_seed(0)
         vae = getattr(diffusers, kind)(**config | changes).eval().requires_grad_(False)
         for name, tensor in vae.state_dict().items():
@@ -45,6 +76,8 @@ def make_vae():
                 tensor.uniform_(2, 4)
             elif name.endswith(("to_q.weight", "to_k.weight")):
                 tensor *= 3
+            elif name.endswith("to_qkv.weight"):
+                tensor[: 2 * len(tensor) // 3] *= 3
         return vae
 
     return make

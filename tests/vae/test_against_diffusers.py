@@ -1,43 +1,30 @@
-"""VaeDecoder, against diffusers in float64."""
+"""VaeDecoder for images, against diffusers in float64."""
 
-import copy
 import json
 
 import numpy as np
 import pytest
 
-from cukern.vae import VaeDecoder, to_uint8
+from cukern.vae import VaeDecoder, VaeEncoder, to_uint8
 
 torch, diffusers = pytest.importorskip("torch"), pytest.importorskip("diffusers")
 
-DTYPES = torch.float32, torch.float16, torch.bfloat16
-
-
-def ours(vae, dtype=torch.float32):
-    return VaeDecoder.from_state_dict(vae.state_dict(), dtype=dtype, **vae.config)
-
-
-def theirs(vae, z, dtype=torch.float64):
-    return torch.nn.Module.to(copy.deepcopy(vae), dtype).decode(z.to(dtype)).sample
-
-
-def error(result, expected):
-    assert result.shape == expected.shape
-    return (result - expected).norm() / expected.norm()
-
-
-def assert_as_good_as_diffusers(vae, z, dtype):
-    expected, result = theirs(vae, z), ours(vae, dtype).decode(z.to(dtype))
-    assert (result.dtype, result.device) == (dtype, z.device)
-    own = error(theirs(vae, z, dtype), expected)
-    assert error(result, expected) <= (min(8 * own, 5e-5) if dtype == torch.float32 else own)
+from diffusers_reference import (  # noqa: E402
+    DTYPES,
+    assert_decodes_as_well,
+    error,
+    joined,
+    ours,
+    their_latents,
+    theirs,
+)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("family", ["flux2", "flux2-small", "flux1", "sdxl"])
 def test_each_family_is_decoded_as_well_as_diffusers_does(make_vae, family, dtype):
     vae = make_vae(family)
-    assert_as_good_as_diffusers(vae, torch.randn(2, vae.config.latent_channels, 3, 5), dtype)
+    assert_decodes_as_well(vae, torch.randn(2, vae.config.latent_channels, 3, 5), dtype)
 
 
 @pytest.mark.gpu
@@ -54,7 +41,7 @@ def test_each_family_is_decoded_as_well_as_diffusers_does(make_vae, family, dtyp
 def test_full_widths_are_too(torch, make_vae, family, shape, dtype):
     vae = make_vae(family, shrink=1).cuda()
     z = torch.randn(shape[0], vae.config.latent_channels, *shape[1:], device="cuda")
-    assert_as_good_as_diffusers(vae, z, dtype)
+    assert_decodes_as_well(vae, z, dtype)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +53,7 @@ def test_full_widths_are_too(torch, make_vae, family, shape, dtype):
 )
 def test_other_sizes_of_the_same_design_work(make_vae, changes):
     vae = make_vae("sd15", **changes)
-    assert_as_good_as_diffusers(
-        vae, torch.randn(1, vae.config.latent_channels, 4, 3), torch.float32
-    )
+    assert_decodes_as_well(vae, torch.randn(1, vae.config.latent_channels, 4, 3), torch.float32)
 
 
 @pytest.mark.parametrize("shape", [(1, 2), (3, 4)])
@@ -84,7 +69,7 @@ def test_circular_padding_is_that_of_torch(make_vae, shape):
 def test_a_group_far_from_zero_keeps_its_accuracy(make_vae):
     vae = make_vae()
     vae.decoder.conv_in.bias += 10
-    assert_as_good_as_diffusers(vae, torch.randn(1, 32, 6, 5), torch.float32)
+    assert_decodes_as_well(vae, torch.randn(1, 32, 6, 5), torch.float32)
 
 
 def test_a_folder_that_diffusers_saved_is_loaded(make_vae, tmp_path):
@@ -102,12 +87,11 @@ def test_ldm_names_mean_what_diffusers_takes_them_to(make_vae):
     vae, z = make_vae("sd15"), torch.randn(1, 4, 2, 3)
     ldm = as_ldm(vae.state_dict())
     converted = convert_ldm_vae_checkpoint(ldm, vae.config)
-    assert {key for key in vae.state_dict() if "decoder" in key} <= set(converted)
-    vae.load_state_dict(
-        {key: converted[key] for key in converted if "decoder" in key}, strict=False
-    )
+    vae.load_state_dict(converted)
     result = VaeDecoder.from_state_dict(ldm, dtype="float32", norm_num_groups=4).decode(z)
     assert error(result, theirs(vae, z)) < 1e-5
+    latents = VaeEncoder.from_state_dict(ldm, dtype="float32", norm_num_groups=4).encode(result)
+    assert error(joined(latents), their_latents(vae, result)) < 1e-5
 
 
 def test_flux2_latents_are_denormalized_as_its_pipeline_does(make_vae):

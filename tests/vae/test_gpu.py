@@ -1,11 +1,11 @@
-"""Full-sized decodes, streams, graphs and memory."""
+"""Full-sized encodes and decodes, streams, graphs and memory."""
 
 import numpy as np
 import pytest
 from dense_reference import assert_same_bits, normal, to_numpy
-from vae_reference import assert_decoded, checkpoint, decode
+from vae_reference import assert_decoded, checkpoint, decode, encode
 
-from cukern.vae import VaeDecoder, to_uint8
+from cukern.vae import VaeDecoder, VaeEncoder, to_uint8
 
 pytestmark = pytest.mark.gpu
 
@@ -54,7 +54,7 @@ def test_a_graph_replays_on_new_latents_unless_float16(torch, small):
     expected = decoder.decode(2 * z)
     with torch.cuda.graph(graph):
         result = decoder.decode(z)
-        with pytest.raises(ValueError, match="float16 decode must wait"):
+        with pytest.raises(ValueError, match="float16 decoder must wait"):
             half.decode(z)
     z *= 2
     graph.replay()
@@ -92,3 +92,44 @@ def test_running_out_of_memory_says_how_much_and_leaves_the_decoder_usable(torch
         decoder.decode(torch.zeros(32, 2048, 2048, device="cuda", dtype=torch.bfloat16))
     assert decoder.decode(torch.zeros(32, 2, 2, device="cuda")).isfinite().all()
     torch.cuda.empty_cache()
+
+
+@pytest.fixture(scope="module")
+def wan():
+    sizes = np.random.default_rng(0), 16, (96, 192, 384, 384)
+    temporal = False, True, True
+    return checkpoint(*sizes, temporal=temporal) | checkpoint(
+        *sizes, depth=2, half="encoder", temporal=temporal
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_each_card_runs_wans_full_widths_with_the_same_bits_every_time(card, wan, rng, dtype):
+    encoder, decoder = (half.from_state_dict(wan, dtype=dtype) for half in (VaeEncoder, VaeDecoder))
+    clip = decoder.decode(z := normal(rng, (1, 16, 2, 1, 2)))
+    assert_decoded(clip, decode(wan, z), dtype)
+    assert_decoded(encoder.encode(clip).mean, encode(wan, clip)[0], dtype)
+    clip = decoder.decode(z := normal(rng, (1, 16, 3, 20, 25)))
+    assert_same_bits(decoder.decode(z), clip)
+    assert_same_bits(encoder.encode(clip).mean, encoder.encode(clip).mean)
+
+
+def test_five_seconds_of_wan_take_under_4_gib(torch, wan):
+    encoder, decoder = (half.from_state_dict(wan) for half in (VaeEncoder, VaeDecoder))
+    z = torch.randn(1, 16, 21, 60, 104, device="cuda", dtype=torch.bfloat16)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    encoder.encode(clip := decoder.decode(z))
+    assert torch.cuda.max_memory_allocated() - before < 4 * 2**30
+    for index, frame in enumerate(decoder.iter_frames(z)):
+        assert torch.equal(frame, clip[:, :, index])
+
+
+def test_frames_may_be_taken_on_any_stream(torch, wan):
+    decoder, source = VaeDecoder.from_state_dict(wan), torch.randn(1, 16, 3, 9, 9, device="cuda")
+    clip, z = decoder.decode(source), torch.zeros_like(source)
+    torch.cuda._sleep(20_000_000)
+    frames = decoder.iter_frames(z.copy_(source))
+    for expected in clip.unbind(2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert torch.equal(next(frames), expected)

@@ -172,6 +172,7 @@ inline float logf(float value) { return __builtin_logf(value); }
 inline float log1pf(float value) { return __builtin_log1pf(value); }
 inline double log(double value) { return __builtin_log(value); }
 inline double pow(double base, double power) { return __builtin_pow(base, power); }
+inline double cos(double value) { return __builtin_cos(value); }
 inline double exp(double value) { return __builtin_exp(value); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double fabs(double value) { return __builtin_fabs(value); }

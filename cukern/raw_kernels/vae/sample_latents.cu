@@ -2,6 +2,8 @@
 // position: it is that output of SplitMix64, through the Box-Muller transform.
 #include "common/numbers.cuh"
 
+constexpr double kPi = 3.14159265358979324;
+
 __device__ inline uint64_t split_mix(uint64_t seed, uint64_t position) {
   uint64_t bits = seed + (position + 1) * 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
@@ -12,12 +14,16 @@ __device__ inline uint64_t split_mix(uint64_t seed, uint64_t position) {
 template <class Real>
 __global__ void sample_latents(const Real* mean, const Real* logvar, Real* z, int64_t size,
                                int64_t seed) {
+  using Value = Promoted<Real>;
   for (const int64_t item : grid_stride(size)) {
     const uint64_t bits = split_mix(seed, item);
-    const float uniform = (float(uint32_t(bits >> 32)) + 0.5f) * 0x1p-32f;
-    const float angle = float(int(bits)) * 0x1p-31f * 3.14159265f;
-    const float noise = sqrtf(-2 * logf(uniform)) * cosf(angle);
-    const float deviation = expf(0.5f * float(promote(logvar[item])));
-    z[item] = round_to<Real>(promote(mean[item]) + deviation * noise);
+    const Value uniform = (uint32_t(bits >> 32) + Value(0.5)) * Value(0x1p-32);
+    const Value angle = int(bits) * Value(0x1p-31 * kPi), half = promote(logvar[item]) / 2;
+    Value spread;
+    if constexpr (sizeof(Value) == 8)
+      spread = exp(half) * sqrt(-2 * log(uniform)) * cos(angle);
+    else
+      spread = expf(half) * sqrtf(-2 * logf(uniform)) * cosf(angle);
+    z[item] = round_to<Real>(promote(mean[item]) + spread);
   }
 }

@@ -1,5 +1,6 @@
 """Runs a caller's batch through a network, a few images at a time, and reports overflow."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,8 @@ class Job:
         self.shapes, self._is_capturing = Shapes.of(architecture, x.shape), call.is_capturing()
         if self._is_capturing and dtype == np.float16:
             raise ValueError(
-                f"A float16 {architecture.half.removesuffix('r')} must wait to check for overflow,"
-                " so it cannot be captured in a CUDA graph. Use bfloat16."
+                f"A float16 {architecture.half} must wait to check for overflow, so it"
+                " cannot be captured in a CUDA graph. Use bfloat16."
             )
         self._faults = call.zeros((2,), INT32)
         #: The runs of a clip that comes or goes in pieces, and the frames that they have taken.
@@ -63,14 +64,17 @@ class Job:
         ]
         groups = self._groups(is_clip=ticks > 1)
         unit = "frame" if ticks > 1 else "image"
-        with progress_bar(shapes.images * ticks, unit, is_brief=len(groups) * ticks == 1) as bar:
+        # Even a hidden bar starts a thread.
+        is_brief = len(groups) * ticks == 1
+        with nullcontext() if is_brief else progress_bar(shapes.images * ticks, unit) as bar:
             for images, batch in groups:
                 run = self._begin(call, batch)
                 for tick in range(ticks):
                     run.advance(call, source.of(images), [piece.of(images) for piece in pieces])
                     if tick % period == 0:
                         self._check(call)
-                    bar.update(batch.images)
+                    if bar is not None:
+                        bar.update(batch.images)
                 del run  # Before the next one takes its memory.
         return results
 
