@@ -69,7 +69,7 @@ class LatentSpace:
         elif self._is_video:
             config = {"scaling_factor": 1.0, **WAN_STATISTICS.get(self._channels, {}), **config}
             # diffusers' default has 16 values, whatever the number of channels.
-            shapes = {np.shape(config.get(name)) for name in ("latents_mean", "latents_std")}
+            shapes = {np.shape(config.get(name, ())) for name in ("latents_mean", "latents_std")}
             is_known = shapes == {(self._channels,)}
             self._affine = self._from_factors(config) if is_known else None
         else:
