@@ -1,10 +1,11 @@
-"""Compares consensus NMF with the cnmf package, on the matrix and seeds that cnmf prepares.
+"""Runs the cnmf package and GpuGenePrograms on the same counts, and compares results and times.
 
-Usage: python -m bench.cnmf_agreement COUNTS.npz [--rank 7] [--restarts 100] [--dtype float64]
+Usage: python -m bench.cnmf_agreement COUNTS.npz [--rank 7] [--restarts 100] [--dtype float32]
 """
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,57 +13,51 @@ import anndata
 import numpy as np
 import scipy.sparse
 from cnmf import cNMF, load_df_from_npz
-from scipy.optimize import linear_sum_assignment
-from sklearn.metrics.pairwise import cosine_similarity, paired_cosine_distances
 
-from cukern.decomposition import GpuConsensusNMF, feature_scores
+from cukern import GpuGenePrograms
 
-SEED, GENES, THRESHOLD, LEAST_COSINE = 14, 2000, 0.1, 0.99
+SEED, GENES, THRESHOLD, MOST_DIFFERENCE = 14, 2000, 0.1, 0.01
 
 
 def run_cnmf(counts: Any, rank: int, restarts: int) -> dict[str, Any]:
+    """Time it from the file that it needs to its results, in one process."""
     anndata.settings.allow_write_nullable_strings = True  # As pandas 3's are.
     with tempfile.TemporaryDirectory() as folder:
         source = str(Path(folder) / "counts.h5ad")
         anndata.AnnData(scipy.sparse.csr_matrix(counts, dtype=np.float64)).write_h5ad(source)
-        run = cNMF(folder, "run")
+        start, run = time.perf_counter(), cNMF(folder, "run")
         run.prepare(source, [rank], restarts, seed=SEED, num_highvar_genes=GENES)
         run.factorize()
         run.combine()
-        statistics = run.consensus(rank, skip_density_and_return_after_stats=True)
         run.consensus(rank, THRESHOLD, show_clustering=False, build_ref=False)
-        key = rank, str(THRESHOLD).replace(".", "_")
-        keys: dict[str, Any] = {"merged_spectra": rank, "local_density_cache": rank}
-        keys |= {"consensus_spectra": key, "gene_spectra_score": key}
+        usages, scores, tpm, _ = run.load_results(rank, THRESHOLD)
         return {
-            **{name: load_df_from_npz(run.paths[name] % keys[name]).to_numpy() for name in keys},
-            **{name: anndata.read_h5ad(run.paths[name]).X for name in ("normalized_counts", "tpm")},
-            "silhouette": statistics.loc["silhouette", "stats"],
+            "seconds": time.perf_counter() - start,
+            "genes_": np.loadtxt(run.paths["nmf_genes_list"], int),
+            "densities": load_df_from_npz(run.paths["local_density_cache"] % rank).to_numpy(),
+            "results": {"usages_": usages, "gene_scores_": scores.T, "spectra_tpm_": tpm.T},
         }
 
 
-def compare(theirs: dict[str, Any], rank: int, restarts: int, dtype: str) -> None:
-    model = GpuConsensusNMF(
-        rank, n_restarts=restarts, density_threshold=THRESHOLD, random_state=SEED, verbose=1
+def compare(counts: Any, rank: int, restarts: int, dtype: str) -> None:
+    theirs = run_cnmf(counts, rank, restarts)
+    options = {"n_restarts": restarts, "density_threshold": THRESHOLD, "random_state": SEED}
+    start = time.perf_counter()
+    model = GpuGenePrograms(rank, n_genes=GENES, dtype=dtype, **options).fit(counts)
+    print(f"seconds: {time.perf_counter() - start:.1f}, and {theirs['seconds']:.1f} by cnmf")
+    print(f"the same genes: {np.array_equal(model.genes_, theirs['genes_'])}")
+    kept = (
+        (model.consensus_.local_density_ < THRESHOLD).sum(),
+        (theirs["densities"] < THRESHOLD).sum(),
     )
-    usages = model.fit_transform(theirs["normalized_counts"].toarray().astype(dtype))
-    cosines = cosine_similarity(model.components_.astype(float), theirs["consensus_spectra"])
-    ours, matches = linear_sum_assignment(cosines, maximize=True)
-    scores, densities = feature_scores(theirs["tpm"], usages), theirs["local_density_cache"].ravel()
-    pairs = {
-        "spectra": (model.spectra_.reshape(-1, GENES), theirs["merged_spectra"]),
-        "programs": (model.components_, theirs["consensus_spectra"][matches]),
-        "gene scores": (scores, theirs["gene_spectra_score"][matches]),
-    }
-    for name, (mine, other) in pairs.items():
-        distance = paired_cosine_distances(mine.astype(float), other).max()
-        print(f"{name}: the least cosine is 1 - {distance:.0e}")
-    print(f"the programs are in the same order: {(ours == matches).all()}")
-    kept = (model.local_density_ < THRESHOLD).sum(), (densities < THRESHOLD).sum()
     print(f"spectra kept: {kept[0]}, and {kept[1]} by cnmf")
-    print(f"stability: {model.stability_:.6f}, and {theirs['silhouette']:.6f} by cnmf")
-    if not cosines[ours, matches].min() >= LEAST_COSINE:
-        raise SystemExit(f"A program's cosine is under {LEAST_COSINE}.")
+    for name, table in theirs["results"].items():
+        difference = np.abs(getattr(model, name) - table.to_numpy()).max() / table.abs().max(
+            axis=None
+        )
+        print(f"{name}: the greatest difference is {difference:.0e} of the greatest value")
+        if not difference <= MOST_DIFFERENCE:
+            raise SystemExit(f"That is over {MOST_DIFFERENCE}.")
 
 
 def main() -> None:
@@ -70,10 +65,11 @@ def main() -> None:
     parser.add_argument("counts", help="a sparse matrix of cells by genes, from save_npz")
     parser.add_argument("--rank", type=int, default=7)
     parser.add_argument("--restarts", type=int, default=100)
-    parser.add_argument("--dtype", choices=("float64", "float32"), default="float64")
+    parser.add_argument("--dtype", choices=("float64", "float32"), default="float32")
     arguments = parser.parse_args()
-    sizes = arguments.rank, arguments.restarts
-    compare(run_cnmf(scipy.sparse.load_npz(arguments.counts), *sizes), *sizes, arguments.dtype)
+    compare(
+        scipy.sparse.load_npz(arguments.counts), arguments.rank, arguments.restarts, arguments.dtype
+    )
 
 
 if __name__ == "__main__":

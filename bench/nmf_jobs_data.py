@@ -20,6 +20,14 @@ def cells(counts: scipy.sparse.csr_array, copies: int = 40) -> scipy.sparse.csr_
     return X
 
 
+def resampled(counts: scipy.sparse.csr_array, copies: int = 40) -> scipy.sparse.csr_array:
+    """Copies of a matrix of counts, each count replaced by a Poisson draw with that mean."""
+    X = scipy.sparse.csr_array(scipy.sparse.vstack([counts.astype(np.float32)] * copies))
+    X.data = np.random.default_rng(0).poisson(X.data).astype(np.float32)
+    X.eliminate_zeros()
+    return X
+
+
 def common_genes(counts: scipy.sparse.csr_array, n_genes: int = 2000) -> scipy.sparse.csr_array:
     """The columns of `cells` that are stored most often."""
     stored = np.bincount(counts.indices, minlength=counts.shape[1])

@@ -5,12 +5,14 @@ from ._about import show_versions
 from ._convert import as_sklearn
 from ._version import __version__
 from .cluster import GpuKMeans, GpuMiniBatchKMeans
-from .decomposition import GpuConsensusNMF, GpuNMF
+from .decomposition import GpuConsensusNMF, GpuGenePrograms, GpuMiniBatchNMF, GpuNMF
 
 __all__ = [
     "GpuConsensusNMF",
+    "GpuGenePrograms",
     "GpuKMeans",
     "GpuMiniBatchKMeans",
+    "GpuMiniBatchNMF",
     "GpuNMF",
     "__version__",
     "as_sklearn",

@@ -13,7 +13,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from ._estimator import GpuEstimator
 
 #: Our estimators name their outputs "gpukmeans0" where scikit-learn's say "kmeans0".
-_OUTPUT_NAME = re.compile(r"gpu(?:consensus)?((?:(?:minibatch)?kmeans|nmf)\d+)")
+_OUTPUT_NAME = re.compile(r"gpu(?:consensus)?((?:minibatch)?(?:kmeans|nmf)\d+)")
 
 #: The modules of scikit-learn's objects that hold an estimator without being one.
 _HOLDERS = ("sklearn.metrics._scorer", "sklearn.utils._metadata_requests")

@@ -70,8 +70,10 @@ class Task:
 
 
 class GpuEstimator(CallbackSupportMixin, BaseEstimator):
-    #: Raise this, and migrate in `__setstate__`, whenever what a pickle holds changes.
-    _format: ClassVar[int] = 3
+    #: Raise this, and migrate by `_gained` or in `__setstate__`, whenever a pickle changes.
+    _format: ClassVar[int] = 4
+    #: What earlier formats may lack, each with the value that keeps their behavior.
+    _gained: ClassVar[dict[str, Any]] = {"max_memory": None}
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's equivalent of this estimator."""
@@ -92,9 +94,7 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
                 f"This {type(self).__name__} was pickled in format {found}, but this cukern reads"
                 f" formats up to {self._format}. Upgrade cukern."
             )
-        if found < 2:
-            state.setdefault("max_memory", None)
-        super().__setstate__(state)
+        super().__setstate__(self._gained | state)
 
     def __copy__(self) -> "GpuEstimator":
         """Share the attributes where they are. The default would bring them to the host."""

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import scipy.sparse
 from dense_reference import TOLERANCES
 from PIL import ExifTags, Image
+from programs_reference import named, planted_counts
 from safetensors.numpy import load_file, save_file
 from vae_reference import assert_decoded, checkpoint, decode, encode
 
@@ -49,6 +49,16 @@ def video_checkpoint(rng, **options):
     return checkpoint(rng, 16, (8, 8), depth=2, temporal=(True,), **options)
 
 
+def planted_file(folder, monkeypatch):
+    anndata, table = (
+        pytest.importorskip("anndata"),
+        named(planted_counts(np.random.default_rng(0), 40, 36)),
+    )
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        anndata.AnnData(table).write_h5ad(folder / "counts.h5ad")
+    return {}
+
+
 def small_pipeline(folder, monkeypatch):
     torch, diffusers = pytest.importorskip("torch"), pytest.importorskip("diffusers")
 
@@ -74,6 +84,7 @@ def workers_in_this_process(folder, monkeypatch):
 GIVEN = {
     "from_pretrained": small_checkpoint,
     "iter_frames": small_video_checkpoint,
+    "read_h5ad": planted_file,
     "pipe.vae": small_pipeline,
     "dask_cuda": workers_in_this_process,
 }
@@ -116,17 +127,17 @@ def test_the_topics_example_separates_two_vocabularies(capsys, tmp_path, rng):
     }
 
 
-def test_the_programs_example_finds_the_rank_and_each_programs_genes(capsys, tmp_path):
-    example = runpy.run_path(str(ROOT / "examples/gene_programs.py"))
-    counts, names = example["simulate"](n_cells=80, n_genes=144, rank=3)
-    scipy.sparse.save_npz(tmp_path / "counts.npz", scipy.sparse.csr_array(counts))
-    options = ["--ranks", "3", "5", "--restarts", "4", "--genes", "45", "--output"]
-    example["main"]([str(tmp_path / "counts.npz"), *options, str(tmp_path / "ranks.png")])
-    summary, *programs = capsys.readouterr().out.splitlines()
-    assert "At rank 3" in summary
-    tops = ([int(gene) for gene in re.findall(r"gene(\d+)", line)] for line in programs)
-    assert sorted("".join({names[gene][0] for gene in top}) for top in tops) == ["A", "B", "C"]
-    assert np.asarray(Image.open(tmp_path / "ranks.png")).std() > 0
+def test_the_programs_example_finds_the_rank_and_each_programs_genes(capsys, tmp_path, monkeypatch):
+    planted_file(tmp_path, monkeypatch)
+    main = runpy.run_path(str(ROOT / "examples/gene_programs.py"))["main"]
+    options = "--ranks", "2", "3", "5", "--restarts", "4", "--output", str(tmp_path / "new")
+    main([str(tmp_path / "counts.h5ad"), *options])
+    lines = (line.split()[1:5] for line in capsys.readouterr().out.splitlines())
+    owners = [{int(gene.removeprefix("gene")) % 6 for gene in genes} for genes in lines]
+    assert sorted(map(tuple, owners)) == [(0,), (1,), (2,)]
+    saved = pytest.importorskip("anndata").read_h5ad(tmp_path / "new/programs.h5ad")
+    assert saved.obsm["X_programs"].shape == (40, 3)
+    assert len(list(tmp_path.glob("new/*.png"))) == 2
 
 
 def test_the_normals_example_gives_a_tilted_plane_the_color_of_its_normal(tmp_path, rng):

@@ -34,6 +34,11 @@ class Operator(ABC):
     dtype: DType
 
     @property
+    def observed(self) -> "Operator | None":
+        """Ones where a value is known and zeros elsewhere, if any is missing."""
+        return None
+
+    @property
     @abstractmethod
     def T(self) -> Self: ...
 

@@ -12,6 +12,9 @@ DENSE_TYPES = tuple(f"DenseRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES)
 CSR_TYPES = tuple(f"CsrRows<{c_name(dtype)}>" for dtype in FLOAT_DTYPES[:2])
 
 _INVERSE_LENGTHS = Kernel("linalg/inverse_lengths.cu", "inverse_lengths", DENSE_TYPES + CSR_TYPES)
+#: The rows that kernels for counts take.
+FLOAT64_TYPES = DENSE_TYPES[0], CSR_TYPES[0]
+_SCALE_TO_TOTAL = Kernel("linalg/scale_to_total.cu", "scale_to_total", FLOAT64_TYPES)
 
 
 @dataclass(frozen=True)
@@ -70,3 +73,11 @@ def with_unit_length(rows: _Rows, factors: Array | None = None) -> _Rows:
     factors = device.empty(rows.n_rows, np.float64) if factors is None else factors
     _INVERSE_LENGTHS[rows.c_type](device.limits.blocks(rows.n_rows, 32), 256, rows, factors)
     return replace(rows, factors=factors)
+
+
+def with_total(rows: _Rows, total: float) -> _Rows:
+    """Return a copy of float64 rows, each scaled to this sum. No value may be negative."""
+    device = current_device()
+    scaled = device.empty(rows.values.shape, np.float64)
+    _SCALE_TO_TOTAL[rows.c_type](device.limits.blocks(rows.n_rows, 8), 256, rows, scaled, total)
+    return replace(rows, values=scaled)

@@ -9,7 +9,9 @@ from tqdm import tqdm
 _PATIENCE = 3.0
 
 
-def progress_bar(total: int, unit: str, *, verbose: bool = False) -> "tqdm[Any]":
+def progress_bar(
+    total: int, unit: str, *, verbose: bool = False, is_hidden: bool = False
+) -> "tqdm[Any]":
     """Without `verbose`, only a terminal or a notebook shows it, and only for a while."""
     is_watched = verbose or "ipykernel" in sys.modules
     return tqdm(
@@ -19,5 +21,5 @@ def progress_bar(total: int, unit: str, *, verbose: bool = False) -> "tqdm[Any]"
         smoothing=0,  # Work ends in bursts.
         leave=verbose,
         delay=0 if verbose else _PATIENCE,
-        disable=False if is_watched else None,  # None asks the stream.
+        disable=is_hidden or (False if is_watched else None),  # None asks the stream.
     )

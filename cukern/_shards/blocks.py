@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._linalg import with_unit_length
 from .._linalg.csr import check_features
+from .._linalg.rows import with_total
 from .._runtime import Origin, cached_property, current_device
 from .._runtime.interop import to_device, to_host
 from .budget import has_room
@@ -147,6 +148,8 @@ class Blocks(Shards):
     def _prepared(self, index: int, loaded: Loaded) -> Loaded:
         if ROWS in loaded and index not in self._canonical and scipy.sparse.issparse(self._source):
             self._make_canonical(index, loaded)
+        if self.matrix.row_total and ROWS in loaded:
+            loaded[ROWS] = with_total(loaded[ROWS], self.matrix.row_total)
         if self.unit_length and ROWS in loaded:
             loaded[ROWS] = with_unit_length(loaded[ROWS])
         return loaded

@@ -86,11 +86,12 @@ def too_little(
 
 def own_bytes(matrix: Matrix, n_rows: int, entries: int) -> int:
     """Return what so many rows take on the device, unless they are there already."""
+    scaled = entries * matrix.dtype.itemsize if matrix.row_total else 0
     if matrix.is_sparse:
-        return entries * (matrix.dtype.itemsize + 4) + 8 * (n_rows + 1)
+        return scaled + entries * (matrix.dtype.itemsize + 4) + 8 * (n_rows + 1)
     values = matrix.values
     is_fit = is_cupy(values) and values.dtype == matrix.dtype and values.flags.c_contiguous
-    return 0 if is_fit and not is_misaligned(values) else entries * matrix.dtype.itemsize
+    return scaled + (0 if is_fit and not is_misaligned(values) else entries * matrix.dtype.itemsize)
 
 
 def _needed_whole(matrices: Sequence[Matrix], footprint: Footprint) -> int:

@@ -1,7 +1,7 @@
 """Checks the shapes and dtypes of users' matrices. Values are checked on the device."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ class Matrix:
     #: What the values become on the device.
     dtype: np.dtype[Any]
     name: str
+    #: What each row is scaled to sum to as it is loaded, if anything. That needs float64.
+    row_total: float | None = field(default=None, kw_only=True)
 
     @property
     def n_rows(self) -> int:

@@ -101,7 +101,7 @@ def holding(values: Any, name: str) -> Iterator[Matrix]:
     if not is_dask(values):
         yield check_matrix(values, name)
         return
-    values, client = by_rows(values, name), _current_client()
+    values, client = by_rows(values, name), current_client()
     with _new_token(client) as token:
         hold = partial(worker.hold, token=token, name=name, remote=client is not None)
         if client is None:  # Dask's local scheduler may compute in other processes.
@@ -217,7 +217,7 @@ def _layout(block: Array, _: None) -> tuple[tuple[int, ...], np.dtype[Any]]:
     return block.shape[1:], block.dtype
 
 
-def _current_client() -> Any:
+def current_client() -> Any:
     try:
         from distributed import get_client
 

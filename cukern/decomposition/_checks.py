@@ -62,3 +62,10 @@ def check_integers(values: Any, name: str, *, least: int, most: int) -> list[int
     for index, value in enumerate(listed):
         check_scalar(value, f"{name}[{index}]", Integral, min_val=least, max_val=most)
     return [int(value) for value in listed]
+
+
+def with_nan_for_masked(X: Any, missing: str | None) -> Any:
+    """Return a masked array's values with NaN at its masked entries, if those count as missing."""
+    if not missing or not isinstance(X, np.ma.MaskedArray) or X.dtype.kind not in "biuf":
+        return X
+    return np.asarray(np.ma.filled(X if X.dtype.kind == "f" else X.astype(np.float64), np.nan))

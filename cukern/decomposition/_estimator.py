@@ -7,12 +7,13 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 from sklearn.callback import with_callbacks
 from sklearn.decomposition import NMF
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._estimator import MAX_MEMORY
 from .._runtime import Origin
 from . import _sklearn
-from ._checks import MAX_RANK
+from ._checks import MAX_RANK, with_nan_for_masked
 from ._nmf.setup import fit_both, needs_own_units, stop_of
 from ._transformer import NMFTransformer
 
@@ -52,6 +53,9 @@ class GpuNMF(NMFTransformer):
         The least value in W and H, so that their logarithms can be taken.
     normalize : bool, default=False
         Whether to end by giving the columns of W unit length, and scaling H to keep the product.
+    missing : {"nan"}, default=None
+        With "nan", NaN and masked entries of X are left out of the loss, in `fit` and `transform`.
+        `inverse_transform` then fills them in. "cd" takes a rank of up to 128.
     max_memory : int, default=None
         The bytes of device memory that a call may allocate, on each Dask worker if there are any.
         Rows that do not fit in that, or in the free memory, are streamed from the host.
@@ -92,8 +96,11 @@ class GpuNMF(NMFTransformer):
         ],
         "floor": [Interval(Real, 0, None, closed="left")],
         "normalize": ["boolean"],
+        "missing": [StrOptions({"nan"}), None],
         "max_memory": MAX_MEMORY,
     }
+
+    _gained: ClassVar[dict[str, Any]] = {**NMFTransformer._gained, "missing": None}
 
     def __init__(
         self,
@@ -112,6 +119,7 @@ class GpuNMF(NMFTransformer):
         shuffle: bool = False,
         floor: float = 0.0,
         normalize: bool = False,
+        missing: str | None = None,
         max_memory: float | None = None,
     ) -> None:
         self.n_components = n_components
@@ -128,6 +136,7 @@ class GpuNMF(NMFTransformer):
         self.shuffle = shuffle
         self.floor = floor
         self.normalize = normalize
+        self.missing = missing
         self.max_memory = max_memory
 
     def fit(self, X: Any, y: object = None, **params: Any) -> Self:
@@ -148,7 +157,8 @@ class GpuNMF(NMFTransformer):
         Parameters
         ----------
         X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
-            Of shape (n_samples, n_features). It must be finite and not negative.
+            Of shape (n_samples, n_features). It must not be negative, and must be finite unless
+            `missing` is set.
         y : ignored
         W : array of shape (n_samples, n_components), optional
         H : array of shape (n_components, n_features), optional
@@ -176,6 +186,14 @@ class GpuNMF(NMFTransformer):
     def from_sklearn(cls, estimator: NMF) -> Self:
         """Return the equivalent of an NMF, fitted or not. This needs no GPU."""
         return _sklearn.from_sklearn(cls, estimator)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing is not None
+        return tags
+
+    def _holding(self, X: Any, *, reset: bool) -> Any:
+        return super()._holding(with_nan_for_masked(X, self.missing), reset=reset)
 
     def _solver(self) -> tuple[Any, NDArray[Any] | None]:
         # Only a penalty makes the answer depend on the scale at which it is found.

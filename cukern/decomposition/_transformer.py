@@ -16,6 +16,7 @@ from .._runtime import Array, origin_of
 from .._runtime.interop import as_one_row, count_axes, is_dask
 from .._shards import check_matrix, describe, for_one_pass, map_rows
 from ._nmf.setup import fit_w, placed_for, stop_of
+from ._nmf.stopping import Stop
 from ._nmf.storage import operator_of
 
 
@@ -36,7 +37,7 @@ class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstim
                 return origin.deliver(np.empty((0, len(H)), matrix.result_dtype))
             with placed_for(model, matrix, len(H), H) as data:
                 fit = fit_w(model, data, H)
-                fit.run(stop_of(model), Task())
+                fit.run(self._stop(model), Task())
                 if lengths is not None:
                     fit.rescale(lengths)
                 return fit.usages(origin)
@@ -69,6 +70,10 @@ class NMFTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GpuEstim
     def _solver(self) -> tuple[Any, NDArray[Any] | None]:
         """Return the GpuNMF whose options find W, and what to divide the components by first."""
         raise NotImplementedError
+
+    def _stop(self, model: Any) -> Stop:
+        """Return when to stop improving that W."""
+        return stop_of(model)
 
 
 def _multiply(H: NDArray[Any], max_memory: float | None, W: Any) -> Any:

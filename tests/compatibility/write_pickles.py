@@ -10,7 +10,14 @@ from pathlib import Path
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from cukern import GpuConsensusNMF, GpuKMeans, GpuMiniBatchKMeans, GpuNMF
+from cukern import (
+    GpuConsensusNMF,
+    GpuGenePrograms,
+    GpuKMeans,
+    GpuMiniBatchKMeans,
+    GpuMiniBatchNMF,
+    GpuNMF,
+)
 from cukern.cluster import k_means_batched
 from cukern.decomposition import nmf_restarts, survey_ranks
 from cukern.sparse import voxelize
@@ -27,6 +34,8 @@ def fitted(X):
         "minibatch": GpuMiniBatchKMeans(3, batch_size=8, max_iter=2, random_state=0).fit(X),
         "nmf": GpuNMF(2, alpha_W=0.01, normalize=True, random_state=0, **steps).fit(X),
         "consensus": GpuConsensusNMF(2, **consensus).fit(X),
+        "minibatch_nmf": GpuMiniBatchNMF(2, batch_size=8, random_state=0, **steps).fit(X),
+        "programs": GpuGenePrograms(2, dtype="float64", **consensus).fit(X),
         "batched": k_means_batched([X, -X], 2, random_state=0),
         "restarts": nmf_restarts(X, 2, seeds=[0, 1], **steps),
         "survey": survey_ranks(X, [2], **consensus),
@@ -35,7 +44,8 @@ def fitted(X):
 
 
 def state_of(model):
-    return model._asdict() if isinstance(model, tuple) else dict(vars(model))
+    state = model._asdict() if isinstance(model, tuple) else dict(vars(model))
+    return {name: state_of(x) if isinstance(x, BaseEstimator) else x for name, x in state.items()}
 
 
 def use(model, X):
@@ -46,7 +56,7 @@ def use(model, X):
 
 
 def main():
-    X = np.random.default_rng(0).random((12, 4))
+    X = np.random.default_rng(0).integers(1, 9, (12, 4)).astype(float)
     stored = {name: (each, state_of(each), use(each, X)) for name, each in fitted(X).items()}
     with (FOLDER / f"format{GpuKMeans._format}.pkl").open("xb") as file:
         pickle.dump({"X": X, **stored}, file, protocol=5)

@@ -35,6 +35,10 @@ class Op:
     capturable = False
     #: Whether it works on no rows. A fit refuses them.
     takes_empty = True
+    #: The arrays whose masked entries count as missing.
+    maskable = ()
+    #: Whether a DataFrame's names go through to the results.
+    keeps_names = False
     #: Whether it takes nothing but torch's tensors.
     needs_torch = False
     #: A size that takes many blocks, and reaches the kernels for large input.

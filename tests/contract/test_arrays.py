@@ -46,7 +46,7 @@ def test_lists_and_pandas_give_numpy(kind):
         return {1: pd.Series, 2: pd.DataFrame}.get(values.ndim, np.asarray)(values)
 
     op = kind(kind.dtypes[0])
-    for place in np.ndarray.tolist, frame:
+    for place in [np.ndarray.tolist] if op.keeps_names else [np.ndarray.tolist, frame]:
         placed = op.placed(place)
         assert_kinds(op, results := op.results(**placed), Numpy())
         assert_same_results(results, op.results(**{x: np.array(placed[x]) for x in placed}))

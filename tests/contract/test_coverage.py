@@ -13,6 +13,10 @@ NOT_OPS = (
     "*.reset_parameters",
     "*.extra_repr",
     "cukern.show_versions",
+    # These only lay out what a fit or `transform` has found.
+    "cukern.decomposition.GpuGenePrograms.annotate",
+    "cukern.decomposition.GpuGenePrograms.plot",
+    "cukern.decomposition.GpuGenePrograms.top_genes",
     "cukern.sparse.cache_info",
     "cukern.sparse.clear_cache",
     "cukern.torch.*Table*",

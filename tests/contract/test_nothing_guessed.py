@@ -22,7 +22,7 @@ def takes_sparse(kind):
 @pytest.mark.parametrize("holder", [np.ma.asarray, list], ids=["array", "list of rows"])
 def test_a_masked_entry_is_refused_by_name(kind, holder):
     op = kind()
-    for name in op.arrays:
+    for name in sorted(set(op.arrays) - set(op.maskable)):
         spoiled = np.ma.array(op.arguments[name], copy=True)
         spoiled[(-1,) * spoiled.ndim] = np.ma.masked
         with pytest.raises(ValueError, match=rf"\b{name} has masked entries"):

@@ -67,7 +67,7 @@ def test_a_senseless_option_is_refused_by_name_before_any_launch(kind, launches)
             assert not launches, name
 
 
-@every_op(lambda kind: "fit" in kind.name.rpartition(".")[2])
+@every_op(lambda kind: kind.name.endswith((".fit", ".fit_transform", ".fit_predict", "_fit")))
 def test_a_senseless_parameter_is_refused_by_name_when_fitting(kind):
     op = kind()
     for name in op.arguments["self"].get_params():

@@ -11,7 +11,12 @@ from dense_reference import assert_close
 
 from cukern._runtime import scope
 
-fits = every_op(lambda kind: kind.name.endswith((".fit", ".partial_fit")))
+
+def is_fit(kind):
+    return kind.name.endswith((".fit", ".partial_fit"))
+
+
+fits = every_op(is_fit)
 
 
 class PlainUnpickler(pickle.Unpickler):
@@ -40,7 +45,7 @@ def test_a_pickle_holds_only_numpy_and_loads_with_no_device(kind, library):
         loaded = PlainUnpickler(io.BytesIO(stored)).load()
     assert vars(loaded).keys() == vars(model).keys()
     assert_same_results(op.read(loaded), op.read(model))
-    X = op.arguments["X"]
+    X = op.arguments.get("X", op.arguments.get("counts"))
     np.testing.assert_array_equal(loaded.transform(X), model.transform(X), strict=True)
 
 
@@ -53,7 +58,7 @@ def test_a_pickle_of_a_later_format_is_refused(kind):
         type(model)().__setstate__(state)
 
 
-@fits
+@every_op(lambda kind: is_fit(kind) and not kind.keeps_names)
 def test_a_conversion_needs_no_device_and_changes_no_prediction(kind):
     op = kind("float64")
     model, X = op.call(), 1.5 * op.arguments["X"]

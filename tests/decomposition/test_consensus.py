@@ -17,7 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from cukern import GpuConsensusNMF, as_sklearn
+from cukern import GpuConsensusNMF, GpuNMF, as_sklearn
+from cukern.decomposition import non_negative_factorization
 from cukern.decomposition._consensus import job
 
 OPTIONS = {"n_restarts": 8, "random_state": 4, "tol": 1e-2}
@@ -235,3 +236,21 @@ def test_a_bad_parameter_is_named(X, options):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "options",
+    [{"init": "nndsvdar"}, {"alpha_W": 1e-4, "alpha_H": 0.01, "l1_ratio": 0.5}, {"floor": 1e-3}],
+)
+def test_the_options_of_nmf_reach_the_restarts_and_the_usages(rng, options):
+    X = programs_and_counts(rng, 40, 30)[1].astype(float)
+    options = {"init": "random", "max_iter": 10, **options}
+    model = GpuConsensusNMF(3, n_restarts=3, density_threshold=2, random_state=0, **options)
+    usages = model.fit_transform(X)
+    seed = np.random.RandomState(0).randint(1, 2**31 - 1)
+    single = GpuNMF(3, random_state=seed, **options).fit(X)
+    np.testing.assert_allclose(model.spectra_[0], single.components_, atol=1e-9)
+    expected = non_negative_factorization(X, H=model.components_, update_H=False, **options)[0]
+    np.testing.assert_allclose(usages, expected, atol=1e-9)
+    assert min(usages.min(), model.components_.min()) >= options.get("floor", 0)

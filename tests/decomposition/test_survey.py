@@ -11,9 +11,12 @@ from dense_reference import assert_same_bits
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from programs_reference import planted_counts
 from sklearn.exceptions import ConvergenceWarning
 
 from cukern.decomposition import GpuConsensusNMF, survey_ranks
+from cukern.decomposition._consensus import survey as survey_module
+from cukern.decomposition._consensus.counts import split
 
 OPTIONS = {"n_restarts": 6, "random_state": 2, "tol": 3e-3}
 
@@ -100,3 +103,37 @@ def test_bad_input_is_refused_before_any_restart(X, capsys, changes, kind, messa
     with pytest.raises(kind, match=message):
         survey_ranks(X, **{"ranks": [2], **changes})
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+def test_the_held_out_error_is_that_of_the_other_counts_and_finds_the_rank(rng, monkeypatch, kind):
+    X, halves = planted_counts(rng, 50, 36), []
+    monkeypatch.setattr(
+        survey_module, "split", lambda *given: halves.extend(split(*given)) or halves
+    )
+    options = {"n_restarts": 4, "tol": 1e-3, "random_state": 0}
+    survey = survey_ranks(kind(X), [2, 3, 5], holdout=0.2, **options)
+    train, test = (half.values.toarray() for half in halves)
+    assert test.sum() == pytest.approx(0.2 * X.sum(), abs=4 * np.sqrt(0.2 * 0.8 * X.sum()))
+    found = consensus(train, 3, 4, 0, 2, tol=1e-3)
+    assert survey.heldout_error[1] == pytest.approx(
+        np.linalg.norm(test - found.W @ found.H / 4), 1e-3
+    )
+    assert survey.heldout_error.argmin() == 1
+    labels = [axes.get_ylabel() for axes in survey.plot().figure.axes]
+    assert labels == ["Stability", "Error", "Held-out error"]
+
+
+@pytest.mark.parametrize(
+    ("X", "holdout", "message"),
+    [
+        ([[1, 2]], 1, "holdout must be at least 0 and under 1"),
+        ([[1, 2]], np.nan, "holdout must be"),
+        ([[1, 2.5]], 0.2, "needs whole numbers"),
+        ([[1, -2]], 0.2, "needs whole numbers"),
+        ([[1, 1e9]], 0.2, "takes counts up to"),
+    ],
+)
+def test_what_cannot_be_split_is_refused(X, holdout, message):
+    with pytest.raises(ValueError, match=message):
+        survey_ranks(X, [1], holdout=holdout)

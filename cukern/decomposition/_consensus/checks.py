@@ -40,9 +40,10 @@ def too_few(spectra: NDArray[Any], densities: NDArray[Any], threshold: float) ->
     return error
 
 
-def check_spectra(values: Any, rank: int, n_features: int) -> NDArray[Any]:
-    """Return a copy on the host."""
+def check_spectra(values: Any, rank: int, n_features: int | None) -> NDArray[Any]:
+    """Return a copy on the host. `n_features` is None while it is not known."""
     spectra = to_host(as_dense(values, "spectra"))
+    n_features = n_features or (spectra.shape[-1] if spectra.ndim else 1)
     wanted = rank, n_features
     if spectra.ndim != 3 or spectra.shape[1:] != wanted or not len(spectra):
         is_flat = spectra.ndim == 2 and spectra.shape[1] == wanted[1] and len(spectra) % rank == 0

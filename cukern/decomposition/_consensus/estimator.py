@@ -1,5 +1,8 @@
 """The public face of consensus NMF as a scikit-learn estimator."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -7,22 +10,21 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 from sklearn.callback import with_callbacks
-from sklearn.decomposition import NMF
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ..._estimator import INPUT_ATTRIBUTES, MAX_MEMORY, MAX_RUNS, SETTINGS, copy_attributes
+from ..._estimator import INPUT_ATTRIBUTES, MAX_RUNS, SETTINGS, Task, copy_attributes
 from ..._runtime import Origin
 from .._checks import MAX_RANK
+from .._estimator import GpuNMF
+from .._nmf.checkpoint import Checkpoint
 from .._nmf.fit import Fit
-from .._nmf.setup import needs_own_units
+from .._nmf.setup import needs_own_units, rounded_up
 from .._sklearn import check_units
 from .._transformer import NMFTransformer
 from .checks import check_spectra, too_few
-from .job import Job, solver_of
+from .job import SOLVER_OPTIONS, Job, shares_of, solver_of
 from .spectra import Spectra
-
-_AS_IN_NMF = ("solver", "beta_loss", "max_iter", "tol", "random_state", "verbose")
 
 
 class GpuConsensusNMF(NMFTransformer):
@@ -40,8 +42,11 @@ class GpuConsensusNMF(NMFTransformer):
         Only spectra whose `local_density_` is under this are kept. 2 keeps all but zero spectra.
     local_neighborhood_size : float, default=0.3
         How many neighbors a local density takes in, as a share of the restarts.
-    solver, beta_loss, max_iter, tol
-        As in `GpuNMF`, for the restarts and for the usages.
+    init : {"random", "nndsvd", "nndsvda", "nndsvdar"} or None, default="random"
+        As in `GpuNMF`. The other starts differ little between seeds, so their restarts agree more.
+    solver, beta_loss, max_iter, tol, alpha_W, alpha_H, l1_ratio, floor
+        As in `GpuNMF`, for the restarts and for the usages. The programs are raised to the floor
+        after they have been scaled.
     random_state : int, RandomState instance or None, default=None
         Draws the restarts' seeds. An integer draws those that cNMF does for a single rank.
     verbose : int, default=0
@@ -82,12 +87,23 @@ class GpuConsensusNMF(NMFTransformer):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{name: NMF._parameter_constraints[name] for name in _AS_IN_NMF},
+        **{
+            name: GpuNMF._parameter_constraints[name]
+            for name in (*SOLVER_OPTIONS, "random_state", "verbose")
+        },
+        "init": [StrOptions({"random", "nndsvd", "nndsvda", "nndsvdar"}), None],
         "n_components": [Interval(Integral, 1, MAX_RANK, closed="both")],
         "n_restarts": [Interval(Integral, 1, MAX_RUNS, closed="both")],
         "density_threshold": [Interval(Real, 0, np.inf, closed="right")],
         "local_neighborhood_size": [Interval(Real, 0, 1, closed="right")],
-        "max_memory": MAX_MEMORY,
+    }
+    _gained: ClassVar[dict[str, Any]] = {
+        **NMFTransformer._gained,
+        "init": "random",
+        "alpha_W": 0.0,
+        "alpha_H": "same",
+        "l1_ratio": 0.0,
+        "floor": 0.0,
     }
 
     def __init__(
@@ -97,10 +113,15 @@ class GpuConsensusNMF(NMFTransformer):
         n_restarts: int = 100,
         density_threshold: float = 0.5,
         local_neighborhood_size: float = 0.3,
+        init: str | None = "random",
         solver: str = "cd",
         beta_loss: float | str = "frobenius",
         max_iter: int = 1000,
         tol: float = 1e-4,
+        alpha_W: float = 0.0,
+        alpha_H: float | str = "same",
+        l1_ratio: float = 0.0,
+        floor: float = 0.0,
         random_state: int | RandomState | None = None,
         verbose: int = 0,
         max_memory: float | None = None,
@@ -109,10 +130,15 @@ class GpuConsensusNMF(NMFTransformer):
         self.n_restarts = n_restarts
         self.density_threshold = density_threshold
         self.local_neighborhood_size = local_neighborhood_size
+        self.init = init
         self.solver = solver
         self.beta_loss = beta_loss
         self.max_iter = max_iter
         self.tol = tol
+        self.alpha_W = alpha_W
+        self.alpha_H = alpha_H
+        self.l1_ratio = l1_ratio
+        self.floor = floor
         self.random_state = random_state
         self.verbose = verbose
         self.max_memory = max_memory
@@ -125,8 +151,9 @@ class GpuConsensusNMF(NMFTransformer):
         X : array-like, sparse matrix, CuPy array or torch tensor of shape (n_samples, n_features)
             It must be finite and not negative.
         y : ignored
-        spectra : array of shape (any, n_components, n_features), optional
-            Those of an earlier fit or survey of X. Then no restarts are run.
+        spectra : array of shape (any, n_components, n_features) or Checkpoint, optional
+            Those of an earlier fit or survey of X. Then no restarts are run. Whatever ends a fit
+            early, Ctrl-C too, has a `checkpoint`, with which only the unfinished ones are.
 
         Returns
         -------
@@ -171,17 +198,25 @@ class GpuConsensusNMF(NMFTransformer):
 
     @with_callbacks
     def _fit(self, X: Any, y: object, spectra: Any) -> Fit:
+        with ExitStack() as stack:
+            return self._run(X, spectra, partial(self._begin_fit, X=X, y=y), stack)
+
+    def _run(self, X: Any, spectra: Any, begin: Callable[[int], Task], stack: ExitStack) -> Fit:
+        """Until `stack` is left, an error gets the restarts that have finished."""
         matrix, rank = self._check_input(X, reset=True), int(self.n_components)
-        spectra = None if spectra is None else check_spectra(spectra, rank, matrix.n_features)
-        job = Job(self, matrix)
-        task = self._begin_fit(self.n_restarts if spectra is None else 0, X, y)
-        if spectra is None:
-            (restarts,) = job.restarts([rank], task)
-            self.spectra_, self.n_iter_ = restarts.components, restarts.n_iter
-        else:
+        is_given = not isinstance(spectra, Checkpoint | None)
+        spectra = check_spectra(spectra, rank, matrix.n_features) if is_given else spectra
+        job, task = Job(self, matrix), begin(0 if is_given else self.n_restarts)
+        if is_given:
             job.reserve(rank, len(spectra))
             self.spectra_, self.n_iter_ = spectra, np.zeros(len(spectra), np.int64)
-        programs = self._take_consensus(job).astype(matrix.result_dtype)
+        else:
+            restarts = job.restarts([rank], spectra, task, stack).restarts[rank]
+            self.spectra_, self.n_iter_ = restarts.components, restarts.n_iter
+        dtype = matrix.result_dtype
+        programs = np.maximum(
+            self._take_consensus(job).astype(dtype), rounded_up(self.floor, dtype)
+        )
         self.components_ = programs[_by_usage(job.usages(programs))]
         # Coordinate descent visits the programs in order, so new usages differ within `tol`.
         usages = job.usages(self.components_)
@@ -201,7 +236,5 @@ class GpuConsensusNMF(NMFTransformer):
 
 def _by_usage(fit: Fit) -> NDArray[Any]:
     """Order the programs by their total share of the samples, from the greatest."""
-    W = fit.usages(Origin("numpy"))
-    totals = W.sum(axis=1, keepdims=True)
-    shares = W / np.where(totals > 0, totals, 1)
+    shares = shares_of(fit.usages(Origin("numpy")))
     return np.argsort(-shares.sum(axis=0, dtype=np.float64), kind="stable")

@@ -75,10 +75,28 @@ class Spectra:
 
         Return None if they make fewer than `rank` programs.
         """
-        device, units, labels = current_device(), self._units, self._labels
-        if not kept[self.present].all():
-            units = _pick(DenseRows(units), kept[self.present])
-            labels = _cluster(units, self._rank)
+        return self._medians(*self._clustered(kept))
+
+    def kept_distances(
+        self, kept: NDArray[np.bool_], programs: NDArray[Any]
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return those among the kept spectra, and which of their `programs` each went into."""
+        device, (units, labels) = current_device(), self._clustered(kept)
+        distances = device.empty((len(units), len(units)), np.float64)
+        write_distances(DenseRows(units), Centers(DenseRows(units), 1.0, None), distances)
+        medians = self._medians(units, labels)
+        assert medians is not None
+        numbers = [np.abs(programs - median).sum(axis=1).argmin() for median in medians]
+        return device.download(distances), np.array(numbers)[labels]
+
+    def _clustered(self, kept: NDArray[np.bool_]) -> tuple[Array, NDArray[Any]]:
+        if kept[self.present].all():
+            return self._units, self._labels
+        units = _pick(DenseRows(self._units), kept[self.present])
+        return units, _cluster(units, self._rank)
+
+    def _medians(self, units: Array, labels: NDArray[Any]) -> NDArray[np.float64] | None:
+        device = current_device()
         sizes = np.bincount(labels, minlength=self._rank)
         if not sizes.all():
             return None

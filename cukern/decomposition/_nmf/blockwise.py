@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ..._linalg import Operator, map_columns
 from ..._linalg.products import plan_gram
 from ..._runtime import Array, DType, Mailbox, current_device
-from ..._shards import Changed, Sharded, each
-from .iterate import Method, shard_of
+from ..._shards import Changed, Sharded, each, results
+from .iterate import Method, Rows, shard_of
 from .solvers import Factor, Sums
 
 #: A factor. Only one that has X's rows can be sharded.
@@ -47,6 +47,14 @@ def upload_for(matrix: Operator | ShardedMatrix, values: NDArray[Any]) -> Tall:
     return current_device().upload(values, matrix.dtype)
 
 
+def on_host(factor: Tall) -> NDArray[Any]:
+    return np.vstack(results(_download, factor))
+
+
+def _download(factor: Array) -> NDArray[Any]:
+    return current_device().download(factor)
+
+
 class BlockwiseShard:
     """Improves W in place, and takes the sums for H in the same pass."""
 
@@ -57,9 +65,12 @@ class BlockwiseShard:
 
     def improve_w(self, Ht: Array) -> Factor:
         matrix, method, shards = self._matrix, self._method, self._W.shards
-        orders = (_Order(random.permutation(method.stack.rank)) for random in method.shufflers)
+        if not method.update_w and method.loss.takes_grams and self._sums_for_h:
+            return Factor(self._W)  # The sums depend on W alone, so X is read once.
+        shufflers = method.shufflers if method.update_w else ()
+        orders = (_Order(random.permutation(method.stack.rank)) for random in shufflers)
         method = method._replace(shufflers=tuple(orders))
-        if method.update_h or method.beta != 2:
+        if method.update_h or method.loss.beta != 2 or method.loss.is_masked:
             totals = shards.sum(_iterate, matrix.blocks, Changed(self._W), Ht, method)
         else:  # The sums depend on H alone, so X is read once.
             if self._fixed_sums is None:
@@ -70,8 +81,15 @@ class BlockwiseShard:
 
     def sums_for_h(self, Ht: Array) -> Sums:
         first, second = (map_columns(total, dtype=Ht.dtype) for total in self._sums_for_h)
-        self._sums_for_h = []
+        if self._method.update_w:
+            self._sums_for_h = []
         return first, second
+
+
+def rows_of(matrix: Operator | ShardedMatrix, W: Any, method: Method) -> Rows:
+    if isinstance(matrix, ShardedMatrix):
+        return BlockwiseShard(matrix, W, method)
+    return shard_of(matrix, W, method)
 
 
 class _Order(NamedTuple):

@@ -23,6 +23,7 @@ from ..._linalg import (
 from ..._runtime import FLOAT32, FLOAT64, DType, cached_property, current_device
 from ..._shards import Blocks, DaskMatrix, Matrix, Sharded, Shards, total
 from .blockwise import ShardedMatrix
+from .missing import Masked, without_nan
 from .normals import Draw, Normals
 from .storage import Form, Size, choose_form, operator_of
 
@@ -43,6 +44,12 @@ class Data:
     form: Form
     #: What draws a start on the device, if the matrix is whole there.
     normals: Normals | None
+    #: The number of values that are missing.
+    hidden: int = 0
+
+    @property
+    def observed_share(self) -> float:
+        return 1 - self.hidden / (self.matrix.n_rows * self.matrix.n_columns)
 
     @property
     def blocks(self) -> Operator | Sharded:
@@ -50,7 +57,8 @@ class Data:
 
     @cached_property
     def mean(self) -> float:
-        return float(total(_sum, self.blocks)) / (self.matrix.n_rows * self.matrix.n_columns)
+        observed = self.matrix.n_rows * self.matrix.n_columns - self.hidden
+        return float(total(_sum, self.blocks)) / max(observed, 1)
 
 
 @contextmanager
@@ -61,11 +69,12 @@ def loaded(
     beta: float,
     *given: NDArray[Any],
     first_draw: tuple[RandomState, Draw] | None = None,
+    allows_nan: bool = False,
 ) -> Iterator[Data]:
-    """Refuse what is negative or not finite. Restarts have no `rank`.
+    """Refuse what is negative or not finite, but for NaN that stands for missing.
 
-    float32 becomes float64 if it, or one of the `given` factors, has an extreme magnitude. The
-    `first_draw` of a start needs no X, so it runs during the upload.
+    Restarts have no `rank`. float32 becomes float64 if it, or one of the `given` factors, has an
+    extreme magnitude. The `first_draw` of a start needs no X, so it runs during the upload.
     """
     for dtype in matrix.result_dtype, FLOAT64:
         form = _form(converted := replace(matrix, dtype=dtype), rank, beta)
@@ -74,19 +83,23 @@ def loaded(
             if normals and first_draw:
                 assert isinstance(shards, Blocks)
                 shards.load_beside(partial(normals.begin, *first_draw))
-            parts, entries = zip(*shards.map(_measure, shards.rows, matrix.name), strict=True)
+            measured = shards.map(_measure, shards.rows, matrix.name, allows_nan)
+            parts, entries, hidden, zeros = zip(*measured, strict=True)
             found = _checked(Magnitudes.of_all(parts), matrix, beta)
             sizes = found.greatest, *(float(factor.max()) for factor in given)
             if dtype == np.float64 or not any(_is_extreme(size, dtype, beta) for size in sizes):
                 shape = matrix.n_rows, matrix.n_features
-                has_zeros = found.least_value == 0 or sum(entries) < shape[0] * shape[1]
+                has_zeros = any(zeros) or sum(entries) < shape[0] * shape[1]
                 form = form if shards.is_whole else Form.CSR
-                blocks = shards.derived(operator_of, shards.rows, form)
+                make = Masked.of if any(hidden) else partial(operator_of, form=form)
+                blocks = shards.derived(make, shards.rows)
                 operator = (
                     shards.only(blocks) if shards.is_whole else ShardedMatrix(blocks, *shape, dtype)
                 )
                 is_zero = found.greatest == 0
-                yield Data(operator, has_zeros, is_zero, matrix.result_dtype, form, normals)
+                yield Data(
+                    operator, has_zeros, is_zero, matrix.result_dtype, form, normals, sum(hidden)
+                )
                 return
         del shards, normals
 
@@ -98,8 +111,15 @@ def _form(matrix: Matrix, rank: int | None, beta: float) -> Form:
     return choose_form(size, rank, beta, current_device().limits)
 
 
-def _measure(rows: DenseRows | CsrRows, name: str) -> tuple[Magnitudes, int]:
-    return magnitudes(rows.values, name), rows.values.size
+def _measure(
+    rows: DenseRows | CsrRows, name: str, allows_nan: bool
+) -> tuple[Magnitudes, int, int, bool]:
+    """Also return how many values are stored and how many missing, and whether any is zero."""
+    if allows_nan:
+        filled, hidden, zeros = without_nan(rows.values)
+        return magnitudes(filled, name), filled.size, hidden, bool(zeros)
+    found = magnitudes(rows.values, name)
+    return found, rows.values.size, 0, found.least_value == 0
 
 
 def _checked(found: Magnitudes, matrix: Matrix, beta: float) -> Magnitudes:

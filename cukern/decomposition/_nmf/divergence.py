@@ -22,6 +22,7 @@ from ..._linalg.pieces import TEAMS, choose_team
 from ..._linalg.tiling import PLAIN_THREADS, Block, plain_block
 from ..._runtime import FLOAT32, Array, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name
+from .missing import Masked
 
 _DENSE = Kernel("nmf/dense_divergence.cu", "dense_divergence", REALS)
 _QUICK_ROWS = 2
@@ -56,6 +57,8 @@ def divergences(
     """
     matrix = matrix.sparse if isinstance(matrix, Banded) else matrix
     loss = stack, beta, LEAST_BASE * unit
+    if isinstance(matrix, Masked):
+        return _dense(matrix.given, in_float64(W), in_float64(Ht), *loss)
     is_quick = W.dtype == FLOAT32 and beta in (1, 2) and len(W) * len(Ht) >= LEAST_QUICK_VALUES
     if not is_quick or current_device().limits.has_fast_float64:
         return _measure(matrix, in_float64(W), in_float64(Ht), *loss)

@@ -14,7 +14,7 @@ from ..._estimator import Task, warn
 from ..._linalg import Magnitudes, Stack, grams, in_float64, magnitudes, map_columns
 from ..._runtime import Array, Origin, ceil_div, current_device
 from ..._shards import deliver, each, results, total
-from .blockwise import BlockwiseShard, ShardedMatrix, Tall
+from .blockwise import ShardedMatrix, Tall, rows_of
 from .data import Data
 from .divergence import divergences
 from .iterate import (
@@ -24,10 +24,9 @@ from .iterate import (
     iterate,
     one_ahead,
     replayed,
-    shard_of,
     suits_rounds,
 )
-from .stopping import LossPlateau, ProjectedGradient, Rule, Stop
+from .stopping import LossPlateau, ProjectedGradient, Rule, SmallChange, Stop
 
 
 class Fit:
@@ -36,7 +35,7 @@ class Fit:
     def __init__(self, data: Data, W: Tall, Ht: Array, method: Method) -> None:
         self.data, self.method = data, method
         self.n_iter = 0
-        self.W: Any = self._floored(W)
+        self.W: Any = self._floored(W) if method.update_w else W
         self.Ht: Array = self._floored(Ht) if method.update_h else Ht
 
     def run(self, stop: Stop, task: Task, *, warns: bool = True) -> None:
@@ -46,19 +45,17 @@ class Fit:
         for converged in self.steps(self.rule(stop), stop.max_iter, length):
             if task.begin("iteration").end(self.attributes):
                 break
-            if warns and self.n_iter == stop.max_iter and stop.tol > 0:
-                warn(
-                    f"Maximum number of iterations {stop.max_iter} reached. Increase it to improve"
-                    " convergence.",
-                    ConvergenceWarning,
-                )
+            if warns and not stop.by_change and self.n_iter == stop.max_iter and stop.tol > 0:
+                warn_unconverged(stop.max_iter)
             if converged.all():
                 break
         if problem := self.check():
             warn(problem)
 
     def rule(self, stop: Stop) -> Rule:
-        if self.method.solver == "mu":
+        if stop.by_change:
+            return SmallChange(stop, self.W)
+        if self.method.loss.solver == "mu":
             return LossPlateau(stop, self.method.stack.members, self.errors)
         return ProjectedGradient(stop)
 
@@ -94,7 +91,8 @@ class Fit:
                     " beta_loss or the penalties."
                 ) from None
             penalized = any(method.on_w + method.on_h) and not self.data.is_zero
-            if method.update_h and penalized and greatest <= method.floor:
+            is_fitted = method.update_h and (method.update_w or name == "H")
+            if is_fitted and penalized and greatest <= method.floor:
                 return (
                     f"The penalties have left all of {name} at {method.floor:g}. They are"
                     " multiplied by the sides of X, so try a smaller alpha_W or alpha_H."
@@ -120,7 +118,7 @@ class Fit:
     def errors(self, beta: float | None = None) -> NDArray[Any]:
         """Return the roots of twice the divergences: for beta = 2, the Frobenius distances."""
         method = self.method
-        loss = method.beta if beta is None else beta, method.unit
+        loss = method.loss.beta if beta is None else beta, method.loss.unit
         found = total(divergences, self.data.blocks, self.W, self.Ht, method.stack, *loss)
         errors: NDArray[Any] = np.sqrt(2 * np.maximum(found, 0))
         return errors
@@ -147,20 +145,26 @@ class Fit:
     def _is_small(self) -> bool:
         """Say whether the host would take longer over an iteration than the device."""
         matrix, method = self.data.matrix, self.method
-        if isinstance(matrix, ShardedMatrix) or method.solver == "mu" or method.shufflers:
+        if isinstance(matrix, ShardedMatrix) or method.loss.solver == "mu" or method.shufflers:
             return False
         return suits_rounds(matrix.n_rows, matrix.n_columns, method.stack.width)
 
     def _rounds(self, count: int, length: int) -> Iterator[Round]:
         matrix, method = self.data.matrix, self.method._replace(round_length=length)
+        rounds = iterate(rows_of(matrix, self.W, method), self.Ht, method)
         if isinstance(matrix, ShardedMatrix):
-            rounds = iterate(BlockwiseShard(matrix, self.W, method), self.Ht, method)
             return map(Round.post, itertools.islice(rounds, count))
-        rounds = iterate(shard_of(matrix, self.W, method), self.Ht, method)
         rounds = rounds if method.shufflers else replayed(rounds, length)
         rounds = map(Round.post, itertools.islice(rounds, count))
         # An iteration too many would change the factors in place, or draw a random order too many.
-        return rounds if method.solver == "mu" or method.shufflers else one_ahead(rounds)
+        return rounds if method.loss.solver == "mu" or method.shufflers else one_ahead(rounds)
+
+
+def warn_unconverged(max_iter: int) -> None:
+    warn(
+        f"Maximum number of iterations {max_iter} reached. Increase it to improve convergence.",
+        ConvergenceWarning,
+    )
 
 
 def _squared_lengths(factor: Array, stack: Stack) -> NDArray[Any]:

@@ -12,8 +12,8 @@ from sklearn.utils import check_random_state
 
 from ..._linalg import Stack, inner, map_columns, to_factor
 from ..._runtime import Array, current_device
-from ..._shards import each, results, total
-from .blockwise import Tall, upload_for
+from ..._shards import each, total
+from .blockwise import Tall, on_host, upload_for
 from .data import Data
 from .normals import Draw, normals_for_seeds
 from .svd import randomized_svd, sketch_draw
@@ -74,15 +74,11 @@ def _from_svd(
     if init != "nndsvdar":
         return W, Ht
     random, scale = check_random_state(seed), mean / 100
-    on_host = [np.vstack(results(_download, factor))[:, :rank] for factor in (W, Ht)]
-    for factor in on_host[0], on_host[1].T:
+    host_w, host_ht = (on_host(factor)[:, :rank] for factor in (W, Ht))
+    for factor in host_w, host_ht.T:
         zeros = factor == 0
         factor[zeros] = scale * np.abs(random.standard_normal(np.count_nonzero(zeros)))
-    return each(map_columns, upload_for(data.matrix, on_host[0])), to_factor(on_host[1], Ht.dtype)
-
-
-def _download(factor: Array) -> NDArray[Any]:
-    return current_device().download(factor)
+    return each(map_columns, upload_for(data.matrix, host_w)), to_factor(host_ht, Ht.dtype)
 
 
 def _random(data: Data, stack: Stack, seeds: Sequence[Any]) -> tuple[Tall, Array]:
@@ -107,6 +103,7 @@ def _nndsvd(
 ) -> tuple[Tall, Array]:
     """Boutsidis and Gallopoulos's start: each singular pair's heavier sign, or all of the first."""
     u, values, v = randomized_svd(data.matrix, rank, random, data.normals)
+    values = values / (data.observed_share or 1)  # Missing values have counted as zeros.
     lengths = np.sqrt([total(_signed_squares, factor, rank) for factor in (u, v)])
     lengths[:, :, 0] = 1
     masses = lengths[0] * lengths[1]

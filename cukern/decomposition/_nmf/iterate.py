@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from ..._linalg import Dense, Operator, Stack
 from ..._runtime import Array, cached_property, ceil_div, current_device
+from .missing import masked_descent
 from .one_read import OneReadShard, choose_layout
 from .solvers import (
     Factor,
     Improve,
+    Loss,
     Shuffler,
     Sums,
     Update,
@@ -35,14 +37,12 @@ class Penalty(NamedTuple):
 
 class Method(NamedTuple):
     stack: Stack
-    solver: str = "cd"
-    beta: float = 2.0
+    loss: Loss = Loss()
     on_w: Penalty = Penalty()
     on_h: Penalty = Penalty()
     floor: float = 0.0
+    update_w: bool = True
     update_h: bool = True
-    #: The unit of X in which the guards of multiplicative updates are measured.
-    unit: float = 1.0
     #: What orders the components of each member's sweeps, if anything does.
     shufflers: tuple[Shuffler, ...] = ()
     #: A round is the iterations that are launched, and then judged, together.
@@ -59,8 +59,10 @@ class Method(NamedTuple):
 
     def improver(self, factor: Array, *, is_w: bool) -> Improve:
         update = self.update(factor, is_w=is_w)
-        if self.solver == "mu":
-            return multiplicative_update(factor, update, self.beta, self.unit)
+        if self.loss.solver == "mu":
+            return multiplicative_update(factor, update, self.loss)
+        if self.loss.is_masked:
+            return masked_descent(update, self.shufflers)
         improve = coordinate_descent(update)
         return shuffled(improve, self.stack, self.shufflers) if self.shufflers else improve
 
@@ -81,12 +83,11 @@ class Shard:
         self.W = Factor(W)
         self._method = method
         self._improve = method.improver(W, is_w=True)
-        self._sums_for_w = plan_sums(matrix, method.stack, method.beta, method.unit)
+        self._sums_for_w = plan_sums(matrix, method.stack, method.loss)
         self._sums: Sums | None = None
 
     def improve_w(self, Ht: Array) -> Factor:
-        # The sums for the Frobenius loss depend on H alone.
-        if self._sums is None or self._method.update_h or self._method.beta != 2:
+        if self._sums is None or self._method.update_h or not self._method.loss.takes_grams:
             self._sums = self._sums_for_w(Ht, self.W.values)
         self.W = self._improve(self.W.values, self._sums)
         return self.W
@@ -97,7 +98,24 @@ class Shard:
     @cached_property
     def _sums_for_h(self) -> Callable[[Array, Array], Sums]:
         method = self._method
-        return plan_sums(self._matrix.T, method.stack, method.beta, method.unit)
+        return plan_sums(self._matrix.T, method.stack, method.loss)
+
+
+class FixedShard:
+    """`Rows` on this device whose W stays as it is."""
+
+    def __init__(self, matrix: Operator, W: Array, method: Method) -> None:
+        self._W, self._loss = W, method.loss
+        self._sums_for_h = plan_sums(matrix.T, method.stack, method.loss)
+        self._sums: Sums | None = None
+
+    def improve_w(self, Ht: Array) -> Factor:
+        return Factor(self._W)
+
+    def sums_for_h(self, Ht: Array) -> Sums:
+        if self._sums is None or not self._loss.takes_grams:
+            self._sums = self._sums_for_h(self._W, Ht)
+        return self._sums
 
 
 def suits_rounds(n_rows: int, n_columns: int, width: int) -> bool:
@@ -107,7 +125,9 @@ def suits_rounds(n_rows: int, n_columns: int, width: int) -> bool:
 
 
 def shard_of(matrix: Operator, W: Array, method: Method) -> Rows:
-    is_plain = method.solver == "cd" and not method.shufflers and not method.stack.batched
+    if not method.update_w:
+        return FixedShard(matrix, W, method)
+    is_plain = method.loss.solver == "cd" and not method.shufflers and not method.stack.batched
     if (
         isinstance(matrix, Dense)
         and is_plain
@@ -139,10 +159,16 @@ class Round(NamedTuple):
         return np.asarray(sum(report.read().sum(axis=2) for report in reports if report))
 
 
-def iterate(rows: Rows, start: Array, method: Method) -> Iterator[Round]:
-    """Yield rounds of iterations, without end and without waiting for the device."""
+def iterate(
+    rows: Rows, start: Array, method: Method, improve_h: Improve | None = None
+) -> Iterator[Round]:
+    """Yield rounds of iterations, without end and without waiting for the device.
+
+    `improve_h` takes the place of the solver's own update.
+    """
     Ht = Factor(start)
-    improve_h = method.improver(start, is_w=False) if method.update_h else None
+    if method.update_h:
+        improve_h = improve_h or method.improver(start, is_w=False)
     while True:
         iterates = []
         for _ in range(method.round_length):

@@ -9,6 +9,7 @@ from ..._shards import Matrix
 from ..._shards.budget import own_bytes
 from .data import Data
 from .iterate import ROUND_LENGTH, suits_rounds
+from .missing import pairs_width
 from .storage import Form, Size, form_bytes
 from .svd import OVERSAMPLES
 
@@ -16,6 +17,8 @@ from .svd import OVERSAMPLES
 _MOST_COLUMNS = 2**14
 #: Of each factor, while it is running or finished: its versions, products, and float64 copies.
 _COPIES = 12
+#: Of the pairs of components: their products, packed and not, and their sums in float64 too.
+_PAIR_COPIES = 6
 #: The tensor cores take a narrow stack at this width.
 _NARROWEST = 16
 #: Of the float64 sketches of an SVD.
@@ -34,18 +37,38 @@ class SingleFitFootprint:
     #: The form of a sparse X that has this many rows. Blocks of fewer stay CSR.
     form: Form
     all_rows: int
+    #: The solver, if X may have missing values.
+    masked_solver: str | None = None
 
     @classmethod
-    def of(cls, matrix: Matrix, form: Form, rank: int, *, has_svd: bool) -> Self:
+    def of(
+        cls,
+        matrix: Matrix,
+        form: Form,
+        rank: int,
+        *,
+        has_svd: bool,
+        masked_solver: str | None = None,
+    ) -> Self:
         shape = matrix.n_features, matrix.dtype, matrix.is_sparse
-        return cls(*shape, rank, has_svd, form, matrix.n_rows)
+        return cls(*shape, rank, has_svd, form, matrix.n_rows, masked_solver)
 
     def __call__(self, n_rows: int, entries: int) -> int:
+        plain = self._plain(n_rows, entries)
+        if not self.masked_solver:
+            return plain
+        # A dense copy with zeros, the mask, and the sums of a fit that is as wide as the pairs.
+        values = n_rows * self.n_features
+        rank = pairs_width(self.rank) if self.masked_solver == "cd" else self.rank
+        wide = replace(self, is_sparse=False, rank=rank, has_svd=False)
+        copies = (2 + self.is_sparse) * values * self.dtype.itemsize
+        return plain + copies + wide._plain(n_rows, values, _PAIR_COPIES)
+
+    def _plain(self, n_rows: int, entries: int, copies: int = _COPIES) -> int:
         width, itemsize, limits = padded(self.rank), self.dtype.itemsize, current_device().limits
         form = self.form if n_rows == self.all_rows else Form.CSR
         is_dense = not self.is_sparse or form is Form.DENSE
         sides = n_rows + self.n_features + 2 * width
-        copies = _COPIES
         if n_rows == self.all_rows and suits_rounds(n_rows, self.n_features, width):
             copies += 2 * (ROUND_LENGTH - 1)
         factors = (copies * width + _NARROWEST) * sides * itemsize
@@ -72,7 +95,7 @@ class Budget:
     max_memory: float | None
 
     @property
-    def _own_bytes(self) -> int:
+    def own_bytes(self) -> int:
         source = replace(self.source, dtype=self.data.matrix.dtype)
         size = Size(source.n_rows, source.n_features, source.entries, source.dtype)
         extra = form_bytes(self.data.form, size, current_device().limits) if source.is_sparse else 0
@@ -84,11 +107,11 @@ class Budget:
         free = max(device.free_bytes() // 2 - needed, 0)
         if self.max_memory is None:
             return free
-        least = needed + self._own_bytes + _BYTES_A_MULTIPROCESSOR * device.limits.multiprocessors
+        least = needed + self.own_bytes + _BYTES_A_MULTIPROCESSOR * device.limits.multiprocessors
         if self.max_memory < least:
             raise ValueError(
                 f"max_memory is {self.max_memory:,.0f} bytes, but this call needs at least"
-                f" {least:,}, of which X takes {self._own_bytes:,}."
+                f" {least:,}, of which X takes {self.own_bytes:,}."
             )
         return min(self.max_memory - least, free)
 

@@ -12,11 +12,11 @@ from .stopping import Stop
 class Progress:
     """A bar and scikit-learn's callbacks while restarts run, and one warning of a kind after."""
 
-    def __init__(self, total: int, stop: Stop, task: Task) -> None:
+    def __init__(self, total: int, stop: Stop, task: Task, *, is_shown: bool = True) -> None:
         self._stop, self._task = stop, task
         self._total, self.unfinished = total, 0
         self.problem: str | None = None
-        self._bar = progress_bar(total, "restart", verbose=stop.verbose)
+        self._bar = progress_bar(total, "restart", verbose=stop.verbose, is_hidden=not is_shown)
 
     def __enter__(self) -> Self:
         return self

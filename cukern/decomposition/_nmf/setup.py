@@ -20,6 +20,8 @@ from .fit import Fit
 from .init import first_draw, start
 from .iterate import Method, Penalty
 from .memory import SingleFitFootprint
+from .missing import MAX_MASKED_RANK
+from .solvers import Loss
 from .stopping import Stop
 from .storage import Form
 from .units import guard_unit, matched_level
@@ -46,7 +48,7 @@ def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Iterator[Fit]:
         W = check_factor(W, "W", (matrix.n_rows, len(H)))
         check_same_dtype(matrix.result_dtype, H=H, W=W)
         with placed_for(model, matrix, len(H), W, H) as data:
-            method = _method(model, data, Stack(len(H)), [model.random_state])
+            method = method_of(model, data, Stack(len(H)), [model.random_state])
             Ht = to_factor(H.T, data.matrix.dtype)
             yield Fit(data, each(map_columns, upload_for(data.matrix, W)), Ht, method)
         return
@@ -63,7 +65,7 @@ def fit_both(model: Any, matrix: Matrix, W: Any, H: Any) -> Iterator[Fit]:
 def fit_seeds(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Fit:
     """Each seed stands for the model's `random_state` in one member."""
     factors = start(data, stack, model.init, model.solver, seeds)
-    return Fit(data, *factors, _method(model, data, stack, seeds))
+    return Fit(data, *factors, method_of(model, data, stack, seeds))
 
 
 def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
@@ -76,10 +78,8 @@ def check_fixed(model: Any, matrix: Matrix, W: Any, H: Any) -> NDArray[Any]:
 
 
 def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
-    method = _method(model, data, Stack(len(H)), [model.random_state])._replace(update_h=False)
-    level = 0.0
-    if model.solver == "mu":
-        level = matched_level(data.mean, H, method.beta) or math.sqrt(data.mean / len(H))
+    method = method_of(model, data, Stack(len(H)), [model.random_state])._replace(update_h=False)
+    level = _first_level(data, H, method)
     matrix, arguments = data.matrix, (len(H), level, data.matrix.dtype)
     W: Tall
     if isinstance(matrix, ShardedMatrix):
@@ -87,6 +87,22 @@ def fit_w(model: Any, data: Data, H: NDArray[Any]) -> Fit:
     else:
         W = _level(slice(0, matrix.n_rows), *arguments)
     return Fit(data, W, to_factor(H.T, matrix.dtype), method)
+
+
+def fit_h(model: Any, data: Data, W: NDArray[Any]) -> Fit:
+    rank = W.shape[1]
+    method = method_of(model, data, Stack(rank), [model.random_state])._replace(update_w=False)
+    Ht = _level(
+        slice(0, data.matrix.n_columns), rank, _first_level(data, W.T, method), data.matrix.dtype
+    )
+    return Fit(data, each(map_columns, upload_for(data.matrix, W)), Ht, method)
+
+
+def _first_level(data: Data, fixed: NDArray[Any], method: Method) -> float:
+    """Return what a factor starts as beside a fixed one, which has a row for each component."""
+    if method.loss.solver != "mu":
+        return 0.0
+    return matched_level(data.mean, fixed, method.loss.beta) or math.sqrt(data.mean / len(fixed))
 
 
 def needs_own_units(model: Any, data: Data, H: NDArray[Any]) -> bool:
@@ -143,11 +159,15 @@ def placed_for(
     model: Any, matrix: Matrix, rank: int, *given: NDArray[Any]
 ) -> AbstractContextManager[Data]:
     """Put X where a single fit has room for it. Unless factors are `given`, it makes a start."""
+    if model.missing and model.solver == "cd" and rank > MAX_MASKED_RANK:
+        raise ValueError(
+            f"With missing values, solver='cd' takes n_components up to {MAX_MASKED_RANK}, got"
+            f" {rank}. Use solver='mu'."
+        )
 
     def place(matrix: Matrix, form: Form) -> AbstractContextManager[Shards]:
-        footprint = SingleFitFootprint.of(
-            matrix, form, rank, has_svd=not given and model.init != "random"
-        )
+        has_svd, solver = not given and model.init != "random", model.missing and model.solver
+        footprint = SingleFitFootprint.of(matrix, form, rank, has_svd=has_svd, masked_solver=solver)
         return placed(matrix, footprint, model.max_memory)
 
     return _loaded(model, matrix, place, rank, *given)
@@ -161,7 +181,15 @@ def _loaded(
     draw = None
     if rank and not given:
         draw = first_draw(matrix.n_rows, matrix.n_features, rank, model.init, model.random_state)
-    with loaded(_with_rows(matrix), place, rank, beta, *given, first_draw=draw) as data:
+    with loaded(
+        _with_rows(matrix),
+        place,
+        rank,
+        beta,
+        *given,
+        first_draw=draw,
+        allows_nan=bool(model.missing),
+    ) as data:
         if beta <= 0 and data.has_zeros:
             raise ValueError(
                 "When beta_loss <= 0 and X contains zeros, the solver may diverge. Add a small"
@@ -176,25 +204,24 @@ def _with_rows(matrix: Matrix) -> Matrix:
     return matrix
 
 
-def _method(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Method:
+def method_of(model: Any, data: Data, stack: Stack, seeds: Sequence[Any]) -> Method:
     def penalty(strength: float) -> Penalty:
         return Penalty(float(strength * model.l1_ratio), float(strength * (1 - model.l1_ratio)))
 
     alpha_h = model.alpha_W if isinstance(model.alpha_H, str) else model.alpha_H
     shuffles = model.shuffle and model.solver == "cd"
+    unit = guard_unit(data.mean) if model.solver == "mu" else 1.0
     return Method(
         stack=stack,
-        solver=model.solver,
-        beta=beta_of(model),
+        loss=Loss(model.solver, beta_of(model), unit, bool(data.hidden)),
         on_w=penalty(data.matrix.n_columns * model.alpha_W),
         on_h=penalty(data.matrix.n_rows * alpha_h),
-        floor=_rounded_up(model.floor, data.result_dtype),
-        unit=guard_unit(data.mean) if model.solver == "mu" else 1.0,
+        floor=rounded_up(model.floor, data.result_dtype),
         shufflers=tuple(map(check_random_state, seeds)) if shuffles else (),
     )
 
 
-def _rounded_up(floor: float, dtype: np.dtype[Any]) -> float:
+def rounded_up(floor: float, dtype: np.dtype[Any]) -> float:
     """Return the least normal number of `dtype` that is no less than a positive floor."""
     if floor > float(np.finfo(dtype).max):
         raise ValueError(f"floor must fit {dtype}, got {floor}.")

@@ -42,6 +42,36 @@ class Factor(NamedTuple):
     report: Mailbox | None = None
 
 
+class Loss(NamedTuple):
+    """What a solver minimizes, and so which sums it takes over the data."""
+
+    solver: str = "cd"
+    beta: float = 2.0
+    #: The unit of X in which the guards of multiplicative updates are measured.
+    unit: float = 1.0
+    #: Whether X has missing values, which are left out.
+    is_masked: bool = False
+
+    @property
+    def takes_grams(self) -> bool:
+        """Such sums depend on the other factor alone. The rest are numerators and denominators."""
+        return self.beta == 2 and not (self.is_masked and self.solver == "mu")
+
+    @property
+    def shares_denominators(self) -> bool:
+        return self.beta == 1 and not self.is_masked
+
+    @property
+    def power(self) -> float:
+        """That of a multiplicative update's ratio, which makes sure that the loss falls."""
+        return 1 / (2 - self.beta) if self.beta < 1 else 1 / (self.beta - 1) if self.beta > 2 else 1
+
+    def negligible(self, *, is_w: bool) -> float:
+        """Return the value under which a multiplicative update gives zero."""
+        clears = self.beta < 1 or (self.beta == 1 and not is_w)
+        return float(np.finfo(np.float64).eps) * math.sqrt(self.unit) if clears else 0.0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Update(Stack):
     """A stack, with what else the solvers need to know of it."""
@@ -61,16 +91,15 @@ class Update(Stack):
 Improve = Callable[[Array, Sums], Factor]
 
 
-def plan_sums(
-    matrix: Operator, stack: Stack, beta: float, unit: float
-) -> Callable[[Array, Array], Sums]:
+def plan_sums(matrix: Operator, stack: Stack, loss: Loss) -> Callable[[Array, Array], Sums]:
     """Return what takes the other factor and then this one, whose rows are the matrix's."""
-    if beta == 2:
+    if loss.takes_grams:
         product_and_gram = matrix.product_and_gram(stack)
         return lambda other, own: product_and_gram(other)
-    numerators = matrix.product(stack, beta - 2, LEAST_BASE * unit)
-    all_ones = ones(1 if beta == 1 else matrix.n_rows, matrix.n_columns, matrix.dtype)
-    denominators = all_ones.product(stack, beta - 1, LEAST_BASE * unit)
+    numerators = matrix.product(stack, loss.beta - 2, LEAST_BASE * loss.unit)
+    rows = 1 if loss.shares_denominators else matrix.n_rows
+    counted = matrix.observed or ones(rows, matrix.n_columns, matrix.dtype)
+    denominators = counted.product(stack, loss.beta - 1, LEAST_BASE * loss.unit)
     return lambda other, own: (numerators(other, own), denominators(other, own))
 
 
@@ -122,18 +151,24 @@ def shuffled(improve: Improve, stack: Stack, randoms: Sequence[Shuffler]) -> Imp
     return improve_shuffled
 
 
-def multiplicative_update(factor: Array, update: Update, beta: float, unit: float) -> Improve:
+def multiplicative_update(factor: Array, update: Update, loss: Loss) -> Improve:
     """Févotte and Idier's update, with scikit-learn's guards. It changes `factor` in place."""
-    power = 1 / (2 - beta) if beta < 1 else 1 / (beta - 1) if beta > 2 else 1
-    clears = beta < 1 or (beta == 1 and not update.is_w)
-    negligible = float(np.finfo(np.float64).eps) * math.sqrt(unit) if clears else 0.0
     blocks = current_device().limits.blocks(update.rows * update.width, 256, per_multiprocessor=64)
-    step = 0 if beta == 1 else update.width
-    rescale = _RESCALE[c_name(update.dtype)].prepare(blocks, 256, update, step, power, negligible)
-    times_gram = Dense.of_members(factor, update).product(update) if beta == 2 else None
+    step, denominators = plan_denominators(factor, update, loss)
+    terms = update, step, loss.power, loss.negligible(is_w=update.is_w)
+    rescale = _RESCALE[c_name(update.dtype)].prepare(blocks, 256, *terms)
 
     def improve(factor: Array, sums: Sums) -> Factor:
-        rescale(factor, sums[0], times_gram(sums[1]) if times_gram else sums[1])
+        rescale(factor, sums[0], denominators(sums[1]))
         return Factor(factor)
 
     return improve
+
+
+def plan_denominators(
+    factor: Array, update: Update, loss: Loss
+) -> tuple[int, Callable[[Array], Array]]:
+    """Return the stride between their rows, and what makes them from the second of the sums."""
+    if loss.takes_grams:
+        return update.width, Dense.of_members(factor, update).product(update)
+    return 0 if loss.shares_denominators else update.width, lambda denominators: denominators

@@ -8,7 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._linalg import map_columns
+from ..._linalg.factors import REALS
+from ..._runtime import Array, Kernel, current_device
+from ..._runtime.signature import c_name
+from ..._shards import Changed, Sharded, each, total
 from .iterate import Round
+
+_TRACK_CHANGE = Kernel("nmf/track_change.cu", "track_change", REALS)
 
 _CHECK_EVERY = 10
 
@@ -19,6 +26,8 @@ class Stop:
     tol: float
     #: Whether to print the progress of the first member, which takes rounds of one iteration.
     verbose: bool = False
+    #: Whether to judge by how much W changes, as mini-batch NMF does, and not by the solver's rule.
+    by_change: bool = False
 
 
 class Rule(Protocol):
@@ -76,3 +85,38 @@ class LossPlateau:
 
     def keep(self, members: NDArray[Any]) -> None:
         self._first, self._previous = self._first[members], self._previous[members]
+
+
+class Change:
+    """Follows a single factor, which may be sharded, from one look at it to the next."""
+
+    def __init__(self, factor: Array | Sharded) -> None:
+        self._previous = each(map_columns, factor)
+
+    def is_small(self, factor: Array | Sharded, tol: float) -> bool:
+        """Say whether it has moved by at most this share of its Frobenius norm."""
+        previous = Changed(self._previous) if isinstance(factor, Sharded) else self._previous
+        moved, size = total(_track_change, factor, previous)
+        return not moved > tol**2 * size  # The caller reports an overflow.
+
+
+class SmallChange:
+    """Stop a single fit when an iteration changes W by at most `tol` of itself."""
+
+    def __init__(self, stop: Stop, W: Array | Sharded) -> None:
+        self._tol, self._change = stop.tol, Change(W)
+
+    def converged(self, current: Round, n_iter: int) -> NDArray[np.bool_]:
+        W = current.iterates[-1].W.values
+        return np.array([[self._tol > 0 and self._change.is_small(W, self._tol)]])
+
+    def keep(self, members: NDArray[Any]) -> None:
+        return
+
+
+def _track_change(factor: Array, previous: Array) -> NDArray[Any]:
+    device = current_device()
+    blocks = device.limits.blocks(factor.size, 1024)
+    sums = device.empty((blocks, 2), np.float64)
+    _TRACK_CHANGE[c_name(factor.dtype)](blocks, 256, factor, previous, sums, factor.size)
+    return np.asarray(device.download(sums).sum(axis=0))

@@ -1,6 +1,6 @@
 // The divergence of own * other^T from a dense matrix, in float64 on the tensor cores. A block
 // takes a tile of rows and a range of columns for one member of the stack, and writes its sum. A
-// null matrix stands for zeros.
+// null matrix stands for zeros, and NaN for a value that is left out.
 #include "common/float64_tile.cuh"
 #include "common/reduce.cuh"
 #include "common/vectors.cuh"
@@ -76,7 +76,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     const auto add = [&](auto term) {
 #pragma unroll
       for (int item = 0; item < kTileN / 2; ++item)
-        if (exists(item)) sum += term(x[item], model.acc[item / 4][item / 2 % 2][item % 2]);
+        if (exists(item) && x[item] == x[item])
+          sum += term(x[item], model.acc[item / 4][item / 2 % 2][item % 2]);
     };
     if (beta == 2)
       add([](double x, double model) { return divergence(x, model, 2.0, 0.0); });

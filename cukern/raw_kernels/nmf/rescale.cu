@@ -5,9 +5,6 @@
 #include "linalg/products/weighting.cuh"
 #include "nmf/update.cuh"
 
-// Stands in for a denominator of zero, as in scikit-learn. The numerator or the value is then zero.
-constexpr double kForZero = 0x1p-23;
-
 template <class Real>
 __global__ void rescale(Real* factor, const Real* numerators, const Real* denominators,
                         Update update, int denominator_stride, double power, double negligible) {

@@ -3,16 +3,18 @@
 import functools
 from types import SimpleNamespace
 
+import masked_reference
 import numpy as np
 import scipy.sparse
 import scipy.stats
 from consensus_reference import consensus, programs_and_counts
 from contract.op import Op
 from contract.ops.clustering import Method
+from programs_reference import gene_programs, overdispersed, planted_counts
 from reference import planted
 from sklearn.decomposition import NMF, non_negative_factorization
 
-from cukern import GpuConsensusNMF, GpuNMF
+from cukern import GpuConsensusNMF, GpuGenePrograms, GpuMiniBatchNMF, GpuNMF
 
 RANK, FEATURES, RESTARTS = 3, 37, 4
 #: Few iterations, because each magnifies the rounding of those before it.
@@ -25,6 +27,12 @@ def nmf(**options):
 
 def consensus_nmf():
     return GpuConsensusNMF(RANK, n_restarts=RESTARTS, density_threshold=2, random_state=0, **STEPS)
+
+
+def minibatch_nmf(init="random"):
+    return GpuMiniBatchNMF(
+        RANK, init=init, batch_size=4096, fresh_restarts_max_iter=3, random_state=0, **STEPS
+    )
 
 
 @functools.cache
@@ -106,6 +114,56 @@ class Function(FitTransform):
         return non_negative_factorization(**arguments)
 
 
+class MaskedFit(FitTransform):
+    name, finite, maskable, large = FitTransform.name, ("W", "H"), ("X",), 30
+
+    def make(self, size):
+        arguments = super().make(size)
+        arguments["X"][self.rng.random(arguments["X"].shape) < 0.2] = np.nan
+        return arguments
+
+    def model(self):
+        return nmf(init="custom", missing="nan")
+
+    def reference(self, /, X, W, H, **others):
+        return masked_reference.factorize(X, W, H, STEPS["max_iter"])[0]
+
+
+class Refit(OnCounts):
+    name, on_host = "decomposition.refit_components", Op.returns
+    arrays = finite = ("X", "W")
+
+    def make(self, size):
+        return super().make(size) | {"W": self.uniform(41 * size, RANK), **STEPS}
+
+    def reference(self, X, W, **options):
+        return non_negative_factorization(X.T, H=W.T, update_H=False, **options)[0].T
+
+
+class MiniBatchFit(Fit):
+    name, estimator = "decomposition.GpuMiniBatchNMF.fit", minibatch_nmf
+
+
+class MiniBatchFitTransform(FitTransform):
+    name, scalable = "decomposition.GpuMiniBatchNMF.fit_transform", ()
+
+    def model(self):
+        return minibatch_nmf("custom")
+
+
+class MiniBatchPartialFit(MiniBatchFitTransform):
+    name = "decomposition.GpuMiniBatchNMF.partial_fit"
+    returns = on_host = ("components_", "n_steps_")
+
+
+class MiniBatchTransform(Transform):
+    name, estimator = "decomposition.GpuMiniBatchNMF.transform", minibatch_nmf
+
+
+class MiniBatchInverseTransform(InverseTransform):
+    name, estimator = "decomposition.GpuMiniBatchNMF.inverse_transform", minibatch_nmf
+
+
 class Restarts(OnCounts):
     name = "decomposition.nmf_restarts"
     returns = on_host = ("components", "reconstruction_err", "n_iter")
@@ -169,3 +227,69 @@ class Scores(OnCounts):
 
     def reference(self, X, usages):
         return np.linalg.lstsq(usages, scipy.stats.zscore(X))[0]
+
+
+class Overdispersed(Op):
+    name, on_host, takes_empty = "decomposition.overdispersed_features", Op.returns, False
+    arrays = finite = ("counts",)
+    large = 400
+
+    def make(self, size):
+        return {"counts": planted_counts(self.rng, 41 * size, FEATURES).astype(self.dtype), "n": 20}
+
+    def reference(self, counts, n):
+        return overdispersed(counts, n)
+
+
+def programs(**options):
+    options |= {"n_restarts": RESTARTS, "density_threshold": 2, "random_state": 0, **STEPS}
+    return GpuGenePrograms(RANK, n_genes=20, dtype="float64", **options)
+
+
+def expected_programs(counts):
+    return gene_programs(counts, RANK, 20, RESTARTS, 0, **STEPS)
+
+
+class ProgramsFit(Overdispersed):
+    name, keeps_names = "decomposition.GpuGenePrograms.fit", True
+    returns = on_host = ("genes_", "usages_", "gene_scores_", "spectra_tpm_")
+
+    def make(self, size):
+        return {"self": programs(), "counts": super().make(size)["counts"]}
+
+    def reference(self, /, counts, **others):
+        return expected_programs(counts)
+
+
+class ProgramsFitTransform(ProgramsFit):
+    name, returns, on_host = "decomposition.GpuGenePrograms.fit_transform", Op.returns, ()
+
+    def reference(self, /, counts, **others):
+        return expected_programs(counts).usages_
+
+
+FITTED_COUNTS = planted_counts(np.random.default_rng(2), 40, FEATURES)
+fitted_programs = functools.cache(lambda: programs().fit(FITTED_COUNTS))
+
+
+class ProgramsTransform(ProgramsFitTransform):
+    name, takes_empty, repeatable = "decomposition.GpuGenePrograms.transform", True, ("counts",)
+
+    def make(self, size):
+        return super().make(size) | {"self": fitted_programs()}
+
+    def reference(self, /, counts, **others):
+        transform = expected_programs(FITTED_COUNTS).transform
+        return transform(counts) if len(counts) else np.empty((0, RANK))
+
+
+class ProgramsSurvey(ProgramsFit):
+    name = "decomposition.GpuGenePrograms.survey"
+    returns = on_host = ("stability", "error")
+
+    def make(self, size):
+        return super().make(size) | {"ranks": [RANK]}
+
+    def reference(self, /, counts, **others):
+        found = expected_programs(counts).consensus
+        return [found.stability], [found.error]
