@@ -16,11 +16,11 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from cukern.decomposition import nmf_restarts, survey_ranks
-from examples.gene_programs import prepare
 
 from .consensus_peers import sklearn_restarts
 from .nmf import TOL
 from .nmf_data import planted
+from .nmf_jobs_data import overdispersed_genes
 from .nmf_peers import cublas_ms
 from .report.records import Row
 from .timing import iteration_ms, median_ms
@@ -44,7 +44,8 @@ def run() -> Iterator[Row]:
             "peer_ms": cublas_ms(X, RANK * RESTARTS) + cublas_ms(X.T, RANK * RESTARTS),
         }
     if folder := os.environ.get("CUKERN_BENCH_DATA"):
-        prepared, _ = prepare(scipy.sparse.load_npz(Path(folder) / "pbmc3k_counts.npz"), GENES)
+        counts = scipy.sparse.csr_array(scipy.sparse.load_npz(Path(folder) / "pbmc3k_counts.npz"))
+        prepared = overdispersed_genes(counts, GENES)
         for dtype, suffix in DTYPES.items():
             case = f"pbmc3k {GENES} genes k={RANKS[0]}..{RANKS[-1]} {RESTARTS} restarts{suffix}"
             yield {"case": case, **survey(prepared.astype(dtype))}

@@ -4,6 +4,9 @@ import numpy as np
 import scipy.sparse
 import torch
 from numpy.typing import NDArray
+from sklearn.preprocessing import StandardScaler
+
+from cukern.decomposition import overdispersed_features
 
 
 def planted(n_rows: int = 200_000, n_features: int = 2000, rank: int = 20) -> NDArray[np.float32]:
@@ -32,3 +35,9 @@ def common_genes(counts: scipy.sparse.csr_array, n_genes: int = 2000) -> scipy.s
     """The columns of `cells` that are stored most often."""
     stored = np.bincount(counts.indices, minlength=counts.shape[1])
     return cells(counts[:, np.sort(np.argsort(-stored, kind="stable")[:n_genes])], copies=20)
+
+
+def overdispersed_genes(counts: scipy.sparse.csr_array, n_genes: int) -> scipy.sparse.csr_array:
+    """The columns that gene programs are fitted to, at unit variance."""
+    chosen = counts[:, overdispersed_features(counts, n_genes)].astype(np.float32)
+    return scipy.sparse.csr_array(StandardScaler(with_mean=False).fit_transform(chosen))

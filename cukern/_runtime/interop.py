@@ -105,8 +105,8 @@ def unmasked(values: Any, name: str) -> Any:
     """Refuse masked entries, which a conversion to an array would turn into data."""
     if _has_masked(values):
         raise ValueError(
-            f"{name} has masked entries, and no op can leave them out. Drop their rows, or choose"
-            " their values with numpy.ma.filled."
+            f"{name} has masked entries, which this call cannot leave out. Drop their rows, or"
+            " choose their values with numpy.ma.filled."
         )
     return values.data if isinstance(values, np.ma.MaskedArray) else values
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_scalar
 
 from .._estimator import MAX_RUNS
-from .._runtime.interop import to_host, unmasked
+from .._runtime.interop import is_dask, to_host, unmasked
 from .._shards import finite_on_host
 
 BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
@@ -66,6 +66,10 @@ def check_integers(values: Any, name: str, *, least: int, most: int) -> list[int
 
 def with_nan_for_masked(X: Any, missing: str | None) -> Any:
     """Return a masked array's values with NaN at its masked entries, if those count as missing."""
+    if missing and is_dask(X) and isinstance(X._meta, np.ma.MaskedArray):
+        return X.map_blocks(
+            with_nan_for_masked, missing, meta=with_nan_for_masked(X._meta, missing)
+        )
     if not missing or not isinstance(X, np.ma.MaskedArray) or X.dtype.kind not in "biuf":
         return X
     return np.asarray(np.ma.filled(X if X.dtype.kind == "f" else X.astype(np.float64), np.nan))

@@ -20,10 +20,10 @@ from reference import blobs, planted, thinned
 from sklearn.base import clone
 from sklearn.decomposition import NMF
 
-from cukern import GpuKMeans, GpuMiniBatchKMeans, GpuNMF
+from cukern import GpuKMeans, GpuMiniBatchKMeans, GpuMiniBatchNMF, GpuNMF
 from cukern._shards import worker
 from cukern.cluster import assign_clusters, kmeans_plusplus
-from cukern.decomposition import non_negative_factorization
+from cukern.decomposition import non_negative_factorization, refit_components
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -224,6 +224,27 @@ def test_nmf_follows_scikit_learn(rng, scheduler, store, options):
     assert relative_error(computed(ours.transform(rows)), theirs.transform(X)) < 1e-9
     product = computed(ours.inverse_transform(W))
     assert relative_error(product, computed(W) @ ours.components_) < 1e-14
+
+
+@pytest.mark.parametrize("solver", ["cd", "mu"])
+def test_missing_values_may_be_in_any_chunks(rng, scheduler, solver):
+    X = planted(rng, 500, 17)
+    X[200:][rng.random((300, 17)) < 0.2] = np.nan
+    model = GpuNMF(solver=solver, missing="nan", **NMF_OPTIONS)
+    expected = model.fit_transform(X)
+    for given in X, np.ma.masked_array(np.nan_to_num(X, nan=7), np.isnan(X)):
+        W = model.fit_transform(chunked(given, scheduler))
+        assert relative_error(computed(W), expected) < 1e-9
+
+
+def test_mini_batches_and_refits_of_nmf_are_those_in_memory(rng, scheduler):
+    X = planted(rng, 500, 17)
+    model = GpuMiniBatchNMF(batch_size=200, max_iter=2, **NMF_OPTIONS)
+    W, rows = model.fit_transform(X), chunked(X, scheduler)
+    assert relative_error(computed(model.fit_transform(rows)), W) < 1e-9
+    stepped = [clone(model).partial_fit(each).components_ for each in (rows, X)]
+    assert relative_error(*stepped) < 1e-9
+    assert relative_error(*(refit_components(each, W, tol=5e-2) for each in (rows, X))) < 1e-9
 
 
 def test_bits_do_not_depend_on_where_the_chunks_are(rng, cluster):
