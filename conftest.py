@@ -1,6 +1,7 @@
 """Chooses the device for the whole suite, docstring examples included."""
 
 import fcntl
+import functools
 import gc
 import importlib.util
 import os
@@ -13,8 +14,9 @@ from cards import CARDS, repeats_on_other_cards
 from cukern._runtime import Array, Call
 from cukern._runtime.cuda.device import CudaDevice
 from cukern._runtime.cuda.setup import cuda_problem
+from cukern._runtime.device import Setting
 from cukern._runtime.libraries import CupyCall, TorchCall
-from cukern._runtime.scope import choice, imitating, running_on
+from cukern._runtime.scope import choice, imitating, running_on, select_device
 
 #: Modules whose examples need a package that may be missing.
 NEEDS = {
@@ -159,3 +161,22 @@ def card(request):
 def device(card):
     with running_on() as current:
         yield current
+
+
+@pytest.fixture
+def launches():
+    """Run on a device of its own, and return the names of the kernels that it launches."""
+    with imitating(Setting(multiprocessors=3)):
+        yield _watched(select_device())
+
+
+@functools.cache
+def _watched(device):
+    names, unwatched = [], device.compile
+
+    def compile_watched(program):
+        launch = unwatched(program)
+        return lambda *arguments: (names.append(program.expression), launch(*arguments))
+
+    device.compile = compile_watched
+    return names

@@ -1,7 +1,8 @@
 """Fast, exact and repeatable GPU kernels for NumPy and scikit-learn users."""
 
-from . import functional, sparse, vae
+from . import functional, metrics, sparse, vae
 from ._about import show_versions
+from ._accelerate import accelerate
 from ._convert import as_sklearn
 from ._version import __version__
 from .cluster import GpuKMeans, GpuMiniBatchKMeans
@@ -15,8 +16,10 @@ __all__ = [
     "GpuMiniBatchNMF",
     "GpuNMF",
     "__version__",
+    "accelerate",
     "as_sklearn",
     "functional",
+    "metrics",
     "show_versions",
     "sparse",
     "vae",

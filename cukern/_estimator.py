@@ -8,9 +8,10 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import check_scalar
@@ -18,7 +19,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
 from ._runtime import Origin, origin_of
-from ._runtime.interop import to_host
+from ._runtime.interop import to_host, unmasked
 from ._shards import Matrix, check_matrix, holding
 
 Attributes = Callable[[], dict[str, Any]]
@@ -143,6 +144,19 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
 def check_max_memory(max_memory: float | None) -> None:
     if max_memory is not None and not check_scalar(max_memory, "max_memory", Real) > 0:
         raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory}.")
+
+
+def check_integers(values: Any, name: str, *, least: int, most: int) -> list[int]:
+    if not np.iterable(values):
+        raise TypeError(f"{name} must be integers, such as a list or a range, got {values!r}.")
+    listed = list(itertools.islice(to_host(unmasked(values, name)), MAX_RUNS + 1))
+    if len(listed) > MAX_RUNS:
+        raise ValueError(f"{name} may have at most {MAX_RUNS:,} integers, but has more.")
+    if not listed:
+        raise ValueError(f"{name} is empty, but needs at least one integer.")
+    for index, value in enumerate(listed):
+        check_scalar(value, f"{name}[{index}]", Integral, min_val=least, max_val=most)
+    return [int(value) for value in listed]
 
 
 def copy_attributes(source: object, target: object, names: tuple[str, ...]) -> None:

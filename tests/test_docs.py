@@ -140,6 +140,14 @@ def test_the_programs_example_finds_the_rank_and_each_programs_genes(capsys, tmp
     assert len(list(tmp_path.glob("new/*.png"))) == 2
 
 
+def test_the_index_example_finds_every_neighbor_once_it_probes_every_list(capsys, tmp_path, rng):
+    np.save(path := tmp_path / "vectors.npy", rng.normal(size=(300, 6)).astype(np.float32))
+    main = runpy.run_path(str(ROOT / "examples/vector_index.py"))["main"]
+    main([str(path), "--lists", "8", "--queries", "10"])
+    recalls = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert 0.3 < recalls[0] < recalls[1] <= recalls[2] == 1
+
+
 def test_the_normals_example_gives_a_tilted_plane_the_color_of_its_normal(tmp_path, rng):
     points = rng.uniform(-1, 1, (20_000, 2)) @ [[0.8, 0, -0.6], [0, 1, 0]]
     np.save(tmp_path / "plane.npy", points)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 FAMILIES = (
-    *("kmeans", "kmeans_jobs", "nmf", "nmf_jobs", "consensus", "programs", "scale"),
+    *("kmeans", "kmeans_jobs", "search", "nmf", "nmf_jobs", "consensus", "programs", "scale"),
     *("functional", "sparse", "training", "networks", "vae", "shapes", "cards"),
 )
 FOLDER = Path(__file__).parents[1] / "results"

@@ -4,7 +4,7 @@ from .blocks import Blocks
 from .budget import Footprint
 from .lazy import describe, map_rows
 from .matrix import Matrix, check_matrix, finite_on_host
-from .placement import for_one_pass
+from .placement import for_one_pass, resident
 from .remote import DaskMatrix, holding, placed
 from .sharded import Changed, PerBlock, Sharded, Shards, deliver, each, results, total
 from .weightless import WeightedRows, weighted_rows
@@ -31,6 +31,7 @@ __all__ = [
     "holding",
     "map_rows",
     "placed",
+    "resident",
     "results",
     "shard_weights",
     "total",

@@ -4,11 +4,13 @@ import mmap
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._runtime import current_device
+from .._runtime import INT32, DType, current_device
+from .._runtime.interop import is_cupy, lend, to_device
 from .blocks import Blocks
 from .budget import BLOCK_BYTES, Footprint, block_rows, fit_whole, reserve, too_little
 from .matrix import Matrix
@@ -30,6 +32,20 @@ def for_one_pass(
         return Blocks(matrix, unit_length=unit_length, max_memory=max_memory)
     reserve(matrix, size, footprint, max_memory)
     return Blocks(matrix, size, unit_length=unit_length, max_memory=max_memory)
+
+
+def resident(matrix: Matrix) -> Matrix:
+    """Return a matrix whose values are on the device, so that several calls share one upload."""
+
+    def moved(values: Any, dtype: DType) -> Any:
+        return values if is_cupy(values) else lend(to_device(values, dtype))
+
+    if not matrix.is_sparse:
+        return replace(matrix, values=moved(matrix.values, matrix.dtype))
+    given, (first, second) = matrix.values, matrix.values.indices
+    indices = moved(first, INT32 if first.dtype == INT32 else np.dtype(np.int64)), second
+    data = given.data if given.data.dtype == bool else moved(given.data, matrix.dtype)
+    return replace(matrix, values=replace(given, data=data, indices=indices))
 
 
 @contextmanager

@@ -97,8 +97,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _codebook(self) -> Codebook:
         check_is_fitted(self)
-        spherical = self.metric == "cosine"
-        return Codebook(self.cluster_centers_, "cluster_centers_", spherical, self.max_memory)
+        return Codebook(self.cluster_centers_, "cluster_centers_", self.metric, self.max_memory)
 
     @contextmanager
     def _serving(self, X: Any) -> Iterator[Codebook]:
@@ -119,12 +118,16 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _label_all(self, X: Any, matrix: Matrix) -> Any:
         """Return the `labels_` of a fit that left some rows out."""
+        if isinstance(matrix, DaskMatrix):
+            return self._label_and_score(X, matrix, None)[0]
+        return self._codebook().model(matrix).labels(matrix, origin_of(X))
+
+    def _label_and_score(self, X: Any, matrix: Matrix, sample_weight: Any) -> tuple[Any, float]:
+        """Return its `inertia_` too, from the same pass."""
         model = self._codebook().model(matrix)
-        if not isinstance(matrix, DaskMatrix):
-            return model.labels(matrix, origin_of(X))
         with model.passing(matrix) as shards:
-            labels, _ = model.label_and_score(shards, shard_weights(None, shards))
-            return self._deliver_labels(X, matrix, labels)
+            labels, inertia = model.label_and_score(shards, shard_weights(sample_weight, shards))
+            return self._deliver_labels(X, matrix, labels), inertia
 
     def _describe(self, X: Any) -> Matrix:
         return self._check_features(X, describe(X, "X"), reset=False)

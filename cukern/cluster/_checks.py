@@ -6,8 +6,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._linalg import DenseRows
 from .._runtime import DType
-from .._runtime.interop import is_cupy, to_device
+from .._runtime.interop import as_dense, is_cupy, to_device
 from .._shards import Matrix, WeightedRows, check_matrix, finite_on_host
+from .._shards.matrix import MAX_SIDE
 
 METRICS = ("euclidean", "cosine")
 
@@ -66,5 +67,19 @@ def check_directions(is_nonzero: Any, name: str) -> None:
 
 
 def check_metric(metric: str) -> None:
-    if metric not in METRICS:
-        raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")
+    """Fixed centers can also be ranked by inner products, which k-means cannot minimize."""
+    if metric not in (*METRICS, "inner_product"):
+        raise ValueError(
+            f"metric must be 'euclidean', 'cosine' or 'inner_product', got {metric!r}."
+        )
+
+
+def check_labels(labels: Any, n_rows: int | None = None) -> Any:
+    """Return clusters' numbers as a NumPy or CuPy array. Their range is not checked."""
+    values = as_dense(labels, "labels")
+    if values.dtype.kind not in "iu" and values.size:
+        raise TypeError(f"labels must be integers, got dtype {values.dtype}.")
+    if values.ndim != 1 or n_rows not in (None, len(values)) or len(values) > MAX_SIDE:
+        wanted = f"one axis of at most {MAX_SIDE:,}" if n_rows is None else f"the shape {(n_rows,)}"
+        raise ValueError(f"labels has shape {values.shape}, but needs {wanted}.")
+    return values

@@ -9,21 +9,16 @@ from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state, check_scalar
 
-from .._estimator import check_max_memory
 from .._runtime import origin_of
-from .._runtime.interop import count_axes
-from .._shards import describe, holding, placed, shard_weights, weighted_rows
+from .._shards import holding, placed, shard_weights, weighted_rows
 from ._algorithms.blockwise import shard_of
-from ._algorithms.codebook import Codebook
 from ._algorithms.memory import FitFootprint
-from ._algorithms.packed import PackedCenters
 from ._algorithms.runs import Options
 from ._algorithms.seeding import plusplus_rows
-from ._algorithms.snapshot import Snapshot
 from ._algorithms.statistics import compute_stats
-from ._batched.dispatch import BatchedKMeans, BatchFit, assign_batch
+from ._batched.dispatch import BatchedKMeans, BatchFit
 from ._batched.inputs import Batch
-from ._checks import check_enough_rows, check_enough_weighted, check_metric
+from ._checks import check_enough_rows, check_enough_weighted
 from ._kmeans import GpuKMeans
 
 _MAX_TRIALS = 1000
@@ -203,81 +198,3 @@ def kmeans_plusplus(
         return origin.deliver(centers), origin.deliver(
             rows if kept.rows is None else kept.rows[rows]
         )
-
-
-def pack_centers(centers: Any, *, metric: str = "euclidean") -> PackedCenters:
-    """Prepare centers once, for many calls of :func:`assign_clusters`.
-
-    Parameters
-    ----------
-    centers : array of shape (n_clusters, n_features)
-        They are copied to the device that they are on, or else to the current one. Later changes
-        to the array are not followed.
-    metric : {"euclidean", "cosine"}, default="euclidean"
-        The calls must name the same one.
-
-    Returns
-    -------
-    packed : PackedCenters
-        Pass it as `centers`. It takes 10 bytes for each value, and cannot be pickled.
-
-    Examples
-    --------
-    >>> from cukern.cluster import assign_clusters, pack_centers
-    >>> packed = pack_centers([[4.0, 0.0], [0.0, 0.0]])
-    >>> assign_clusters([[0.0, 1.0], [7.0, 4.0]], packed)
-    array([1, 0], dtype=int32)
-    """
-    check_metric(metric)
-    with origin_of(centers).running():
-        return PackedCenters(Snapshot.of(centers, "centers", spherical=metric == "cosine").packed())
-
-
-def assign_clusters(
-    X: Any,
-    centers: Any,
-    *,
-    metric: str = "euclidean",
-    return_distance: bool = False,
-    max_memory: float | None = None,
-) -> Any:
-    """Find each row's nearest center, exactly.
-
-    Parameters
-    ----------
-    X : array-like, sparse matrix, CuPy array, torch tensor or Dask array
-        The rows, of shape (n_samples, n_features). A dense X may be a batch of problems, of shape
-        (n_problems, n_samples, n_features); then the results have that first axis too.
-    centers : array of shape (n_clusters, n_features), or the result of :func:`pack_centers`
-        They are used at their own precision, whatever that of X. For a batch they may have the
-        shape (n_problems, n_clusters, n_features).
-    metric : {"euclidean", "cosine"}, default="euclidean"
-        With ``"cosine"`` the distance is 1 - cosine.
-    return_distance : bool, default=False
-        Whether to return the distances too.
-    max_memory : int, default=None
-        The bytes of device memory that the call may allocate. Host rows go there in blocks.
-
-    Returns
-    -------
-    labels : array of shape (n_samples,)
-        The center at the least float64 distance; ties go to the lowest index.
-    distances : array of shape (n_samples,)
-        Only with `return_distance`. Both are the same kind of array as X.
-
-    Examples
-    --------
-    >>> from cukern.cluster import assign_clusters
-    >>> assign_clusters([[0.0, 1.0], [7.0, 4.0]], [[4.0, 0.0], [0.0, 0.0]], return_distance=True)
-    (array([1, 0], dtype=int32), array([1., 5.]))
-    """
-    check_metric(metric)
-    if isinstance(centers, PackedCenters) and centers.metric != metric:
-        raise ValueError(f"metric is {metric!r}, but centers were packed for {centers.metric!r}.")
-    check_max_memory(max_memory)
-    codebook = Codebook(centers, "centers", metric == "cosine", max_memory)
-    with (origin := origin_of(X)).running():
-        if count_axes(X) == 3:
-            return assign_batch(Batch(X), codebook, origin, return_distance=return_distance)
-        find = codebook.labels_and_distances if return_distance else codebook.labels
-        return find(X, describe(X, "X"))

@@ -1,19 +1,23 @@
 """The public face of k-means as a scikit-learn estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.callback import with_callbacks
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from sklearn.utils.random import sample_without_replacement
 
 from .._estimator import MAX_MEMORY, MAX_RUNS, Task, adopt, warn
-from .._shards import WeightedRows, weighted_rows
+from .._runtime.interop import take_rows
+from .._shards import DaskMatrix, Matrix, WeightedRows, weighted_rows
 from . import _sklearn
 from ._algorithms.runs import Options
 from ._algorithms.setup import fitting
@@ -69,6 +73,12 @@ class GpuKMeans(BaseKMeans):
     max_memory : int, default=None
         The bytes of device memory that a call may allocate, on each Dask worker if there are any.
         Rows that do not fit in that, or in the free memory, are streamed from the host.
+    max_samples : int or float, default=None
+        Train on at most this many rows, or this share of them, drawn without replacement. All rows
+        still get labels and count in `inertia_`. 256 rows for each cluster are usually enough.
+    min_cluster_share : float, default=0.0
+        Up to 0.5. A cluster with less than this share of the mean weight has its center moved into
+        a large one. That evens the sizes out at some cost in inertia, but guarantees no size.
 
     Attributes
     ----------
@@ -105,6 +115,17 @@ class GpuKMeans(BaseKMeans):
         "storage_dtype": [StrOptions({"float16"}), None],
         "label_tol": [Interval(Real, 0, 1, closed="both"), None],
         "max_memory": MAX_MEMORY,
+        "max_samples": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="right"),
+            None,
+        ],
+        "min_cluster_share": [Interval(Real, 0, 0.5, closed="both")],
+    }
+    _gained: ClassVar[dict[str, Any]] = {
+        **BaseKMeans._gained,
+        "max_samples": None,
+        "min_cluster_share": 0.0,
     }
 
     def __init__(
@@ -123,6 +144,8 @@ class GpuKMeans(BaseKMeans):
         storage_dtype: str | None = None,
         label_tol: float | None = 0.0,
         max_memory: float | None = None,
+        max_samples: float | None = None,
+        min_cluster_share: float = 0.0,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -137,6 +160,8 @@ class GpuKMeans(BaseKMeans):
         self.storage_dtype = storage_dtype
         self.label_tol = label_tol
         self.max_memory = max_memory
+        self.max_samples = max_samples
+        self.min_cluster_share = min_cluster_share
 
     def as_sklearn(self) -> Any:
         """Return scikit-learn's equivalent, which needs neither cukern nor a GPU.
@@ -161,16 +186,44 @@ class GpuKMeans(BaseKMeans):
 
     @with_callbacks
     def _fit(self, X: Any, y: object, sample_weight: Any) -> None:
+        random = check_random_state(self.random_state)
         with self._holding(X, reset=True) as matrix:
             with weighted_rows(matrix, sample_weight) as kept:
                 self._check_against(kept)
-                task = self._fit_rows(X, y, sample_weight, kept)
-            if kept.rows is not None:
+                with self._sampled(matrix, kept, random) as sample:
+                    task = self._fit_rows(X, y, sample_weight, sample, random)
+                    is_partial, is_sampled = sample.rows is not None, sample is not kept
+            if is_sampled:
+                self.labels_, self.inertia_ = self._label_and_score(X, matrix, sample_weight)
+            elif is_partial:
                 self.labels_ = self._label_all(X, matrix)
             task.end(dict)
 
-    def _fit_rows(self, X: Any, y: object, sample_weight: Any, kept: WeightedRows) -> Task:
-        matrix, random = kept.matrix, check_random_state(self.random_state)
+    @contextmanager
+    def _sampled(
+        self, matrix: Matrix, kept: WeightedRows, random: RandomState
+    ) -> Iterator[WeightedRows]:
+        """Give the rows to train on. A sample is copied, so that no pass reads a file again."""
+        n_rows, most = kept.matrix.n_rows, self.max_samples or kept.matrix.n_rows
+        count = int(most) if isinstance(most, Integral) else round(most * n_rows)
+        if count >= n_rows:
+            yield kept
+            return
+        if count < self.n_clusters:
+            raise ValueError(
+                f"max_samples gives {count:,} rows, but n_clusters={self.n_clusters} needs as many."
+            )
+        drawn = np.sort(sample_without_replacement(n_rows, count, random_state=random))
+        rows = drawn if kept.rows is None else kept.rows[drawn]
+        weights = None if kept.weights is None else take_rows(kept.weights, drawn)
+        is_remote = isinstance(matrix, DaskMatrix)
+        with matrix.viewing(rows) if is_remote else nullcontext(matrix.take(rows)) as sample:
+            yield WeightedRows(sample, weights, rows)
+
+    def _fit_rows(
+        self, X: Any, y: object, sample_weight: Any, kept: WeightedRows, random: RandomState
+    ) -> Task:
+        matrix = kept.matrix
         self._n_init = self._count_runs(_RANDOM_RUNS)
         options = Options(
             n_clusters=int(self.n_clusters),
@@ -182,6 +235,7 @@ class GpuKMeans(BaseKMeans):
             packed_only=self.storage_dtype is not None,
             verbose=bool(self.verbose),
             max_memory=self.max_memory,
+            min_cluster_share=float(self.min_cluster_share),
         )
         with fitting(matrix, kept.weights, options) as fit:
             task = self._begin_fit(self._n_init, X, y, sample_weight)

@@ -222,7 +222,7 @@ class GpuMiniBatchKMeans(BaseKMeans):
             start, inertia = self._seed(matrix, weights, random), 0.0
             sample = None if weights is None else weights[rows]
             if self._n_init > 1 or self.verbose:
-                codebook = Codebook(start, "init", self.metric == "cosine", self.max_memory)
+                codebook = Codebook(start, "init", self.metric, self.max_memory)
                 inertia = codebook.model(matrix).score(matrix.take(rows), sample)
             if self.verbose:
                 print(f"Inertia for init {run}/{self._n_init}: {inertia}")

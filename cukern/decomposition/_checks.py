@@ -1,15 +1,11 @@
 """Checks the factors, seeds and ranks that a user gives."""
 
-import itertools
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_scalar
 
-from .._estimator import MAX_RUNS
-from .._runtime.interop import is_dask, to_host, unmasked
+from .._runtime.interop import is_dask
 from .._shards import finite_on_host
 
 BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
@@ -49,19 +45,6 @@ def check_same_dtype(dtype: np.dtype[Any], **factors: NDArray[Any]) -> None:
     for name, factor in factors.items():
         if factor.dtype != dtype:
             raise TypeError(f"{name} should have the same dtype as X, {dtype}, got {factor.dtype}.")
-
-
-def check_integers(values: Any, name: str, *, least: int, most: int) -> list[int]:
-    if not np.iterable(values):
-        raise TypeError(f"{name} must be integers, such as a list or a range, got {values!r}.")
-    listed = list(itertools.islice(to_host(unmasked(values, name)), MAX_RUNS + 1))
-    if len(listed) > MAX_RUNS:
-        raise ValueError(f"{name} may have at most {MAX_RUNS:,} integers, but has more.")
-    if not listed:
-        raise ValueError(f"{name} is empty, but needs at least one integer.")
-    for index, value in enumerate(listed):
-        check_scalar(value, f"{name}[{index}]", Integral, min_val=least, max_val=most)
-    return [int(value) for value in listed]
 
 
 def with_nan_for_masked(X: Any, missing: str | None) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._estimator import Task, check_max_memory
+from .._estimator import Task, check_integers, check_max_memory
 from .._runtime import origin_of
 from .._shards import check_matrix
-from ._checks import MAX_RANK, check_integers
+from ._checks import MAX_RANK
 from ._estimator import GpuNMF
 from ._nmf.checkpoint import Checkpoint
 from ._nmf.memory import Budget

@@ -9,7 +9,7 @@ from sklearn.decomposition import NMF, MiniBatchNMF
 from .._estimator import INPUT_ATTRIBUTES, SETTINGS, Ours, adopt, copy_attributes
 
 _FITTED = ("components_", "n_components_", "n_iter_", "reconstruction_err_")
-_FITTED_BY_STEPS = (
+FITTED_BY_STEPS = (
     *_FITTED,
     "n_steps_",
     "_components_numerator",
@@ -56,12 +56,12 @@ def minibatch_to_sklearn(ours: Any) -> Any:
         # This sets what its steps derive from the parameters, as its own fit does.
         theirs._check_params(np.empty((1, ours.n_features_in_)))
         theirs._n_components = ours.n_components_
-    copy_attributes(ours, theirs, INPUT_ATTRIBUTES + _FITTED_BY_STEPS + SETTINGS)
+    copy_attributes(ours, theirs, INPUT_ATTRIBUTES + FITTED_BY_STEPS + SETTINGS)
     return theirs
 
 
 def minibatch_from_sklearn(kind: type[Ours], theirs: Any) -> Ours:
-    return adopt(kind, theirs, MiniBatchNMF, _FITTED_BY_STEPS)
+    return adopt(kind, theirs, MiniBatchNMF, FITTED_BY_STEPS)
 
 
 def check_units(model: Any) -> None:

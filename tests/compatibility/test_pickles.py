@@ -10,7 +10,7 @@ from compatibility.write_pickles import FOLDER, fitted, state_of, use
 from numpy.testing import assert_allclose, assert_equal
 from sklearn.base import BaseEstimator, clone
 
-from cukern import GpuConsensusNMF, GpuNMF
+from cukern import GpuConsensusNMF, GpuKMeans, GpuNMF
 from cukern._estimator import GpuEstimator
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Inconsistent
 GAINED = {
     2: {GpuEstimator: {"max_memory": None}},
     4: {
+        GpuKMeans: {"max_samples": None, "min_cluster_share": 0.0},
         GpuNMF: {"missing": None},
         GpuConsensusNMF: {
             "init": "random",

@@ -18,7 +18,7 @@ from cukern import (
     GpuMiniBatchNMF,
     GpuNMF,
 )
-from cukern.cluster import k_means_batched
+from cukern.cluster import k_means_batched, survey_clusters
 from cukern.decomposition import nmf_restarts, survey_ranks
 from cukern.sparse import voxelize
 
@@ -37,6 +37,7 @@ def fitted(X):
         "minibatch_nmf": GpuMiniBatchNMF(2, batch_size=8, random_state=0, **steps).fit(X),
         "programs": GpuGenePrograms(2, dtype="float64", **consensus).fit(X),
         "batched": k_means_batched([X, -X], 2, random_state=0),
+        "cluster_survey": survey_clusters(X, [2, 3], random_state=0),
         "restarts": nmf_restarts(X, 2, seeds=[0, 1], **steps),
         "survey": survey_ranks(X, [2], **consensus),
         "voxels": voxelize(X[:, :3], 0.5, X),

@@ -1,10 +1,6 @@
-import functools
-
 import pytest
 from contract.libraries import Cupy, Numpy, Torch, TorchOnGpu
 
-from cukern._runtime.device import Setting
-from cukern._runtime.scope import imitating, select_device
 from cukern.sparse import clear_cache
 
 ON_GPU = [pytest.param(each, marks=pytest.mark.gpu) for each in (Cupy, TorchOnGpu)]
@@ -35,22 +31,3 @@ def gpu_library(request, kind):
     if kind.needs_torch and not library.is_torch:
         pytest.skip("takes only tensors")
     return library
-
-
-@pytest.fixture
-def launches():
-    """Run on a device of its own, and return the names of the kernels that it launches."""
-    with imitating(Setting(multiprocessors=3)):
-        yield _watched(select_device())
-
-
-@functools.cache
-def _watched(device):
-    names, unwatched = [], device.compile
-
-    def compile_watched(program):
-        launch = unwatched(program)
-        return lambda *arguments: (names.append(program.expression), launch(*arguments))
-
-    device.compile = compile_watched
-    return names

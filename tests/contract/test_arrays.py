@@ -49,7 +49,10 @@ def test_lists_and_pandas_give_numpy(kind):
     for place in [np.ndarray.tolist] if op.keeps_names else [np.ndarray.tolist, frame]:
         placed = op.placed(place)
         assert_kinds(op, results := op.results(**placed), Numpy())
-        assert_same_results(results, op.results(**{x: np.array(placed[x]) for x in placed}))
+        # A list has no dtype, and so may stand for bytes.
+        dtypes = {x: np.uint8 for x in placed if op.arguments[x].dtype == np.uint8}
+        arrays = {x: np.array(placed[x], dtypes.get(x)) for x in placed}
+        assert_same_results(results, op.results(**arrays))
 
 
 @pytest.mark.gpu

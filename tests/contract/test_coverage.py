@@ -12,6 +12,7 @@ NOT_OPS = (
     "*.from_sklearn",
     "*.reset_parameters",
     "*.extra_repr",
+    "cukern.accelerate",
     "cukern.show_versions",
     # These only lay out what a fit or `transform` has found.
     "cukern.decomposition.GpuGenePrograms.annotate",

@@ -42,6 +42,8 @@ def test_weightless_rows_change_no_bit(kind, library):
     places = np.sort(op.rng.integers(len(X) + 1, size=len(X)))
     far = 1e4 * op.normal(*X.shape)
     padded = {"X": np.insert(X, places, far, 0), "sample_weight": np.insert(weights, places, 0)}
+    if "labels" in op.arguments:
+        padded["labels"] = np.insert(op.arguments["labels"], places, 0)
     rows = np.flatnonzero(padded["sample_weight"])
     found = on_host(op.results(**{name: library.array(each) for name, each in padded.items()}))
     for name, result in found.items():

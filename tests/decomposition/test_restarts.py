@@ -169,7 +169,7 @@ def test_verbose_shows_a_bar_that_ends_full(X, capsys):
 def test_otherwise_only_a_long_run_on_a_terminal_does(
     X, capsys, monkeypatch, is_terminal, patience
 ):
-    monkeypatch.setattr(progress, "_PATIENCE", patience)
+    monkeypatch.setattr("cukern._runtime.progress._PATIENCE", patience)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     nmf_restarts(X, 2, seeds=SEEDS, max_iter=3)
     assert ("restart" in capsys.readouterr().err) == (is_terminal and not patience)

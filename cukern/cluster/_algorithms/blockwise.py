@@ -42,16 +42,22 @@ class BlockwiseShard:
         arguments = self._block_shards, Changed(self._counted), self._centers, sums.layout
         sums.add(self._shards.sum_integers(_assign_and_add, *arguments))
 
+    def counted_at(self, rows: NDArray[Any]) -> NDArray[Any]:
+        own_rows, order = self._shards.locate(rows)
+        return np.asarray(
+            np.concatenate(self._shards.map(_look_up, self._counted, own_rows))[order]
+        )
+
     def recount(self, rows: NDArray[Any], labels: NDArray[Any], sums: Sums) -> NDArray[Any]:
         shards, (own_rows, order) = self._shards, self._shards.locate(rows)
-        before = np.concatenate(shards.map(_look_up, self._counted, own_rows))[order]
+        before = self.counted_at(rows)
         ends = np.cumsum([len(each) for each in own_rows.values()])
         own_labels = PerBlock(
             zip(own_rows, np.split(labels[np.argsort(order)], ends[:-1]), strict=True)
         )
         arguments = self._block_shards, Changed(self._counted), own_rows, own_labels, sums.layout
         sums.add(shards.sum_integers(_recount, *arguments))
-        return np.asarray(before)
+        return before
 
     def inertia(self, centers: Centers, *, counted: bool = False) -> float:
         """Unless `counted`, this also makes the `labels`."""

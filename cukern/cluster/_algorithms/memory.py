@@ -90,3 +90,13 @@ class FitFootprint:
             count = _CANDIDATES * model.n_clusters
             needed += ModelFootprint(model.n_features, False, count)(count, 0)
         return needed + self.reserved
+
+
+@dataclass(frozen=True)
+class MeansFootprint:
+    n_clusters: int
+    n_features: int
+
+    def __call__(self, n_rows: int, entries: int) -> int:
+        sums = 8 * (3 * _USUAL_LIMBS + 3) * self.n_clusters * (self.n_features + 1)
+        return n_rows * _ROW_BYTES + sums

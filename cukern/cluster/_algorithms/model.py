@@ -29,6 +29,7 @@ from .._launch.distances import (
     write_distances,
 )
 from .._launch.packing import Frame
+from .._launch.ranking import rank_centers, ranking_bytes, write_values
 from .._launch.rows import Centers, Space
 from .blockwise import unlabeled
 from .memory import ModelFootprint
@@ -36,18 +37,39 @@ from .snapshot import Snapshot
 
 
 class Model:
-    def __init__(self, snapshot: Snapshot, max_memory: float | None = None) -> None:
-        self._snapshot, self._max_memory = snapshot, max_memory
+    def __init__(
+        self, snapshot: Snapshot, max_memory: float | None = None, *, by_product: bool = False
+    ) -> None:
+        self._snapshot, self._max_memory, self._by_product = snapshot, max_memory, by_product
         self._n_centers, self._spherical = snapshot.rows.n_rows, snapshot.spherical
 
     def labels(self, matrix: Matrix, origin: Origin) -> Any:
-        return self._blocks(matrix).collect(origin, self._assign, ((), np.int32))[0]
+        def fill(rows: DenseRows | CsrRows, labels: Array) -> None:
+            if self._by_product:
+                self._rank(rows, labels.reshape(len(labels), 1))
+            else:
+                self._assign(rows, labels)
+
+        return self._blocks(matrix).collect(origin, fill, ((), np.int32))[0]
 
     def labels_and_distances(self, matrix: Matrix, origin: Origin) -> list[Any]:
         def fill(rows: DenseRows | CsrRows, labels: Array, distances: Array) -> None:
-            write_distances(rows, self._assign(rows, labels)[1], distances, labels)
+            if self._by_product:
+                self._rank(rows, labels.reshape(len(labels), 1), distances)
+            else:
+                write_distances(rows, self._assign(rows, labels)[1], distances, labels)
 
         return self._blocks(matrix).collect(origin, fill, ((), np.int32), ((), matrix.result_dtype))
+
+    def ranked(self, matrix: Matrix, origin: Origin, count: int, *, with_values: bool) -> list[Any]:
+        if count > self._n_centers:
+            raise ValueError(
+                f"n_nearest is {count:,}, but there are only {self._n_centers:,} centers."
+            )
+        outputs = [
+            ((count,), dtype) for dtype in (np.int32, matrix.result_dtype)[: 1 + with_values]
+        ]
+        return self._blocks(matrix, 12 * count, count).collect(origin, self._rank, *outputs)
 
     def distances(self, matrix: Matrix, origin: Origin) -> Any:
         def fill(rows: DenseRows | CsrRows, distances: Array) -> None:
@@ -83,14 +105,16 @@ class Model:
         footprint = ModelFootprint.of(matrix, self._n_centers)
         return placed(matrix, footprint, self._max_memory, unit_length=self._spherical)
 
-    def _blocks(self, matrix: Matrix, result_bytes: int = 0) -> Blocks:
-        footprint = ModelFootprint.of(matrix, self._n_centers, result_bytes)
+    def _blocks(self, matrix: Matrix, result_bytes: int = 0, ranked: int = 0) -> Blocks:
+        ranked = ranked or self._by_product
+        scratch = ranked and ranking_bytes(self._n_centers, ranked)
+        footprint = ModelFootprint.of(matrix, self._n_centers, result_bytes + scratch)
         return for_one_pass(
             matrix,
             footprint,
             self._max_memory,
-            unit_length=self._spherical,
-            result_bytes=result_bytes,
+            unit_length=self._spherical or self._by_product,
+            result_bytes=result_bytes + scratch,
         )
 
     def _beside(self, rows: DenseRows | CsrRows) -> tuple[Space, Centers, Frame]:
@@ -101,3 +125,9 @@ class Model:
         space, centers, frame = self._beside(rows)
         assigner_for(rows, frame).assign(centers, labels)
         return space, centers
+
+    def _rank(self, rows: DenseRows | CsrRows, labels: Array, values: Array | None = None) -> None:
+        _, centers, frame = self._beside(rows)
+        ranks = rank_centers(rows, centers, frame, labels, by_product=self._by_product)
+        if values is not None:
+            write_values(rows, centers, ranks, values)

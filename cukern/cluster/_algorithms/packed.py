@@ -30,13 +30,13 @@ class PackedCenters(DeviceBound):
 
     _remedy = "Store the centers, and pack them again."
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, metric: str) -> None:
         self._device = device = current_device()
         device.wait_for(device.current_stream())
         self._snapshot = snapshot
         self._memory = SharedMemory(device, device.current_stream(), snapshot)
         self.shape = snapshot.rows.shape
-        self.metric = "cosine" if snapshot.spherical else "euclidean"
+        self.metric = metric
 
     def __repr__(self) -> str:
         return f"PackedCenters(shape={self.shape}, metric={self.metric!r})"
@@ -66,15 +66,15 @@ _kept: "weakref.WeakKeyDictionary[object, _Kept]" = weakref.WeakKeyDictionary()
 
 
 def kept_snapshot(
-    owner: object, values: NDArray[Any], name: str, *, spherical: bool, dense: bool
+    owner: object, values: NDArray[Any], name: str, metric: str, *, dense: bool
 ) -> Snapshot:
     """Return the snapshot of the owner's last call, unless the values have changed since."""
-    kept, setting = _kept.get(owner), (current_device(), spherical, dense)
+    kept, setting = _kept.get(owner), (current_device(), metric, dense)
     if kept is None or kept.setting != setting or not _are_equal(kept.values, values):
         kept = None
         forget_snapshot(owner)
-        snapshot = Snapshot.of(values := values.copy(), name, spherical=spherical)
-        packed = PackedCenters(snapshot.packed() if dense else snapshot)
+        snapshot = Snapshot.of(values := values.copy(), name, spherical=metric == "cosine")
+        packed = PackedCenters(snapshot.packed() if dense else snapshot, metric)
         kept = _kept[owner] = _Kept(values, setting, packed)
     return snapshot_in(kept.packed)
 

@@ -17,6 +17,7 @@ from .._launch.distances import unscale_inertia
 from .._launch.labels import same_clustering
 from .._launch.rows import Centers, gather, narrowed, unit_vectors
 from .._launch.sums import Change, Sums
+from .balancing import Balancer
 from .blockwise import AnyShard
 from .lloyd import Run, StoppingRule, lloyd
 from .model import Model
@@ -42,6 +43,7 @@ class Options:
     packed_only: bool = False
     verbose: bool = False
     max_memory: float | None = None
+    min_cluster_share: float = 0.0
 
 
 class Fit:
@@ -65,7 +67,9 @@ class Fit:
 
     def best_run(self, random: RandomState, task: Task) -> Run:
         options, weights, stop, small = self._options, self._weights, self._stopping_rule(), None
-        if not (task.is_watched or options.verbose or options.max_memory):
+        if not (
+            task.is_watched or options.verbose or options.max_memory or options.min_cluster_share
+        ):
             n_runs = len(options.starts)
             small = SideBySide.if_faster(self.shard, self.stats, options.n_clusters, n_runs)
         if small:
@@ -143,7 +147,7 @@ class Fit:
         for start in self._options.starts:
             subtask = task.begin("run", stop.max_iter)
             self._restart()
-            run = self._run(self.starting_centers(start, random), stop, subtask)
+            run = self._run(self.starting_centers(start, random), stop, subtask, random)
             yield run
             if subtask.end(partial(dict, cluster_centers_=run.centers)):
                 return
@@ -162,28 +166,37 @@ class Fit:
                 each = [self.starting_centers(start, random).download(FLOAT64) for start in group]
                 starts = device.upload(np.vstack(each))
             for i, run in enumerate(small.run(starts, stop, self._matrix.result_dtype)):
-                yield run or self._again(starts[i * k : (i + 1) * k], stop)
+                yield run or self._again(starts[i * k : (i + 1) * k], stop, random)
 
-    def _again(self, start: Array, stop: StoppingRule) -> Run:
+    def _again(self, start: Array, stop: StoppingRule, random: RandomState) -> Run:
         self._restart()
-        return self._run(self.stats.space.centers(start), stop, Task())
+        return self._run(self.stats.space.centers(start), stop, Task(), random)
 
     def _restart(self) -> None:
         self.shard.restart(keep_labels=self._best_labels is self.shard.labels)
 
-    def _run(self, centers: Centers, stop: StoppingRule, task: Task) -> Run:
-        shard, dtype = self.shard, self._matrix.result_dtype
+    def _run(self, centers: Centers, stop: StoppingRule, task: Task, random: RandomState) -> Run:
+        shard, sums, dtype = self.shard, self.new_sums(), self._matrix.result_dtype
+        share = self._options.min_cluster_share
+        balancer = Balancer(share, shard, sums, dtype, random) if share else None
         shard.assign(centers)
-        iterations = lloyd(shard, self.new_sums(), centers, dtype)
+        iterations = lloyd(shard, sums, centers, dtype)
         for iteration in range(stop.max_iter):
             subtask, before = task.begin("iteration"), centers
             centers, change = next(iterations)
             if self._options.verbose:
                 self._report(iteration, before, change, stop)
-            interrupted = subtask.end(partial(self._attributes, centers))
-            if interrupted or stop.labels_converged(change) or stop.centers_converged(change.shift):
+            if subtask.end(partial(self._attributes, centers)) or iteration + 1 == stop.max_iter:
+                break
+            if balancer and (moved := balancer.rebalanced(before, centers, change)) is not None:
+                if moved is not centers:
+                    shard.finish_assigning()
+                    shard.assign(centers := moved)
+                    iterations = lloyd(shard, sums, centers, dtype)
+            elif stop.labels_converged(change) or stop.centers_converged(change.shift):
                 break
         shard.finish_assigning()
+        centers = balancer.final(centers) if balancer else centers
         inertia = shard.inertia(centers)
         return Run(centers.download(dtype), shard.labels, inertia, iteration + 1)
 

@@ -83,6 +83,10 @@ class Shard:
     def add_to(self, sums: Sums) -> None:
         sums.move_rows(self.rows, self.weights, self.labels, self.counted)
 
+    def counted_at(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return the labels that the sums have these rows under."""
+        return np.asarray(current_device().download(self.counted)[rows])
+
     def recount(self, rows: NDArray[Any], labels: NDArray[Any], sums: Sums) -> NDArray[Any]:
         """Count some rows under other labels, and return those that they had."""
         device = current_device()

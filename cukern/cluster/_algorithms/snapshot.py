@@ -11,6 +11,7 @@ from ..._runtime.interop import to_device
 from ..._shards import check_matrix, finite_on_host
 from .._checks import check_directions, check_some_centers
 from .._launch.packing import Frame
+from .._launch.ranking import pack_for_products
 from .._launch.rows import Centers, Space, gather
 from .._launch.screen import packed_centers
 from .bulk import Bulk, sample_of
@@ -52,9 +53,12 @@ class Snapshot:
     def spherical(self) -> bool:
         return self.rows.factors is not None
 
-    def packed(self) -> "Snapshot":
+    def packed(self, *, by_product: bool = False) -> "Snapshot":
         _, centers, frame = self.beside(0.0, sparse=False)
-        packed_centers(centers, frame)
+        if by_product:
+            pack_for_products(centers)
+        else:
+            packed_centers(centers, frame)
         return replace(self, panels=centers.panels)
 
     def beside(self, greatest: float, *, sparse: bool) -> tuple[Space, Centers, Frame]:

@@ -93,6 +93,23 @@ def tolerance_variance(found: DataStats, shards: Shards, weights: ShardedWeights
     return of_bulk if variance / _MOST_FAR_INFLATION > of_bulk > 0 else variance
 
 
+def means_by_label(
+    shards: Shards, weights: ShardedWeights, labels: Sharded, n_clusters: int
+) -> NDArray[Any]:
+    """A cluster with no weight gets NaN."""
+    device, matrix = current_device(), shards.matrix
+    found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name))
+    space = space_for(found.greatest, spherical=False, sparse=False)
+    precision = precision_for(matrix.n_rows, found, matrix.dtype, spherical=False)
+    shape = n_clusters, matrix.n_features
+    sums = Sums(*shape, space, precision.weighted(weights.exponent_range))
+    sums.add(shards.sum_integers(_add_up, shards.rows, weights.blocks, sums.layout, labels))
+    rounded = sums.move_centers(space.centers(device.zeros(shape, FLOAT64)), matrix.result_dtype)
+    means = rounded.download(matrix.result_dtype)
+    means[sums.cluster_weights() == 0] = np.nan
+    return means
+
+
 def _variance(
     shards: Shards, weights: Sharded | Weights, space: Space, precision: Precision
 ) -> float:
@@ -136,7 +153,9 @@ def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
     return magnitudes(rows.values, name)
 
 
-def _add_up(rows: DenseRows | CsrRows, weights: Weights, layout: Any) -> tuple[Array, Array]:
+def _add_up(
+    rows: DenseRows | CsrRows, weights: Weights, layout: Any, labels: Array | None = None
+) -> tuple[Array, Array]:
     sums = Sums(*layout)
-    sums.move_rows(rows, weights, None, current_device().minus_ones(rows.n_rows))
+    sums.move_rows(rows, weights, labels, current_device().minus_ones(rows.n_rows))
     return sums.parts

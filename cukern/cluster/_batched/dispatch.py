@@ -106,7 +106,7 @@ def assign_batch(batch: Batch, codebook: Codebook, origin: Origin, *, return_dis
     )
     dtypes = (np.int32, batch.each.result_dtype) if return_distance else (np.int32,)
     outputs = [batch.output(dtype) for dtype in dtypes]
-    if batch.is_large(centers.shape[1], limit):
+    if codebook.metric == "inner_product" or batch.is_large(centers.shape[1], limit):
         for problem, own in enumerate(centers):
             _assign_alone(batch, problem, replace(codebook, centers=own), outputs)
     elif batch.n_rows:

@@ -1,12 +1,37 @@
-"""Compares labelings on the device."""
+"""Compares, counts and sorts labelings on the device."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._runtime import Array, Kernel, current_device
+from ..._linalg import sort_order
+from ..._runtime import INT32, Array, Call, Kernel, current_device
+from ..._runtime.signature import c_name
 from ..._shards import Sharded, results
 
 _MATCH_LABELS = Kernel("kmeans/match_labels.cu", "match_labels")
+_COUNT_LABELS = Kernel("kmeans/count_labels.cu", "count_labels", ("int", "int64_t"))
+
+
+def count_labels(labels: Array, n_clusters: int) -> tuple[NDArray[np.int32], Array]:
+    """Return each cluster's number of rows, and a copy of int32 or int64 labels as int32."""
+    device, n_rows = current_device(), len(labels)
+    keys, counts = device.empty(n_rows, INT32), device.zeros(n_clusters + 1, INT32)
+    blocks = device.limits.blocks(n_rows, 256)
+    _COUNT_LABELS[c_name(labels.dtype)](blocks, 256, labels, n_rows, n_clusters, keys, counts)
+    sizes = device.download(counts)
+    if strays := sizes[-1]:
+        raise ValueError(
+            f"labels must be from 0 to {n_clusters - 1}, but {strays:,} of them are not."
+        )
+    return sizes[:-1], keys
+
+
+def sorted_rows(call: Call, keys: Array, n_clusters: int) -> Array:
+    """Return the rows in a stable order of their labels, which this overwrites."""
+    order = current_device().empty(len(keys), INT32)
+    if len(keys):
+        current_device().copy(sort_order(call, keys, (n_clusters - 1).bit_length()), order)
+    return order
 
 
 def count_clusters(labels: Array | Sharded, n_clusters: int) -> int:

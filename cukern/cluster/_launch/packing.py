@@ -76,6 +76,17 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """The struct of raw_kernels/kmeans/pack.cu."""
+
+    least_square: float = 0.0
+    bounded: bool = True
+
+
+LOWER_BOUNDS = Scoring()
+
+
+@dataclass(frozen=True)
 class Panels:
     """The struct of raw_kernels/kmeans/panels.cuh. `vec8s` is (panels, Vec8s, points, 8)."""
 
@@ -84,10 +95,13 @@ class Panels:
     panel_rows: int
     k_steps: int
     split: bool
+    scoring: Scoring
 
     @classmethod
-    def for_rows(cls, n_rows: int, n_features: int, *, split: bool = False) -> "Panels":
-        return cls._empty(n_rows, n_features, _ROW_PANEL, ROW_ALIGNMENT, split)
+    def for_rows(
+        cls, n_rows: int, n_features: int, *, split: bool = False, scoring: Scoring = LOWER_BOUNDS
+    ) -> "Panels":
+        return cls._empty(n_rows, n_features, _ROW_PANEL, ROW_ALIGNMENT, split, scoring)
 
     @classmethod
     def of_centers(
@@ -98,21 +112,22 @@ class Panels:
         picked: Array | None = None,
         *,
         split: bool = False,
+        scoring: Scoring = LOWER_BOUNDS,
     ) -> "Panels":
         """Pack the centers, or the picked ones, for tiles of this width."""
         count = len(centers if picked is None else picked)
-        panels = cls._empty(count, centers.rows.n_features, width, width, split)
+        panels = cls._empty(count, centers.rows.n_features, width, width, split, scoring)
         panels._pack(centers.rows, frame, picked, is_center=True)
         return panels
 
     @classmethod
     def _empty(
-        cls, count: int, n_features: int, panel_rows: int, tile: int, split: bool
+        cls, count: int, n_features: int, panel_rows: int, tile: int, split: bool, scoring: Scoring
     ) -> "Panels":
         k_steps = ceil_div(n_features, 16) * (3 if split else 1)
         panels = round_up(count, tile) // panel_rows
         vec8s = current_device().empty((panels, 2 * k_steps + 1, panel_rows, 8), np.float16)
-        return cls(vec8s, count, panel_rows, k_steps, split)
+        return cls(vec8s, count, panel_rows, k_steps, split, scoring)
 
     def __getitem__(self, span: slice) -> "Panels":
         """Return the panels of rows that start at a multiple of `ROW_ALIGNMENT`."""
@@ -137,6 +152,6 @@ class Panels:
             limits.blocks(padded, rounds * _THREADS // 4, per_multiprocessor=64),
             _THREADS,
             *(rows, picked, frame.origin, frame.scale, frame.zoom),
-            *(self, padded, rounds, is_center, self.split),
+            *(self, padded, rounds, self.scoring, is_center, self.split),
             shared=8 * rows.n_features * in_float32,
         )

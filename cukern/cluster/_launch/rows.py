@@ -56,6 +56,9 @@ class Centers:
         values = self.rows.values
         return current_device().download(values if dtype == FLOAT64 else narrowed(values))
 
+    def squared_lengths(self) -> Array:
+        return _measure(self.rows, self.scale)
+
     def transposed(self, origin: Array | None = None, unit: int = 1) -> tuple[Array, Array]:
         """Return the scaled centers, less any origin, and their squared lengths.
 

@@ -11,7 +11,7 @@ from ..._shards.budget import ROW_ALIGNMENT
 from .packing import Frame, Panels
 from .rows import SCREENED_TYPES, Centers, PackedRows
 from .skipping import Bounds, Skipper
-from .tiling import VARIANTS, Tiling, choose_tiling, most_shared_bytes
+from .tiling import VARIANTS, Selection, Tiling, choose_tiling, most_shared_bytes
 
 _SCREEN = Kernel("kmeans/screen.cu", "screen", VARIANTS, hot=True, shared=most_shared_bytes)
 _RECHECK = Kernel("kmeans/recheck.cu", "recheck", SCREENED_TYPES, hot=True)
@@ -46,7 +46,7 @@ class _UndecidedRows:
     capacity: int
     n_groups: int = 0
 
-    def against(self, selection: "_Selection", centers: Panels) -> "_UndecidedRows":
+    def against(self, selection: Selection, centers: Panels) -> "_UndecidedRows":
         scored = min(selection.split_tiles * centers.panel_rows, centers.n_rows)
         return replace(self, n_groups=ceil_div(scored, _GROUP_CENTERS))
 
@@ -56,16 +56,6 @@ class _UndecidedRows:
         device = current_device()
         rows, shortlists = device.empty(n_rows, np.int32), device.empty((capacity, 4), np.uint64)
         return cls(rows, shortlists, device.zeros(3, np.uint64), capacity)
-
-
-@dataclass(frozen=True)
-class _Selection:
-    """The struct of raw_kernels/kmeans/mainloop.cuh."""
-
-    splits: int
-    split_tiles: int
-    rows: Array | None = None
-    count: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -100,7 +90,7 @@ class Screen:
         """`follows` says that `labels` are those of the latest call, for as many centers."""
         device, panels = current_device(), self.panels
         tiling = choose_tiling(panels.k_steps, len(centers), device.limits)
-        selection = _split(tiling, panels, len(centers))
+        selection = split_centers(tiling, panels, len(centers))
         packed = packed_centers(centers, self.frame)
         assignment = _Assignment(centers, labels, labels, packed, Bounds())
         if selection.splits > 1:
@@ -158,7 +148,7 @@ class Screen:
         tiling = choose_tiling(room.k_steps, len(centers), current_device().limits)
         pack = partial(Panels.of_centers, centers, frame, tiling.shape.width, split=True)
         packed = pack()
-        selection, is_last = _Selection(1, len(packed.vec8s)), frame.zoom == frame.wide_zoom
+        selection, is_last = Selection(1, len(packed.vec8s)), frame.zoom == frame.wide_zoom
         undecided = _UndecidedRows.empty(size).against(selection, packed)
         for start in range(0, len(undecided_rows), size):
             picked = undecided_rows[start : start + size]
@@ -200,7 +190,7 @@ def packed_centers(centers: Centers, frame: Frame) -> Panels:
     return packed
 
 
-def _split(tiling: Tiling, panels: Panels, n_centers: int) -> _Selection:
+def split_centers(tiling: Tiling, panels: Panels, n_centers: int) -> Selection:
     """Split the centers among the multiprocessors that the rows would leave idle."""
     limits, tiles = current_device().limits, ceil_div(n_centers, tiling.shape.width)
     splits = min(
@@ -208,14 +198,14 @@ def _split(tiling: Tiling, panels: Panels, n_centers: int) -> _Selection:
         tiles * panels.k_steps // LEAST_SPLIT_STEPS,
     )
     split_tiles = ceil_div(tiles, max(splits, 1))
-    return _Selection(ceil_div(tiles, split_tiles), split_tiles)
+    return Selection(ceil_div(tiles, split_tiles), split_tiles)
 
 
 def _screen(
     panels: Panels,
     centers: Panels,
     tiling: Tiling,
-    selection: _Selection,
+    selection: Selection,
     picked: Array | None,
     assignment: _Assignment,
     undecided: _UndecidedRows,

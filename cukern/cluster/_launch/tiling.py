@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._runtime import Limits, ceil_div
+from ..._runtime import Array, Limits, ceil_div
 
 
 class TileShape(NamedTuple):
@@ -46,6 +46,18 @@ VARIANTS = (
     ),
     *((*shape, 0) for shape in (_SLIM, _NARROW, _WIDE, *_SMALL)),
 )
+#: Those that `tiling_for_many` chooses.
+VARIANTS_FOR_MANY = tuple(each for each in VARIANTS if TileShape(*each[:3]).width > _NARROW.width)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The struct of raw_kernels/kmeans/mainloop.cuh."""
+
+    splits: int
+    split_tiles: int
+    rows: Array | None = None
+    count: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,11 @@ def choose_tiling(k_steps: int, n_centers: int, limits: Limits) -> Tiling:
         shape = _SLIM if n_centers <= _SLIM.width else _NARROW
         return _whole(shape, k_steps, limits) or _in_k_tiles(shape, k_steps, limits)
     return _whole(_TALL, k_steps, limits) or _in_k_tiles(_WIDE, k_steps, limits)
+
+
+def tiling_for_many(k_steps: int, limits: Limits) -> Tiling:
+    """Choose the tiles that many centers would get."""
+    return choose_tiling(k_steps, _WIDE.width, limits)
 
 
 def most_shared_bytes(limits: Limits, *variant: int) -> int | None:

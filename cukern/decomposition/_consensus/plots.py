@@ -7,17 +7,8 @@ from numpy.typing import NDArray
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
+from ..._plots import new_figure
 from .spectra import Spectra
-
-
-def new_figure(**options: Any) -> Any:
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError(
-            "plot needs matplotlib, which is in the extra plot: pip install matplotlib"
-        ) from error
-    return pyplot.figure(layout="constrained", **options)
 
 
 def draw_consensus(model: Any) -> Any:

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._estimator import Task
-from ..._linalg import Dense, DenseRows, padded, to_factor, with_unit_length
+from ..._linalg import DenseRows, with_unit_length
 from ..._runtime import Array, Kernel, Origin, ceil_div, current_device
 from ..._runtime.interop import lend
 from ..._shards import check_matrix, deliver
 from ...cluster._algorithms.runs import Options
 from ...cluster._algorithms.setup import fitting
+from ...cluster._algorithms.silhouettes import COLUMNS, silhouettes
 from ...cluster._launch.distances import write_distances
 from ...cluster._launch.rows import Centers, gather
 
@@ -37,7 +38,7 @@ def spectra_bytes(n_restarts: int, rank: int, n_features: int) -> int:
     """Return at most how much device memory `Spectra` takes."""
     count = n_restarts * rank
     vectors = _COPIES * (count + 8 * rank + 256) * (n_features + 64)
-    return 8 * (vectors + (_block_rows(count) + 3 * padded(rank)) * count)
+    return 8 * (vectors + (max(_block_rows(count), min(COLUMNS, count)) + 8) * count)
 
 
 class Spectra:
@@ -52,11 +53,10 @@ class Spectra:
         self._labels = _cluster(self._units, self._rank)
 
     def agreement(self, neighbors: int) -> Agreement:
-        device, count, labels = current_device(), len(self._units), self._labels
+        device, count = current_device(), len(self._units)
         densities = np.full(self.present.shape, np.inf)
         neighbors = min(neighbors, count - 1)
-        membership = to_factor(np.eye(self._rank)[labels], np.float64)
-        nearest, to_clusters = device.empty(count, np.float64), np.empty((count, self._rank))
+        stability, nearest = self._stability(), device.empty(count, np.float64)
         everyone = Centers(DenseRows(self._units), 1.0, None)
         room = device.empty((_block_rows(count), count), np.float64)
         for first in range(0, count, max(len(room), 1)):
@@ -66,9 +66,8 @@ class Spectra:
             # A spectrum is one of its own nearest, at a distance of zero.
             sizes = len(distances), count, neighbors + 1
             _NEAREST_SUMS(ceil_div(len(distances), 4), 128, distances, nearest[span], *sizes)
-            to_clusters[span] = device.download(Dense.of(distances) @ membership)[:, : self._rank]
         densities[self.present] = device.download(nearest) / max(neighbors, 1)
-        return Agreement(_silhouette(to_clusters, labels), densities)
+        return Agreement(stability, densities)
 
     def programs(self, kept: NDArray[np.bool_]) -> NDArray[np.float64] | None:
         """Cluster the kept spectra, and return the medians, each scaled to a sum of 1.
@@ -88,6 +87,12 @@ class Spectra:
         assert medians is not None
         numbers = [np.abs(programs - median).sum(axis=1).argmin() for median in medians]
         return device.download(distances), np.array(numbers)[labels]
+
+    def _stability(self) -> float:
+        clusters, labels = np.unique(self._labels, return_inverse=True)
+        if not 1 < len(clusters) < len(labels):
+            return np.nan
+        return float(current_device().download(silhouettes(DenseRows(self._units), labels)).mean())
 
     def _clustered(self, kept: NDArray[np.bool_]) -> tuple[Array, NDArray[Any]]:
         if kept[self.present].all():
@@ -125,18 +130,3 @@ def _cluster(units: Array, rank: int) -> NDArray[Any]:
     with fitting(check_matrix(lend(units), "spectra"), None, options) as fit:
         best = fit.best_run(np.random.RandomState(_KMEANS_SEED), Task())
         return np.asarray(deliver(best.labels, Origin("numpy")))
-
-
-def _silhouette(to_clusters: NDArray[Any], labels: NDArray[Any]) -> float:
-    """Return the mean silhouette, given the sum of each point's distances to each cluster."""
-    sizes = np.bincount(labels, minlength=to_clusters.shape[1])
-    if not 1 < np.count_nonzero(sizes) < len(labels):
-        return np.nan
-    own = np.arange(len(labels)), labels
-    within = to_clusters[own] / np.maximum(sizes[labels] - 1, 1)
-    means = np.where(sizes > 0, to_clusters / np.maximum(sizes, 1), np.inf)
-    means[own] = np.inf
-    between = means.min(axis=1)
-    scales = np.maximum(within, between)
-    counts = (sizes[labels] > 1) & (scales > 0)  # The others' silhouette is zero.
-    return float(((between - within)[counts] / scales[counts]).sum() / len(labels))

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_scalar
 
-from ..._estimator import Task
+from ..._estimator import Task, check_integers
 from ..._linalg import Stack, map_columns, to_factor
+from ..._plots import draw_curves
 from ..._runtime import DType, Origin, origin_of
 from ..._shards import Matrix, check_matrix, each, for_one_pass, total
-from .._checks import MAX_RANK, check_integers
+from .._checks import MAX_RANK
 from .._nmf.checkpoint import Checkpoint
 from .._nmf.divergence import divergences
 from .._nmf.memory import SingleFitFootprint
@@ -22,7 +23,6 @@ from .._nmf.storage import Form, operator_of
 from .counts import Counts, read_counts, scaled, split
 from .estimator import GpuConsensusNMF
 from .job import Job, draw_seeds
-from .plots import new_figure
 from .spectra import Spectra
 
 
@@ -49,21 +49,10 @@ class RankSurvey:
         ax : matplotlib.axes.Axes
             With the stability. Each error is on a twin of them, whose scale is on the right.
         """
-        ax = new_figure().subplots() if ax is None else ax
-        curves = [
-            (ax, self.stability, "Stability", "C0o-"),
-            (ax.twinx(), self.error, "Error", "C1s--"),
-        ]
+        curves = {"Stability": self.stability, "Error": self.error}
         if self.heldout_error is not None:
-            curves.append((outer := ax.twinx(), self.heldout_error, "Held-out error", "C2^-."))
-            outer.spines.right.set_position(("outward", 60))
-        order = np.argsort(self.ranks)
-        for axes, values, label, style in curves:
-            (line,) = axes.plot(self.ranks[order], values[order], style, label=label)
-            axes.set_ylabel(label, color=line.get_color())
-        ax.set_xlabel("Rank")
-        ax.locator_params(axis="x", integer=True)
-        return ax
+            curves["Held-out error"] = self.heldout_error
+        return draw_curves(ax, "Rank", self.ranks, curves)
 
 
 def survey_ranks(

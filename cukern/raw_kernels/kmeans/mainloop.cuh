@@ -243,3 +243,18 @@ class Mainloop {
   const bool rows_resident_, ping_pong_;
   Pipeline<Vec8<Half>> row_pipeline_, center_pipeline_;
 };
+
+// Calls visit(column) for each of this lane's scores in row i that is at most `limit`. It collects
+// the signs of the differences in a word, and then visits the few that are set.
+template <class Scores, class Visit>
+__device__ inline void for_scores_up_to(Scores& scores, int i, float limit, Visit visit) {
+  constexpr int kWord = Scores::kColumns < 32 ? Scores::kColumns : 32;
+#pragma unroll
+  for (int first = 0; first < Scores::kColumns; first += kWord) {
+    uint32_t above = ~0u;
+#pragma unroll
+    for (int j = first + kWord - 1; j >= first; --j)
+      above = __funnelshift_l(__float_as_int(limit - scores(i, j)), above, 1);
+    for (uint32_t low = ~above; low; low &= low - 1) visit(Scores::column(first + __ffs(low) - 1));
+  }
+}

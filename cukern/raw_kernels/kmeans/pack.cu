@@ -26,16 +26,24 @@ __device__ inline Half round_up(double size) {
 
 __device__ inline Half negated(Half value) { return {uint16_t(value.bits ^ 0x8000)}; }
 
+// What the scores stand for. Unless they are `bounded`, they are estimates and not lower bounds.
+// With a `least_square` above every center's own, they rank the centers by their inner products.
+struct Scoring {
+  double least_square;
+  bool bounded;
+};
+
 // `square` is the point's squared length, and `lost` is the squared length of its rounding error.
-__device__ inline Vec8<Half> make_extras(double square, double lost, int k_steps, bool is_center,
-                                         bool is_padding) {
+__device__ inline Vec8<Half> make_extras(double square, double lost, int k_steps, Scoring scoring,
+                                         bool is_center, bool is_padding) {
   const double length = (sqrt(square) + sqrt(lost)) * (1 + 0x1p-10);
   const Half half_length = round_up(length / 2);
-  const Half slack =
-      round_up((sqrt(lost) + (k_steps + 2) * kStepError * length / 2) * (1 + 0x1p-7));
+  const double error = sqrt(lost) + (k_steps + 2) * kStepError * length / 2;
+  const Half slack = scoring.bounded ? round_up(error * (1 + 0x1p-7)) : Half{};
+  const double share = scoring.bounded ? 1 - 2.0 * kStepError : 1;
   // Padding centers are put further away than any two real points can be.
   double rest = is_center && is_padding ? kGreatestHalf * square_unit(0)
-                                        : square / 2 * (1 - 2.0 * kStepError);
+                                        : max(square, scoring.least_square) / 2 * share;
   Vec8<Half> extras;
 #pragma unroll
   for (int part = 0; part < 3; ++part) {
@@ -100,7 +108,8 @@ __device__ inline Lengths pack_point(const Panels& panels, int64_t point, int ve
 // holds the origin. A point that may have to be clamped is packed again in float64.
 template <class Rows, bool kInFloat32>
 __global__ void pack(Rows rows, const int* picked, const double* origin, double scale, double zoom,
-                     Panels panels, int padded_rows, int rounds, bool is_center, bool split) {
+                     Panels panels, int padded_rows, int rounds, Scoring scoring, bool is_center,
+                     bool split) {
   const int k_steps = ceil_div(rows.n_features, kAtomK), quad_lane = threadIdx.x % kQuad;
   auto* origin_pairs = (FloatPair*)dynamic_shared();
   if constexpr (kInFloat32) {
@@ -146,6 +155,6 @@ __global__ void pack(Rows rows, const int* picked, const double* origin, double 
     }
     if (own_point != kNowhere)
       panels.at(own_point, 2 * panels.k_steps) =
-          make_extras(own.square, own.lost, k_steps, is_center, own_is_padding);
+          make_extras(own.square, own.lost, k_steps, scoring, is_center, own_is_padding);
   }
 }

@@ -1,6 +1,6 @@
 // Each cluster's median of each feature, for non-negative points. Cluster c holds the points
 // members[starts[c]] up to members[starts[c + 1]], and is never empty. A thread owns a median.
-#include "nmf/select.cuh"
+#include "common/select.cuh"
 
 __global__ void medians(const double* points, const int* members, const int* starts,
                         double* results, int clusters, int n_features) {

@@ -1,5 +1,5 @@
 // The sum of the `nearest` least distances in each row. A warp owns a row.
-#include "nmf/select.cuh"
+#include "common/select.cuh"
 
 __global__ void nearest_sums(const double* distances, double* sums, int rows, int count,
                              int nearest) {

@@ -7,6 +7,7 @@ import numpy as np
 import sklearn.cluster
 from contract.op import Op
 from reference import distances, nearest, thinned
+from search_reference import ranked, silhouettes
 
 from cukern import GpuKMeans, GpuMiniBatchKMeans
 from cukern.cluster import assign_clusters
@@ -210,3 +211,79 @@ class Pack(Op):
 
     def reference(self, centers):
         return nearest(MIDDLES, centers)
+
+
+class Nearest(Assign):
+    name, large, metric = "cluster.nearest_centers", 8, "euclidean"
+
+    def make(self, size):
+        rows = {"X": self.normal(41 * size, FEATURES), "n_nearest": 3, "metric": self.metric}
+        return super().make(0) | rows
+
+    def reference(self, X, centers, n_nearest, metric, return_distance):
+        return ranked(X, centers, n_nearest, metric)
+
+
+class GreatestProducts(Nearest):
+    name, metric, scalable = Nearest.name, "inner_product", ("X",)
+
+
+class Groups(Op):
+    name, arrays, returns = "cluster.group_by_label", ("labels",), ("offsets", "order")
+    dtypes, large = ("float32",), 200
+
+    def make(self, size):
+        return {"labels": self.rng.integers(CLUSTERS, size=203 * size), "n_clusters": CLUSTERS}
+
+    def reference(self, labels, n_clusters):
+        return np.searchsorted(np.sort(labels), range(n_clusters + 1)), labels.argsort(
+            kind="stable"
+        )
+
+
+class Means(OnRows):
+    name, takes_empty = "cluster.cluster_means", False
+    arrays, finite = ("X", "labels", "sample_weight"), ("X", "sample_weight")
+
+    def make(self, size):
+        return super().make(size) | Groups.make(self, size)
+
+    def reference(self, X, labels, n_clusters, sample_weight):
+        return [np.average(X, 0, sample_weight * (labels == j)) for j in range(n_clusters)]
+
+
+class Silhouettes(Op):
+    name, takes_empty, large = "metrics.silhouette_samples", False, 16
+    arrays, finite, scalable = ("X", "labels"), ("X",), ("X",)
+
+    def make(self, size):
+        labels = self.rng.integers(2, size=41 * size)
+        return {
+            "X": (MIDDLES[labels] + 6 * self.normal(len(labels), FEATURES)).astype(self.dtype),
+            "labels": labels,
+        }
+
+    def reference(self, X, labels):
+        return silhouettes(X, labels)
+
+
+class SilhouetteScore(Silhouettes):
+    name, on_host = "metrics.silhouette_score", Op.returns
+
+    def reference(self, X, labels):
+        return silhouettes(X, labels).mean()
+
+
+class Survey(Op):
+    name, takes_empty, large = "cluster.survey_clusters", False, 6
+    arrays = finite = ("X",)
+    returns = on_host = ("n_clusters", "inertia", "silhouette")
+
+    def make(self, size):
+        X = blobs(self.rng, 131 * size).astype(self.dtype)
+        return {"X": X, "n_clusters": [CLUSTERS], "random_state": 0}
+
+    def reference(self, X, n_clusters, random_state):
+        fit = sklearn.cluster.KMeans(*n_clusters, random_state=random_state).fit(X)
+        score = silhouettes(X, fit.labels_).mean()
+        return SimpleNamespace(n_clusters=n_clusters, inertia=[fit.inertia_], silhouette=[score])

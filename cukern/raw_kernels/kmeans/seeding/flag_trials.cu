@@ -5,8 +5,6 @@
 
 template <class Scores>
 struct Flagger {
-  static constexpr int kWord = Scores::kColumns < 32 ? Scores::kColumns : 32;
-
   const int n_candidates;
   const double* const closest;
   const double zoom;
@@ -21,24 +19,15 @@ struct Flagger {
       distances[i] = row + Scores::row(i) < flags.n_rows ? closest[row + Scores::row(i)] : 0;
   }
 
-  // It collects the signs of the differences in a word, and then visits the few that are flagged.
   __device__ void fold(Scores& scores, int tile) {
 #pragma unroll
     for (int i = 0; i < Scores::kRows; ++i) {
       const float limit = distances[i] > 0 ? distances[i] * zoom * zoom / 2 : -infinity();
       const uint32_t bit = flags.bit_of(first_row + Scores::row(i));
-#pragma unroll
-      for (int first = 0; first < Scores::kColumns; first += kWord) {
-        uint32_t above = ~0u;
-#pragma unroll
-        for (int j = first + kWord - 1; j >= first; --j)
-          above = __funnelshift_l(__float_as_int(limit - scores(i, j)), above, 1);
-        for (uint32_t nearer = ~above; nearer; nearer &= nearer - 1) {
-          const int candidate =
-              tile * 4 * Scores::kColumns + Scores::column(first + __ffs(nearer) - 1);
-          if (candidate < n_candidates) atomicOr(flags.word(candidate, bit / 32), 1u << bit % 32);
-        }
-      }
+      for_scores_up_to(scores, i, limit, [&](int column) {
+        const int candidate = tile * 4 * Scores::kColumns + column;
+        if (candidate < n_candidates) atomicOr(flags.word(candidate, bit / 32), 1u << bit % 32);
+      });
     }
   }
 
