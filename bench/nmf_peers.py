@@ -44,11 +44,9 @@ def cusparse_ms(X: Tensor, rank: int) -> float:
             cusparse.createDnMat(len(each), rank, rank, each.data_ptr(), _FLOAT32, _ROW_MAJOR)
             for each in (factor, result.zero_())
         )
-        handle, one, zero = (
-            cupy.cuda.device.get_cusparse_handle(),
-            scalars.ctypes.data,
-            scalars[1:].ctypes.data,
-        )
+        handle = cupy.cuda.device.get_cusparse_handle()
+        one = scalars.ctypes.data
+        zero = scalars[1:].ctypes.data
         arguments = handle, 0, 0, one, a, b, zero, c, _FLOAT32, algorithm
         try:
             space = cupy.empty(cusparse.spMM_bufferSize(*arguments) + 16, np.uint8)

@@ -1,5 +1,5 @@
 """Runs scikit-learn's own estimators and functions on our kernels."""
 
-from .session import Acceleration, accelerate
+from .acceleration import Acceleration, accelerate
 
 __all__ = ["Acceleration", "accelerate"]

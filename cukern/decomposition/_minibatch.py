@@ -198,10 +198,8 @@ class GpuMiniBatchNMF(NMFTransformer):
         with self._holding(X, reset=True) as matrix, fit_both(model, matrix, W, H) as fit:
             fresh = self._solving(self.fresh_restarts_max_iter) if self.fresh_restarts else None
             size, stop = min(int(self.batch_size), matrix.n_rows), stop_of(model)
-            schedule, batches = (
-                Schedule(size, stop, self.max_no_improvement, fresh),
-                ceil_div(matrix.n_rows, size),
-            )
+            schedule = Schedule(size, stop, self.max_no_improvement, fresh)
+            batches = ceil_div(matrix.n_rows, size)
             task = self._begin_fit(stop.max_iter * batches, X, y)
             self.n_steps_, history = run_batches(
                 model, matrix, fit, schedule, self._first_history(fit), task

@@ -224,10 +224,8 @@ def _check_size(size: Pair | None, found: Pair, shape: Shape) -> None:
 def _rescale(
     call: Call, x: Array, affine: NDArray[np.float64], packed: _Packed, shape: Shape, *, packs: bool
 ) -> Array:
-    y, affine = (
-        call.empty(shape, x.dtype),
-        affine.repeat(packed.channels // affine.shape[1], axis=1),
-    )
+    y = call.empty(shape, x.dtype)
+    affine = affine.repeat(packed.channels // affine.shape[1], axis=1)
     blocks = call.device.limits.blocks(y.size, THREADS)
     launch = _RESCALE[c_name(y.dtype)].bind(call.device, blocks, THREADS, packed, packs)
     launch(call.stream, x, call.take(affine, "The scale of latents"), y)

@@ -50,10 +50,8 @@ class BlockwisePotentials:
         more step, and most settle many. The pass that confirms its own winners is kept.
         """
         device, shards = current_device(), self._shards
-        lowered, gains = (
-            shards.keep(_far, shards.own_spans),
-            device.zeros(len(pool.rows), np.uint64),
-        )
+        lowered = shards.keep(_far, shards.own_spans)
+        gains = device.zeros(len(pool.rows), np.uint64)
         assumed, found = None, pool.winners(gains)
         while assumed is None or (assumed != found).any():
             arguments = self._block_shards, self._closest, Changed(lowered), pool, gains

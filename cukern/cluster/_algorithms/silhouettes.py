@@ -108,11 +108,9 @@ class _Clusters:
         write_all_distances(self._rows, self._space.centers(points), points[:1], distances)
 
     def _means(self) -> Centers:
-        rows, device, shape = (
-            self._rows,
-            current_device(),
-            (len(self._sizes), self._rows.n_features),
-        )
+        rows = self._rows
+        device = current_device()
+        shape = (len(self._sizes), self._rows.n_features)
         precision = precision_for(rows.n_rows, self._found, self._dtype, spherical=self._spherical)
         sums = Sums(*shape, self._space, precision)
         sums.move_rows(rows, Weights(), self.tally.labels, device.minus_ones(rows.n_rows))

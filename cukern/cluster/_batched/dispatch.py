@@ -78,10 +78,8 @@ class BatchFit:
             return everyone
 
         problems = Problems(values, k, given, spherical=options.spherical)
-        batched, labels = (
-            BatchedLloyd(problems, found, self._centers.dtype),
-            self._labels.room(group),
-        )
+        batched = BatchedLloyd(problems, found, self._centers.dtype)
+        labels = self._labels.room(group)
         starts = batched.starts(init if given is None else given, self._random)
         runs = batched.run(starts, labels, options.max_iter, options.tol)
         self._centers[group], self._inertia[group], self._n_iter[group], failed = runs

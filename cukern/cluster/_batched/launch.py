@@ -104,10 +104,8 @@ class Problems:
     def changes(self, old: Centers, new: Centers, cluster_weights: Array) -> NDArray[Any]:
         """Return each problem's shift, in its scaled units, and its number of empty clusters."""
         report = current_device().empty((self.count, 2), np.float64)
-        arrays, sizes = (
-            (old.rows.values, new.rows.values, cluster_weights),
-            (self.count, self.n_features),
-        )
+        arrays = (old.rows.values, new.rows.values, cluster_weights)
+        sizes = (self.count, self.n_features)
         _SHIFTS(ceil_div(self.count, 4), 128, *arrays, self, *sizes, report)
         return current_device().download(report).T
 

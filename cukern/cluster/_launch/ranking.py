@@ -153,10 +153,8 @@ def _screen_and_rank(
         packed = screen.pack(centers, tiling.shape.width, order)
     left = SimpleNamespace(rows=device.empty(count, INT32), count=device.zeros(1, np.uint64))
     for first in range(0, count, max(size, 1)):
-        batch, panels = (
-            None if picked is None else picked[first : first + size],
-            room[0 : min(size, count - first)],
-        )
+        batch = None if picked is None else picked[first : first + size]
+        panels = room[0 : min(size, count - first)]
         panels.pack_rows(rows, screen.of_rows, batch)
         _rank(rows, batch, centers, ranks, _shortlist(panels, packed, tiling, ranks.n), order, left)
     result: Array = left.rows[: device.download(left.count).item()]

@@ -229,10 +229,8 @@ def run_batches(
     n_rows = matrix.n_rows
     most = schedule.stop.max_iter * ceil_div(n_rows, schedule.batch_size)
     update_h = RunningUpdate(fit.Ht, history, fit.method, n_rows)
-    batches, stopping = (
-        Batches(model, matrix, fit, schedule, update_h),
-        EarlyStopping(schedule, n_rows, most, fit.Ht),
-    )
+    batches = Batches(model, matrix, fit, schedule, update_h)
+    stopping = EarlyStopping(schedule, n_rows, most, fit.Ht)
     for step, _ in enumerate(iterate(batches, fit.Ht, fit.method, update_h), 1):
         is_done = stopping.reached(step, batches.cost, update_h.n_rows, fit.Ht)
         if task.begin("step").end(fit.attributes) or is_done or step == most:

@@ -186,10 +186,8 @@ def _plan_weight(
     layout = _Gradient(taps, groups, channels, filters, channels)
     if is_direct(channels, filters, dtype):
         split_k = min(ceil_div(2**12 * limits.multiprocessors, math.prod(shape)), map_tiles)
-        blocks, layout = (
-            ceil_div(split_k * math.prod(shape), THREADS),
-            layout._replace(split_k=split_k),
-        )
+        blocks = ceil_div(split_k * math.prod(shape), THREADS)
+        layout = layout._replace(split_k=split_k)
         return _DIRECT[real, _wide(real)].bind(device, blocks, THREADS, layout), layout, None
 
     tile, pitch = GradientTile.choose(filters, dtype.itemsize, limits), round_up(channels, 8)

@@ -162,10 +162,8 @@ def _find_outputs(
 
     count = values[_LAST_OUTPUT] + 1
     cells, keys, room = call.integers((count, 4), (count,), (count,))
-    out_coords, order = (
-        call.empty((count, columns), INT32),
-        sort_cells(call, listed, bounds, keys, room),
-    )
+    out_coords = call.empty((count, columns), INT32)
+    order = sort_cells(call, listed, bounds, keys, room)
     outputs = _Grid(cells, output_slots, size, keys if striding.transposed else None, room)
     number, _ = _plan_grid(device, power_of_two_above(count), listing.windows)
     number(

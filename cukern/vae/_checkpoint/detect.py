@@ -126,10 +126,8 @@ class Checkpoint:
 
     def _end_channels(self, axes: int) -> tuple[int, int]:
         """Return those of the latents and of the images."""
-        taken, given = (
-            self._shape("conv_in.weight", axes)[1],
-            self._shape("conv_out.weight", axes)[0],
-        )
+        taken = self._shape("conv_in.weight", axes)[1]
+        given = self._shape("conv_out.weight", axes)[0]
         return (taken, given) if self._half == "decoder" else (max(given // 2, 1), taken)
 
     def _nested_widths(self) -> list[int]:

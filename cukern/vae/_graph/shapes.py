@@ -24,10 +24,8 @@ class Shapes:
         name, channels = input_name(architecture), _input_channels(architecture)
         sides = "H, W" if architecture.is_encoder else "h, w"
         if architecture.is_video:
-            is_known, wanted = (
-                len(shape) == 5 and shape[1] == channels,
-                f"(N, {channels}, T, {sides})",
-            )
+            is_known = len(shape) == 5 and shape[1] == channels
+            wanted = f"(N, {channels}, T, {sides})"
         else:
             is_known = len(shape) in (3, 4) and shape[-3] == channels
             wanted = f"(N, {channels}, {sides}) or ({channels}, {sides})"
@@ -105,11 +103,9 @@ class Shapes:
             )
         if not architecture.is_encoder or not pixels:
             return
-        sides, least, unit = (
-            (self.height, self.width),
-            architecture.magnification,
-            architecture.side_multiple,
-        )
+        sides = (self.height, self.width)
+        least = architecture.magnification
+        unit = architecture.side_multiple
         if min(sides) < least:
             raise ValueError(f"The sides of images must be at least {least}, got {sides}.")
         if any(side % unit for side in sides):
