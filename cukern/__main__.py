@@ -44,7 +44,7 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None
 
         install_as_spconv()
     accelerate(verbose=arguments.verbose)
-    runpy.run_path(program[0], run_name="__main__")
+    runpy.run_path(str(script.absolute()), run_name="__main__")
 
 
 def _demo(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:

@@ -161,7 +161,7 @@ def test_what_we_cannot_do_runs_on_scikit_learn(any_size, capsys, call, reason):
 
 def test_so_do_tiny_problems_and_all_without_a_gpu(capsys, launches, monkeypatch):
     with cukern.accelerate(verbose=True):
-        monkeypatch.setattr(dispatch, "choice", lambda: ("cuda", ""))
+        monkeypatch.setattr(dispatch, "choice", lambda: pytest.fail("This would start CUDA."))
         KMeans(2).fit(X)
         monkeypatch.setattr(dispatch, "choice", lambda: ("cpu", "No driver."))
         monkeypatch.delenv("CUKERN_DEVICE", raising=False)

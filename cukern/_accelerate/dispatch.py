@@ -67,7 +67,6 @@ class StandIn:
             copy.deepcopy(check_random_state(seed).get_state(legacy=False)) if is_shared else None
         )
         try:
-            _require_device()
             return self.run(**given), None
         except (
             DeclinedError,
@@ -92,6 +91,7 @@ def as_array(X: Any, least_work: float, work_per_value: Callable[[Any], float]) 
     stored = values.nnz if scipy.sparse.issparse(values) else values.size
     if stored * work_per_value(values) < least_work:
         raise DeclinedError("the problem is too small to gain from a GPU")
+    _require_device()  # Last, so that a program of small calls never starts CUDA.
     return values
 
 
