@@ -60,9 +60,9 @@ class GpuGenePrograms(GpuEstimator):
         The names of the genes that were fitted, or their column numbers if there are no names.
     usages_ : DataFrame or numpy.ndarray of shape (n_cells, n_components)
         Each program's share of each cell. The programs go from the most used to the least.
-    gene_scores_ : DataFrame or numpy.ndarray of shape (n_components, n_features_in_)
+    gene_scores_ : DataFrame or numpy.ndarray of shape (n_components, n_features)
         How far each gene rises with each program, in standard deviations. Rank genes by this.
-    spectra_tpm_ : DataFrame or numpy.ndarray of shape (n_components, n_features_in_)
+    spectra_tpm_ : DataFrame or numpy.ndarray of shape (n_components, n_features)
         The counts per million of a cell that uses one program alone.
     consensus_ : GpuConsensusNMF
         The fit of the chosen genes, with each restart's `spectra_`, `local_density_` and so on.
