@@ -77,7 +77,7 @@ def test_planted_programs_are_found_in_the_order_of_their_use(rng, dtype):
 
 
 def test_given_spectra_skip_the_restarts_and_give_the_same_bits(X, fitted, monkeypatch):
-    monkeypatch.delattr(job, "run_restarts")
+    monkeypatch.delattr(job.Job, "restarts")
     given = fitted.spectra_.copy()
     again = model(n_restarts=100).fit(X, spectra=given)
     given[:] = 0
