@@ -95,4 +95,4 @@ def submanifold(name: str, channels: int, dtype: torch.dtype) -> Row:
 
 
 def decode(side: int) -> Row:
-    return vae.decode("standard", vae.model("standard"), side, BFLOAT16)
+    return vae.compare("decode", "standard", vae.model("standard"), side)
