@@ -30,7 +30,7 @@ from .products import (
     WEIGHTS,
     Operator,
     Product,
-    plan_sum,
+    plan_slices,
     weight_for,
 )
 from .stack import Stack
@@ -200,17 +200,13 @@ class Dense(Operator):
                 stack.merged if is_shared else stack, power, least_base, gram_rows
             )
         # A launch may leave out the padding of a batch.
-        allocate = device.zeros if stack.batched else device.empty
-        partials = total = allocate((split_k * rows, stack.width), self.dtype)
-        add_up = None
-        if split_k > 1:
-            total = device.empty((rows, stack.width), self.dtype)
-            add_up = plan_sum(partials, total, split_k)
+        partials, total, add_up = plan_slices(
+            split_k, rows, stack.width, self.dtype, zeroed=stack.batched
+        )
 
         def run(other: Array, own: Array | None = None) -> Array:
             launch(other, own, partials)
-            if add_up:
-                add_up()
+            add_up()
             return total
 
         return run, total
@@ -224,7 +220,6 @@ class Dense(Operator):
         least_base: float | None = None,
     ) -> tuple[_Launch, int]:
         """With a `least_base`, the matrix is divided by its model."""
-        device = current_device()
         shape = self.cut(block, stack.merged, ceil_div(used.columns, block.columns), gram_rows)
         if self.dtype == FLOAT64:
             multiply = _FLOAT64[block.columns,].prepare(shape.blocks, TILE_THREADS, shape, used)
@@ -234,20 +229,12 @@ class Dense(Operator):
         tiles = (DIVIDED_PANELS if divides else PANELS)[block.columns]
         kernel = _TILED[*tiles, INVERSE if divides else UNWEIGHTED]
         multiply = kernel.prepare(shape.blocks, TILE_THREADS, shape, used, least_base or 0)
-        count = shape.panels * ceil_div(self.n_columns, TILE_K)
-        packed = device.empty((count, packed_bytes(block.columns, TILE_K) // 2), np.uint16)
-        blocks = device.limits.blocks(packed.size // 32, 256, per_multiprocessor=64)
-        packing = blocks, 256, self.n_columns, stack.width, block.columns, used
-        pack, transposed = _PACK[()].prepare(*packing), None
-        if divides:
-            transposed = device.empty((count, packed_bytes(TILE_K, block.columns) // 2), np.uint16)
-            pack_transposed = _PACK_TRANSPOSED[()].prepare(*packing)
+        packing = self.n_columns, stack.width, block.columns, used
+        pack = plan_packing(*packing)
+        transpose = plan_packing(*packing, transposed=True) if divides else lambda other: None
 
         def launch(other: Array, own: Array | None, partials: Array) -> None:
-            pack(other, packed)
-            if divides:
-                pack_transposed(other, transposed)
-            multiply(self.values, own, other, packed, transposed, partials)
+            multiply(self.values, own, other, pack(other), transpose(other), partials)
 
         return launch, shape.split_k
 
@@ -261,6 +248,25 @@ class Dense(Operator):
         kernel = _PLAIN[real, lanes, _team_rows(real, weight), weight]
         multiply = kernel.prepare(shape.blocks, PLAIN_THREADS, shape, power, least_base)
         return (lambda other, own, out: multiply(self.values, own, other, out)), shape.split_k
+
+
+def plan_packing(
+    rows: int, width: int, panel_width: int, used: UsedColumns, *, transposed: bool = False
+) -> Callable[[Array], Array]:
+    """Plan to pack a float32 stack for the tensor cores. Each call overwrites the last result."""
+    device = current_device()
+    count = ceil_div(used.columns, panel_width) * ceil_div(rows, TILE_K)
+    tile = (TILE_K, panel_width) if transposed else (panel_width, TILE_K)
+    packed = device.empty((count, packed_bytes(*tile) // 2), np.uint16)
+    blocks = device.limits.blocks(packed.size // 32, 256, per_multiprocessor=64)
+    kernel = _PACK_TRANSPOSED if transposed else _PACK
+    launch = kernel[()].prepare(blocks, 256, rows, width, panel_width, used)
+
+    def pack(factor: Array) -> Array:
+        launch(factor, packed)
+        return packed
+
+    return pack
 
 
 def ones(n_rows: int, n_columns: int, dtype: DType) -> Dense:

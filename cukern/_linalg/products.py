@@ -85,22 +85,31 @@ def plan_sum(
     return lambda: launch(partials, starts, total)
 
 
+def plan_slices(
+    split_k: int, rows: int, width: int, dtype: DType, *, zeroed: bool = False
+) -> tuple[Array, Array, Callable[[], None]]:
+    """Return the partial sums of split-K, their total, and what adds them up."""
+    device = current_device()
+    partials = (device.zeros if zeroed else device.empty)((split_k * rows, width), dtype)
+    if split_k == 1:
+        return partials, partials, lambda: None
+    total = device.empty((rows, width), dtype)
+    return partials, total, plan_sum(partials, total, split_k)
+
+
 def plan_gram(rows: int, stack: Stack, dtype: DType) -> Callable[[Array], Array]:
-    device, pitch = current_device(), stack.pitch
+    pitch = stack.pitch
     # Many ranges for many threads, with sums that take less room than the factor. But rounding
     # grows with their length.
     length = min(max(32, 2 * pitch, ceil_div(rows, 1024)), max(8192, pitch))
     split_k = ceil_div(rows, length)
-    total = device.empty((pitch, stack.width), dtype)
-    partials = total if split_k == 1 else device.empty((split_k, *total.shape), dtype)
+    partials, total, add_up = plan_slices(split_k, pitch, stack.width, dtype)
     blocks = ceil_div(partials.size // 16, 128)
     multiply = _GRAM[c_name(dtype)].prepare(blocks, 128, rows, stack.width, pitch, length)
-    add_up = None if split_k == 1 else plan_sum(partials, total, split_k)
 
     def run(factor: Array) -> Array:
         multiply(factor, partials)
-        if add_up:
-            add_up()
+        add_up()
         return total
 
     return run

@@ -9,16 +9,37 @@ import numpy as np
 
 from ..._linalg import LEAST_BASE, CsrRows, Dense, DenseRows, Operator, Stack, padded
 from ..._linalg.csr import expand
+from ..._linalg.dense import plan_packing
 from ..._linalg.factors import REALS
-from ..._linalg.products import Product
-from ..._runtime import Array, Kernel, current_device
+from ..._linalg.products import Product, plan_slices
+from ..._linalg.tiling import TILE_K, TILE_THREADS, Block, UsedColumns, is_tiled, tile_bytes
+from ..._runtime import FLOAT32, Array, Kernel, Limits, ceil_div, current_device
 from ..._runtime.signature import c_name
 from .solvers import Factor, Improve, Shuffler, Sums, Update, places
 
 #: Each row's Gram matrix takes the square of the rank.
 MAX_MASKED_RANK = 128
 _TEAM_LANES, _LANE_VALUES, _THREADS = (4, 8, 32), 4, 256
+_FACTOR_TILE_N, _PAIR_TILE_N, _PAIR_TILES = 16, 48, (1, 2, 3)
 
+
+def _stages_bytes(pair_tiles: int) -> int:
+    return tile_bytes(_FACTOR_TILE_N + pair_tiles * _PAIR_TILE_N, FLOAT32)
+
+
+def _count_pair_tiles(limits: Limits) -> int:
+    return max(each for each in _PAIR_TILES if _stages_bytes(each) < limits.shared_bytes - 256)
+
+
+_PRODUCT = Kernel(
+    "nmf/missing/masked_product.cu",
+    "masked_product",
+    product(_PAIR_TILES),
+    hot=True,
+    shared=lambda limits, tiles: (
+        _stages_bytes(tiles) if tiles == _count_pair_tiles(limits) else None
+    ),
+)
 _SEPARATE = Kernel("nmf/missing/separate_hidden.cu", "separate_hidden", REALS)
 _MULTIPLY_PAIRS = Kernel("nmf/missing/multiply_pairs.cu", "multiply_pairs", REALS)
 _SWEEP = Kernel("nmf/missing/masked_sweep.cu", "masked_sweep", product(REALS, _TEAM_LANES))
@@ -65,13 +86,39 @@ class Masked(Operator):
         sizes = self.n_columns, stack.width, stack.rank, width
         blocks = device.limits.blocks(pairs.size, _THREADS, per_multiprocessor=64)
         multiply_pairs = _MULTIPLY_PAIRS[c_name(self.dtype)].prepare(blocks, _THREADS, *sizes)
-        times_filled, times_mask = self.product(stack), self.mask.product(Stack(width))
+        in_one_read = self.dtype == FLOAT32 and is_tiled(self.n_rows, self.n_columns)
+        multiply = (self._plan_one_read if in_one_read else self._plan_two_reads)(stack, width)
 
         def run(other: Array) -> Sums:
             multiply_pairs(other, pairs)
-            return times_filled(other), times_mask(pairs)
+            return multiply(other, pairs)
 
         return run
+
+    def _plan_two_reads(self, stack: Stack, width: int) -> Callable[[Array, Array], Sums]:
+        times_filled, times_mask = self.product(stack), self.mask.product(Stack(width))
+        return lambda other, pairs: (times_filled(other), times_mask(pairs))
+
+    def _plan_one_read(self, stack: Stack, width: int) -> Callable[[Array, Array], Sums]:
+        tiles = _count_pair_tiles(current_device().limits)
+        block = Block(128, tiles * _PAIR_TILE_N, TILE_K, 1)
+        shape = self.given.cut(block, Stack(width), ceil_div(width, block.columns))
+        launch = _PRODUCT[tiles,].prepare(shape.blocks, TILE_THREADS, shape, stack.width)
+        pack_factor, pack_pairs = (
+            plan_packing(self.n_columns, columns, panel, UsedColumns(columns, columns, columns))
+            for columns, panel in ((stack.width, _FACTOR_TILE_N), (width, block.columns))
+        )
+        (products, total, add_products), (grams, total_grams, add_grams) = (
+            plan_slices(shape.split_k, self.n_rows, each, FLOAT32) for each in (stack.width, width)
+        )
+
+        def multiply(other: Array, pairs: Array) -> Sums:
+            launch(self.given.values, pack_factor(other), pack_pairs(pairs), products, grams)
+            add_products()
+            add_grams()
+            return total, total_grams
+
+        return multiply
 
 
 def pairs_width(rank: int) -> int:

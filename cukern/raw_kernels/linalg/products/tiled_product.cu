@@ -1,30 +1,10 @@
 // A float32 matrix, or its transpose, times a factor, on the tensor cores.
 //
-// Each thread loads its own fragments of the matrix, one K tile ahead, and splits them in registers
-// (see split.cuh). Only the packed factor passes through shared memory. NMF's terms are not
-// negative, so the largest ones set a sum, and one scale for each row of a K tile is enough.
-//
 // With kInverse, the matrix is first divided by own * factor^T, as weighting.cuh describes. Like
 // attention, that chains two products: the first one's accumulators have the layout of the second
 // one's fragments. A panel is then one member of the stack.
-#include "common/k_chunk.cuh"
-#include "common/pipeline.cuh"
-#include "linalg/products/factor_tile.cuh"
-#include "linalg/products/k_tile.cuh"
-#include "linalg/products/used_columns.cuh"
+#include "linalg/products/float32_tiles.cuh"
 #include "linalg/products/weighting.cuh"
-
-constexpr int kTileK = KTile<float>::kTileK;
-
-using SplitKTile = SplitRows<2 * kSteps>;
-
-__device__ inline SplitKTile split(const KTile<float>& k_tile) {
-  RowValues<2 * kSteps> rows;
-#pragma unroll
-  for (int item = 0; item < 8 * kSteps; ++item)
-    rows.values[item % 2][item / 2] = k_tile.at[item / 8][item % 2][item / 2 % 4];
-  return SplitKTile(rows);
-}
 
 // A thread's part of its rows of `own`, which stays in registers.
 template <int kPanelWidth>
@@ -68,48 +48,25 @@ __global__ void __launch_bounds__(kThreads,
     tiled_product(const float* matrix, const float* own, const float* factor,
                   const uint16_t* packed, const uint16_t* transposed, float* partials,
                   DenseProduct shape, UsedColumns used, float least_base) {
-  using Shared = Vec8<Half>;
   using Accumulators = Tile<Half, 1, kTileN>;
   constexpr bool kDivides = kWeighting == kInverse;
   constexpr int kPanelWidth = kTiles * kTileN;
   constexpr FactorTile kPacked{kPanelWidth, 2 * kSteps};
   constexpr int kPackedVec8s = kPacked.size();
   constexpr int kTransposedVec8s = kDivides ? FactorTile{kTileK, kPanelWidth / 8}.size() : 0;
-  constexpr int kStageVec8s = kPackedVec8s + kTransposedVec8s;
   const auto block = BlockTile<float>::find(matrix, factor, shape, kTileM);
-  const int row = KTile<float>::row(), k_tiles = ceil_div(block.end - block.begin, kTileK);
   KTile<float> values;
   values.read(block, block.begin);
   OwnRows<kPanelWidth> mine;
   if constexpr (kDivides) mine.read(own, block, shape.width, used);
-
-  Pipeline<Shared> pipeline{&block_shared<PipelineBarriers<>>(), 0, kStageVec8s, kStages},
-      producer = pipeline;
-  if (threadIdx.x == 0) pipeline.barriers->initialize(kThreads);
-  __syncthreads();
-  const int64_t first_k_tile =
-      int64_t(block.panel) * ceil_div(shape.k_size, kTileK) + block.begin / kTileK;
-  const auto fill = [&](int k_tile) {
-    if (threadIdx.x >= kProducerThreads || k_tile >= k_tiles) return;
-    Barrier& barrier = producer.acquire();
-    const int64_t number = first_k_tile + k_tile;
-    barrier.copy(producer.data(), (const Shared*)packed + number * kPackedVec8s,
-                 kPackedVec8s * sizeof(Shared));
-    if constexpr (kDivides)
-      barrier.copy(producer.data() + kPackedVec8s,
-                   (const Shared*)transposed + number * kTransposedVec8s,
-                   kTransposedVec8s * sizeof(Shared));
-    barrier.arrive_after_copies(kStageVec8s * sizeof(Shared));
-    producer.advance();
-  };
-  fill(0);
+  FactorPipeline<kPackedVec8s, kTransposedVec8s> pipeline(packed, transposed, block, shape);
 
   Accumulators totals[kTiles];
 #pragma unroll
   for (Accumulators& total : totals) total.clear();
-  for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
+  for (int k_tile = 0; k_tile < pipeline.k_tiles(); ++k_tile) {
     const int begin = block.begin + k_tile * kTileK;
-    fill(k_tile + 1);
+    pipeline.fill(k_tile + 1);
     values.prefetch_later(block, begin + 2 * kTileK);
     if constexpr (kDivides) {
       pipeline.wait();
@@ -131,12 +88,7 @@ __global__ void __launch_bounds__(kThreads,
   }
 
 #pragma unroll
-  for (int item = 0; item < kTiles * Accumulators::kColumns; ++item) {
-    const int tile = item / Accumulators::kColumns, i = item % 2,
-              j = item % Accumulators::kColumns - i;
-    const int column = block.panel * kPanelWidth + tile * kTileN + Accumulators::column(j);
-    float* to = partials + block.target + int64_t(row + i) * shape.width + used.unpacked(column);
-    if (row + i < block.rows && used.exists(column))
-      *(Vector<float, 2>*)to = {totals[tile](i, j), totals[tile](i, j + 1)};
-  }
+  for (int tile = 0; tile < kTiles; ++tile)
+    store_totals(totals[tile], partials + block.target, shape.width, block.rows,
+                 block.panel * kPanelWidth + tile * kTileN, used);
 }
