@@ -24,6 +24,9 @@ from .timing import iteration_ms, median_ms
 
 PEERS = ("scikit-learn", "torch")
 
+#: A mini-batch fit would take 200 passes by default, which is many minutes in scikit-learn.
+PASSES = 10
+
 
 def run() -> Iterator[Row]:
     warnings.simplefilter("ignore", ConvergenceWarning)
@@ -70,7 +73,7 @@ def gene_programs(name: str, counts: scipy.sparse.csr_array, rank: int) -> Row:
 
 def mini_batches(X: scipy.sparse.csr_array, rank: int = 20, batch_size: int = 8192) -> Row:
     ours, theirs = (
-        kind(rank, batch_size=batch_size, random_state=0)
+        kind(rank, batch_size=batch_size, max_iter=PASSES, random_state=0)
         for kind in (GpuMiniBatchNMF, MiniBatchNMF)
     )
     ms, start = median_ms(partial(ours.fit, X)), time.perf_counter()

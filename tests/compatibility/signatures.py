@@ -7,6 +7,7 @@ That adds what is new. It refuses a change that would break a program.
 
 import dataclasses
 import inspect
+from enum import Enum
 from inspect import Parameter
 from pathlib import Path
 
@@ -75,12 +76,20 @@ def all_breaks():
 
 
 def _parameters(value):
-    if not callable(value):
+    if not callable(value) or _is_made_elsewhere(value):
         return ""
     parameters = inspect.signature(value).parameters.values()
     if any(each.name.startswith("_") for each in parameters):  # Users do not construct it.
         return ""
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+
+
+def _is_made_elsewhere(value):
+    """Say whether Python or torch constructs this class, with parameters that vary by version."""
+    if not inspect.isclass(value):
+        return False
+    maker = next(kind for kind in value.__mro__ if {"__init__", "__new__"} & vars(kind).keys())
+    return issubclass(value, Enum) or not maker.__module__.startswith("cukern")
 
 
 def _members(prefix, kind):

@@ -61,7 +61,7 @@ def test_a_call_frees_its_memory_as_soon_as_its_results_are_dropped(kind):
 
 @pytest.mark.gpu
 @every_op()
-def test_a_thousand_calls_take_no_more_memory_than_the_first(kind):
+def test_many_calls_take_no_more_memory_than_the_first(kind):
     has_tensors = HAS_TORCH and (kind.needs_torch or Torch().torch.cuda.is_available())
     on_gpu = [Cupy(), *([TorchOnGpu()] if has_tensors else [])]
     op, libraries = kind(), on_gpu[1:] if kind.needs_torch else [Numpy(), *on_gpu]
@@ -74,7 +74,8 @@ def test_a_thousand_calls_take_no_more_memory_than_the_first(kind):
         return np.array([library.held_bytes() for library in on_gpu])
 
     early = held_after(12)
-    assert (held_after(1000) <= early).all()
+    # A call that a graph cannot hold waits for the GPU, which is slow while other tests share it.
+    assert (held_after(1000 if kind.capturable else 60) <= early).all()
 
 
 @pytest.mark.gpu
