@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m cukern")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="say which device is in use, and why")
-    demo = commands.add_parser("demo", help="cluster, factorize and filter real data")
+    demo = commands.add_parser("demo", help="cluster, search, factorize and filter some data")
     demo.add_argument(
         "--output", type=Path, default=Path("cukern-demo.png"), help="where to save the picture"
     )

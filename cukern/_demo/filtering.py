@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ..functional import conv2d
-from .timing import timed
+from .timing import print_error, timed
 
 CAPTION = "the photograph out of focus, and its edges"
 
@@ -29,7 +29,6 @@ def _compare(name: str, image: NDArray[Any], taps: NDArray[Any]) -> Any:
     options: dict[str, Any] = {"padding": "same", "padding_mode": "symmetric", "layout": "NHWC"}
     ours, our_ms = timed(lambda: conv2d(image, weight, groups=3, **options))
     theirs, their_ms = timed(lambda: ndimage.correlate(image, taps[:, :, None], np.float64))
-    error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
     case = f"{name} {image.shape[0]}x{image.shape[1]} by {len(taps)}x{len(taps)}"
-    print(f"{case:26}{error:27.1e}{our_ms:8.1f} ms{their_ms:11.1f} ms")
+    print_error(case, ours, theirs, our_ms, their_ms)
     return ours

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ..sparse import submanifold_conv3d, voxelize
-from .timing import timed
+from .timing import print_error, timed
 
 CAPTION = "its colors as a cloud of voxels, and the photograph lit where its colors are rare"
 
@@ -27,9 +27,8 @@ def run(photograph: NDArray[Any]) -> NDArray[Any]:
     theirs, their_ms = timed(
         lambda: ndimage.correlate(grid, taps, mode="constant")[tuple(coords.T)]
     )
-    error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
     case = f"colors {len(coords):,} by 5x5x5"
-    print(f"{case:26}{error:27.1e}{our_ms:8.1f} ms{their_ms:11.1f} ms")
+    print_error(case, ours, theirs, our_ms, their_ms)
 
     rarity = 1 - np.log(ours) / np.log(ours.max())
     lit = colors * (2 * rarity[inverse, None]) ** 2

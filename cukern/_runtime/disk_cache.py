@@ -13,7 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from .progress import CompileNotice
+
 Loaded = TypeVar("Loaded")
+
+_notice = CompileNotice()
 
 
 class Binary(NamedTuple):
@@ -38,7 +42,8 @@ def load_cached(
     entry = hashlib.sha256(key.encode()).hexdigest() + ".entry"
     with suppress(OSError, ValueError):
         return load(*_find(_own_folder(root), entry))
-    binary = build()
+    with _notice.compiling():
+        binary = build()
     with suppress(OSError):
         folder = _own_folder(root)
         _write(folder / binary.checksum, binary.code)

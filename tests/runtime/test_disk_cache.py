@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import sys
+import threading
 
 import pytest
 
+from cukern._runtime import disk_cache, progress
 from cukern._runtime.cpu import compiler
 from cukern._runtime.disk_cache import Binary, load_cached
 
@@ -78,3 +81,21 @@ def test_another_users_folder_is_not_used(load, tmp_path, monkeypatch):
     own.rename(own.with_name(f"kernels-{other}"))
     monkeypatch.setattr(os, "geteuid", lambda: other)
     assert [load(), load()] == [True, True]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_compilation_is_announced_once_to_a_terminal(
+    load, tmp_path, monkeypatch, capsys, is_terminal
+):
+    def wait_for_the_timer():
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer) and thread.interval <= 0:
+                thread.join()
+
+    monkeypatch.setattr(disk_cache, "_notice", progress.CompileNotice())
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    assert load(tmp_path / "quick")
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    assert all(load(tmp_path / name, wait_for_the_timer) for name in ("slow", "slower"))
+    assert capsys.readouterr().err.count("is compiling kernels") == is_terminal

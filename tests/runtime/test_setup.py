@@ -97,8 +97,13 @@ def test_the_demo_agrees_with_its_peers_and_saves_a_picture(tmp_path, monkeypatc
     monkeypatch.setattr(sys, "argv", ["cukern", "demo", "--output", str(tmp_path / "demo.png")])
     main()
     lines = capsys.readouterr().out.splitlines()
-    errors = [float(line.split()[4]) for line in lines if " by " in line]
-    assert errors == pytest.approx([0, 0, 0, 0], abs=1e-6)
+    errors = [float(found[1]) for line in lines if (found := re.search(r" (\d\.\de.\d+) ", line))]
+    assert errors == pytest.approx([0] * 6, abs=1e-6)
+    gaps, programs = (
+        next(line.split() for line in lines if text in line) for text in ("hidden", "genes")
+    )
+    assert float(gaps[-2]) < 0.8 * float(gaps[-1])
+    assert float(programs[-1]) > 0.95
     rows = [line.split() for line in lines if " k=" in line]
     assert [row[0] for row in rows] == ["digits", "colors", "strokes"]
     assert [float(row[4]) for row in rows] == pytest.approx([1, 1, 1], abs=0.01)
