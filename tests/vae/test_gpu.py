@@ -25,7 +25,9 @@ def test_each_card_decodes_full_widths_with_the_same_bits_every_time(card, tenso
     decoder, z = VaeDecoder.from_state_dict(tensors, dtype=dtype), normal(rng, (1, 32, 3, 2))
     assert_decoded(decoder.decode(z), decode(tensors, z), dtype)
     z = normal(rng, (1, 32, 40, 50))
-    assert_same_bits(decoder.decode(z), decoder.decode(z))
+    first = decoder.decode(z)
+    for _ in range(10):  # A race between a stage's reads and its next copy spoils about half.
+        assert_same_bits(decoder.decode(z), first)
 
 
 def test_a_library_gets_its_own_arrays_with_numpys_bits(to_gpu, small, rng):

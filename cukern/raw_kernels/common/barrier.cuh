@@ -8,8 +8,8 @@
 constexpr int kProducerLanes = CUKERN_BULK_COPIES || CUKERN_LEVEL == 0 ? 1 : kWarpSize;
 constexpr int kProducerThreads = kProducerLanes == 1 ? 1 : kWarpgroupSize;
 
-// wgmma and bulk copies see ordinary writes to shared memory only after this.
-__device__ inline void fence_shared_writes() {
+// wgmma and bulk copies are ordered after ordinary accesses to shared memory only by this.
+__device__ inline void fence_async_proxy() {
 #if CUKERN_BULK_COPIES
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
@@ -44,7 +44,7 @@ class alignas(8) Barrier {
   __device__ void initialize(int arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
                  : "memory");
-    fence_shared_writes();
+    fence_async_proxy();
   }
 
   __device__ void arrive() {
@@ -190,7 +190,7 @@ class alignas(8) Barrier {
   }
 
   __device__ void arrive_after_stores() {
-    fence_shared_writes();
+    fence_async_proxy();
     arrive();
   }
 

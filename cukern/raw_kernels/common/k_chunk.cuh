@@ -70,14 +70,22 @@ __device__ inline RowValues<kCount> read_chunks(Left a, int atom, Scales scales)
   return rows;
 }
 
+// Whether consumers take Turns at float32 products of such batches. Only long products gain.
+template <int kBatch>
+constexpr bool kTakesTurns = kBatch > 8;
+
 // Adds the products of float32 K chunks kFirst to kEnd - 1, as many at a time as registers allow.
 template <int kFirst, int kEnd, int kBatch, class Totals, class Left, class Right, class Scales>
 __device__ inline void add_float32_chunks(Totals& totals, Left a, Right b, Scales scales) {
   constexpr int kCount = kEnd - kFirst <= 12 ? kEnd - kFirst : 8;
+  // Narrow tiles have the registers to overlap their atoms' reads and shuffles.
+  constexpr int kAtoms =
+      kAsynchronousProducts && kCount <= 4 && Totals::kColumns <= 16 ? Totals::kRows / 2 : 1;
 #pragma unroll
-  for (int atom = 0; atom < Totals::kRows / 2; ++atom)
-    add_in_passes(
-        totals, atom, [&] { return read_chunks<kFirst, kCount, kBatch>(a, atom, scales); },
+  for (int first = 0; first < Totals::kRows / 2; first += kAtoms)
+    add_in_passes<kAtoms, kTakesTurns<kBatch>>(
+        totals, first,
+        [&](int atom) { return read_chunks<kFirst, kCount, kBatch>(a, atom, scales); },
         [&](int chunk) { return b(kFirst + chunk); }, scales);
   if constexpr (kFirst + kCount < kEnd)
     add_float32_chunks<kFirst + kCount, kEnd, kBatch>(totals, a, b, scales);

@@ -46,6 +46,17 @@ struct Pipeline {
   // For consumers. Each thread releases for itself, which lets racecheck follow the pipeline.
   __device__ void wait() const { barriers->full[stage].wait(phase); }
   __device__ void release(int used_stage) const { barriers->empty[used_stage].arrive(); }
+
+  // The same for a stage that a bulk copy fills. That could overtake this thread's last reads.
+  __device__ void release_for_bulk_copy(int used_stage) const {
+    fence_async_proxy();
+    release(used_stage);
+  }
+
+  // The same if only tile products have read it. wgmma's reads ended when it was waited for.
+  __device__ void release_operands(int used_stage) const {
+    CUKERN_LEVEL == 90 ? release(used_stage) : release_for_bulk_copy(used_stage);
+  }
 };
 
 // Ping-pong: makes the consumer warpgroups use the tensor cores in turn, so that one's epilogue
@@ -75,11 +86,6 @@ struct PingPong {
     if (lane_index() == 0) barriers->of_consumer[(consumer + 1) % kConsumers].arrive();
   }
 };
-
-// This thread's warpgroup, in a form that the compiler knows to be the same across a warp.
-__device__ inline int warpgroup_index() {
-  return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);
-}
 
 // Hopper's setmaxnreg: each thread of kProducers producer warpgroups keeps kKept registers, and the
 // rest go to the kConsumers consumer warpgroups. The kernel needs __launch_bounds__ of all their

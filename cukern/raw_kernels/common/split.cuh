@@ -92,6 +92,11 @@ struct RowValues {
   }
 };
 
+struct NoHooks {
+  __device__ void before_issue() const {}
+  __device__ void after_issue() const {}
+};
+
 template <int kChunks>
 class SplitRows {
  public:
@@ -114,8 +119,9 @@ class SplitRows {
   // Calls take(i, j, product, undo) for each of a thread's products with kTileN rows of B. Their
   // true value is product * undo. The operand b(chunk) has a chunk's high parts, and `gap` later
   // its low ones. The chunks lie at rising addresses.
-  template <int kTileN, int kMostAtOnce = 128, class Right, class Scales, class Take>
-  __device__ void multiply(Right b, Scales scales, Take take) const {
+  template <int kTileN, int kMostAtOnce = 128, class Right, class Scales, class Take,
+            class Hooks = NoHooks>
+  __device__ void multiply(Right b, Scales scales, Take take, Hooks&& hooks = {}) const {
     // wgmma is the faster the wider it is, but mma.sync would only take more registers.
     constexpr int kWide = kTileN < kMostAtOnce ? kTileN : kMostAtOnce;
     constexpr int kNarrow = kTileN % 32 || kChunks > 8 ? 16 : 32;
@@ -123,7 +129,9 @@ class SplitRows {
 #pragma unroll
     for (int first = 0; first < kTileN; first += kAtOnce) {
       Tile<Half, 1, kAtOnce> acc;
+      hooks.before_issue();
       issue(acc, b, first);
+      hooks.after_issue();
       acc.wait();
 #pragma unroll
       for (int j = 0; j < acc.kColumns; j += 4) {
@@ -138,12 +146,15 @@ class SplitRows {
   }
 
   // Adds those products to one atom of a tile.
-  template <int kMostAtOnce = 128, class Totals, class Right, class Scales>
-  __device__ void add_to(Totals& totals, int atom, Right b, Scales scales) const {
+  template <int kMostAtOnce = 128, class Totals, class Right, class Scales, class Hooks = NoHooks>
+  __device__ void add_to(Totals& totals, int atom, Right b, Scales scales,
+                         Hooks&& hooks = {}) const {
     multiply<4 * Totals::kColumns, kMostAtOnce>(
-        b, scales, [&](int i, int j, float product, float undo) {
+        b, scales,
+        [&](int i, int j, float product, float undo) {
           totals(2 * atom + i, j) = fmaf(product, undo, totals(2 * atom + i, j));
-        });
+        },
+        hooks);
   }
 
  private:
@@ -186,38 +197,82 @@ class SplitRows {
   float undo_[2];
 };
 
-// Adds the product of the rows that read() gives, however their values differ in size.
+// A row's scale, and whether this thread has a value in it that is too small for that scale.
+struct RowRange {
+  Scale scale;
+  float floor;
+  bool has_small;
+
+  template <int kCount>
+  __device__ static RowRange of(const float (&values)[kCount]) {
+    // Magnitudes order as their bits do. The subtraction makes a zero negative, and so the greatest
+    // without a sign, and is too small to matter to any other value.
+    int largest = 0;
+    uint32_t least = ~0u;
+#pragma unroll
+    for (const float value : values) {
+      const int bits = __float_as_int(fabsf(value) - 0x1p-126f);
+      largest = max(largest, bits), least = min(least, uint32_t(bits));
+    }
+    const Scale scale = Scale::of(__int_as_float(reduce_lanes<4>(largest, Max{}, kWholeWarp)));
+    const float floor = scale.unit > Scale::kLeast ? scale.unit * 0x1p-18f : 0;
+    return {scale, floor, least < uint32_t(__float_as_int(floor))};
+  }
+};
+
+// The warpgroup votes on another pass while the first product runs.
+struct PassHooks {
+  bool takes_turns;
+  bool wants_another;
+  bool has_voted = false;
+
+  __device__ void before_issue() const {
+    if (takes_turns) Turns::wait();
+  }
+
+  __device__ void after_issue() {
+    if (takes_turns) Turns::pass();
+    if (!has_voted) wants_another = any_in_product(wants_another), has_voted = true;
+  }
+};
+
+// Adds the products of kAtoms atoms, whose rows read(atom) gives, however their values differ in
+// size.
 //
 // A value far below its row's largest would lose bits. That matters if B has a zero where the
 // largest is, as when a filter picks a channel in small units. So such values, which are rare, are
 // left to another pass, with a new scale. It adds only zeros to the rows that have none.
-template <class Totals, class Read, class Right, class Scales>
-__device__ inline void add_in_passes(Totals& totals, int atom, Read read, Right b, Scales scales) {
-  float floors[2] = {};
+template <int kAtoms, bool kTakesTurns, class Totals, class Read, class Right, class Scales>
+__device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, Right b,
+                                     Scales scales) {
+  RowRange ranges[kAtoms][2] = {};
   bool is_left = false;
 #pragma unroll 1
   do {
-    auto rows = read();
+    decltype(read(0)) rows[kAtoms];
     const auto keep = [&](bool below) {
 #pragma unroll
-      for (int i = 0; i < 2; ++i)
+      for (int i = 0; i < 2 * kAtoms; ++i)
 #pragma unroll
-        for (float& value : rows.values[i]) value = (fabsf(value) < floors[i]) == below ? value : 0;
+        for (float& value : rows[i / 2].values[i % 2])
+          value = (fabsf(value) < ranges[i / 2][i % 2].floor) == below ? value : 0;
     };
+#pragma unroll
+    for (int atom = 0; atom < kAtoms; ++atom) rows[atom] = read(first_atom + atom);
     if (is_left) keep(true);
-    const Scale own[2] = {rows.scale(0), rows.scale(1)};
     bool has_small = false;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      floors[i] = own[i].unit > Scale::kLeast ? own[i].unit * 0x1p-18f : 0;
-      // Doubling the bits drops the sign, and subtracting 1 makes a zero the greatest.
-      uint32_t least = ~0u;
-#pragma unroll
-      for (const float value : rows.values[i]) least = min(least, 2u * __float_as_int(value) - 1);
-      has_small |= least < 2u * __float_as_int(floors[i]);
+    for (int i = 0; i < 2 * kAtoms; ++i) {
+      ranges[i / 2][i % 2] = RowRange::of(rows[i / 2].values[i % 2]);
+      has_small |= ranges[i / 2][i % 2].has_small;
     }
-    is_left = any_in_product(has_small);
-    if (is_left) keep(false);
-    SplitRows(rows, own).add_to(totals, atom, b, scales);
+    if (__ballot_sync(kWholeWarp, has_small)) keep(false);
+    // The other consumer may not need a second pass, so only the first takes turns.
+    PassHooks hooks{kTakesTurns && !is_left, has_small};
+#pragma unroll
+    for (int atom = 0; atom < kAtoms; ++atom)
+      SplitRows(rows[atom], {ranges[atom][0].scale, ranges[atom][1].scale})
+          .add_to(totals, first_atom + atom, b, scales, hooks);
+    is_left = hooks.wants_another;
   } while (is_left);
 }

@@ -33,6 +33,11 @@ constexpr float kStepError = CUKERN_LEVEL == 90 ? 0x1p-20f : 0x1p-19f;
 // once, or with two stages no load would overlap a product. The cpu device follows Hopper.
 constexpr bool kAsynchronousProducts = CUKERN_LEVEL == 90 || CUKERN_LEVEL == 0;
 
+// This thread's warpgroup, in a form that the compiler knows to be the same across a warp.
+__device__ inline int warpgroup_index() {
+  return __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpgroupSize), 0);
+}
+
 // Whether any of the threads that issue a product together says yes. All of them must call it.
 __device__ inline bool any_in_product(bool vote) {
 #if CUKERN_LEVEL == 90
@@ -47,6 +52,27 @@ __device__ inline bool any_in_product(bool vote) {
   return __ballot_sync(kWholeWarp, vote);
 #endif
 }
+
+// Makes a block's first two warpgroups issue their products in turn. One then splits its operands
+// while the other multiplies. Both must call start() once, and take as many turns. Unlike PingPong,
+// this uses named barriers, which need no registers.
+struct Turns {
+  __device__ static void start() {
+    if (warpgroup_index() == 1) pass();
+  }
+
+  __device__ static void wait() {
+#if CUKERN_LEVEL == 90
+    asm volatile("bar.sync %0, 256;" ::"r"(3 + threadIdx.x / kWarpgroupSize) : "memory");
+#endif
+  }
+
+  __device__ static void pass() {
+#if CUKERN_LEVEL == 90
+    asm volatile("bar.arrive %0, 256;" ::"r"(4 - threadIdx.x / kWarpgroupSize) : "memory");
+#endif
+  }
+};
 
 template <class Element, int kAtomsM, int kTileN>
 class Tile {

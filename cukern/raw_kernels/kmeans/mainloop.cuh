@@ -173,7 +173,9 @@ class Mainloop {
       for (int center_tile = 0; center_tile < center_tiles_; ++center_tile) {
         if (rows_resident_) row_pipeline_ = first_stage;
         const auto with_extras = [&](const Vec8<Half>* extras) {
-          if (center_tile == 0) epilogue.start(row_tile * kBlockRows + own_row, extras);
+          if (center_tile > 0) return;
+          epilogue.start(row_tile * kBlockRows + own_row, extras);
+          fence_async_proxy();  // The stage's next bulk copy could overtake those reads.
         };
         multiply(scores, ping_pong, own_offset, center_tile, with_extras);
         epilogue.fold(scores, center_tile);
@@ -187,13 +189,14 @@ class Mainloop {
                            int center_tile, WithExtras with_extras) {
     int row_stage = 0, center_stage = 0;
     const auto release = [&] {
-      center_pipeline_.release(center_stage);
-      if (!rows_resident_ || center_tile + 1 == center_tiles_) row_pipeline_.release(row_stage);
+      center_pipeline_.release_operands(center_stage);
+      if (!rows_resident_ || center_tile + 1 == center_tiles_)
+        row_pipeline_.release_operands(row_stage);
     };
     for (int done = 0; done < k_steps_; done += tile_k_steps_) {
       if (!rows_resident_ || center_tile == 0) {
         row_pipeline_.wait();
-        if (picked_) fence_shared_writes();  // For what copy_vec8() wrote.
+        if (picked_) fence_async_proxy();  // For what copy_vec8() wrote.
       }
       center_pipeline_.wait();
       const int k_steps = min(tile_k_steps_, k_steps_ - done);

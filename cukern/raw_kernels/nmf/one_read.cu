@@ -93,7 +93,7 @@ class OneRead {
     if (threadIdx.x < kTeams) shared_.arrived[threadIdx.x].initialize(kTeamWarps * kCopiers);
     for (int item = lane_index(); item < kWarpVectors; item += kWarpSize)
       scratch(warp())[item] = {};
-    fence_shared_writes();
+    fence_async_proxy();
     __syncthreads();
     copy_rows(blockIdx.x * kBlockRows);
   }

@@ -160,6 +160,7 @@ class Attention {
   __device__ void score(Scores& scores, int consumer, int key_tile) {
     int query_stage = 0, key_stage = 0;
     const auto release = [&] {
+      if (!kReleasesLate<Real>) fence_async_proxy();  // Bulk copies could overtake the reads.
       key_pipeline_.release(key_stage);
       if (!queries_resident_ || key_tile + 1 == key_tiles_) query_pipeline_.release(query_stage);
     };
@@ -218,7 +219,7 @@ class Attention {
       }
       SplitRows(rows).template add_to<kMostAtOnce>(
           acc, 0, [&](int k_chunk) { return value_chunk(k_chunk); }, scales);
-      key_pipeline_.release(key_pipeline_.stage);
+      key_pipeline_.release_for_bulk_copy(key_pipeline_.stage);
       key_pipeline_.advance();
     }
   }
@@ -241,7 +242,7 @@ class Attention {
         key_pipeline_.release(used_stage);
       }
       used_stage = key_pipeline_.stage;
-      if (!kReleasesLate<Real>) key_pipeline_.release(used_stage);
+      if (!kReleasesLate<Real>) key_pipeline_.release_for_bulk_copy(used_stage);
       key_pipeline_.advance();
     }
     acc.wait();

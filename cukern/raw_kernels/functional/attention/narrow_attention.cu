@@ -110,7 +110,7 @@ class NarrowAttention {
     scores.clear(), total.clear();
     int key_stage = issue_scores(scores);
     scores.wait();
-    pipeline_.release(key_stage);
+    pipeline_.release_operands(key_stage);
     softmax.update(scores, heads_.keys);
     round_weights<Real>(scores, weights_);
     for (int left = heads_.keys - kTokens; left > 0; left -= kTokens) {
@@ -119,16 +119,16 @@ class NarrowAttention {
       const int value_stage = issue_values(total);
       ping_pong_.pass();
       scores.wait_before_other();
-      pipeline_.release(key_stage);
+      pipeline_.release_operands(key_stage);
       softmax.update(scores, left);
       total.wait();
-      pipeline_.release(value_stage);
+      pipeline_.release_operands(value_stage);
       softmax.rescale(total);
       round_weights<Real>(scores, weights_);
     }
     const int value_stage = issue_values(total);
     total.wait();
-    pipeline_.release(value_stage);
+    pipeline_.release_operands(value_stage);
     read_queries(tile + gridDim.x, query);
     softmax.divide(total);
     for_pairs(tile, output, heads_.value_dim, [&](int i, int j, Real* pair, int count) {
@@ -155,7 +155,7 @@ class NarrowAttention {
   __device__ int issue(Products& products, Step multiply) {
     const int stage = pipeline_.stage;
     pipeline_.wait();
-    fence_shared_writes();
+    fence_async_proxy();
     products.begin();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) multiply(step, pipeline_.offset());

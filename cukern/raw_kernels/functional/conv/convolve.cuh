@@ -149,6 +149,7 @@ class Convolver {
   template <class Epilogue>
   __device__ void consume(int consumer, bool fence, Real* y, float* partials, Epilogue& epilogue) {
     Products products;
+    if constexpr (kIsFloat32<Real> && kTakesTurns<Window::kPatches>) Turns::start();
     for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
       const int last_stage = issue_k_tiles(products, consumer, fence, k_range_of(tile));
       const Task task = this->task(tile);
@@ -192,7 +193,7 @@ class Convolver {
       };
       const LineScales<kTileN> scales{{pipeline_.offset() + kScales}, k_chunk % kLineChunks};
       pipeline_.wait();
-      if (fence && !kIsFloat32<Real>) fence_shared_writes();  // For what copy_vec8() wrote.
+      if (fence && !kIsFloat32<Real>) fence_async_proxy();  // For what copy_vec8() wrote.
       multiply_up_to<Real, Window::kChunks, Window::kPatches>(products, k_chunks.end - k_chunk,
                                                               pixels, filters, scales, k_tile > 0);
       if (kReleasesLate<Real> && k_tile > 0) {
@@ -200,7 +201,7 @@ class Convolver {
         pipeline_.release(used_stage);
       }
       used_stage = pipeline_.stage;
-      if (!kReleasesLate<Real>) pipeline_.release(used_stage);
+      if (!kReleasesLate<Real>) pipeline_.release_for_bulk_copy(used_stage);
       pipeline_.advance();
       k_chunk =
           k_chunk + Window::kChunks < k_chunks.end ? k_chunk + Window::kChunks : k_chunks.begin;

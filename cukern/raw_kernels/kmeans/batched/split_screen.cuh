@@ -129,7 +129,7 @@ class SplitScreen {
       own[kVec8s * capacity_] = {round_pair(Half{}, half, half - to_float(to_half(half))),
                                  round_pair(Half{}, kRadius, i < count_ ? 0 : kFar), 0, 0};
     }
-    fence_shared_writes();
+    fence_async_proxy();
     __syncthreads();
   }
 

@@ -11,14 +11,14 @@
 
 constexpr int kTileK = KTile<float>::kTileK;
 
-using SplitKTile = SplitRows<2 * kSteps>;
+using KTileRows = RowValues<2 * kSteps>;
 
-__device__ inline SplitKTile split(const KTile<float>& k_tile) {
-  RowValues<2 * kSteps> rows;
+__device__ inline KTileRows rows_of(const KTile<float>& k_tile, const BlockTile<float>& block) {
+  KTileRows rows;
 #pragma unroll
   for (int item = 0; item < 8 * kSteps; ++item)
-    rows.values[item % 2][item / 2] = k_tile.at[item / 8][item % 2][item / 2 % 4];
-  return SplitKTile(rows);
+    rows.values[item % 2][item / 2] = k_tile.at(block, item / 8, item % 2, item / 2 % 4);
+  return rows;
 }
 
 // Each stage has a FactorTile of so many Vec8s from one packed factor, and then one from a second,

@@ -57,7 +57,9 @@ __global__ void __launch_bounds__(kThreads, kTileN <= 32 ? 2 : 1)
     pipeline.wait();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      tile.add(values.at[step], pipeline.data() + step * Values::kStep * kPitch);
+      const auto at = [&](int i, int k) { return values.at(block, step, i, k); };
+      tile.add({{at(0, 0), at(0, 1)}, {at(1, 0), at(1, 1)}},
+               pipeline.data() + step * Values::kStep * kPitch);
       if constexpr (kEarlySteps > 0)
         if (step + 1 == kEarlySteps) next.read<0, kEarlySteps>(block, begin + Values::kTileK);
     }

@@ -28,12 +28,12 @@ struct OwnRows {
   }
 
   // Divides a K tile by its model. The factor's transposed tile is at Vec8 number `first`.
-  __device__ void divide(KTile<float>& values, int first, float least_base) const {
+  __device__ void divide(KTileRows& rows, int first, float least_base) const {
     constexpr FactorTile kTile{kTileK, kChunks};
     parts.template multiply<kTileK>([&](int chunk) { return kTile.chunk(first, chunk); },
                                     RowScales<kTileK>{first + kTile.scales()},
                                     [&](int i, int j, float product, float undo) {
-                                      float& value = values.at[j / 4][i][j % 4];
+                                      float& value = rows.values[i][j];
                                       value = weighted<kInverse>(value, product * undo, -1.f,
                                                                  least_base);
                                     });
@@ -68,12 +68,13 @@ __global__ void __launch_bounds__(kThreads,
     const int begin = block.begin + k_tile * kTileK;
     pipeline.fill(k_tile + 1);
     values.prefetch_later(block, begin + 2 * kTileK);
+    KTileRows rows = rows_of(values, block);
     if constexpr (kDivides) {
       pipeline.wait();
-      mine.divide(values, pipeline.offset() + kPackedVec8s, least_base);
+      mine.divide(rows, pipeline.offset() + kPackedVec8s, least_base);
     }
-    const auto parts = split(values);
     values.read(block, begin + kTileK);
+    const SplitRows parts(rows);
     if constexpr (!kDivides) pipeline.wait();
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
@@ -83,7 +84,7 @@ __global__ void __launch_bounds__(kThreads,
           totals[tile], 0, [&](int chunk) { return kPacked.chunk(first, chunk); },
           RowScales<kTileN>{pipeline.offset() + kPacked.scales() + tile * kTileN / 4});
     }
-    pipeline.release(pipeline.stage);
+    pipeline.release_for_bulk_copy(pipeline.stage);
     pipeline.advance();
   }
 

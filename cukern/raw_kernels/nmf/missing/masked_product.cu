@@ -11,7 +11,7 @@ constexpr int kFactorTileN = 16, kPairTileN = 48;
 class MaskKTile {
  public:
   // Also puts zeros in place of NaN.
-  __device__ explicit MaskKTile(KTile<float>& values) {
+  __device__ explicit MaskKTile(KTileRows& rows) {
     const auto take = [](float& value) {
       const bool is_observed = value == value;
       value = is_observed ? value : 0;
@@ -19,7 +19,7 @@ class MaskKTile {
     };
 #pragma unroll
     for (int item = 0; item < 4 * kSteps; ++item) {
-      float* two = values.at[item / 4][item % 2] + item / 2 % 2 * 2;
+      float* two = rows.values[item % 2] + item / 2 * 2;
       steps_[item / 4].pairs[item % 4] = round_pair(Half{}, take(two[0]), take(two[1]));
     }
   }
@@ -73,9 +73,10 @@ __global__ void __launch_bounds__(kThreads, 1)
     const int begin = block.begin + k_tile * kTileK, stage = pipeline.offset();
     pipeline.fill(k_tile + 1);
     values.prefetch_later(block, begin + 2 * kTileK);
-    const MaskKTile mask(values);
-    const auto parts = split(values);
+    KTileRows rows = rows_of(values, block);
     values.read(block, begin + kTileK);
+    const MaskKTile mask(rows);
+    const SplitRows parts(rows);
     pipeline.wait();
     if (const int first = stage + kPairs.size(); has_components)
       parts.add_to(
@@ -87,7 +88,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       if (tile > 0 && first_pair + pair >= shape.width) break;
       mask.add_to(totals[tile], kPairs, stage + pair, {stage + kPairs.scales() + pair / 4});
     }
-    pipeline.release(pipeline.stage);
+    pipeline.release_for_bulk_copy(pipeline.stage);
     pipeline.advance();
   }
 

@@ -157,7 +157,7 @@ struct GatherConv {
     };
     pipeline.wait();
     if (has_rows) {
-      if constexpr (!kIsFloat32<Real>) fence_shared_writes();  // For what copy_vec8() wrote.
+      if constexpr (!kIsFloat32<Real>) fence_async_proxy();  // For what copy_vec8() wrote.
       multiply_up_to<Real, kLineChunks>(acc, k_chunks - line * kLineChunks, rows, filters,
                                         LineScales<kTileN>{{pipeline.offset() + kScales}}, true);
     }
@@ -167,7 +167,7 @@ struct GatherConv {
       if (used_stage != kNowhere) pipeline.release(used_stage);
       used_stage = pipeline.stage;
     } else {
-      pipeline.release(pipeline.stage);
+      pipeline.release_for_bulk_copy(pipeline.stage);
     }
     pipeline.advance();
   }

@@ -202,6 +202,7 @@ struct WeightGradient {
         for (int i = 0; i < kLines; ++i)
           if (lines >> (kConsumers * i + consumer) & 1)
             multiply_line(acc[i], features, gradients.offset());
+        if constexpr (kIsFloat32<Real>) fence_async_proxy();  // A bulk copy could overtake reads.
         gradients.release(gradients.stage);
         gradients.advance();
       });
@@ -219,7 +220,7 @@ struct WeightGradient {
         add_split(acc, features.offset() + half * kBlockVec8s / 2,
                   gradient_base + half * kPackedLine);
     } else {
-      fence_shared_writes();  // For what copy_vec8() wrote.
+      fence_async_proxy();  // For what copy_vec8() wrote.
       acc.begin();
 #pragma unroll
       for (int done = 0; done < kBlockVec8s; done += kAtomK * kLineVec8s)
@@ -234,7 +235,7 @@ struct WeightGradient {
   // Adds the product of 32 outputs' features and one packed line of their gradients.
   __device__ static void add_split(Accumulators& acc, int features, int gradients) {
     const LineScales<kTileN> scales{{gradients}};
-    const auto read = [&] {
+    const auto read = [&](int) {
       RowValues<kLineChunks> channels;
 #pragma unroll
       for (int item = 0; item < 4 * kLineChunks; ++item) {
@@ -250,7 +251,7 @@ struct WeightGradient {
     const auto filters = [&](int k_chunk) {
       return Operand{gradients + Panel<true>::scales_size(kTileN) + 2 * k_chunk * kTileN, kTileN};
     };
-    add_in_passes(acc, 0, read, filters, scales);
+    add_in_passes<1, false>(acc, 0, read, filters, scales);
   }
 
   __device__ void store(Accumulators& acc, int line, float* partials, bool adds) const {
