@@ -113,6 +113,12 @@ def with_channels_last(x: Tensor) -> Tensor:
     return x.to(memory_format=layouts.get(x.ndim, torch.contiguous_format))
 
 
+def in_format(
+    call: Callable[[Any, Tensor], Tensor], vae: Any, channels_last: bool, x: Tensor
+) -> Callable[[], Tensor]:
+    return partial(call, vae, with_channels_last(x) if channels_last else x)
+
+
 def compare(
     work: str,
     kind: str,
@@ -131,34 +137,35 @@ def compare(
     else:
         ours = through_cukern(work, vae, x)
     peer = torch.compile(call) if compiled else call
-    theirs = [
-        partial(peer, converted(vae, dtype, last), with_channels_last(x) if last else x)
-        for last in [True] * (dtype != FLOAT32) + [False] * (not compiled)
-    ]
 
     # A clip is causal, so its start is checked without the time that all of it takes in float32.
     start = x[:, :, : 4 if work == "decode" else 13] if x.ndim == 5 else x
+    formats = [True] * (dtype != FLOAT32) + [False] * (not compiled)
+    ways = [partial(in_format, peer, converted(vae, dtype, last), last) for last in formats]
+    times = call_ms(*(way(start) for way in ways), rounds=1, calls=1)
+    fastest = ways[times.index(min(times))]
     wider = torch.float64 if dtype == FLOAT32 else FLOAT32
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
         exact = call(converted(vae, wider), start.to(wider))
     error, peer_error = (
         float((each()[:, :, : exact.shape[2]] - exact).norm() / exact.norm())
-        for each in (ours, theirs[0])
+        for each in (ours, fastest(start))
     )
     if not error <= peer_error * (8 if dtype == FLOAT32 else 1):
         raise RuntimeError(f"{case} has an error of {error}, and diffusers {peer_error}.")
 
     is_brief = isinstance(size, int) and size <= 1024 and dtype != FLOAT32
-    ms, *peer_times = call_ms(ours, *theirs, rounds=3, calls=3 if is_brief else 1)
+    theirs = fastest(x)
+    ms, peer_ms = call_ms(ours, theirs, rounds=3, calls=3 if is_brief else 1)
     return {
         "case": case + ", through accelerate_vae" * patched,
         "ms": ms,
         "peer": "diffusers" + " with torch.compile" * compiled + " (TF32 off)" * (dtype == FLOAT32),
-        "peer_ms": min(peer_times),
+        "peer_ms": peer_ms,
         "error": error,
         "peer_error": peer_error,
         "gib": peak_gib(ours),
-        "peer_gib": min(map(peak_gib, theirs)),
+        "peer_gib": peak_gib(theirs),
     }
 
 

@@ -22,8 +22,8 @@ from ..decomposition._sklearn import FITTED_BY_STEPS
 from .dispatch import DeclinedError, StandIn, as_array
 
 #: A smaller call stays with scikit-learn. It is measured in multiply-adds for one pass over X. A
-#: single pass must repay the upload, while the other calls make dozens of passes or more.
-LEAST_WORK = {"one pass": 2**27, "clustering": 2**22, "factorizing": 2**18}
+#: single pass must repay the upload, while a fit makes dozens of passes or more.
+LEAST_WORK = {"one pass": 2**27, "clustering": 2**22, "silhouettes": 2**22, "factorizing": 2**18}
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _factorize(X: Any, **options: Any) -> Any:
 def _silhouette_samples(X: Any, labels: Any, metric: Any = "euclidean", kwds: Any = None) -> Any:
     if metric not in ("euclidean", "l2", "cosine") or set(kwds or ()) - {"n_jobs"}:
         raise DeclinedError("only plain Euclidean and cosine distances are accelerated")
-    values = as_array(X, LEAST_WORK["one pass"], lambda values: values.shape[0])
+    values = as_array(X, LEAST_WORK["silhouettes"], lambda values: values.shape[0])
     return metrics.silhouette_samples(values, labels, metric=metric)
 
 

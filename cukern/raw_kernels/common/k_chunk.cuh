@@ -52,17 +52,30 @@ struct LineScales : RowScales<kRows> {
   }
 };
 
+// Reads a thread's two float32 values of its first row, a constant number of Vec8s further on in a
+// matrix that starts a line. Its reads then share an address, and those that coincide are made
+// once.
+__device__ inline Vector<float, 2> own_pair(Operand matrix, int offset) {
+  const uint32_t row = threadIdx.x % kWarpgroupSize / kWarpSize * 16 + threadIdx.x % kWarpSize / 4;
+  const uint32_t lane = threadIdx.x % 4;
+  // The swizzle repeats every 8 lines.
+  const int near = matrix.swizzled ? offset % (8 * kLineVec8s) : 0;
+  matrix.first += near / kLineVec8s * kLineVec8s;
+  const int pair = (2 * vec8_of(matrix, row, lane / 2) + lane % 2) ^ 2 * (near % kLineVec8s);
+  return ((const Vector<float, 2>*)dynamic_shared() + pair)[2 * (offset - near)];
+}
+
 // Reads float32 K chunks kFirst to kFirst + kCount - 1 of one atom of A. A batch of kBatch chunks
 // shares the scales of its k.
 template <int kFirst, int kCount, int kBatch = 1, class Left, class Scales>
 __device__ inline RowValues<kCount> read_chunks(Left a, int atom, Scales scales) {
-  const int lane = threadIdx.x % 4;
   RowValues<kCount> rows;
 #pragma unroll
   for (int item = 0; item < 2 * kCount; ++item) {
     const int i = item % 2, chunk = item / 2;
-    const int vec8 = vec8_of(a(kFirst + chunk), Tile<Half, 1, 16>::row(2 * atom + i), lane / 2);
-    const auto pair = ((const Vector<float, 2>*)dynamic_shared())[2 * vec8 + lane % 2];
+    const Operand own = a(kFirst + chunk);
+    const int offset = own.first - a(0).first + i * own.pitch + atom * own.atom_pitch;
+    const auto pair = own_pair(a(0), offset);
     const auto factors = scales.of_k((kFirst + chunk) / kBatch);
 #pragma unroll
     for (int k = 0; k < 2; ++k) rows.values[i][2 * chunk + k] = pair.values[k] * factors.values[k];
