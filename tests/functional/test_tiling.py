@@ -48,6 +48,9 @@ def test_every_head_gets_pipelines_that_fit_and_cannot_deadlock(limits):
         # A 16-bit stage is released only after the next is full, unless the queries are resident.
         assert 4 // dtype.itemsize <= stages.for_queries <= 8 or kept <= stages.nbytes
         assert 2 <= stages.for_keys <= 8
+        if width == 256 and not limits.has_setmaxnreg:  # Its consumers copy two steps ahead.
+            assert stages.for_keys > 2
+            assert stages.for_queries >= min(3, head_dim / 64)
         assert stages.nbytes < limits.shared_bytes
 
 

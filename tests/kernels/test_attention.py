@@ -14,6 +14,8 @@ from cukern.functional import attention
         (3, 130, 257, 40, 37),  # Several tiles a block, each with its queries kept.
         (1, 5, 140, 150, 100),
         (1, 3, 131, 650, 300),  # Queries too long to keep, and several panels.
+        (3, 130, 129, 150, 200),  # The widest panel, with as many queries kept as can be.
+        (3, 129, 130, 200, 130),  # One more stage of them.
     ],
 )
 def test_attention_is_scipys(card, rng, dtype, heads, queries, keys, head_dim, value_dim):

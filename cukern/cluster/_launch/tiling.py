@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._runtime import Array, Limits, ceil_div
+from ..._runtime.device import SHARED_BYTES
 
 
 class TileShape(NamedTuple):
@@ -33,6 +34,8 @@ _MAX_WHOLE_STEPS = 8
 _MAX_TILE_STEPS = 4
 _MAX_STAGES = 8
 _MIN_STAGES = 3
+#: Turing waits for each copy before it starts the next, so it is best off with few, long ones.
+_MIN_TURING_STAGES = 2
 _STATIC_BYTES = 1024
 #: The extras are one Vec8 read twice, but memcheck assumes that a second follows in the last stage.
 _TAIL_BYTES = 16 * _WIDE.width
@@ -127,15 +130,16 @@ def _whole(shape: TileShape, k_steps: int, limits: Limits) -> Tiling | None:
 
 def _in_k_tiles(shape: TileShape, k_steps: int, limits: Limits) -> Tiling:
     """Take the longest K tiles that leave enough stages. Keep the rows resident if they fit."""
+    least = _MIN_STAGES if limits.shared_bytes > SHARED_BYTES[75] else _MIN_TURING_STAGES
     for longest in range(_MAX_TILE_STEPS, 0, -1):
         k_tiles = ceil_div(k_steps, longest)
         tile_k_steps = ceil_div(k_steps, k_tiles)
         points = _points_that_fit(tile_k_steps, limits)
         stages = min(points // (shape.rows + shape.width), _MAX_STAGES)
         beside_rows = (points - k_tiles * shape.rows) // shape.width
-        if stages < k_tiles <= _MAX_STAGES and beside_rows >= _MIN_STAGES:
+        if stages < k_tiles <= _MAX_STAGES and beside_rows >= least:
             return Tiling(shape, tile_k_steps, k_tiles, beside_rows)
-        if stages >= _MIN_STAGES:
+        if stages >= least:
             ping_pong = shape == _WIDE and k_tiles <= stages
             return Tiling(shape, tile_k_steps, stages, stages, ping_pong)
     raise ValueError(f"Tiles of {shape} do not fit {limits.shared_bytes} bytes of shared memory.")

@@ -40,8 +40,16 @@ _WIDTHS = (64, 128, 256)
 _NARROW_WIDTHS = (64, 128)
 
 
-def _most_shared_bytes(limits: Limits, real: str, width: int, segmented: int) -> int | None:
+def _count_producers(width: int, limits: Limits) -> int:
+    return int(limits.has_setmaxnreg or width < _WIDTHS[-1])
+
+
+def _most_shared_bytes(
+    limits: Limits, real: str, width: int, segmented: int, producers: int
+) -> int | None:
     itemsize = ITEMSIZES[real]
+    if producers != _count_producers(width, limits):
+        return None
     if choose_width(width, itemsize, bool(segmented), limits) != width:
         return None
     stages = min(_stages_that_fit(width, itemsize, limits), 2 * _MAX_STAGES)
@@ -57,8 +65,9 @@ _ATTENTION = Kernel(
     "functional/attention/attention.cu",
     "attention",
     [
-        *((real, width, 0) for real in HALVES for width in _WIDTHS),
-        *((real, width, int(real in HALVES)) for real in TILE_REALS for width in _WIDTHS[:-1]),
+        *((real, width, 0, 1) for real in HALVES for width in _WIDTHS),
+        *((real, _WIDTHS[-1], 0, 0) for real in HALVES),
+        *((real, width, int(real in HALVES), 1) for real in TILE_REALS for width in _WIDTHS[:-1]),
     ],
     shared=_most_shared_bytes,
 )
@@ -75,6 +84,8 @@ _TOKENS = 128
 _MAX_STAGES = 8
 #: By the size of a value. A float32 stage is released at once, and takes longer to multiply.
 _MIN_KEY_STAGES = {2: 4, 4: 2}
+#: How early consumers without a producer start a step's copies. A pipeline needs one stage more.
+_STEPS_AHEAD = 2
 _BARRIER_BYTES = 384
 #: Heads are packed as many at a time as fit in this, and at least one.
 _SCRATCH_BYTES = 256 << 20
@@ -174,9 +185,11 @@ def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
             device, blocks, THREADS, first, queries, keys, values
         )
         blocks = min(batch.count * queries.panels * values.panels, limits.multiprocessors)
-        kernel = _ATTENTION[c_name(dtype), width, int(segmented)]
+        producers = _count_producers(width, limits)
+        kernel = _ATTENTION[c_name(dtype), width, int(segmented), producers]
+        threads = (2 + producers) * 128
         launches.append(
-            (pack, kernel.bind(device, blocks, 3 * 128, batch, stages, shared=stages.nbytes))
+            (pack, kernel.bind(device, blocks, threads, batch, stages, shared=stages.nbytes))
         )
 
     def run(call: Call, query: Array, key: Array, value: Array, output: Array) -> None:
@@ -190,7 +203,7 @@ def _tiled(device: Device, heads: Heads, dtype: DType) -> Run:
 
 def choose_width(value_dim: int, itemsize: int, segmented: bool, limits: Limits) -> int:
     """Return the narrowest panel that covers the values in the fewest panels."""
-    count = len(_WIDTHS) - (segmented or itemsize == 4) - (not limits.has_setmaxnreg)
+    count = len(_WIDTHS) - (segmented or itemsize == 4)
     least = _MIN_KEY_STAGES[itemsize] * 3 // 2
     fitting = [
         each for each in _WIDTHS[:count] if _stages_that_fit(each, itemsize, limits) >= least
@@ -203,7 +216,8 @@ def choose_stages(head_dim: int, width: int, dtype: DType, limits: Limits) -> St
     itemsize = dtype.itemsize
     fitting = _stages_that_fit(width, itemsize, limits)
     k_tiles = ceil_div(_head_chunks(head_dim, dtype), _stage_chunks(width, itemsize))
-    if k_tiles <= min(_MAX_STAGES, fitting - _MIN_KEY_STAGES[itemsize]):
+    least = _MIN_KEY_STAGES[itemsize] if _count_producers(width, limits) else _STEPS_AHEAD + 1
+    if k_tiles <= min(_MAX_STAGES, fitting - least):
         for_queries = max(k_tiles, min(2 * k_tiles, _MAX_STAGES, fitting - _MAX_STAGES))
     else:
         for_queries = min(fitting // 2, _MAX_STAGES, k_tiles - 1)

@@ -87,7 +87,8 @@ class alignas(8) Barrier {
   }
 #endif
 
-  template <int kThreads = kProducerThreads>
+  // On Turing, each thread has kBatch loads in flight at a time.
+  template <int kThreads = kProducerThreads, int kBatch = (kThreads > kWarpSize ? 4 : 16)>
   __device__ void copy(void* to, const void* from, int bytes) {
 #if CUKERN_BULK_COPIES
     asm volatile(
@@ -101,7 +102,6 @@ class alignas(8) Barrier {
                    "l"((const char*)from + at)
                    : "memory");
 #elif CUKERN_LEVEL
-    constexpr int kBatch = kThreads > kWarpSize ? 4 : 16;
 #pragma unroll 1
     for (int first = threadIdx.x % kThreads; first < bytes / 16; first += kBatch * kThreads)
       copy_vec8s<kBatch>([&](int i) {

@@ -150,14 +150,15 @@ class Mainloop {
   template <int kCount, int kPanelRows>
   __device__ void fill(Pipeline<Vec8<Half>>& pipeline, const Panels& panels, int64_t tile,
                        int k_tile) const {
+    constexpr int kBatch = 7;  // All of a stage on Turing: three K steps and the extras.
     const int point_vec8s = 2 * k_steps_ + 1, first = first_vec8(k_tile);
     const int bytes = vec8s_in(k_tile) * kPanelRows * sizeof(Vec8<Half>);
     Barrier& barrier = pipeline.acquire();
 #pragma unroll
     for (int panel = 0; panel < kCount; ++panel)
-      barrier.copy(pipeline.data() + panel * stage_vec8s() * kPanelRows,
-                   panels.vec8s + ((tile * kCount + panel) * point_vec8s + first) * kPanelRows,
-                   bytes);
+      barrier.copy<kProducerThreads, kBatch>(
+          pipeline.data() + panel * stage_vec8s() * kPanelRows,
+          panels.vec8s + ((tile * kCount + panel) * point_vec8s + first) * kPanelRows, bytes);
     barrier.arrive_after_copies(kCount * bytes);
     pipeline.advance();
   }

@@ -4,6 +4,9 @@
 // of kTokens keys. Wider values take several panels, each of which computes the scores again. The
 // last warpgroup is the producer, which copies the output of pack_heads.cu into two pipelines. Each
 // consumer has 64 of the queries, which stay in shared memory for the whole loop if they fit.
+//
+// Without setmaxnreg, the widest panel leaves no registers for a producer. The consumers then make
+// the copies themselves, kStepsAhead steps before they need them.
 #include "common/output_tile.cuh"
 #include "common/panels.cuh"
 #include "common/pipeline.cuh"
@@ -18,7 +21,7 @@ struct Stages {
 // Tensor cores truncate as they accumulate. With kSegmented, each tile of keys starts from zero and
 // is added to the total with rounding, which very long sequences need. A float32 product does so
 // anyway.
-template <class Real, int kTileN, bool kSegmented>
+template <class Real, int kTileN, bool kSegmented, bool kHasProducer>
 class Attention {
  public:
   __device__ Attention(const Heads& heads, const Stages& stages)
@@ -32,19 +35,23 @@ class Attention {
     query_pipeline_ = {&barriers.queries, 0, kStageSize, stages.for_queries};
     key_pipeline_ = {&barriers.keys, kStageSize * stages.for_queries, kStageSize, stages.for_keys};
     if (threadIdx.x == 0) {
-      barriers.queries.initialize(kConsumers * kWarpgroupSize);
-      barriers.keys.initialize(kConsumers * kWarpgroupSize);
+      barriers.queries.initialize(kConsumers * kWarpgroupSize, kCopiers);
+      barriers.keys.initialize(kConsumers * kWarpgroupSize, kCopiers);
     }
     __syncthreads();
   }
 
   __device__ void run(const uint16_t* packed, Real* output) {
     const int warpgroup = warpgroup_index();
-    if (warpgroup == kConsumers) {
+    loading_ = {query_pipeline_, key_pipeline_, (const Shared*)packed, blockIdx.x};
+    if (kHasProducer && warpgroup == kConsumers) {
       release_registers<kProducerRegisters>();
-      if (threadIdx.x % kWarpgroupSize < kProducerThreads) load((const Shared*)packed);
+      if (threadIdx.x % kWarpgroupSize < kCopiers)
+        while (loading_.tile < tiles()) load_step();
     } else {
-      acquire_registers<kConsumers, kProducerRegisters>();
+      if constexpr (kHasProducer) acquire_registers<kConsumers, kProducerRegisters>();
+#pragma unroll 1
+      for (int step = 0; step < kStepsAhead; ++step) load_ahead();
       for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x)
         attend(tile, warpgroup, output);
     }
@@ -56,7 +63,10 @@ class Attention {
   using Output = OutputTile<Real, 1, kTileN>;
   using Accumulators = typename Output::Accumulators;
 
-  static constexpr int kProducerRegisters = 40;
+  static constexpr int kProducerRegisters = 40, kStepsAhead = 2;
+  static constexpr int kCopiers =
+      kHasProducer || kProducerThreads == 1 ? kProducerThreads : kConsumers * kWarpgroupSize;
+  static constexpr bool kIsLate = kReleasesLate<Real> && kHasProducer;
   // A stage holds kStageChunks K chunks of a tile of queries or keys, or the values of kStageKeys
   // keys.
   static constexpr int kStageChunks = kTileN == 64 && !kIsFloat32<Real> ? 2 : kLineChunks,
@@ -88,29 +98,48 @@ class Attention {
     return {tile % query_tiles_, tile / query_tiles_ % panels_, tile / query_tiles_ / panels_};
   }
 
-  __device__ void load(const Shared* queries) {
+  // What is to be copied next. A tile of keys takes a step for each stage of its K, and then one
+  // for each stage of its values.
+  struct Loading {
+    Pipeline<Shared> query_pipeline, key_pipeline;
+    const Shared* packed;
+    uint32_t tile;
+    int key_tile, step;
+    const Shared *query, *key, *value;
+  };
+
+  __device__ void load_step() {
     const Panel<false> of_queries{kTokens, 1, k_chunks_};
     const Packed of_keys{kTokens, 1, k_chunks_}, of_values{kTileN, 1, kValueChunks};
-    const Shared* keys = queries + heads_.count * query_tiles_ * of_queries.size();
-    const Shared* values = keys + heads_.count * key_tiles_ * of_keys.size();
-    for (uint32_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
-      const auto [query_tile, panel, head] = task(tile);
-      const Shared* query = queries + (head * query_tiles_ + query_tile) * of_queries.size();
-      const Shared* key = keys + head * key_tiles_ * of_keys.size();
-      const Shared* value =
-          values + (head * panels_ + panel) * key_tiles_ * kValueStages * of_values.size();
-      for (int key_tile = 0; key_tile < key_tiles_; ++key_tile, key += of_keys.size()) {
-        for (int k_chunk = 0; k_chunk < k_chunks_; k_chunk += kStageChunks) {
-          const int count = min(kStageChunks, k_chunks_ - k_chunk);
-          if (key_tile == 0 || !queries_resident_)
-            fill(query_pipeline_, query, of_queries, k_chunk, count);
-          fill(key_pipeline_, key, of_keys, k_chunk, count);
-        }
-#pragma unroll 1
-        for (int stage = 0; stage < kValueStages; ++stage, value += of_values.size())
-          fill(key_pipeline_, value, of_values, 0, kValueChunks);
-      }
+    Loading& at = loading_;
+    if (at.key_tile == 0 && at.step == 0) {
+      const auto [query_tile, panel, head] = task(at.tile);
+      const Shared* keys = at.packed + heads_.count * query_tiles_ * of_queries.size();
+      const Shared* values = keys + heads_.count * key_tiles_ * of_keys.size();
+      at.query = at.packed + (head * query_tiles_ + query_tile) * of_queries.size();
+      at.key = keys + head * key_tiles_ * of_keys.size();
+      at.value = values + (head * panels_ + panel) * key_tiles_ * kValueStages * of_values.size();
     }
+    if (const int k_chunk = at.step * kStageChunks; k_chunk < k_chunks_) {
+      // Consumers copy whole stages, which takes fewer instructions. The values follow any excess.
+      const int count = kHasProducer ? min(kStageChunks, k_chunks_ - k_chunk) : kStageChunks;
+      if (at.key_tile == 0 || !queries_resident_)
+        fill(at.query_pipeline, at.query, of_queries, k_chunk, count);
+      fill(at.key_pipeline, at.key, of_keys, k_chunk, count);
+    } else {
+      fill(at.key_pipeline, at.value, of_values, 0, kValueChunks);
+      at.value += of_values.size();
+    }
+    if (++at.step < ceil_div(k_chunks_, kStageChunks) + kValueStages) return;
+    at.step = 0, at.key += of_keys.size();
+    if (++at.key_tile == key_tiles_) at.key_tile = 0, at.tile += gridDim.x;
+  }
+
+  // A consumer calls this before each of its steps.
+  __device__ void load_ahead() {
+    if constexpr (kHasProducer) return;
+    if (threadIdx.x < kCopiers && loading_.tile < tiles()) load_step();
+    __syncwarp();
   }
 
   // Copies `count` K chunks of a panel, from `k_chunk` on.
@@ -120,9 +149,10 @@ class Attention {
     const int bytes = count * layout.chunk_size() * sizeof(Shared);
     const int scale_bytes = layout.scales_size(layout.width) * sizeof(Shared);
     Barrier& barrier = pipeline.acquire();
-    barrier.copy(pipeline.data(), panel + layout.chunk(k_chunk), bytes);
+    barrier.copy<kCopiers>(pipeline.data(), panel + layout.chunk(k_chunk), bytes);
     if constexpr (kScaled)
-      barrier.copy(pipeline.data() + kStageVec8s, panel + layout.scales(k_chunk), scale_bytes);
+      barrier.copy<kCopiers>(pipeline.data() + kStageVec8s, panel + layout.scales(k_chunk),
+                             scale_bytes);
     barrier.arrive_after_copies(bytes + scale_bytes);
     pipeline.advance();
   }
@@ -160,7 +190,7 @@ class Attention {
   __device__ void score(Scores& scores, int consumer, int key_tile) {
     int query_stage = 0, key_stage = 0;
     const auto release = [&] {
-      if (!kReleasesLate<Real>) fence_async_proxy();  // Bulk copies could overtake the reads.
+      if (!kIsLate) fence_async_proxy();  // Bulk copies could overtake the reads.
       key_pipeline_.release(key_stage);
       if (!queries_resident_ || key_tile + 1 == key_tiles_) query_pipeline_.release(query_stage);
     };
@@ -169,6 +199,7 @@ class Attention {
     };
     int k_chunk = 0;
     do {
+      load_ahead();
       if (!queries_resident_ || key_tile == 0) query_pipeline_.wait();
       key_pipeline_.wait();
       const LineScales<kTokens> scales{{key_pipeline_.offset() + kStageVec8s}};
@@ -181,16 +212,16 @@ class Attention {
       else
         multiply_up_to<Real, kStageChunks>(scores, k_chunks_ - k_chunk, queries, keys, scales,
                                            true);
-      if (kReleasesLate<Real> && k_chunk > 0) {
+      if (kIsLate && k_chunk > 0) {
         scores.template wait<1>();
         release();
       }
       query_stage = query_pipeline_.stage, key_stage = key_pipeline_.stage;
-      if (!kReleasesLate<Real>) release();
+      if (!kIsLate) release();
       query_pipeline_.advance(), key_pipeline_.advance();
     } while ((k_chunk += kStageChunks) < k_chunks_);
     scores.wait();
-    if (kReleasesLate<Real>) release();
+    if (kIsLate) release();
   }
 
   __device__ Operand value_chunk(int k_chunk) const {
@@ -231,22 +262,23 @@ class Attention {
     int used_stage = 0;
 #pragma unroll
     for (int stage = 0; stage < kValueStages; ++stage) {
+      load_ahead();
       key_pipeline_.wait();
       acc.begin();
 #pragma unroll
       for (int step = 0; step < kStageSteps; ++step)
         acc.multiply(fragments[stage * kStageSteps + step], value_chunk(step), true);
       acc.commit();
-      if (kReleasesLate<Real> && stage > 0) {
+      if (kIsLate && stage > 0) {
         acc.template wait<1>();
         key_pipeline_.release(used_stage);
       }
       used_stage = key_pipeline_.stage;
-      if (!kReleasesLate<Real>) key_pipeline_.release_for_bulk_copy(used_stage);
+      if (!kIsLate) key_pipeline_.release_for_bulk_copy(used_stage);
       key_pipeline_.advance();
     }
     acc.wait();
-    if (kReleasesLate<Real>) key_pipeline_.release(used_stage);
+    if (kIsLate) key_pipeline_.release(used_stage);
   }
 
   __device__ Output find_output_tile(const Task& task, int consumer) const {
@@ -268,10 +300,11 @@ class Attention {
   const uint32_t panels_;
   const bool queries_resident_;
   Pipeline<Shared> query_pipeline_, key_pipeline_;
+  Loading loading_;
 };
 
-template <class Real, int kTileN, bool kSegmented>
-__global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
+template <class Real, int kTileN, bool kSegmented, bool kHasProducer>
+__global__ void __launch_bounds__((kConsumers + kHasProducer) * kWarpgroupSize, 1)
     attention(const uint16_t* packed, Real* output, Heads heads, Stages stages) {
-  Attention<Real, kTileN, kSegmented>(heads, stages).run(packed, output);
+  Attention<Real, kTileN, kSegmented, kHasProducer>(heads, stages).run(packed, output);
 }
