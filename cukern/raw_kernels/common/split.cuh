@@ -97,6 +97,14 @@ struct NoHooks {
   __device__ void after_issue() const {}
 };
 
+template <class Work>
+struct WhileMultiplying : NoHooks {
+  Work work;
+
+  __device__ WhileMultiplying(Work work) : work(work) {}
+  __device__ void after_issue() const { work(); }
+};
+
 template <int kChunks>
 class SplitRows {
  public:
@@ -118,9 +126,10 @@ class SplitRows {
 
   // Calls take(i, j, product, undo) for each of a thread's products with kTileN rows of B. Their
   // true value is product * undo. The operand b(chunk) has a chunk's high parts, and `gap` later
-  // its low ones. The chunks lie at rising addresses.
-  template <int kTileN, int kMostAtOnce = 128, class Right, class Scales, class Take,
-            class Hooks = NoHooks>
+  // its low ones. The chunks lie at rising addresses. With kReadsAhead, the first scales are read
+  // while the product runs, which takes more registers.
+  template <int kTileN, int kMostAtOnce = 128, bool kReadsAhead = false, class Right, class Scales,
+            class Take, class Hooks = NoHooks>
   __device__ void multiply(Right b, Scales scales, Take take, Hooks&& hooks = {}) const {
     // wgmma is the faster the wider it is, but mma.sync would only take more registers.
     constexpr int kWide = kTileN < kMostAtOnce ? kTileN : kMostAtOnce;
@@ -132,24 +141,30 @@ class SplitRows {
       hooks.before_issue();
       issue(acc, b, first);
       hooks.after_issue();
+      Vector<float, 4> undos[kAtOnce / 16];
+      const auto read_scales = [&](int j) {
+        if (j < acc.kColumns) undos[j / 4] = scales.four(first / 4 + j);
+      };
+      if constexpr (kReadsAhead) read_scales(0), read_scales(4);
       acc.wait();
 #pragma unroll
       for (int j = 0; j < acc.kColumns; j += 4) {
-        const auto undo = scales.four(first / 4 + j);
+        read_scales(j + 8 * kReadsAhead);
 #pragma unroll
         for (int item = 0; item < 8; ++item) {
           const int i = item % 2, k = item / 2;
-          take(i, first / 4 + j + k, acc(i, j + k) * undo_[i], undo.values[k]);
+          take(i, first / 4 + j + k, acc(i, j + k) * undo_[i], undos[j / 4].values[k]);
         }
       }
     }
   }
 
   // Adds those products to one atom of a tile.
-  template <int kMostAtOnce = 128, class Totals, class Right, class Scales, class Hooks = NoHooks>
+  template <int kMostAtOnce = 128, bool kReadsAhead = false, class Totals, class Right,
+            class Scales, class Hooks = NoHooks>
   __device__ void add_to(Totals& totals, int atom, Right b, Scales scales,
                          Hooks&& hooks = {}) const {
-    multiply<4 * Totals::kColumns, kMostAtOnce>(
+    multiply<4 * Totals::kColumns, kMostAtOnce, kReadsAhead>(
         b, scales,
         [&](int i, int j, float product, float undo) {
           totals(2 * atom + i, j) = fmaf(product, undo, totals(2 * atom + i, j));
@@ -245,6 +260,7 @@ struct PassHooks {
 template <int kAtoms, bool kTakesTurns, class Totals, class Read, class Right, class Scales>
 __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, Right b,
                                      Scales scales) {
+  constexpr bool kReadsAhead = kAsynchronousProducts && !kTakesTurns && Totals::kRows == 2;
   RowRange ranges[kAtoms][2] = {};
   bool is_left = false;
 #pragma unroll 1
@@ -272,7 +288,7 @@ __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, 
 #pragma unroll
     for (int atom = 0; atom < kAtoms; ++atom)
       SplitRows(rows[atom], {ranges[atom][0].scale, ranges[atom][1].scale})
-          .add_to(totals, first_atom + atom, b, scales, hooks);
+          .template add_to<128, kReadsAhead>(totals, first_atom + atom, b, scales, hooks);
     is_left = hooks.wants_another;
   } while (is_left);
 }

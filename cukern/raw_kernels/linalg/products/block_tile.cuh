@@ -39,7 +39,7 @@ struct BlockTile {
   __device__ static BlockTile find(const Element* matrix, const Element* factor,
                                    const DenseProduct& shape, int block_rows) {
     const int tiles = ceil_div(shape.rows, block_rows);
-    Unravel index{blockIdx.x};
+    Unravel index{uint32_t(opaque(blockIdx.x))};
     const int panel = index.next(shape.panels), member = index.next(shape.members);
     const int tile = index.next(tiles + ceil_div(shape.gram_rows, block_rows));
     const int begin = index.rest * shape.slice_k,

@@ -51,6 +51,8 @@ __global__ void __launch_bounds__(kThreads,
   using Accumulators = Tile<Half, 1, kTileN>;
   constexpr bool kDivides = kWeighting == kInverse;
   constexpr int kPanelWidth = kTiles * kTileN;
+  // With several tiles, loads arrive in time even if they start during the first one's product.
+  constexpr bool kLoadsLate = kAsynchronousProducts && kTiles > 1 && !kDivides;
   constexpr FactorTile kPacked{kPanelWidth, 2 * kSteps};
   constexpr int kPackedVec8s = kPacked.size();
   constexpr int kTransposedVec8s = kDivides ? FactorTile{kTileK, kPanelWidth / 8}.size() : 0;
@@ -73,23 +75,28 @@ __global__ void __launch_bounds__(kThreads,
       pipeline.wait();
       mine.divide(rows, pipeline.offset() + kPackedVec8s, least_base);
     }
-    values.read(block, begin + kTileK);
+    if constexpr (!kLoadsLate) values.read(block, begin + kTileK);
     const SplitRows parts(rows);
     if constexpr (!kDivides) pipeline.wait();
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       if (tile > 0 && block.panel * kPanelWidth + tile * kTileN >= used.columns) break;
       const int first = pipeline.offset() + tile * kTileN;
-      parts.add_to(
+      parts.template add_to<128, kAsynchronousProducts && !kDivides && (kPanelWidth > 32)>(
           totals[tile], 0, [&](int chunk) { return kPacked.chunk(first, chunk); },
-          RowScales<kTileN>{pipeline.offset() + kPacked.scales() + tile * kTileN / 4});
+          RowScales<kTileN>{pipeline.offset() + kPacked.scales() + tile * kTileN / 4},
+          WhileMultiplying([&] {
+            if (kLoadsLate && tile == 0) values.read(block, begin + kTileK);
+          }));
     }
     pipeline.release_for_bulk_copy(pipeline.stage);
     pipeline.advance();
   }
 
+  // Finding the block again spares the loop a few registers.
+  const auto again = BlockTile<float>::find(matrix, factor, shape, kTileM);
 #pragma unroll
   for (int tile = 0; tile < kTiles; ++tile)
-    store_totals(totals[tile], partials + block.target, shape.width, block.rows,
-                 block.panel * kPanelWidth + tile * kTileN, used);
+    store_totals(totals[tile], partials + again.target, shape.width, again.rows,
+                 again.panel * kPanelWidth + tile * kTileN, used);
 }

@@ -179,7 +179,8 @@ struct GatherConv {
 #pragma unroll
     for (int i = 0; i < Output::Accumulators::kRows; ++i) {
       const int64_t row =
-          work_item<kRows>(items).rows[consumer * kConsumerRows + Output::Accumulators::row(i)];
+          work_item<kRows>(items)
+              .rows[opaque(consumer) * kConsumerRows + Output::Accumulators::row(i)];
       output_tile.offsets[i] = row == kNowhere ? kNowhere : row * (layer.groups * layer.filters);
     }
     return output_tile;
