@@ -185,26 +185,31 @@ def _losses() -> str:
     return _table(dict(columns), "---")
 
 
+#: Whole jobs, by their family and case.
+_JOBS = {
+    ("kmeans", "fit from NumPy 1000000x128 k=1024 given init 5 iterations"): (
+        "Five iterations of k-means on a 1,000,000 x 128 NumPy array, k=1024"
+    ),
+    ("search", "silhouette 200000x50 k=30 float32"): "The silhouettes of 200,000 rows",
+    ("nmf", "pbmc3k_counts 2638x13714 float32"): "NMF of the sparse counts of 2,638 cells",
+    ("consensus", "pbmc3k 2000 genes k=5..13 100 restarts"): (
+        "900 restarts of consensus NMF on those cells, where the peer's time is extrapolated"
+    ),
+    ("vae", "decode standard 1024 bfloat16"): "Decoding a 1024 x 1024 image with FLUX.2's VAE",
+    ("vae", "decode Wan 2.1 81x480x832 bfloat16"): "Decoding five seconds of video with Wan 2.1's",
+    ("networks", "U-Net inference large float16"): "A sparse U-Net on eight rooms, maps included",
+}
+
+
 def _headlines() -> str:
-    """Compare whole calls on host arrays with scikit-learn's."""
-    jobs = {
-        ("kmeans", "fit from NumPy 1000000x128 k=1024 given init 5 iterations"): (
-            "Five iterations of k-means on a 1,000,000 x 128 NumPy array, k=1024",
-            "",
-        ),
-        ("consensus", "pbmc3k 2000 genes k=5..13 100 restarts"): (
-            "900 restarts of consensus NMF on single-cell counts",
-            ", extrapolated from a sample of the restarts",
-        ),
-    }
     rows = [
-        (name, f"{row['ms'] / 1e3:.2g} s", f"{row['peer_ms'] / 1e3:.3g} s{remark}")
-        for (family, case), (name, remark) in jobs.items()
+        (name, f"{row['ms']:,.0f}", row["peer"], f"{row['peer_ms']:,.0f}")
+        for (family, case), name in _JOBS.items()
         for row in records.rows(family)
         if row["case"] == case
     ]
-    headings = "job", "cukern", "scikit-learn on every core"
-    return _table(dict(zip(headings, zip(*rows, strict=True), strict=False)), "---")
+    headings = "job", "cukern, ms", "peer", "peer, ms"
+    return _table(dict(zip(headings, zip(*rows, strict=True), strict=False)), "---:")
 
 
 def _table(columns: Mapping[str, Sequence[str]], rule: str) -> str:
