@@ -1,7 +1,7 @@
-"""Compiles kernels as the product does, through CuPy, with the NVRTC that PyTorch's cu128 pins.
+"""Compiles kernels as the product does, through CuPy, with whichever NVRTC that has loaded.
 
-That version refuses options that later ones take. One kernel of each folder is compiled for
-each card, and with --full every kernel for Hopper. This needs no GPU.
+Early versions refuse options and code that later ones take. One kernel of each folder is compiled
+for each card that the version knows, and with --full every kernel. This needs no GPU.
 """
 
 import os
@@ -12,10 +12,9 @@ from cupy.cuda import nvrtc
 from sampling import declared_kernels, limits_of
 
 from cukern._runtime.cuda.nvrtc import compile_cubin, nvrtc_options
+from cukern._runtime.cuda.setup import card_problem
 from cukern._runtime.device import SHARED_BYTES
 from cukern._runtime.kernel import Specialization
-
-VERSION = 12, 8
 
 
 def compile_for(kernel: Specialization, capability: int) -> None:
@@ -23,21 +22,17 @@ def compile_for(kernel: Specialization, capability: int) -> None:
 
 
 def main() -> None:
-    if nvrtc.getVersion() != VERSION:
-        sys.exit(f"This needs NVRTC {VERSION}, but CuPy has loaded {nvrtc.getVersion()}.")
     kernels = [next(iter(kernel.specializations.values())) for kernel in declared_kernels()]
     kernels.sort(key=lambda kernel: len(kernel.program.source))  # The longest has the most in it.
     jobs = []
-    for card in SHARED_BYTES:
+    for card in (card for card in SHARED_BYTES if not card_problem(card)):
         used = [kernel for kernel in kernels if kernel.shared_bytes(limits_of(card)) is not None]
         longest = {kernel.path.parent: kernel for kernel in used}.values()
-        jobs += [
-            (each, card) for each in (used if card == 90 and "--full" in sys.argv else longest)
-        ]
+        jobs += [(each, card) for each in (used if "--full" in sys.argv else longest)]
     compile_for(*jobs[0])  # Alone, because NVRTC sets itself up on first use.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda job: compile_for(*job), jobs[1:]))
-    print(f"NVRTC {VERSION[0]}.{VERSION[1]} compiled {len(jobs)} kernels")
+    print("NVRTC {}.{} compiled {} kernels".format(*nvrtc.getVersion(), len(jobs)))
 
 
 if __name__ == "__main__":
