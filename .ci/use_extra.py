@@ -48,6 +48,7 @@ def annotate() -> None:
     import anndata
     from programs_reference import named, planted_counts
 
+    anndata.settings.allow_write_nullable_strings = True  # pandas 3 makes names of that type.
     anndata.AnnData(named(planted_counts(np.random.default_rng(0), 40, 36))).write_h5ad("in.h5ad")
     adata = anndata.read_h5ad("in.h5ad")
     cukern.GpuGenePrograms(3, n_restarts=10, random_state=0).fit(adata).annotate(adata)
