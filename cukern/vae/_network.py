@@ -36,7 +36,7 @@ class Load(Step):
 
 @dataclass(eq=False, kw_only=True)
 class Conv(Step):
-    """Of the first input, after `norm`, and plus a second input if there is one.
+    """Of the first input, after the GroupNorm `norm`, and plus a second input if there is one.
 
     A `SQUARE` takes SiLU after its norm. One that changes the period passes the first frame on as
     it is.
@@ -47,6 +47,15 @@ class Conv(Step):
     norm: str | None
     #: Which blocks of the weight's filters it uses. Two of them make alternate frames.
     parts: tuple[int, ...]
+
+
+@dataclass(eq=False, kw_only=True)
+class RmsNorm(Step):
+    """Of its input. It is a step of its own because three frames of a clip read each result."""
+
+    name: str
+    #: Whether SiLU follows.
+    activate: bool
 
 
 class Attention(Step):
@@ -88,6 +97,9 @@ class Network:
         return self._add(Load(**_like(x), inputs=(x,), name=name))
 
     def conv(self, name: str, x: Step, filters: int, *skip: Step, norm: str | None = None) -> Step:
+        """With a `norm`, that and SiLU come first."""
+        if norm and self._is_video:
+            x, norm = self._rms_norm(norm, x, self._square), None
         return self._conv(name, x, self._square, *skip, norm=norm, channels=filters)
 
     def upsample(self, name: str, x: Step, filters: int, *skip: Step) -> Step:
@@ -123,15 +135,22 @@ class Network:
 
     def _attention(self, name: str, x: Step) -> Step:
         if self._is_video:
-            norm, out, layers = "norm", "proj", [("to_qkv", part) for part in range(3)]
+            source, norm, out = self._rms_norm(f"{name}.norm", x, (1, 1)), None, "proj"
+            layers = [("to_qkv", part) for part in range(3)]
         else:
-            norm, out, layers = "group_norm", "to_out.0", [(f"to_{part}", 0) for part in "qkv"]
+            source, norm, out = x, f"{name}.group_norm", "to_out.0"
+            layers = [(f"to_{part}", 0) for part in "qkv"]
         heads = tuple(
-            self._conv(f"{name}.{layer}", x, (1, 1), norm=f"{name}.{norm}", parts=(part,))
+            self._conv(f"{name}.{layer}", source, (1, 1), norm=norm, parts=(part,))
             for layer, part in layers
         )
         attended = self._add(Attention(**_like(x), inputs=heads))
         return self._conv(f"{name}.{out}", attended, (1, 1), x)
+
+    def _rms_norm(self, name: str, x: Step, taps: Shape) -> Step:
+        """`taps` are those of the convolution that follows."""
+        self.tensors[f"{name}.gamma"] = x.channels, *(1 for _ in taps)
+        return self._add(RmsNorm(**_like(x), inputs=(x,), name=name, activate=taps[-1] > 1))
 
     def _conv(
         self,
@@ -144,9 +163,7 @@ class Network:
         **changes: int,
     ) -> Step:
         shape = _like(x, **changes)
-        if norm and self._is_video:
-            self.tensors[f"{norm}.gamma"] = x.channels, *(1 for _ in taps)
-        elif norm:
+        if norm:
             self._add_layer(norm, (x.channels,))
         self._add_layer(name, ((max(parts) + 1) * shape["channels"], x.channels, *taps))
         resampling = {1: UPSAMPLING, -1: DOWNSAMPLING}.get(shape["doublings"] - x.doublings)

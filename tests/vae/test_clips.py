@@ -139,9 +139,9 @@ def test_an_overflow_is_not_hidden_by_the_clamp(rng, layer):
     assert np.isfinite(load(tensors, "bfloat16")[1].decode(z)).all()
 
 
-def test_values_whose_squares_overflow_do_not_give_a_blank_clip(rng):
-    with pytest.raises(OverflowError, match="z is far too large"):
-        load(both_halves(rng))[1].decode(normal(rng, (1, 4, 1, 2, 2), scale=1e22))
+def test_values_whose_squares_overflow_are_decoded_all_the_same(rng):
+    tensors, z = both_halves(rng), normal(rng, (1, 4, 1, 2, 2), scale=1e22)
+    assert_decoded(load(tensors)[1].decode(z), decode(tensors, z), "float32")
 
 
 def test_a_pixel_of_zeros_stays_finite(rng):

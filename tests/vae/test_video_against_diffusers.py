@@ -29,7 +29,7 @@ def clips(images, *sides):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(
-    ("family", "shape"), [("qwen", (2, 1, 3, 5)), ("wan21", (1, 4, 1, 3)), ("wan22", (1, 3, 1, 2))]
+    ("family", "shape"), [("qwen", (2, 1, 3, 5)), ("wan21", (1, 4, 1, 3)), ("wan22", (1, 3, 2, 3))]
 )
 def test_each_family_is_decoded_as_well_as_diffusers_does(make_vae, family, shape, dtype):
     vae = make_vae(family, 16 if family == "wan22" else 6)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..._layers.elements import THREADS, VECTORS, vector_within
+from ..._layers.elements import HALVES, THREADS, VECTORS, vector_within
 from ..._runtime import (
     Bound,
     Device,
@@ -17,7 +17,12 @@ from ..._runtime import (
 from ..._runtime.signature import c_name
 from .._checks import check_images
 
-_RMS_NORM = Kernel("functional/norm/rms_norm.cu", "rms_norm", VECTORS, hot=True)
+_RMS_NORM = Kernel(
+    "functional/norm/rms_norm.cu",
+    "rms_norm",
+    [(real, vector, real) for real, vector in VECTORS] + [(real, 8, "float") for real in HALVES],
+    hot=True,
+)
 
 #: With channels first, the rest of a warp goes along the pixels, so that it reads whole sectors.
 _MOST_LANES = {True: 32, False: 8}
@@ -28,6 +33,7 @@ class _Pixels(NamedTuple):
     units: int
     pixels: int
     eps: float
+    root: float
     channels: int
     lanes: int
     channels_last: bool
@@ -36,9 +42,20 @@ class _Pixels(NamedTuple):
 
 @cached_plan
 def plan_rms_norm(
-    device: Device, shape: Shape, dtype: DType, layout: str, eps: float, activate: bool
+    device: Device,
+    shape: Shape,
+    dtype: DType,
+    layout: str,
+    eps: float,
+    activate: bool,
+    padding: int = 0,
+    gain: DType | None = None,
 ) -> tuple[int, Bound]:
-    """Return the number of channels, and ``launch(stream, x, weight, y)``."""
+    """Return the number of channels, and ``launch(stream, x, weight, y)``.
+
+    The last `padding` channels are zeros that do not count in the mean square. `gain` is the
+    weight's dtype, if that is not x's.
+    """
     x = check_images(shape, layout)
     pixels, last = math.prod(x.sides), x.channels_last
     vector = vector_within(x.channels if last else pixels, dtype)
@@ -46,5 +63,7 @@ def plan_rms_norm(
     units, vectors = (units, vectors // vector) if last else (units // vector, vectors)
     lanes = min(power_of_two_above(ceil_div(vectors, _VECTORS_A_LANE)), _MOST_LANES[last])
     blocks = device.limits.blocks(units * lanes if vectors else 0, THREADS)
-    described = _Pixels(units, pixels, eps, x.channels, lanes, last, activate)
-    return x.channels, _RMS_NORM[c_name(dtype), vector].bind(device, blocks, THREADS, described)
+    root = math.sqrt(x.channels - padding)
+    described = _Pixels(units, pixels, eps, root, x.channels, lanes, last, activate)
+    kernel = _RMS_NORM[c_name(dtype), vector, c_name(dtype if gain is None else gain)]
+    return x.channels, kernel.bind(device, blocks, THREADS, described)

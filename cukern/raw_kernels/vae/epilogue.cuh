@@ -1,11 +1,11 @@
 // The epilogue of a VAE's convolution. It adds the bias and the skip connection, and takes the
-// next norm's sums while the result is still in registers.
+// next GroupNorm's sums while the result is still in registers.
 #pragma once
 #include "common/output_tile.cuh"
 #include "functional/conv/windows.cuh"
 #include "vae/moments.cuh"
 
-template <class Real, int kAtomsM, int kTileN, int kNorm>
+template <class Real, int kAtomsM, int kTileN>
 struct Epilogue {
   using Output = OutputTile<Real, kAtomsM, kTileN>;
   using Accumulators = typename Output::Accumulators;
@@ -15,7 +15,6 @@ struct Epilogue {
   const Real* skip;  // Or null.
   float* sums;       // Or null.
   MomentsLayout layout;
-  int filters;
 
   // Prefetches the skip connection. The four lanes that share a row take a cache line each.
   __device__ void prepare(const Output& output_tile) const {
@@ -31,7 +30,6 @@ struct Epilogue {
     output_tile.add_to_channels(acc, bias);
     if (skip) output_tile.add(acc, skip);
     if (!sums) return;
-    if constexpr (kNorm == kRmsNorm) return store_squares(acc, output_tile);
     if constexpr (!kIsFloat32<Real>) clear_outside(acc, output_tile);
     const uint32_t part = window * kWarps + threadIdx.x / kWarpSize, parts = layout.parts;
     const int64_t own = layout.first(part / parts, 0) + part % parts;
@@ -39,23 +37,6 @@ struct Epilogue {
       measure<4>(acc, output_tile, own);
     else
       measure<1>(acc, output_tile, own);
-  }
-
-  // The four lanes that share the rows store one each.
-  __device__ void store_squares(Accumulators& acc, const Output& output_tile) const {
-    float own = 0;
-    int64_t offset = kNowhere;
-#pragma unroll
-    for (int i = 0; i < Accumulators::kRows; ++i) {
-      float squares = 0;
-#pragma unroll
-      for (int j = 0; j < Accumulators::kColumns; ++j) squares += acc(i, j) * acc(i, j);
-      squares = reduce_lanes<4>(squares, Sum{}, kWholeWarp);
-      if (threadIdx.x % 4 == i) own = squares, offset = output_tile.offsets[i];
-    }
-    if (offset == kNowhere) return;
-    const int64_t pixel = uint32_t(offset / 16) / uint32_t(filters / 16);
-    sums[pixel * ceil_div(filters, kTileN) + output_tile.first_channel / kTileN] = own;
   }
 
   // Zeroes the rows that lie outside the image, so that they add nothing to the moments.

@@ -1,5 +1,5 @@
-// Every convolution of a VAE, fused with its neighbors: a norm and SiLU before it, and the bias,
-// the skip connection and the next norm's sums after it. It makes one frame of each image.
+// Every convolution of a VAE, fused with its neighbors: GroupNorm and SiLU before it, and the bias,
+// the skip connection and the next GroupNorm's sums after it. It makes one frame of each image.
 //
 // Frames are channels-last, and their channels are padded with zeros to a multiple of 16.
 #include "functional/conv/convolve.cuh"
@@ -25,14 +25,16 @@ struct WindowOf<kDownsampling, kAtomsM> {
   using Type = Strided<kAtomsM>;
 };
 
-// x0 to x2 are the frames that the depth taps read, from the oldest, and each has its squares. Only
-// networks with RMSNorm have more than one. Those that are not read are null.
-template <class Real, int kWindow, int kAtomsM, int kTileN, int kNorm>
+// A network for images has GroupNorm, and one for video has taps in time.
+enum NetworkKind { kImages, kVideo };
+
+// x0 to x2 are the frames that the depth taps read, from the oldest. Those that are not read are
+// null.
+template <class Real, int kWindow, int kAtomsM, int kTileN, int kNetwork>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
-    fused_conv(const Real* x0, const float* squares0, const Real* x1, const float* squares1,
-               const Real* x2, const float* squares2, const float* norm, const uint16_t* weight,
-               const float* bias, const Real* skip, Real* y, float* sums, Convolution shape,
-               Schedule schedule, MomentsLayout layout, int input_panels) {
+    fused_conv(const Real* x0, const Real* x1, const Real* x2, const float* norm,
+               const uint16_t* weight, const float* bias, const Real* skip, Real* y, float* sums,
+               Convolution shape, Schedule schedule, MomentsLayout layout) {
   constexpr bool kResamples = kWindow == kUpsampling || kWindow == kDownsampling;
   // These are already true. Stating them lets the compiler drop the code for other layouts.
   shape.groups = shape.input.channel = shape.output.channel = 1;
@@ -40,20 +42,19 @@ __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
   shape.height.stride = shape.width.stride = kWindow == kDownsampling ? 2 : 1;
   shape.height.dilation = shape.width.dilation = 1;
   shape.assume_flat();
+  if (kNetwork == kVideo || kResamples) norm = nullptr;
+  if (kNetwork == kVideo) sums = nullptr;
   // The loader picks each tap's frame, so all taps have the same offset.
-  if constexpr (kNorm == kRmsNorm && !kResamples)
+  if constexpr (kNetwork == kVideo && !kResamples)
     shape.depth.taps = x2 ? 3 : x1 ? 2 : 1, shape.depth.dilation = 0;
 
   using Window = typename WindowOf<kWindow, kAtomsM>::Type;
-  const Epilogue<Real, kAtomsM, kTileN, kNorm> epilogue{bias, skip, sums, layout, shape.filters};
+  const Epilogue<Real, kAtomsM, kTileN> epilogue{bias, skip, sums, layout};
   if constexpr (kWindow == kDownsampling) {
     Convolver<Real, Window, kAtomsM, kTileN>(shape, schedule).run({x0, shape}, weight, y, epilogue);
   } else {
-    const Input<Real> input{{{x0, squares0}, {x1, squares1}, {x2, squares2}},
-                            kResamples ? nullptr : (const Affine*)norm,
-                            kWindow == kSquare && norm,
-                            input_panels};
-    Convolver<Real, Window, kAtomsM, kTileN, NormLoader<Real, Window, kNorm>>(shape, schedule)
+    const Input<Real> input{{x0, x1, x2}, (const Affine*)norm, kWindow == kSquare && norm};
+    Convolver<Real, Window, kAtomsM, kTileN, NormLoader<Real, Window>>(shape, schedule)
         .run({input, shape}, weight, y, epilogue);
   }
 }

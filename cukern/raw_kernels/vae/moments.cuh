@@ -1,13 +1,9 @@
-// The partial sums that a convolution's epilogue writes for the next norm.
+// The partial sums that a convolution's epilogue writes for the next GroupNorm.
 //
-// GroupNorm's are moments, laid out as [image][bundle][part]. A bundle is 1 or 4 neighboring
-// channels of one group, and a part is one warp's pixels of one window.
-//
-// RMSNorm's are sums of squares, laid out as [pixel][panel of channels].
+// They are laid out as [image][bundle][part]. A bundle is 1 or 4 neighboring channels of one group,
+// and a part is one warp's pixels of one window.
 #pragma once
 #include "common/base.cuh"
-
-enum NormKind { kGroupNorm, kRmsNorm };
 
 struct alignas(8) Moments {
   float sum, squares;

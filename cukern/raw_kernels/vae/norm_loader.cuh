@@ -1,4 +1,4 @@
-// Loads a halo window of a channels-last image into shared memory, optionally through a norm and
+// Loads a halo window of a channels-last image into shared memory, optionally through GroupNorm and
 // SiLU. Those are applied once for each pixel rather than for each tap, and padding stays zero.
 //
 // Two lanes share a pixel's K chunk, so a thread has the same channels in all of its pixels. It
@@ -6,30 +6,21 @@
 #pragma once
 #include "functional/activation.cuh"
 #include "functional/conv/loader.cuh"
-#include "vae/moments.cuh"
 
-// GroupNorm with its statistics known is value * scale + shift. So is RMSNorm, once the value has
-// been divided by its pixel's L2 norm.
+// GroupNorm with its statistics known is value * scale + shift.
 struct alignas(8) Affine {
   float scale, shift;
 };
 
 template <class Real>
-struct Frame {
-  const Real* values;
-  const float* squares;
-};
-
-template <class Real>
 struct Input {
-  Frame<Real> frames[3];  // For each depth tap.
-  const Affine* norm;     // [image][channel], or [channel] for RMSNorm, or null.
+  const Real* frames[3];  // For each depth tap.
+  const Affine* norm;     // [image][channel], or null.
   bool activate;
-  int panels;  // Of the squares.
 };
 
 // The Convolution's input strides count pixels, not values.
-template <class Real, class Window, int kNorm>
+template <class Real, class Window>
 class NormLoader {
  public:
   using Layout = WindowLoader<Real, Window>;
@@ -61,12 +52,11 @@ class NormLoader {
       for (int i = 0; i < kRounds; ++i) sources_[i] = i == round ? source : sources_[i];
     }
     // Indexing would put the frames in local memory.
-    const Frame<Real> frame = window.depth_tap == 0   ? input_.frames[0]
-                              : window.depth_tap == 1 ? input_.frames[1]
-                                                      : input_.frames[2];
-    x_ = frame.values, image_ = kNorm == kGroupNorm ? window.frame() : 0;
+    x_ = window.depth_tap == 0   ? input_.frames[0]
+         : window.depth_tap == 1 ? input_.frames[1]
+                                 : input_.frames[2];
+    image_ = window.frame();
     ahead_ = copies() ? Values{} : fetch(0);
-    if (kNorm == kRmsNorm && !copies()) read_inverse_norms(frame.squares);
   }
 
   // Loads complete in order, so everything that this K tile needs is requested before the next
@@ -115,22 +105,6 @@ class NormLoader {
     return x_ + first + half() * kLength + uint64_t(max(sources_[round], 0)) * uint32_t(channels_);
   }
 
-  __device__ void read_inverse_norms(const float* squares) {
-    constexpr float kLeastNorm = 1e-12f;
-    float sums[kRounds] = {};
-#pragma unroll 1
-    for (int panel = 0; panel < input_.panels; ++panel)
-#pragma unroll
-      for (int round = 0; round < kRounds; ++round)
-        if (exists(round))
-          sums[round] +=
-              squares[uint64_t(max(sources_[round], 0)) * uint32_t(input_.panels) + panel];
-    // If the squares overflowed, 0 * sum makes this NaN. It would otherwise be 0, and hide that.
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round)
-      inverse_norms_[round] = rsqrtf(fmaxf(sums[round], kLeastNorm * kLeastNorm)) + 0 * sums[round];
-  }
-
   __device__ Maps read_maps(int first) const {
     const int own = (image_ * channels_ + first + half() * kLength) / 2;
     Maps maps;
@@ -176,8 +150,7 @@ class NormLoader {
       const bool is_padding = sources_[round] == kNowhere;
       const auto value = [&](int k) {
         const float loaded = value_in<Real>(values.of_round[round].values, k);
-        return mapped<kActivate>(kNorm == kRmsNorm ? loaded * inverse_norms_[round] : loaded,
-                                 maps.pairs[k / 2].values[k % 2]);
+        return mapped<kActivate>(loaded, maps.pairs[k / 2].values[k % 2]);
       };
       Vec words;
 #pragma unroll
@@ -197,6 +170,5 @@ class NormLoader {
   const Real* x_;
   int image_;
   int sources_[kRounds];
-  float inverse_norms_[kRounds];
   Values ahead_;
 };

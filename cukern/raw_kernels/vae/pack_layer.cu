@@ -2,7 +2,7 @@
 // of its last `depth_taps`. A side of 2 means upsampling, for which it sums the 3 x 3 taps into a
 // 2 x 2 matrix for each phase before rounding them.
 //
-// It also converts the bias to float32, and the gain of an RMSNorm, if any, to the loader's Affine.
+// It also converts the bias to float32.
 #include "common/output_tile.cuh"
 #include "common/panels.cuh"
 
@@ -30,16 +30,12 @@ struct Span {
 
 template <class Source, class Real>
 __global__ void __launch_bounds__(1024)
-    pack_layer(const Source* weight, const Source* bias, const Source* gain, uint16_t* packed,
-               float* packed_bias, float* norm, PackedLayer layer) {
+    pack_layer(const Source* weight, const Source* bias, uint16_t* packed, float* packed_bias,
+               PackedLayer layer) {
   const int taps = layer.side * layer.side, source_side = layer.side == 2 ? 3 : layer.side;
   const int matrices = layer.side == 2 ? 4 : layer.depth_taps, padded = layer.panels * layer.width;
   for (const int64_t filter : grid_stride(padded))
     packed_bias[filter] = filter < layer.filters ? promote(bias[filter]) : 0;
-  for (const int64_t channel : grid_stride(gain ? ceil_div(layer.channels, 16) * 16 : 0)) {
-    const float scale = channel < layer.channels ? promote(gain[channel]) : 0;
-    norm[2 * channel] = scale * sqrtf(layer.channels), norm[2 * channel + 1] = 0;
-  }
 
   const auto read = [&](int64_t panel, int place, int tap, int k_chunk) {
     Unravel index{panel};

@@ -6,7 +6,6 @@
 // tensor stands for `share` consecutive values: it is their mean, or they are its copies.
 //
 // A warp makes one pixel, and a lane one vector at a time.
-#include "common/reduce.cuh"
 #include "common/vectors.cuh"
 
 struct Shortcut {
@@ -18,15 +17,14 @@ struct Shortcut {
   int frames;
   int side;
   int share;
-  int panels;  // Of the result's squares.
   bool grows;
 };
 
 // A result that shrinks reads the `earlier` frame too, which is zeros if null. One that grows is
 // frame `dt` of its cells.
 template <class Real>
-__global__ void shortcut(const Real* x, const Real* earlier, const Real* addend, Real* y,
-                         float* squares, int dt, Shortcut shape) {
+__global__ void shortcut(const Real* x, const Real* earlier, const Real* addend, Real* y, int dt,
+                         Shortcut shape) {
   const int pitch = ceil_div(shape.channels, 16) * 16, padded = ceil_div(shape.filters, 16) * 16;
   // `frames` and `side` are 1 or 2.
   const int side_bits = shape.side - 1, frame_bits = shape.frames - 1;
@@ -57,7 +55,6 @@ __global__ void shortcut(const Real* x, const Real* earlier, const Real* addend,
     };
 
     constexpr int kLength = kFullVector<Real>;
-    float own_squares = 0;
     for (int first = kLength * lane_index(); first < padded; first += kLength * kWarpSize) {
       const int64_t at = pixel * padded + first;
       const auto added =
@@ -67,12 +64,6 @@ __global__ void shortcut(const Real* x, const Real* earlier, const Real* addend,
         return promote(added.values[k]) + (shape.grows ? copy_of(first + k) : mean_of(first + k));
       });
       store_vector<true>(y + at, 1, kLength, sums);
-#pragma unroll
-      for (const Real value : sums.values) own_squares += promote(value) * promote(value);
     }
-    if (!squares) continue;
-    own_squares = reduce_lanes(own_squares, Sum{});
-    for (int panel = lane_index(); panel < shape.panels; panel += kWarpSize)
-      squares[pixel * shape.panels + panel] = panel == 0 ? own_squares : 0;
   }
 }

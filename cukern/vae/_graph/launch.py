@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 from ..._layers.elements import ITEMSIZES, REALS, TILE_REALS, count_k_chunks
 from ..._layers.panels import Panels
-from ..._runtime import Bound, Device, DType, Kernel, Limits, cached_plan, ceil_div
+from ..._runtime import FLOAT32, Bound, Device, DType, Kernel, Limits, cached_plan, ceil_div
 from ..._runtime.signature import c_name
 from ...functional._checks import Images
 from ...functional._conv.geometry import Convolution, ConvOptions, Strides, lay_out
 from ...functional._conv.tiling import GATHER, HALO, WIDTHS, ConvTile, Schedule, choose_width
-from .._network import DOWNSAMPLING, POINT, SQUARE, UPSAMPLING, Conv, Step
+from ...functional._norm.rms import plan_rms_norm
+from .._network import DOWNSAMPLING, POINT, SQUARE, UPSAMPLING, Conv, RmsNorm, Step
 from .batch import Batch, padded
 
 #: The side of the packed kernel.
 _SIDES = {POINT: 1, UPSAMPLING: 2, SQUARE: 3, DOWNSAMPLING: 3}
-_NORMS = "kGroupNorm", "kRmsNorm"
+_NETWORKS = "kImages", "kVideo"
 _TILE_THREADS, _TILE_WARPS = 3 * 128, 8
-_EPS = 1e-6
+_EPS, _LEAST_RMS_NORM = 1e-6, 1e-12
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def _choose_tile(window: str, width: int, itemsize: int, limits: Limits) -> Conv
 
 
 def _shared_bytes(
-    limits: Limits, real: str, window: str, atoms_m: int, width: int, norm: str
+    limits: Limits, real: str, window: str, atoms_m: int, width: int, network: str
 ) -> int | None:
     tile = _choose_tile(window, width, ITEMSIZES[real], limits)
     return tile.shared_bytes(ITEMSIZES[real], limits) if tile and tile.atoms_m == atoms_m else None
@@ -61,8 +62,8 @@ _CONV = Kernel(
     "vae/fused_conv.cu",
     "fused_conv",
     [
-        (real, window, tile.atoms_m, width, norm)
-        for real, window, width, norm in product(TILE_REALS, _SIDES, WIDTHS, _NORMS)
+        (real, window, tile.atoms_m, width, network)
+        for real, window, width, network in product(TILE_REALS, _SIDES, WIDTHS, _NETWORKS)
         for tile in _tiles(window, width, ITEMSIZES[real])
     ],
     hot=True,
@@ -98,11 +99,10 @@ class _PackedLayer(NamedTuple):
 
 
 class Packer(NamedTuple):
-    """``launch(stream, weight, bias, gain, *packed)`` fills arrays of these sizes."""
+    """``launch(stream, weight, bias, *packed)`` fills arrays of these sizes."""
 
     weight_size: int
     bias_size: int
-    norm_size: int
     launch: Bound
 
 
@@ -119,12 +119,7 @@ def plan_packing(
     packed = Panels(_phases(step) * depth_taps * panels, width, side**2, k_chunks, dtype.itemsize)
     grid = packed.blocks(device.limits), packed.threads
     launch = _PACK[c_name(source), c_name(dtype)].bind(device, *grid, layer)
-    return Packer(packed.size, panels * width, 2 * padded(channels), launch)
-
-
-def count_panels(step: Step, dtype: DType, limits: Limits) -> int:
-    """Return how many sums of squares a convolution leaves for each pixel of this step."""
-    return _panels(step, dtype, limits)[1]
+    return Packer(packed.size, panels * width, launch)
 
 
 def lay_out_moments(step: Conv, batch: Batch, groups: int, limits: Limits) -> MomentsLayout:
@@ -136,19 +131,23 @@ def lay_out_moments(step: Conv, batch: Batch, groups: int, limits: Limits) -> Mo
 def bind_conv(device: Device, step: Conv, batch: Batch, groups: int | None) -> Bound:
     """Return ``launch(stream, *three frames, norm, weight, bias, skip, y, sums)``.
 
-    A frame is its values and its squares. Without `groups`, the norms are RMSNorms.
+    A network for video has no `groups`.
     """
     limits, dtype = device.limits, batch.dtype
-    tile, panels = _tile(step, dtype, limits), count_panels(step, dtype, limits)
+    tile, panels = _tile(step, dtype, limits), _panels(step, dtype, limits)[1]
     tiles = batch.images * _count_windows(step, batch, limits) * panels
     schedule = Schedule(tiles, tile.stages(dtype.itemsize, limits))
-    kernel = _CONV[c_name(dtype), step.window, tile.atoms_m, tile.width, _NORMS[groups is None]]
-    sums = (
-        lay_out_moments(step, batch, groups or 1, limits),
-        count_panels(step.inputs[0], dtype, limits),
-    )
+    kernel = _CONV[c_name(dtype), step.window, tile.atoms_m, tile.width, _NETWORKS[groups is None]]
+    moments = lay_out_moments(step, batch, groups or 1, limits)
     blocks = min(tiles, limits.multiprocessors)
-    return kernel.bind(device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, *sums)
+    return kernel.bind(device, blocks, _TILE_THREADS, _lay_out(step, batch), schedule, moments)
+
+
+def bind_rms_norm(device: Device, step: RmsNorm, batch: Batch) -> Bound:
+    """Return ``launch(stream, x, gain, y)``."""
+    shape = batch.images, *batch.plane(step), padded(step.channels)
+    options = _LEAST_RMS_NORM, step.activate, shape[-1] - step.channels, FLOAT32
+    return plan_rms_norm(device, shape, batch.dtype, "NHWC", *options)[1]
 
 
 def bind_norm_affine(device: Device, batch: Batch, groups: int, step: Conv, source: DType) -> Bound:

@@ -6,12 +6,22 @@ from typing import NamedTuple
 
 from ..._layers.checks import check_axes
 from ..._layers.elements import REALS, THREADS, TILE_REALS
-from ..._runtime import INT32, Array, Bound, Call, Device, DType, Kernel, cached_plan, ceil_div
+from ..._runtime import (
+    FLOAT32,
+    INT32,
+    Array,
+    Bound,
+    Call,
+    Device,
+    DType,
+    Kernel,
+    cached_plan,
+    ceil_div,
+)
 from ..._runtime.signature import c_name
 from .._architecture import Output
 from .._network import Conv, Shortcut
 from .batch import Batch, padded
-from .launch import count_panels
 
 _LOAD = Kernel("vae/load_planes.cu", "load_planes", product(REALS, REALS, TILE_REALS))
 _STORE = Kernel("vae/store_planes.cu", "store_planes", product(TILE_REALS, REALS))
@@ -41,7 +51,6 @@ class _Shortcut(NamedTuple):
     frames: int
     side: int
     share: int
-    panels: int
     grows: bool
 
 
@@ -74,7 +83,7 @@ def plan_store(device: Device, planes: Planes, output: Output, dtype: DType, giv
 
 
 def bind_shortcut(device: Device, step: Shortcut | Conv, batch: Batch) -> Bound:
-    """Return ``launch(stream, x, earlier, addend, y, squares, dt)``. A `Conv` gets a copy."""
+    """Return ``launch(stream, x, earlier, addend, y, dt)``. A `Conv` gets a copy."""
     source, frames, share = step.inputs[0], 1, 1
     if isinstance(step, Shortcut):
         frames, share = 1 + (step.period != source.period), int(step.share)
@@ -86,7 +95,6 @@ def bind_shortcut(device: Device, step: Shortcut | Conv, batch: Batch) -> Bound:
         frames,
         1 + (step.doublings != source.doublings),
         share,
-        count_panels(step, batch.dtype, device.limits),
         step.doublings > source.doublings,
     )
     blocks = _blocks(device, 32 * batch.pixels(step))
@@ -105,6 +113,12 @@ def convolve_latents(call: Call, z: Array, weight: Array, bias: Array) -> Array:
     load(call.stream, z, weight, bias, x, unread, 0, 1)
     store(call.stream, x, result, unread, 0, 1)
     return result
+
+
+def load_gain(call: Call, gamma: Array, gain: Array) -> None:
+    """Convert an RMSNorm's weight to float32, and pad it with zeros, as if it were one pixel."""
+    load = plan_load(call.device, Planes(1, 1, 1, gamma.size), gamma.dtype, FLOAT32, FLOAT32)
+    load(call.stream, gamma, None, None, gain, call.scratch((1,), INT32), 0, 1)
 
 
 def _blocks(device: Device, threads: int) -> int:

@@ -8,9 +8,9 @@ from ..._layers.elements import MAX_TRUNCATED_TERMS
 from ..._runtime import FLOAT32, Bound, Device, DType, Parts, Shape, cached_plan, in_parallel
 from ...functional._attention.launch import plan_attention
 from .._architecture import Architecture, ImageArchitecture
-from .._network import Conv, Load, Shortcut, Step
+from .._network import Conv, Load, RmsNorm, Shortcut, Step
 from .batch import Batch, padded
-from .launch import bind_conv, bind_norm_affine, count_panels, lay_out_moments
+from .launch import bind_conv, bind_norm_affine, bind_rms_norm, lay_out_moments
 from .moves import bind_shortcut
 
 
@@ -25,7 +25,7 @@ class Plan:
         self.steps = architecture.network.steps
         self.groups = architecture.groups if isinstance(architecture, ImageArchitecture) else None
         convs = [step for step in self.steps if isinstance(step, Conv)]
-        #: Each step that a norm follows, and the norm's name.
+        #: Each step that a GroupNorm follows, and the norm's name.
         self.norms = {step.inputs[0]: step.norm for step in convs if step.norm}
         #: How many of a step's frames outlive its last reader, if any do.
         self.history = _count_history(self.steps) if batch.is_clip else {}
@@ -35,15 +35,15 @@ class Plan:
         for read in self.history:
             self.last_reads[last_readers[read]].append(read)
         #: The memory for one frame of each of those.
-        self.frames = {step: Parts.of(*self._parts([step])) for step in self.history}
+        self.frames = {step: Parts.of(self._buffer([step])) for step in self.history}
 
         self.buffers = _assign_buffers(self.steps, last_readers, self.history)
         sharers = defaultdict[int, list[Step]](list)
         for step, buffer in self.buffers.items():
             sharers[buffer].append(step)
-        #: The values and the squares of each buffer, and then GroupNorm's moments and maps.
+        #: Each buffer, and then GroupNorm's moments and maps.
         self.arena = Parts.of(
-            *(part for buffer in range(len(sharers)) for part in self._parts(sharers[buffer])),
+            *(self._buffer(sharers[buffer]) for buffer in range(len(sharers))),
             *self._group_norm_parts(convs),
         )
 
@@ -61,16 +61,10 @@ class Plan:
             partial(bind_norm_affine, device, batch, self.groups or 1)
         )
 
-    def _parts(self, steps: list[Step]) -> list[tuple[Shape, DType]]:
-        """Return the values and the squares of a buffer that can hold any of these steps."""
-        batch, limits = self.batch, self.device.limits
-        values = max(batch.pixels(step) * padded(step.channels) for step in steps)
-        squares = [
-            batch.pixels(step) * count_panels(step, batch.dtype, limits)
-            for step in steps
-            if step in self.norms and not self.groups
-        ]
-        return [((values,), batch.dtype), ((max(squares, default=0),), FLOAT32)]
+    def _buffer(self, steps: list[Step]) -> tuple[Shape, DType]:
+        """Describe one that can hold a frame of any of these steps."""
+        values = max(self.batch.pixels(step) * padded(step.channels) for step in steps)
+        return (values,), self.batch.dtype
 
     def _group_norm_parts(self, convs: list[Conv]) -> list[tuple[Shape, DType]]:
         batch, moments, channels = self.batch, 0, 0
@@ -85,6 +79,8 @@ class Plan:
     def _bind(self, step: Step) -> Bound:
         if isinstance(step, Conv):
             return bind_conv(self.device, step, self.batch, self.groups)
+        if isinstance(step, RmsNorm):
+            return bind_rms_norm(self.device, step, self.batch)
         if isinstance(step, Shortcut):
             return bind_shortcut(self.device, step, self.batch)
 

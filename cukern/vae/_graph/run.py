@@ -4,18 +4,12 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..._runtime import FLOAT32, Array, Call, Parts, ceil_div
-from .._network import Conv, Load, Shortcut, Step
+from .._network import Conv, Load, RmsNorm, Shortcut, Step
 from .moves import Planes, plan_load, plan_store
 from .plan import Plan
 from .weights import Weights
 
 _MOST_TAPS = 3
-
-
-class Frame(NamedTuple):
-    values: Array
-    #: For an RMSNorm, if one follows.
-    squares: Array
 
 
 class Piece(NamedTuple):
@@ -41,10 +35,10 @@ class Run:
         self._tick = 0
         *buffers, self._moments, self._norm = call.parts(plan.arena)
         #: Each step's latest frames.
-        self._frames = {step: list[Frame]() for step in plan.history} | {
-            step: [Frame(*buffers[2 * at : 2 * at + 2])] for step, at in plan.buffers.items()
+        self._frames = {step: list[Array]() for step in plan.history} | {
+            step: [buffers[at]] for step, at in plan.buffers.items()
         }
-        self._spares = defaultdict[Parts, list[Frame]](list)
+        self._spares = defaultdict[Parts, list[Array]](list)
 
     def advance(self, call: Call, source: Piece, results: list[Piece]) -> None:
         """Run one tick."""
@@ -54,7 +48,7 @@ class Run:
                 if step in plan.history:
                     spares = self._spares[plan.frames[step]]
                     self._frames[step].append(
-                        spares.pop() if spares else Frame(*call.parts(plan.frames[step]))
+                        spares.pop() if spares else call.parts(plan.frames[step])[0]
                     )
                 self._make(call, step, number, source)
             for read in plan.last_reads.get(step, ()):
@@ -70,25 +64,25 @@ class Run:
         return None if ticks_before % step.period else ceil_div(self._tick, step.period)
 
     def _make(self, call: Call, step: Step, number: int, source: Piece) -> None:
-        y, inputs = self._frames[step][-1], [self._frames[read][-1].values for read in step.inputs]
+        y, inputs = self._frames[step][-1], [self._frames[read][-1] for read in step.inputs]
         added = inputs[1] if len(inputs) > 1 else None
         if isinstance(step, Conv):
             self._convolve(call, step, number, added, y)
+        elif isinstance(step, RmsNorm):
+            self._plan.launches[step](call.stream, *inputs, self._weights.gain(call, step), y)
         elif isinstance(step, Load):
-            self._load(call, step, number, source, y.values)
+            self._load(call, step, number, source, y)
         elif isinstance(step, Shortcut):
-            earlier = self._frames[step.inputs[0]][-2].values if step.reach > 1 and number else None
+            earlier = self._frames[step.inputs[0]][-2] if step.reach > 1 and number else None
             dt = (number + 1) % 2 if step.period < step.inputs[0].period else 0
-            self._plan.launches[step](call.stream, inputs[0], earlier, added, y.values, None, dt)
+            self._plan.launches[step](call.stream, inputs[0], earlier, added, y, dt)
         else:
-            self._plan.launches[step](call, *inputs, y.values)
+            self._plan.launches[step](call, *inputs, y)
 
-    def _convolve(self, call: Call, step: Conv, number: int, skip: Array | None, y: Frame) -> None:
+    def _convolve(self, call: Call, step: Conv, number: int, skip: Array | None, y: Array) -> None:
         plan, frames = self._plan, self._frames[step.inputs[0]]
-        next_norm = plan.norms.get(step)
-        sums = None if not next_norm else self._moments if plan.groups else y.squares
         if number == 0 and step in plan.copies:
-            plan.copies[step](call.stream, frames[-1].values, None, skip, y.values, sums, 0)
+            plan.copies[step](call.stream, frames[-1], None, skip, y, 0)
             return
 
         # Taps that would read the zeros before the clip are left out. Where the rate doubles, the
@@ -97,13 +91,11 @@ class Run:
         if len(step.parts) > 1:
             part, depth_taps = step.parts[(number + 1) % 2], min((number + 1) // 2, step.reach)
         packed = self._weights.packed(call, step, part, depth_taps)
-        read: list[Array | None] = [array for frame in frames[-depth_taps:] for array in frame]
-        read += [None, None] * (_MOST_TAPS - depth_taps)
-        norm = self._norm if step.norm and plan.groups else packed.norm
-        plan.launches[step](
-            call.stream, *read, norm, packed.weight, packed.bias, skip, y.values, sums
-        )
-        if next_norm and plan.groups:
+        read = *frames[-depth_taps:], *[None] * (_MOST_TAPS - depth_taps)
+        next_norm = plan.norms.get(step)
+        norm, sums = self._norm if step.norm else None, self._moments if next_norm else None
+        plan.launches[step](call.stream, *read, norm, *packed, skip, y, sums)
+        if next_norm:
             weight, bias = self._weights.plain(call, next_norm)
             plan.norm_affine(step, weight.dtype)(
                 call.stream, self._moments, weight, bias, self._norm
@@ -112,7 +104,7 @@ class Run:
     def _load(self, call: Call, step: Load, number: int, source: Piece, y: Array) -> None:
         weight, bias = self._weights.plain(call, step.name) if step.name else (None, None)
         if is_inner := bool(step.inputs):
-            x, place = self._frames[step.inputs[0]][-1].values, (0, 1)
+            x, place = self._frames[step.inputs[0]][-1], (0, 1)
         else:
             x, place = source.array, (number - source.first, source.array.shape[2])
         dtypes = x.dtype, FLOAT32 if weight is None else weight.dtype, y.dtype
@@ -121,7 +113,7 @@ class Run:
 
     def _store(self, call: Call, number: int, results: list[Piece]) -> None:
         last = self._plan.steps[-1]
-        x = self._frames[last][-1].values
+        x = self._frames[last][-1]
         for output, (y, first) in zip(self._plan.architecture.outputs, results, strict=True):
             store = plan_store(call.device, self._planes(last), output, x.dtype, y.dtype)
             store(call.stream, x, y, self._faults[1], number - first, y.shape[2])

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple, Protocol
 from ..._layers.elements import PACKED
 from ..._runtime import FLOAT32, Array, Call, DType, Shape
 from .._architecture import Architecture
-from .._network import Conv, Load
+from .._network import Conv, Load, RmsNorm
+from .batch import padded
 from .launch import plan_packing
+from .moves import load_gain
+
+_Allocate = Callable[[Shape, DType], Array]
 
 
 class Packed(NamedTuple):
     weight: Array
     bias: Array
-    #: The gains of the RMSNorm before the convolution.
-    norm: Array | None
 
 
 class Weights(Protocol):
@@ -24,6 +26,9 @@ class Weights(Protocol):
 
     def packed(self, call: Call, step: Conv, part: int, depth_taps: int) -> Packed:
         """Return one part of a convolution, with only its last taps in time."""
+
+    def gain(self, call: Call, step: RmsNorm) -> Array:
+        """Return a norm's weight, in float32 and padded as its frames are."""
 
 
 @dataclass(frozen=True)
@@ -38,28 +43,25 @@ class LiveWeights:
         return take_alike(call, self.read, f"{name}.weight", f"{name}.bias")
 
     def packed(
-        self,
-        call: Call,
-        step: Conv,
-        part: int,
-        depth_taps: int,
-        allocate: Callable[[Shape, DType], Array] | None = None,
+        self, call: Call, step: Conv, part: int, depth_taps: int, allocate: _Allocate | None = None
     ) -> Packed:
-        gains = [f"{step.norm}.gamma"] if step.norm and self.architecture.is_video else []
-        names = f"{step.name}.weight", f"{step.name}.bias", *gains
-        weight, bias, *gain = take_alike(call, self.read, *names)
+        weight, bias = self.plain(call, step.name)
         if len(bias) != step.channels:
             filters = slice(part * step.channels, (part + 1) * step.channels)
             weight, bias = weight[filters], bias[filters]
         packer = plan_packing(call.device, step, depth_taps, weight.dtype, self.dtype)
         allocate = allocate or call.scratch
         packed = Packed(
-            allocate((packer.weight_size,), PACKED),
-            allocate((packer.bias_size,), FLOAT32),
-            allocate((packer.norm_size,), FLOAT32) if gain else None,
+            allocate((packer.weight_size,), PACKED), allocate((packer.bias_size,), FLOAT32)
         )
-        packer.launch(call.stream, weight, bias, gain[0] if gain else None, *packed)
+        packer.launch(call.stream, weight, bias, *packed)
         return packed
+
+    def gain(self, call: Call, step: RmsNorm, allocate: _Allocate | None = None) -> Array:
+        (gamma,) = take_alike(call, self.read, f"{step.name}.gamma")
+        gain = (allocate or call.scratch)((padded(step.channels),), FLOAT32)
+        load_gain(call, gamma, gain)
+        return gain
 
 
 class StoredWeights:
@@ -69,10 +71,13 @@ class StoredWeights:
         self._plain: dict[str, list[Array]] = {}
         #: By the layer's name and part, because a network is traced anew once its cache is full.
         self._packed: dict[tuple[str, int], Packed] = {}
+        self._gains: dict[str, Array] = {}
         for step in live.architecture.network.steps:
             name = step.name if isinstance(step, Load) else None
-            if isinstance(step, Conv):
-                name = None if live.architecture.is_video else step.norm
+            if isinstance(step, RmsNorm):
+                self._gains[step.name] = live.gain(call, step, call.empty)
+            elif isinstance(step, Conv):
+                name = step.norm
                 for part in step.parts:
                     self._packed[step.name, part] = live.packed(
                         call, step, part, step.reach, call.empty
@@ -88,6 +93,9 @@ class StoredWeights:
         if not (unused := step.reach - depth_taps):
             return packed
         return packed._replace(weight=packed.weight[len(packed.weight) // step.reach * unused :])
+
+    def gain(self, call: Call, step: RmsNorm) -> Array:
+        return self._gains[step.name]
 
 
 def take_alike(call: Call, read: Callable[[str], Any], *names: str) -> list[Array]:

@@ -8,6 +8,7 @@ struct Pixels {
   int64_t units;
   int64_t pixels;  // In each image.
   double eps;
+  double root;  // The square root of the number of channels, without any that are padding.
   int channels;
   int lanes;  // In a team.
   bool channels_last;
@@ -46,15 +47,15 @@ struct Squares {
   }
 };
 
-template <class Real, int kVector>
-__global__ void rms_norm(const Real* x, const Real* weight, Real* y, Pixels shape) {
+template <class Real, int kVector, class Gain>
+__global__ void rms_norm(const Real* x, const Gain* weight, Real* y, Pixels shape) {
   using Value = Promoted<Real>;
   const bool last = shape.channels_last;
   const int teams = kWarpSize / shape.lanes, vectors = shape.channels / (last ? kVector : 1);
   const int team = last ? lane_index() / shape.lanes : lane_index() % teams;
   const int member = last ? lane_index() % shape.lanes : lane_index() / teams;
   const int64_t stride = last ? kVector : shape.pixels;
-  const Value eps = shape.eps, root = sqrt(double(shape.channels));
+  const Value eps = shape.eps, root = shape.root;
 
   for (const int64_t item : grid_stride<kWarpSize>(ceil_div(shape.units, int64_t(teams)))) {
     const int64_t unit = item * teams + team, pixel = unit * kVector;
@@ -91,7 +92,7 @@ __global__ void rms_norm(const Real* x, const Real* weight, Real* y, Pixels shap
     for (int i = member; i < end; i += shape.lanes) {
       const auto vec = load_vector<kVector, true>(x + first + i * stride, 1, kVector);
       const auto gains = last && weight ? load_vector<kVector, true>(weight + i * kVector, 1, 1)
-                                        : Vector<Real, kVector>{};
+                                        : Vector<Gain, kVector>{};
       const Value gain = !last && weight ? promote(weight[i]) : 1;
       const auto scaled = round_vector<Real, kVector>([&](int k) {
         const Value value = promote(vec.values[k]) * units[k] * scales[k] *
