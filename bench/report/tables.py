@@ -203,7 +203,7 @@ _JOBS = {
 
 def _headlines() -> str:
     rows = [
-        (name, f"{row['ms']:,.0f}", row["peer"], f"{row['peer_ms']:,.0f}")
+        (name, _ms("ms")(row), row["peer"], _ms("peer_ms")(row))
         for (family, case), name in _JOBS.items()
         for row in records.rows(family)
         if row["case"] == case
