@@ -41,3 +41,11 @@ def test_a_narrow_head_does_not_see_the_next(card, rng):
     query, key, value = normal(rng, (3, 2, 37, 24), "float16")
     query[1] = key[1] = value[1] = np.nan
     assert_close(attention(query, key, value)[0], attend(query[0], key[0], value[0]), "float16")
+
+
+@pytest.mark.parametrize("value_dim", [2, 300])
+def test_no_keys_give_zeros(card, rng, value_dim):
+    query, key, value = (
+        normal(rng, shape, "float16") for shape in ((300, 8), (0, 8), (0, value_dim))
+    )
+    np.testing.assert_array_equal(attention(query, key, value), np.zeros((300, value_dim)))

@@ -43,7 +43,9 @@ class Attention {
 
   __device__ void run(const uint16_t* packed, Real* output) {
     const int warpgroup = warpgroup_index();
-    loading_ = {query_pipeline_, key_pipeline_, (const Shared*)packed, blockIdx.x};
+    // With no keys, there is nothing to load.
+    loading_ = {query_pipeline_, key_pipeline_, (const Shared*)packed,
+                key_tiles_ ? blockIdx.x : tiles()};
     if (kHasProducer && warpgroup == kConsumers) {
       release_registers<kProducerRegisters>();
       if (threadIdx.x % kWarpgroupSize < kCopiers)
