@@ -15,7 +15,8 @@ LEAST_VALUES = 2**17
 _LEAST_UNALIGNED_FILL = 7 / 8
 #: X has one scale, which is accurate enough for rows and columns whose peaks lie within 2^14.
 _MOST_PEAK_RANGE = 14
-_STATIC_BYTES = 13 << 10
+#: Static shared memory, for the block and for each team.
+_STATIC_BYTES, _TEAM_BYTES = 13 << 10, 1 << 10
 
 
 class Layout(NamedTuple):
@@ -32,7 +33,8 @@ class Layout(NamedTuple):
         return 4 * (_MOST_RANK * self.columns + _WARPS * _TEAM_ROWS * 16 * (self.steps + 1))
 
     def fits(self, limits: Limits) -> bool:
-        return self.shared_bytes + _STATIC_BYTES <= limits.shared_bytes
+        static = _STATIC_BYTES + _WARPS // self.team_warps * _TEAM_BYTES
+        return self.shared_bytes + static <= limits.shared_bytes
 
 
 _LAYOUTS = [Layout(4, 1), Layout(8, 1)] + [

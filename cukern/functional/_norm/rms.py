@@ -20,7 +20,8 @@ from .._checks import check_images
 _RMS_NORM = Kernel(
     "functional/norm/rms_norm.cu",
     "rms_norm",
-    [(real, vector, real) for real, vector in VECTORS] + [(real, 8, "float") for real in HALVES],
+    [(real, vector, real, last) for real, vector in VECTORS for last in ("false", "true")]
+    + [(real, 8, "float", "true") for real in HALVES],
     hot=True,
 )
 
@@ -36,7 +37,6 @@ class _Pixels(NamedTuple):
     root: float
     channels: int
     lanes: int
-    channels_last: bool
     activate: bool
 
 
@@ -64,6 +64,8 @@ def plan_rms_norm(
     lanes = min(power_of_two_above(ceil_div(vectors, _VECTORS_A_LANE)), _MOST_LANES[last])
     blocks = device.limits.blocks(units * lanes if vectors else 0, THREADS)
     root = math.sqrt(x.channels - padding)
-    described = _Pixels(units, pixels, eps, root, x.channels, lanes, last, activate)
-    kernel = _RMS_NORM[c_name(dtype), vector, c_name(dtype if gain is None else gain)]
+    described = _Pixels(units, pixels, eps, root, x.channels, lanes, activate)
+    kernel = _RMS_NORM[
+        c_name(dtype), vector, c_name(dtype if gain is None else gain), str(last).lower()
+    ]
     return x.channels, kernel.bind(device, blocks, THREADS, described)

@@ -40,14 +40,13 @@ struct SweepWeights {
     of_new[row][quad] = before, of_old[row][quad] = after;
   }
 
-  // A component's gradient starts with the old values of W, from that component on.
-  __device__ WarpTile first_gradient(const WarpTile& w, float l1) const {
-    WarpTile gradient{l1, l1, l1, l1};
+  // A component's gradient starts with the old values of W, from that component on. This adds the
+  // terms of one quad of those.
+  __device__ void add_old_values(WarpTile& gradient, const WarpTile& w, int quad) const {
 #pragma unroll
-    for (int row = 0; row < kRank; ++row)
-      add(gradient, of_old[row][lane_index() % 4],
-          __shfl_sync(kWholeWarp, w.values[row % 4], row / 4, 4));
-    return gradient;
+    for (int i = 0; i < 4; ++i)
+      add(gradient, of_old[4 * quad + i][lane_index() % 4],
+          __shfl_sync(kWholeWarp, w.values[i], quad, 4));
   }
 
   // Sweeps a tile of W. The gradient gains the new values as the sweep reaches them. Returns the
@@ -93,6 +92,7 @@ class OneRead {
     if (threadIdx.x < kTeams) shared_.arrived[threadIdx.x].initialize(kTeamWarps * kCopiers);
     for (int item = lane_index(); item < kWarpVectors; item += kWarpSize)
       scratch(warp())[item] = {};
+    if (place() == 0) gram_of_w(0) = gram_of_w(1) = {};
     fence_async_proxy();
     __syncthreads();
     copy_rows(blockIdx.x * kBlockRows);
@@ -141,15 +141,18 @@ class OneRead {
          first += stride, phase ^= 1) {
       const uint32_t row = first + own_row;
       const bool exists = row < update_.rows;
-      WarpTile gradient = shared_.weights.first_gradient(w, update_.l1);
       SplitTile x[kSteps];
       shared_.arrived[team()].wait(phase);
-      const WarpTile product = team_sum(read_and_multiply(x), phase);
+      WarpTile part{};
+      add(part, read_and_multiply(x), -1);
+      for (int quad = place(); quad < 4; quad += kTeamWarps)
+        shared_.weights.add_old_values(part, w, quad);
+      WarpTile gradient = team_sum(part, phase);
       if (first + stride < update_.rows) copy_rows(first + stride);
       if constexpr (!kAligned) prefetch_rows(int64_t(first) + 2 * stride);
       if (row + stride < update_.rows) prefetch(W + int64_t(row + stride) * update_.pitch);
 
-      add(gradient, product, -1);
+      add(gradient, {1, 1, 1, 1}, update_.l1);
       const float own_violation = shared_.weights.sweep(w, gradient, update_);
       if (exists && place() == 0 && 4 * t() < update_.pitch) {
         *(WarpTile*)(swept + int64_t(row) * update_.pitch + 4 * t()) = w;
@@ -158,8 +161,7 @@ class OneRead {
       if (!exists) w = {};
       const ColumnScales scales(&w, 1);
       const auto right = scales.transposed(w);
-      add_product(sums_[kSteps], right, right, {scales.undo_left(0), scales.undo_left(1)},
-                  scales.undo_right());
+      if (place() == 0) add_to_gram(right, scales);
       const WarpTile undo = scales.undo_right(x_scale_.undo_left());
       w = read_factor(W, row + stride, update_.rows);
 #pragma unroll
@@ -176,7 +178,8 @@ class OneRead {
       __syncthreads();
 #pragma unroll
       for (int step = 0; step <= kSteps; ++step)
-        scratch(warp())[step * kWarpSize + lane_index()] = sums_[step][i];
+        scratch(warp())[step * kWarpSize + lane_index()] =
+            step < kSteps ? sums_[step][i] : gram_of_w(i);
       __syncthreads();
       for (int step = team(); step < kSteps + (place() == 0); step += kTeams) {
         WarpTile total{};
@@ -201,16 +204,17 @@ class OneRead {
 
   struct SharedStorage {
     WarpTile products[2][kWarps][kWarpSize];
+    WarpTile grams_of_w[kTeams][2][kWarpSize];
     WarpTile undo_h[kTeamWarps][kBatches][4];
     SweepWeights weights;
     Barrier arrived[kTeams];
   };
 
-  __device__ static int warp() { return threadIdx.x / kWarpSize; }
+  __device__ int warp() const { return warp_; }
   __device__ static int g() { return lane_index() / 4; }
   __device__ static int t() { return threadIdx.x % 4; }
-  __device__ static int team() { return warp() / kTeamWarps; }
-  __device__ static int place() { return warp() % kTeamWarps; }
+  __device__ int team() const { return warp() / kTeamWarps; }
+  __device__ int place() const { return warp() % kTeamWarps; }
 
   // The column of X that this lane has in half i of a transposed tile.
   __device__ int column(int step, int i) const {
@@ -223,11 +227,22 @@ class OneRead {
   }
 
   // A team's rows arrive in the scratch of its warps.
-  __device__ static float* stage() { return (float*)scratch(warp() - place()); }
+  __device__ float* stage() const { return (float*)scratch(warp() - place()); }
 
   __device__ HalfOperand& h_operand(int step, int n) const {
     HalfOperand* own = (HalfOperand*)scratch(kWarps) + place() * 2 * kSteps * kWarpSize;
     return own[(2 * step + n) * kWarpSize + lane_index()];
+  }
+
+  // Half i of a team's W^T W. Its first warp keeps that here, since the registers are full.
+  __device__ WarpTile& gram_of_w(int i) const {
+    return shared_.grams_of_w[team()][i][lane_index()];
+  }
+
+  __device__ void add_to_gram(const TransposedTile& w, const ColumnScales& scales) const {
+    WarpTile gram[2] = {gram_of_w(0), gram_of_w(1)};
+    add_product(gram, w, w, {scales.undo_left(0), scales.undo_left(1)}, scales.undo_right());
+    gram_of_w(0) = gram[0], gram_of_w(1) = gram[1];
   }
 
   __device__ WarpTile read_factor(const float* factor, uint32_t row, uint32_t n_rows) const {
@@ -304,12 +319,14 @@ class OneRead {
     return sum_of(shared_.products[phase] + warp() - place(), kTeamWarps);
   }
 
+  // The shuffle tells ptxas that this is the same across a warp, which spares registers.
+  const uint32_t warp_ = __shfl_sync(kWholeWarp, int(threadIdx.x / kWarpSize), 0) % kWarps;
   const float* const X_;
   const int n_columns_;
   const Scale x_scale_;
   const Update& update_;
   SharedStorage& shared_ = block_shared<SharedStorage>();
-  WarpTile sums_[kSteps + 1][2] = {};
+  WarpTile sums_[kSteps][2] = {};
 };
 
 // `partials` gets each block's sums, for split_k.cu to add up, and `violations` each block's sum of

@@ -1,5 +1,5 @@
 // RMSNorm over the channels. A team of lanes takes one unit, which is a pixel if the channels are
-// last, and otherwise kVector neighboring pixels. It reads the unit twice: for the squares, and to
+// last, and otherwise kVector neighboring pixels. It reads the unit for the squares, and again to
 // scale it, which may be in place.
 #include "common/vectors.cuh"
 #include "functional/activation.cuh"
@@ -11,92 +11,78 @@ struct Pixels {
   double root;  // The square root of the number of channels, without any that are padding.
   int channels;
   int lanes;  // In a team.
-  bool channels_last;
   bool activate;
 };
 
-// A sum of squares in three units. At least one of them neither overflows nor underflows, so no
-// card needs float64 for narrower values.
+// The factor to apply to values whose squares add up to `sum`, so that those neither overflow nor
+// underflow. With it, no card needs float64 for narrower values.
 template <class Value>
-struct Squares {
-  static constexpr Value kUp = sizeof(Value) == 8 ? 0x1p600 : 0x1p80, kDown = 1 / kUp;
-  Value plain, enlarged, reduced;
+__device__ inline Value factor_for(Value sum) {
+  constexpr Value kUp = sizeof(Value) == 8 ? 0x1p600 : 0x1p80, kDown = 1 / kUp;
+  return sum < kDown ? kUp : sum < kUp ? 1 : kDown;
+}
 
-  __device__ static Squares of(Value value) {
-    const Value up = value * kUp, down = value * kDown;
-    return {value * value, up * up, down * down};
-  }
+__device__ inline float root_of(float sum) { return sqrtf(sum); }
+__device__ inline double root_of(double sum) { return sqrt(sum); }
 
-  __device__ void operator+=(Squares other) {
-    plain += other.plain, enlarged += other.enlarged, reduced += other.reduced;
-  }
-
-  __device__ Squares of_lane(int bit) const {
-    return {__shfl_xor_sync(kWholeWarp, plain, bit), __shfl_xor_sync(kWholeWarp, enlarged, bit),
-            __shfl_xor_sync(kWholeWarp, reduced, bit)};
-  }
-
-  // The factor that suits the values, and their L2 norm once they are multiplied by it.
-  __device__ Value unit() const { return plain < kDown ? kUp : plain < kUp ? 1 : kDown; }
-  __device__ Value norm() const {
-    const Value sum = plain < kDown ? enlarged : plain < kUp ? plain : reduced;
-    if constexpr (sizeof(Value) == 8)
-      return sqrt(sum);
-    else
-      return sqrtf(sum);
-  }
-};
-
-template <class Real, int kVector, class Gain>
+template <class Real, int kVector, class Gain, bool kChannelsLast>
 __global__ void rms_norm(const Real* x, const Gain* weight, Real* y, Pixels shape) {
   using Value = Promoted<Real>;
-  const bool last = shape.channels_last;
-  const int teams = kWarpSize / shape.lanes, vectors = shape.channels / (last ? kVector : 1);
-  const int team = last ? lane_index() / shape.lanes : lane_index() % teams;
-  const int member = last ? lane_index() % shape.lanes : lane_index() / teams;
-  const int64_t stride = last ? kVector : shape.pixels;
+  constexpr int kPixels = kChannelsLast ? 1 : kVector, kChannels = kVector / kPixels;
+  const int teams = kWarpSize / shape.lanes, vectors = shape.channels / kChannels;
+  const int team = kChannelsLast ? lane_index() / shape.lanes : lane_index() % teams;
+  const int member = kChannelsLast ? lane_index() % shape.lanes : lane_index() / teams;
+  const int64_t stride = kChannelsLast ? kVector : shape.pixels;
   const Value eps = shape.eps, root = shape.root;
 
   for (const int64_t item : grid_stride<kWarpSize>(ceil_div(shape.units, int64_t(teams)))) {
-    const int64_t unit = item * teams + team, pixel = unit * kVector;
-    const int64_t first =
-        last ? unit * shape.channels : pixel / stride * stride * (shape.channels - 1) + pixel;
+    const int64_t unit = item * teams + team, pixel = unit * kPixels;
+    const int64_t first = kChannelsLast ? unit * shape.channels
+                                        : pixel / stride * stride * (shape.channels - 1) + pixel;
     const int end = unit < shape.units ? vectors : 0;
 
-    Squares<Value> sums[kVector] = {};
+    Value sums[kPixels], factors[kPixels];
+    const auto add_squares = [&] {
+      Value parts[kVector] = {};
 #pragma unroll 4
-    for (int i = member; i < end; i += shape.lanes) {
-      const auto vec = load_vector<kVector, true>(x + first + i * stride, 1, kVector);
+      for (int i = member; i < end; i += shape.lanes) {
+        const auto vec = load_vector<kVector, true>(x + first + i * stride, 1, kVector);
 #pragma unroll
-      for (int k = 0; k < kVector; ++k) sums[k] += Squares<Value>::of(promote(vec.values[k]));
-    }
-#pragma unroll
-    for (int k = 1; k < kVector; ++k)
-      if (last) sums[0] += sums[k];
-
-    Value units[kVector], scales[kVector];
-#pragma unroll
-    for (int k = 0; k < kVector; ++k) {
-      if (last && k > 0) {
-        units[k] = units[0], scales[k] = scales[0];
-        continue;
+        for (int k = 0; k < kVector; ++k) {
+          const Value value = promote(vec.values[k]) * factors[k % kPixels];
+          parts[k] += value * value;
+        }
       }
+#pragma unroll
+      for (int k = 0; k < kVector; ++k)
+        sums[k % kPixels] = k < kPixels ? parts[k] : sums[k % kPixels] + parts[k];
       for (int bit = 1; bit < shape.lanes; bit *= 2)
-        sums[k] += sums[k].of_lane(last ? bit : bit * teams);
-      units[k] = sums[k].unit();
-      const Value norm = sums[k].norm(), least = eps * units[k];
+#pragma unroll
+        for (Value& sum : sums)
+          sum += __shfl_xor_sync(kWholeWarp, sum, kChannelsLast ? bit : bit * teams);
+    };
+#pragma unroll
+    for (Value& factor : factors) factor = 1;
+    add_squares();
+    bool is_extreme = false;
+#pragma unroll
+    for (int k = 0; k < kPixels; ++k) is_extreme |= (factors[k] = factor_for(sums[k])) != 1;
+    if (__ballot_sync(kWholeWarp, is_extreme)) add_squares();
+
+    Value scales[kPixels];
+#pragma unroll
+    for (int k = 0; k < kPixels; ++k) {
+      const Value norm = root_of(sums[k]), least = eps * factors[k];
       scales[k] = root / (norm < least ? least : norm);
     }
-
 #pragma unroll 2
     for (int i = member; i < end; i += shape.lanes) {
       const auto vec = load_vector<kVector, true>(x + first + i * stride, 1, kVector);
-      const auto gains = last && weight ? load_vector<kVector, true>(weight + i * kVector, 1, 1)
-                                        : Vector<Gain, kVector>{};
-      const Value gain = !last && weight ? promote(weight[i]) : 1;
+      const auto gains = weight ? load_vector<kChannels, true>(weight + i * kChannels, 1, 1)
+                                : round_vector<Gain, kChannels>([](int) { return Value(1); });
       const auto scaled = round_vector<Real, kVector>([&](int k) {
-        const Value value = promote(vec.values[k]) * units[k] * scales[k] *
-                            (last && weight ? promote(gains.values[k]) : gain);
+        const Value value = promote(vec.values[k]) * factors[k % kPixels] * scales[k % kPixels] *
+                            promote(gains.values[k % kChannels]);
         return shape.activate ? silu_of(value) : value;
       });
       store_vector<true>(y + first + i * stride, 1, kVector, scaled);
