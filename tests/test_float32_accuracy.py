@@ -47,6 +47,11 @@ def in_own_units(rng, x, weight):
     return x * units, weight / units
 
 
+def with_unused_fill(rng, x, weight):
+    is_used = np.arange(x.shape[1]) % 7
+    return np.where(is_used, x, 0), np.where(is_used, weight, 9.97e36)
+
+
 #: Each takes normal rows (rows, channels) and a normal weight (filters, taps, channels).
 KINDS = {
     "normal": lambda rng, x, w: (x, w),
@@ -60,6 +65,7 @@ KINDS = {
     "filters of any size": lambda rng, x, w: (x, w * sizes(rng, (len(w), 1, 1))),
     "values of any size": lambda rng, x, w: (x * sizes(rng, x.shape), picking(w)),
     "channels in their own units": in_own_units,
+    "fill values in the weight": with_unused_fill,
     "filters that pick a channel": lambda rng, x, w: (x * sizes(rng, x.shape[1]), picking(w)),
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -140,6 +146,12 @@ def with_outlier(x):
     return x + 300 * (np.arange(x.shape[-1]) == 3)
 
 
+def masked(query, key, value, fill):
+    """Give every seventh token a weight of zero, and `fill` for its values."""
+    is_kept = np.c_[: len(key)] % 7
+    return abs(query), np.where(is_kept, key, -100), np.where(is_kept, value, fill)
+
+
 #: Each takes normal queries, keys and values.
 HEADS = {
     "normal": lambda rng, q, k, v: (q, k, v),
@@ -148,11 +160,8 @@ HEADS = {
     "channels in their own units": lambda rng, q, k, v: (*in_own_units(rng, q, k), v),
     "columns of any size": lambda rng, q, k, v: (q, k, v * sizes(rng, v.shape[1])),
     "values of any size": lambda rng, q, k, v: (4 * q, k, v * sizes(rng, (len(v), 1))),
-    "masked fill values": lambda rng, q, k, v: (
-        abs(q),
-        np.where(np.c_[: len(k)] % 7, k, -100),
-        np.where(np.c_[: len(v)] % 7, v, 1e20),
-    ),
+    "masked fill values": lambda rng, q, k, v: masked(q, k, v, 1e20),
+    "netCDF's fill values": lambda rng, q, k, v: masked(q, k, v, 9.97e36),
 }
 
 

@@ -57,7 +57,7 @@ class LineSplitter {
       : layout_(layout), first_chunk_(first_chunk) {}
 
   template <class Read>
-  __device__ void run(Read read, Vec8<Half>* panel) const {
+  __device__ void run(Read read, Vec8<Half>* panel) {
     for (int i = threadIdx.x; i < kMostRows + kLineK; i += blockDim.x) largest_[i] = 0;
     __syncthreads();
     for_chunks(read, [&](KChunk<float> values, int row, int, int) {
@@ -66,6 +66,7 @@ class LineSplitter {
       for (int k = 0; k < 8; ++k) largest = max(largest, finite_size(values[k]));
       atomicMax(largest_ + row, largest);
     });
+    common_factor_ = find_common_factor();
     for_chunks(read, [&](KChunk<float> values, int row, int, int chunk) {
 #pragma unroll
       for (int k = 0; k < 8; ++k) {
@@ -85,7 +86,7 @@ class LineSplitter {
   }
 
  private:
-  static constexpr int kMostRows = 128, kLineK = 8 * kLineChunks;
+  static constexpr int kMostRows = 256, kLineK = 8 * kLineChunks;
 
   // The bits of a magnitude, which order as it does. Infinities and NaN set no scale.
   __device__ static int finite_size(float value) {
@@ -93,9 +94,18 @@ class LineSplitter {
     return size < 0x7f800000 ? size : 0;
   }
 
-  // A row too large for its own scale leaves the rest to those of its k.
+  // If every row is huge, as when one k holds a fill value, they leave most of that to the scales
+  // of their k. The other k would otherwise get scales so small that A underflows.
+  __device__ float find_common_factor() const {
+    int least = 0x7f000000;
+    for (int row = lane_index(); row < layout_.width; row += kWarpSize)
+      if (largest_[row]) least = min(least, largest_[row]);
+    return inverse_power<32>(fmaxf(power_below(__int_as_float(-max_warp(-least))), 0x1p32f));
+  }
+
+  // A row too large for its own scale also leaves the rest to those of its k.
   __device__ Scale row_scale(int row) const {
-    return Scale::of(__int_as_float(largest_[row]), Scale::kGreatestRight);
+    return Scale::of(__int_as_float(largest_[row]) * common_factor_, Scale::kGreatestRight);
   }
 
   // It is 0 where B has only zeros, so that A's values there set no scale.
@@ -133,6 +143,7 @@ class LineSplitter {
   const Panel<true> layout_;
   const int first_chunk_;
   int* const largest_ = block_shared<Largest>().sizes;
+  float common_factor_;
 };
 
 // The same as copy_panels(), but float32 is split.
@@ -142,7 +153,7 @@ __device__ inline void pack_panels(int64_t panels, Panel<kIsFloat32<Real>> layou
   if constexpr (kIsFloat32<Real>) {
     for (int64_t item = blockIdx.x; item < panels * layout.lines(); item += gridDim.x) {
       Unravel index{item};
-      const LineSplitter splitter(layout, index.next(layout.lines()) * kLineChunks);
+      LineSplitter splitter(layout, index.next(layout.lines()) * kLineChunks);
       const int64_t panel = index.rest;
       splitter.run([&](int row, int tap, int k_chunk) { return read(panel, row, tap, k_chunk); },
                    (Vec8<Half>*)packed + panel * layout.size());

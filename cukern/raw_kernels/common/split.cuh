@@ -261,6 +261,7 @@ template <int kAtoms, bool kTakesTurns, class Totals, class Read, class Right, c
 __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, Right b,
                                      Scales scales) {
   constexpr bool kReadsAhead = kAsynchronousProducts && !kTakesTurns && Totals::kRows == 2;
+  constexpr int kMostAtOnce = Totals::kColumns > 32 ? 64 : 128;  // Wide totals leave few registers.
   RowRange ranges[kAtoms][2] = {};
   bool is_left = false;
 #pragma unroll 1
@@ -288,7 +289,7 @@ __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, 
 #pragma unroll
     for (int atom = 0; atom < kAtoms; ++atom)
       SplitRows(rows[atom], {ranges[atom][0].scale, ranges[atom][1].scale})
-          .template add_to<128, kReadsAhead>(totals, first_atom + atom, b, scales, hooks);
+          .template add_to<kMostAtOnce, kReadsAhead>(totals, first_atom + atom, b, scales, hooks);
     is_left = hooks.wants_another;
   } while (is_left);
 }

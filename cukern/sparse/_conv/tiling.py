@@ -6,13 +6,14 @@ from itertools import product
 from typing import NamedTuple, Self
 
 from ..._layers.elements import MAX_TRUNCATED_TERMS, full_vector
+from ..._layers.panels import scale_bytes
 from ..._layers.weights import Filters
-from ..._runtime import DType, Limits, ceil_div
+from ..._runtime import DType, Limits, ceil_div, round_up
 from .._maps.tiled_map import MAP_TILE_ROWS
 
 _LINE_BYTES = 128
-#: A float32 stage's room for the weight's scales, which keeps the next stage aligned.
-_SCALE_BYTES = 1024
+#: Stages start at multiples of this, so the swizzle is the same in each.
+_STAGE_ALIGNMENT = 8 * _LINE_BYTES
 #: Groups with fewer channels and fewer filters than this would leave a tile nearly empty.
 _MIN_TILE_SIDE = 8
 DIRECT_WIDTHS = (1, 4)
@@ -39,10 +40,11 @@ class SparseTile(NamedTuple):
         """Return None if the card lacks the registers.
 
         A warp has only a few copies in flight, so four gather, unless the consumers need their
-        registers. A float32 product needs the accumulators of one more atom.
+        registers. A float32 product also needs accumulators of its own, and each atom's rows.
         """
         size, is_float32 = atoms_m * width, itemsize == 4
-        if size > ((192 if has_setmaxnreg else 128) if is_float32 else 256):
+        most_float32 = (256 if atoms_m == 1 else 192) if has_setmaxnreg else 128
+        if size > (most_float32 if is_float32 else 256):
             return None
         if has_setmaxnreg:
             return cls(atoms_m, width, 2 if width > 128 else 4)
@@ -78,7 +80,8 @@ class SparseTile(NamedTuple):
         )
 
     def _stage_bytes(self, itemsize: int) -> int:
-        return (self.rows + self.width) * _LINE_BYTES + _SCALE_BYTES * (itemsize == 4)
+        lines = (self.rows + self.width) * _LINE_BYTES
+        return round_up(lines + scale_bytes(self.width, itemsize), _STAGE_ALIGNMENT)
 
     def _stages_bytes(self, itemsize: int, limits: Limits) -> int:
         return self.stages(itemsize, limits) * self._stage_bytes(itemsize)

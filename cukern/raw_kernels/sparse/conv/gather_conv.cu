@@ -196,7 +196,8 @@ __global__ void __launch_bounds__(kWarpgroups<kGatherers>* kWarpgroupSize, 1)
   constexpr int kRows = Conv::kRows;
   // Stages start at multiples of 8 lines, so the swizzle is the same in each. The work items
   // follow.
-  constexpr int kStageVec8s = Conv::kScales + 64 * kIsFloat32<Real>;
+  constexpr int kUsedVec8s = Conv::kScales + Conv::Weights::scales_size(kTileN);
+  constexpr int kStageVec8s = ceil_div(kUsedVec8s, 8 * kLineVec8s) * 8 * kLineVec8s;
   Conv conv{layer,
             schedule,
             {&block_shared<PipelineBarriers<kMaxItems>>(), schedule.stages * kStageVec8s,
@@ -213,7 +214,8 @@ __global__ void __launch_bounds__(kWarpgroups<kGatherers>* kWarpgroupSize, 1)
 
   const int warpgroup = warpgroup_index(), warp = threadIdx.x / kWarpSize - 4 * kConsumers;
   // Large tiles and the float32 split need more registers, which the producers can spare.
-  constexpr int kProducers = kWarpgroups<kGatherers> - kConsumers, kKept = kProducers > 1 ? 64 : 72;
+  constexpr int kProducers = kWarpgroups<kGatherers> - kConsumers;
+  constexpr int kKept = kProducers > 1 ? 64 : kIsFloat32<Real> && kTileN > 128 ? 56 : 72;
   constexpr bool kMovesRegisters = kIsFloat32<Real> || (kProducers > 1 && kAtomsM * kTileN > 128);
   if (warpgroup < kConsumers) {
     if constexpr (kMovesRegisters) acquire_registers<kConsumers, kKept, kProducers>();
