@@ -18,6 +18,7 @@ from .._runtime import (
     Limits,
     cached_property,
     ceil_div,
+    compile_together,
     current_device,
 )
 from .._runtime.signature import c_name
@@ -191,6 +192,10 @@ class Dense(Operator):
         if is_large and is_shared:
             used = UsedColumns.of(stack)
             block = tile_block(used.columns, self.dtype, device.limits)
+            if stack.batched:  # Its members leave as they converge, so narrower panels follow.
+                most = max(used.columns, block.columns)
+                panels = PANELS if self.dtype == FLOAT32 else FLOAT64_PANELS
+                compile_together(*(tiled_name(each, self.dtype) for each in panels if each <= most))
             launch, split_k = self._tiled(stack, block, used, gram_rows)
         elif is_large and divided:
             used = UsedColumns(stack.pitch, divided.columns, divided.columns * stack.members)
@@ -248,6 +253,19 @@ class Dense(Operator):
         kernel = _PLAIN[real, lanes, _team_rows(real, weight), weight]
         multiply = kernel.prepare(shape.blocks, PLAIN_THREADS, shape, power, least_base)
         return (lambda other, own, out: multiply(self.values, own, other, out)), shape.split_k
+
+
+def tiled_name(columns: int, dtype: DType) -> str:
+    """Name the tensor cores' product with panels of this width, for `compile_together`."""
+    if dtype == FLOAT64:
+        return f"float64_product<{columns}>"
+    return "tiled_product<{}, {}, {}>".format(*PANELS[columns], UNWEIGHTED)
+
+
+def plain_name(width: int, dtype: DType) -> str:
+    """The same for a plain product with a factor of this width."""
+    lanes = min(team_lanes(width), _TEAM_LANES[UNWEIGHTED][-1])
+    return f"dense_product<{c_name(dtype)}, {lanes}, *, {UNWEIGHTED}>"
 
 
 def plan_packing(

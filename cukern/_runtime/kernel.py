@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,6 +52,10 @@ class Specialization:
     @cached_property
     def program(self) -> Program:
         return load_program(self.path, self.name, tuple(map(str, self.variant)))
+
+    @cached_property
+    def full_name(self) -> str:
+        return f"/{self.kernel.folder}/{self.name}<{', '.join(map(str, self.variant))}>"
 
     @property
     def is_compiled(self) -> bool:
@@ -127,6 +132,7 @@ class Kernel:
         shared: SharedBytes | None = None,
     ) -> None:
         self.path, self.name, self.hot, self.shared = KERNEL_ROOT / file, name, hot, shared
+        self.folder = Path(file).parent
         self.specializations = {
             key: Specialization(self, (key,) if isinstance(key, str) else key) for key in variants
         }
@@ -139,26 +145,31 @@ class Kernel:
         self.specializations[()](blocks, threads, *arguments, shared=shared)
 
 
-def compile_together(folders: tuple[str, ...], *variants: str | Variant) -> None:
-    """Compile in parallel these folders' kernels that have one of `variants`, or no arguments.
+def compile_together(*patterns: str) -> None:
+    """Compile in parallel the kernels that a job is about to launch.
 
-    Launches compile what they need anyway; this only shortens the first call.
+    A pattern is the end of a name such as ``kmeans/seeding/take_step<DenseRows<float>>``, and ``*``
+    stands for anything but a slash. Launches compile what they need anyway, so this only shortens
+    the first call.
     """
-    _compile_together(current_device(), folders, ((), *variants))
+    _compile_together(current_device(), patterns)
 
 
 @functools.cache
-def _compile_together(
-    device: Device, folders: tuple[str, ...], variants: tuple[str | Variant, ...]
-) -> None:
-    paths = {KERNEL_ROOT / folder for folder in folders}
-    wanted = [
-        specialization
-        for kernel in Kernel.declared
-        for variant, specialization in kernel.specializations.items()
-        if variant in variants and specialization.path.parent in paths
+def _compile_together(device: Device, patterns: tuple[str, ...]) -> None:
+    missing = [
+        each
+        for each in matching(patterns)
+        if device not in each._launches and each.shared_bytes(device.limits) is not None
     ]
-    in_parallel(device, [functools.partial(each.compiled_for, device) for each in wanted])
+    in_parallel(device, [functools.partial(each.compiled_for, device) for each in missing])
+
+
+def matching(patterns: Iterable[str]) -> list[Specialization]:
+    ends = "|".join(re.escape(pattern).replace(r"\*", "[^/]*") for pattern in patterns)
+    is_wanted = re.compile(f"/({ends})$").search
+    declared = (each for kernel in Kernel.declared for each in kernel.specializations.values())
+    return [each for each in declared if is_wanted(each.full_name)]
 
 
 def in_parallel(device: Device, jobs: Sequence[Callable[[], Result]]) -> list[Result]:

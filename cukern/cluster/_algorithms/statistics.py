@@ -147,9 +147,9 @@ def _sample(shards: Shards) -> NDArray[Any]:
 
 
 def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
-    compile_together(
-        ("kmeans", "kmeans/seeding", "kmeans/update"), rows.c_type, (rows.c_type, "false")
-    )
+    folders = "kmeans", "kmeans/seeding", "kmeans/update"
+    variants = "", rows.c_type, f"{rows.c_type}, false"
+    compile_together(*(f"{folder}/*<{variant}>" for folder in folders for variant in variants))
     return magnitudes(rows.values, name)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..._estimator import Task
 from ..._linalg import DenseRows, with_unit_length
-from ..._runtime import Array, Kernel, Origin, ceil_div, current_device
+from ..._runtime import Array, Kernel, Origin, ceil_div, compile_together, current_device
 from ..._runtime.interop import lend
 from ..._shards import check_matrix, deliver
 from ...cluster._algorithms.runs import Options
@@ -18,6 +18,12 @@ from ...cluster._launch.rows import Centers, gather
 
 _NEAREST_SUMS = Kernel("nmf/nearest_sums.cu", "nearest_sums")
 _MEDIANS = Kernel("nmf/medians.cu", "medians")
+#: What a consensus launches. k-means names the rest of its own.
+_USUAL_KERNELS = (
+    *("nearest_sums<>", "medians<>", "tally_distances<double>", "score_silhouettes<double>"),
+    *("measure_centers<double>", "tile_distances<double, double, false>"),
+    *("pair_distances<DenseRows<double>, double>", "gather<DenseRows<double>>"),
+)
 
 #: Distances are found this many at a time, in whole tiles of rows.
 _BLOCK_VALUES, _TILE_ROWS = 2**22, 64
@@ -46,6 +52,7 @@ class Spectra:
 
     def __init__(self, spectra: NDArray[Any]) -> None:
         device, (_, self._rank, n_features) = current_device(), spectra.shape
+        compile_together(*_USUAL_KERNELS)
         #: Which of all they are.
         self.present = np.asarray(spectra.any(axis=2))
         rows = with_unit_length(DenseRows(device.upload(spectra.reshape(-1, n_features))))

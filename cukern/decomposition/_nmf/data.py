@@ -20,12 +20,13 @@ from ..._linalg import (
     magnitudes,
     to_factor,
 )
-from ..._runtime import FLOAT32, FLOAT64, DType, cached_property, current_device
+from ..._runtime import FLOAT32, FLOAT64, DType, cached_property, compile_together, current_device
 from ..._shards import Blocks, DaskMatrix, Matrix, Sharded, Shards, total
 from .blockwise import ShardedMatrix
 from .missing import Masked, without_nan
 from .normals import Draw, Normals
 from .storage import Form, Size, choose_form, operator_of
+from .usual_kernels import usual_kernels
 
 Place = Callable[[Matrix, Form], AbstractContextManager[Shards]]
 
@@ -79,6 +80,8 @@ def loaded(
     for dtype in matrix.result_dtype, FLOAT64:
         form = _form(converted := replace(matrix, dtype=dtype), rank, beta)
         with place(converted, form) as shards:
+            if shards.is_whole and beta == 2 and not given:
+                compile_together(*usual_kernels(converted, form, rank))
             normals = Normals(dtype) if shards.is_whole else None
             if normals and first_draw:
                 assert isinstance(shards, Blocks)

@@ -56,20 +56,24 @@ _ONE_READ = Kernel(
 
 
 def choose_layout(matrix: Dense, pitch: int) -> Layout | None:
-    """Return the smallest teams that hold the matrix's rows, if the kernel suits it."""
-    if matrix.dtype != FLOAT32 or matrix.transposed or pitch > _MOST_RANK:
+    """Return None unless the kernel suits the matrix's shape and its values."""
+    if matrix.dtype != FLOAT32 or matrix.transposed:
         return None
-    if matrix.n_columns < _LEAST_COLUMNS or matrix.n_rows * matrix.n_columns < LEAST_VALUES:
+    layout = layout_for(matrix.n_rows, matrix.n_columns, pitch)
+    return layout if layout and matrix.peaks.exponent_range <= _MOST_PEAK_RANGE else None
+
+
+def layout_for(n_rows: int, n_columns: int, pitch: int) -> Layout | None:
+    """Return the smallest teams that hold such rows, if the kernel suits the shape."""
+    if pitch > _MOST_RANK or n_columns < _LEAST_COLUMNS or n_rows * n_columns < LEAST_VALUES:
         return None
     layouts = (each for each in _LAYOUTS if each.fits(current_device().limits))
-    layout = next((each for each in layouts if matrix.n_columns <= each.columns), None)
+    layout = next((each for each in layouts if n_columns <= each.columns), None)
     if layout is None:
         return None
     # Rows that are copied by words take as long as those of a full layout.
-    is_by_words = layout.team_warps == _WARPS and matrix.n_columns % 4
-    if is_by_words and matrix.n_columns < _LEAST_UNALIGNED_FILL * layout.columns:
-        return None
-    return layout if matrix.peaks.exponent_range <= _MOST_PEAK_RANGE else None
+    is_by_words = layout.team_warps == _WARPS and n_columns % 4
+    return None if is_by_words and n_columns < _LEAST_UNALIGNED_FILL * layout.columns else layout
 
 
 class OneReadShard:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_scalar
 
-from ..._runtime import FLOAT64, origin_of
+from ..._runtime import FLOAT64, compile_together, origin_of
 from ..._shards import Matrix
 from .._consensus.counts import Counts, read_counts
 from .._consensus.moments import Moments, feature_moments
@@ -20,6 +20,14 @@ PER_MILLION = 1e6
 #: logarithm of a count, or of one per million, has less.
 _GREATEST_LOGARITHM = 20
 _COMMONEST = 20
+#: What preparing sparse counts launches, and the refits of up to 16 programs.
+_USUAL_KERNELS = (
+    *("check_features<>", "magnitudes<double>", "nmf/counts/*<CsrRows<double>>", "scale_counts<*>"),
+    *("scale_to_total<CsrRows<double>>", "csr_deviations<>", "map_columns<double, double>"),
+    *("take<>", "count_columns<>", "scan_counts<>", "scatter_columns<double>"),
+    *("csr_product<double, 4, 1, kUnweighted, *>", "reduce_product<double>", "narrow_indices<>"),
+    *("gram<double>", "hals_sweep<*, 1, *>"),
+)
 
 
 class Prepared(NamedTuple):
@@ -64,6 +72,8 @@ def overdispersed_features(counts: Any, n: int = 2000) -> NDArray[np.intp]:
 
 def prepare(table: Table, genes: Any, n_genes: int, max_memory: float | None) -> Prepared:
     columns = np.empty(0, np.intp) if genes is None else table.choose(genes)
+    if table.matrix.is_sparse:
+        compile_together(*_USUAL_KERNELS)
     counts = checked_counts(table, columns, max_memory)
     if (n_cells := table.matrix.n_rows) < 2:
         raise ValueError(f"counts has {n_cells} cell, but needs at least 2.")
