@@ -167,7 +167,9 @@ def device(card):
 def launches():
     """Run on a device of its own, and return the names of the kernels that it launches."""
     with imitating(Setting(multiprocessors=3)):
-        yield _watched(select_device())
+        names = _watched(select_device())
+        names.clear()
+        yield names
 
 
 @functools.cache

@@ -26,7 +26,6 @@ def named(monkeypatch, launches):
             assert matches, pattern
             found.update(each.program.expression for each in matches)
 
-    launches.clear()
     monkeypatch.setattr(kernel, "_compile_together", note)
     monkeypatch.setattr(tiling, "_MIN_TILED_VALUES", 2**12)
     monkeypatch.setattr(one_read, "LEAST_VALUES", 0)
