@@ -154,7 +154,7 @@ def card(request):
     # On few multiprocessors, even small input takes each block several times around its pipelines.
     multiprocessors = None if request.node.get_closest_marker("gpu") else 2
     with imitating(replace(CARDS[request.param], multiprocessors=multiprocessors)):
-        yield
+        yield CARDS[request.param]
 
 
 @pytest.fixture

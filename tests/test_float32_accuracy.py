@@ -4,6 +4,8 @@ Each error is measured against float64, in units of the sum of its own terms' ma
 output counts as much as a bright one.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from dense_reference import (
@@ -16,14 +18,16 @@ from dense_reference import (
     wide,
 )
 from scipy import ndimage, special
+from sklearn import decomposition
 from sklearn.decomposition import NMF
 from sparse_reference import mixed, reversed_table, table
 from vae_reference import checkpoint, decode
 
 from cukern._linalg import Dense, Stack, dense, to_factor
-from cukern.decomposition import GpuNMF
+from cukern._runtime.scope import imitating
+from cukern.decomposition import GpuNMF, non_negative_factorization
 from cukern.decomposition._nmf import one_read
-from cukern.functional import attention, conv2d, linear
+from cukern.functional import attention, conv2d, conv3d, linear, rms_norm
 from cukern.sparse import neighbor_map, submanifold_conv3d
 from cukern.sparse._conv.backward import conv_gradients
 from cukern.vae import VaeDecoder
@@ -52,6 +56,22 @@ def with_unused_fill(rng, x, weight):
     return np.where(is_used, x, 0), np.where(is_used, weight, 9.97e36)
 
 
+def with_faint_weights(rng, x, weight):
+    """Most weights are far too small for any scale, and most inputs are zeros."""
+    is_lit = rng.random(x.shape) < 1 / weight[0].size
+    return x * is_lit, weight * sizes(rng, weight.shape, 9)
+
+
+def with_one_faint_weight(rng, x, weight):
+    """Most filters have just one weight at two channels whose inputs are huge, and it is faint."""
+    filters, taps, channels = weight.shape
+    own = np.arange(filters) % 2 * (channels - 1)
+    weight[2:, :, [0, -1]] = 0
+    weight[range(2, filters), rng.integers(taps, size=filters - 2), own[2:]] = 1.234567e-9
+    x[:, [0, -1]] *= 1e12
+    return x, weight
+
+
 #: Each takes normal rows (rows, channels) and a normal weight (filters, taps, channels).
 KINDS = {
     "normal": lambda rng, x, w: (x, w),
@@ -67,6 +87,8 @@ KINDS = {
     "channels in their own units": in_own_units,
     "fill values in the weight": with_unused_fill,
     "filters that pick a channel": lambda rng, x, w: (x * sizes(rng, x.shape[1]), picking(w)),
+    "weights of any size": with_faint_weights,
+    "a faint weight on huge inputs": with_one_faint_weight,
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -142,6 +164,17 @@ def test_the_laplacian_of_air_pressure(card, rng):
     assert relative_error(conv2d(pressure, weight), expected) < 2e-3
 
 
+@pytest.mark.parametrize("side", [7, 13])
+def test_a_gaussian_spreads_a_point_into_its_faintest_tails(card, side):
+    squares = np.arange(-(side // 2), side // 2 + 1) ** 2
+    bell = np.exp(-(squares[:, None] + squares) * 30 / squares[0]).astype(np.float32)
+    point = np.zeros((1, 8, side, side), np.float32)
+    point[..., side // 2, side // 2] = 3
+    weight = np.eye(8, dtype=np.float32)[..., None, None] * bell
+    spread = conv2d(point, weight, padding="same")
+    np.testing.assert_allclose(spread, np.broadcast_to(3 * bell, point.shape), rtol=5e-7)
+
+
 def with_outlier(x):
     return x + 300 * (np.arange(x.shape[-1]) == 3)
 
@@ -150,6 +183,13 @@ def masked(query, key, value, fill):
     """Give every seventh token a weight of zero, and `fill` for its values."""
     is_kept = np.c_[: len(key)] % 7
     return abs(query), np.where(is_kept, key, -100), np.where(is_kept, value, fill)
+
+
+def with_huge_channel(query, key):
+    """A channel masks every seventh key, and is in far smaller units for the rest."""
+    query[:, 0] = 1e13
+    key[:, 0] = np.where(np.arange(len(key)) % 7, key[:, 0] * 1e-12, -1)
+    return query, key
 
 
 #: Each takes normal queries, keys and values.
@@ -162,6 +202,9 @@ HEADS = {
     "values of any size": lambda rng, q, k, v: (4 * q, k, v * sizes(rng, (len(v), 1))),
     "masked fill values": lambda rng, q, k, v: masked(q, k, v, 1e20),
     "netCDF's fill values": lambda rng, q, k, v: masked(q, k, v, 9.97e36),
+    "sharp weights on labels": lambda rng, q, k, v: (12 * q, k, v > 1.5),
+    "sharp weights on any values": lambda rng, q, k, v: (12 * q, k, v * sizes(rng, v.shape)),
+    "faint keys on huge queries": lambda rng, q, k, v: (*with_huge_channel(q, k), v),
 }
 
 
@@ -211,6 +254,24 @@ def test_an_iteration_of_nmf_that_may_take_one_read(card, rng, monkeypatch, kind
     assert_errors_are_alike(ours, plain, exact, exact)
 
 
+@pytest.mark.parametrize("solver", ["cd", "mu"])
+def test_nmf_fits_each_row_as_well_as_float32(device, rng, monkeypatch, solver):
+    """Half of the rows lie where the components are too faint for their scales."""
+    monkeypatch.setattr(dense, "is_tiled", lambda *sides: True)
+    H = rng.random((16, 700)) * sizes(rng, (16, 700), 6)
+    X = rng.random((150, 16)) @ H
+    X[::2] *= H.max(axis=0) < 1e4
+    X, H = X.astype(np.float32), H.astype(np.float32)
+
+    def model(factorize, dtype):
+        options = {"update_H": False, "solver": solver, "max_iter": 3, "tol": 0}
+        return np.dot(*wide(factorize(X.astype(dtype), H=H.astype(dtype), **options)[0], H))
+
+    theirs = decomposition.non_negative_factorization
+    ours, plain = model(non_negative_factorization, "f4"), model(theirs, "f4")
+    assert_errors_are_alike(ours, plain, model(theirs, "f8"), X.max(axis=1, keepdims=True))
+
+
 @pytest.mark.parametrize("offset", [0, 30, 30_000])
 def test_a_decode_whose_groups_have_a_distant_mean(card, rng, offset):
     torch, diffusers = pytest.importorskip("torch"), pytest.importorskip("diffusers")
@@ -245,3 +306,44 @@ def test_a_samples_bits_do_not_depend_on_the_rest_of_its_batch(card, rng, other)
         lambda x: attention(*[x.reshape(2, 42, 40) / np.float32(1e11)] * 3)[0],
     ):
         assert_same_bits(layer(changed), layer(x))
+
+
+def convolving(rng, channels, filters, *taps, **options):
+    weight, bias = normal(rng, (filters, channels, *taps)), normal(rng, (filters,))
+    layer = {0: linear, 2: conv2d, 3: conv3d}[len(taps)]
+    return lambda x: layer(x, weight, bias, **options)
+
+
+#: The shape of a large batch, and what makes a layer. Its sums are long enough for several slices.
+BATCHES = {
+    "linear": ((700, 5000), lambda rng: convolving(rng, 5000, 10)),
+    "small images": ((40, 520, 3, 3), lambda rng: convolving(rng, 520, 20, 3, 3, padding=1)),
+    "halo": ((9, 400, 10, 18), lambda rng: convolving(rng, 400, 20, 3, 3)),
+    "few filters": ((9, 1500, 10, 16), lambda rng: convolving(rng, 1500, 3, 3, 3)),
+    "volumes": ((30, 300, 3, 5, 5), lambda rng: convolving(rng, 300, 5, 3, 2, 2)),
+    "attention": ((9, 2, 70, 24), lambda rng: lambda x: attention(x, x, x)),
+    "rms_norm": ((9, 40, 9, 7), lambda rng: rms_norm),
+}
+
+
+@pytest.mark.parametrize("name", BATCHES)
+def test_a_samples_bits_do_not_depend_on_the_size_of_its_batch(card, rng, name):
+    shape, make = BATCHES[name]
+    x, layer = normal(rng, shape), make(rng)
+    with imitating(replace(card, multiprocessors=8)):
+        whole = layer(x)
+        for size in 1, 3:
+            assert_same_bits(layer(x[-size:]), whole[-size:])
+
+
+def test_a_scenes_bits_do_not_depend_on_the_size_of_its_batch(card, rng):
+    scene, kernel = mixed(rng, 100), (3, 3, 3)
+    coords = np.c_[np.arange(700) // 100, np.tile(scene, (7, 1))]
+    x, weight, bias = (normal(rng, shape) for shape in ((700, 120), (20, *kernel, 120), (20,)))
+    with imitating(replace(card, multiprocessors=8)):
+        whole = submanifold_conv3d(x, neighbor_map(coords, kernel), weight, bias)
+        alone = submanifold_conv3d(x[:100], neighbor_map(scene, kernel), weight, bias)
+    assert_same_bits(alone, whole[:100])
+    assert_as_good_as_float32(
+        alone - bias, gathered(x, table(scene, kernel)), weight.reshape(20, -1)
+    )

@@ -10,7 +10,7 @@ _MOST_THREADS = 1024
 
 def scale_bytes(width: int, itemsize: int) -> int:
     """Return what the scales of one line of a panel take. Only float32 has any."""
-    return 128 * (ceil_div(width, 32) + 1) if itemsize == 4 else 0
+    return 128 * (ceil_div(width, 32) + 2) if itemsize == 4 else 0
 
 
 class Panels(NamedTuple):
@@ -22,10 +22,14 @@ class Panels(NamedTuple):
     itemsize: int
 
     @property
+    def panel_bytes(self) -> int:
+        """What a product copies into shared memory."""
+        return self._lines * scale_bytes(self.width, self.itemsize) + self._items * K_CHUNK_BYTES
+
+    @property
     def size(self) -> int:
-        """The number of PACKED values."""
-        scales = self._lines * scale_bytes(self.width, self.itemsize)
-        return (self._items * K_CHUNK_BYTES + scales) // PACKED.itemsize
+        """The number of PACKED values. float32 has as much room again, for its small values."""
+        return self.panel_bytes * (2 if self.itemsize == 4 else 1) // PACKED.itemsize
 
     def blocks(self, limits: Limits) -> int:
         """A thread takes a K chunk at a time, but in float32 a block takes a line."""

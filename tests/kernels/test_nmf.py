@@ -1,5 +1,7 @@
 """The kernels of NMF with each size of team, against two of scikit-learn's iterations."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -8,10 +10,11 @@ from reference import planted
 from scipy.special import kl_div
 from sklearn.decomposition import NMF
 
-from cukern._linalg import CsrRows, Dense, Sparse, Stack
+from cukern._linalg import CsrRows, Dense, DenseRows, Sparse, Stack
 from cukern._shards.loading import Loading
 from cukern.decomposition import GpuNMF, nmf_restarts
 from cukern.decomposition._nmf import divergence, normals, one_read
+from cukern.decomposition._nmf.missing import Masked
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -59,12 +62,26 @@ def test_iterations_in_one_read_are_scikit_learns(card, rng, monkeypatch, rank, 
     assert relative_error(ours.components_, theirs.components_) < 1e-4
 
 
-@pytest.mark.parametrize("rank", [3, 40, 530])
-@pytest.mark.parametrize("beta", [1, 2])
-@pytest.mark.parametrize("is_sparse", [False, True])
+def divergence_terms(X, model, beta):
+    if beta == 0:
+        return X / model - np.log(X / model) - 1
+    if beta in (1, 2):
+        return kl_div(X, model) if beta == 1 else (X - model) ** 2 / 2
+    return (X**beta + (beta - 1) * model**beta - beta * X * model ** (beta - 1)) / beta / (beta - 1)
+
+
+@pytest.mark.parametrize(
+    ("beta", "rank", "storage"),
+    [
+        *product([1, 2], [3, 40, 530], ["dense", "sparse"]),
+        *product([0.5, 1.02, 1.5, 3], [5], ["dense", "sparse"]),
+        *product([0, -1], [5], ["dense"]),
+        (2, 5, "masked"),
+    ],
+)
 @pytest.mark.parametrize("card", ["ampere"], indirect=True)
 def test_a_card_with_slow_float64_keeps_six_digits_of_a_divergence(
-    device, rng, monkeypatch, rank, beta, is_sparse
+    device, rng, monkeypatch, rank, beta, storage
 ):
     """The members' models are far from X, near it, and within its rounding."""
     monkeypatch.setattr(divergence, "LEAST_QUICK_VALUES", 0)
@@ -73,7 +90,7 @@ def test_a_card_with_slow_float64_keeps_six_digits_of_a_divergence(
     )
     X, stack = W @ Ht.T, Stack(rank, 3, batched=True)
     members = [W * (1 + noise * rng.random(W.shape, np.float32)) for noise in (3, 0.3, 1e-4)]
-    X[0, :3] = 0 if is_sparse else X[0, :3]
+    X[0, :3] = {"dense": X[0, :3], "sparse": 0, "masked": np.nan}[storage]
     rows = scipy.sparse.csr_array(X)
     arrays = (rows.data, None), (rows.indices, np.int32), (rows.indptr, np.int64)
     matrix = Sparse(CsrRows(*(device.upload(*each) for each in arrays), len(Ht)))
@@ -83,10 +100,12 @@ def test_a_card_with_slow_float64_keeps_six_digits_of_a_divergence(
             np.hstack([np.pad(f, ((0, 0), (0, stack.pitch - rank))) for f in factors])
         )
 
-    matrix = matrix if is_sparse else Dense.of(device.upload(X))
+    if storage != "sparse":
+        values = device.upload(X)
+        matrix = Dense.of(values) if storage == "dense" else Masked.of(DenseRows(values))
     found = divergence.divergences(matrix, stacked(members), stacked([Ht] * 3), stack, beta, 1.0)
     X, models = X.astype(float), [np.inner(*wide(each, Ht)) for each in members]
-    expected = [(kl_div(X, M) if beta == 1 else (X - M) ** 2 / 2).sum() for M in models]
+    expected = [np.nansum(divergence_terms(X, model, beta)) for model in models]
     assert found == pytest.approx(expected, rel=1e-6)
 
 

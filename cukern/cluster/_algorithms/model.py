@@ -77,7 +77,7 @@ class Model:
             write_all_distances(rows, centers, frame.origin, distances)
 
         n_centers, dtype = self._n_centers, matrix.result_dtype
-        blocks = self._blocks(matrix, n_centers * dtype.itemsize)
+        blocks = self._blocks(matrix, n_centers * dtype.itemsize + 8)  # And a squared length.
         return blocks.collect(origin, fill, ((n_centers,), dtype))[0]
 
     def score(self, matrix: Matrix, sample_weight: Any) -> float:

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from ..._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights
+from ..._linalg import CSR_TYPES, DENSE_TYPES, CsrRows, DenseRows, Weights, in_float64
 from ..._runtime import FLOAT64, FLOAT_DTYPES, Array, Kernel, ceil_div, current_device
 from ..._runtime.signature import c_name
-from .rows import ROW_TYPES, Centers, Rows, Space
+from .rows import ROW_TYPES, Centers, Rows, Space, narrowed
 
 
 def _with_results(row_types: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -42,6 +42,7 @@ _LEAST_TILED_CENTERS = 8
 #: With more, compensated float32 would leave too many distances to be measured again.
 _MOST_PAIRED_FEATURES = 2048
 _UNWEIGHTED = Weights()
+_NO_PAIRS = SimpleNamespace(origin=None, row_squares=None, center_lengths=None)
 
 
 @dataclass(frozen=True)
@@ -100,19 +101,13 @@ def write_all_distances(
     if isinstance(rows, CsrRows) or len(centers) < _LEAST_TILED_CENTERS:
         write_distances(rows, centers, out)
         return
-    transposed, squares = centers.transposed(origin, unit=2)
-    shifted = SimpleNamespace(
-        transposed=transposed, squares=squares, origin=origin, pitch=transposed.shape[1]
-    )
     limits, n_features = current_device().limits, rows.n_features
     in_pairs = (
         out.dtype != FLOAT64 and not limits.has_fast_float64 and n_features <= _MOST_PAIRED_FEATURES
     )
-    if in_pairs:
-        sizes = len(centers), n_features, shifted.pitch
-        _PAIR_CENTERS(
-            limits.blocks(transposed.size, _THREADS), _THREADS, transposed, squares, *sizes
-        )
+    shifted, pairs = (
+        _in_pairs(rows, centers, origin) if in_pairs else (_shift(centers, origin), _NO_PAIRS)
+    )
     # The expanded form errs by at most (features + 4) 2^-52 of the squared lengths, or 2^-40 in
     # pairs. A float32 result needs 26 bits to be left, and a float64 one may lose 8.
     error = (n_features + 4) * 2.0 ** (-40 if in_pairs else -52)
@@ -120,6 +115,33 @@ def write_all_distances(
     _TILE_DISTANCES[c_name(rows.values.dtype), c_name(out.dtype), str(in_pairs).lower()](
         ceil_div(rows.n_rows, _TILE_M) * ceil_div(len(centers), _TILE_N),
         2 * _TILE_M,
-        *(rows, centers, shifted, least_share, out),
+        *(rows, centers, shifted, pairs, least_share, out),
         shared=_TILE_SHARED,
+    )
+
+
+def _shift(centers: Centers, origin: Array) -> SimpleNamespace:
+    transposed, squares = centers.transposed(origin, unit=2)
+    return SimpleNamespace(
+        transposed=transposed, squares=squares, origin=origin, pitch=transposed.shape[1]
+    )
+
+
+def _in_pairs(
+    rows: DenseRows, centers: Centers, origin: Array
+) -> tuple[SimpleNamespace, SimpleNamespace]:
+    """Return the ShiftedCenters and the PairInputs of a product in compensated float32."""
+    device, single_origin = current_device(), narrowed(origin.reshape(1, rows.n_features))
+    shifted = _shift(centers, in_float64(single_origin))
+    row_squares = device.empty(rows.n_rows, np.float64)
+    label_distances(rows, Centers(DenseRows(shifted.origin), centers.scale, None), out=row_squares)
+    lengths = device.empty((len(centers), 4), np.float32)
+    _PAIR_CENTERS(
+        device.limits.blocks(shifted.transposed.size, _THREADS),
+        _THREADS,
+        *(shifted.transposed, shifted.squares, lengths, 1 / centers.scale),
+        *(len(centers), rows.n_features, shifted.pitch),
+    )
+    return shifted, SimpleNamespace(
+        origin=single_origin, row_squares=row_squares, center_lengths=lengths
     )

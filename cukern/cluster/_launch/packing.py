@@ -144,7 +144,6 @@ class Panels:
         in_float32 = (
             not limits.has_fast_float64
             and rows.c_type in _NARROW_TYPES
-            and rows.factors is None
             and rows.n_features <= _MOST_FLOAT32_FEATURES
             and _LEAST_FLOAT32_UNIT <= frame.unit <= 1 / _LEAST_FLOAT32_UNIT
         )

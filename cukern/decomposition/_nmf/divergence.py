@@ -57,14 +57,15 @@ def divergences(
     """
     matrix = matrix.sparse if isinstance(matrix, Banded) else matrix
     loss = stack, beta, LEAST_BASE * unit
-    if isinstance(matrix, Masked):
-        return _dense(matrix.given, in_float64(W), in_float64(Ht), *loss)
-    is_quick = W.dtype == FLOAT32 and beta in (1, 2) and len(W) * len(Ht) >= LEAST_QUICK_VALUES
+    matrix = matrix.given if isinstance(matrix, Masked) else matrix
+    is_quick = W.dtype == FLOAT32 and len(W) * len(Ht) >= LEAST_QUICK_VALUES
     if not is_quick or current_device().limits.has_fast_float64:
         return _measure(matrix, in_float64(W), in_float64(Ht), *loss)
     quick = _measure(matrix, W, Ht, *loss)
     share = _LEAST_SPARSE_SHARE if isinstance(matrix, Sparse) else _LEAST_DENSE_SHARE
-    is_sure = np.isfinite(quick) & (quick > share * _from_zeros(W, Ht, stack, beta))
+    if 0 < abs(beta - 1) < 1:  # The terms cancel the more, the nearer beta is to 1.
+        share /= (beta - 1) ** 2
+    is_sure = np.isfinite(quick) & (quick > share * abs(_from_zeros(W, Ht, stack, beta)))
     if is_sure.all():
         return quick
     return np.where(is_sure, quick, _measure(matrix, in_float64(W), in_float64(Ht), *loss))
@@ -76,7 +77,9 @@ def _measure(
     """Compute the terms in the factors' dtype."""
     if isinstance(matrix, Sparse):
         stored = _where_stored(matrix, W, Ht, stack, beta, least_base)
-        return np.asarray(stored + _from_zeros(in_float64(W), in_float64(Ht), stack, beta))
+        if beta in (1, 2):  # The rest then takes only the factors, and so little time.
+            W, Ht = in_float64(W), in_float64(Ht)
+        return np.asarray(stored + _from_zeros(W, Ht, stack, beta))
     assert isinstance(matrix, Dense)
     return _dense(matrix, W, Ht, stack, beta, least_base)
 

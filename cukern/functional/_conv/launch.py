@@ -75,6 +75,9 @@ def _bind(device: Device, conv: Convolution, weight: Filters) -> Convolve:
     plan = schedule(conv, tile, weight.dtype, limits)
     blocks = min(plan.tiles, limits.multiprocessors)
     launch = _CONV[real, *astuple(tile)].bind(device, blocks, _TILE_THREADS, conv, plan)
+    if plan.serial_slices > 1:
+        sums = blocks, 128 * tile.atoms_m, tile.width
+        return lambda call, *arrays: launch(call.stream, *arrays, call.scratch(sums, FLOAT32))
     if plan.split_k == 1:
         return lambda call, *arrays: launch(call.stream, *arrays, None)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..._layers.elements import K_CHUNK_BYTES, LINE_CHUNKS, MAX_TRUNCATED_TERMS, count_k_chunks
 from ..._layers.panels import scale_bytes
+from ..._layers.split_k import LEAST_FLOAT32_SLICE
 from ..._runtime import DType, Limits, Shape, ceil_div, round_up
 from .geometry import Convolution
 
@@ -32,6 +33,8 @@ _BARRIER_BYTES, _TAIL_BYTES = 256, 2048
 _SMALL_TILE_COST, _GATHER_COST = 1.15, 1.5
 #: The cost of split-K's reduction, in K tiles: its launch, and a tile on each multiprocessor.
 _LAUNCH_K_TILES, _REDUCTION_K_TILES = 6, 8
+#: Enough images to fill any card many times over.
+_LARGE_BATCH = 2**20
 
 
 def is_direct(channels: int, filters: int, taps: int, dtype: DType) -> bool:
@@ -159,36 +162,53 @@ class Schedule:
     stages: int
     split_k: int = 1
     slice_k_chunks: int = 0
+    serial_slices: int = 1
 
 
 def choose_tile(conv: Convolution, width: int, dtype: DType, limits: Limits) -> ConvTile:
-    """Return the tile with which the busiest multiprocessor finishes first."""
+    """Return the tile with which the busiest multiprocessor finishes first.
+
+    The window sets the order of a sum. So in float32, every batch takes that of a large one.
+    """
     axes = len(conv.result.sides)
     if has_few(conv.channels):
         return ConvTile(TAP_ROWS, 1, width, axes)
 
-    def cost(tile: ConvTile) -> float:
+    def cost(tile: ConvTile, conv: Convolution) -> float:
         waves = ceil_div(tile.count(conv), limits.multiprocessors)
         size = _SMALL_TILE_COST if tile.atoms_m == 1 else tile.atoms_m
         return waves * size * (_GATHER_COST if tile.window == GATHER else 1)
 
-    usable = (
-        replace(tile, axes=axes) for tile in TILES if tile.width == width and tile.serves(conv)
-    )
-    return min((tile for tile in usable if tile.shared_bytes(dtype.itemsize, limits)), key=cost)
+    shaped = (replace(tile, axes=axes) for tile in TILES if tile.width == width)
+    usable = [
+        tile for tile in shaped if tile.serves(conv) and tile.shared_bytes(dtype.itemsize, limits)
+    ]
+    if dtype.itemsize == 4:
+        large = replace(conv, images=_LARGE_BATCH)
+        window = min(usable, key=lambda tile: cost(tile, large)).window
+        usable = [tile for tile in usable if tile.window == window]
+    return min(usable, key=lambda tile: cost(tile, conv))
 
 
 def schedule(conv: Convolution, tile: ConvTile, dtype: DType, limits: Limits) -> Schedule:
-    """Cut K into split-K slices, and size the pipeline."""
+    """Cut K into slices, and size the pipeline. In float32, they are those of a single image."""
     passes, k_size = conv.taps // tile.taps, conv.channels
     if tile.window == TAP_ROWS:
         passes, k_size = tap_row_shape(conv.channels, (conv.height.taps, conv.width.taps))
     passes *= conv.depth.taps
     tiles, pass_k_tiles = tile.count(conv), ceil_div(count_k_chunks(k_size, dtype), tile.k_chunks)
-    split_k = choose_split_k(tiles, passes, pass_k_tiles, limits) if tile.atoms_m == 1 else 1
-    slice_k_tiles = ceil_div(pass_k_tiles, split_k)
-    split_k, stages = ceil_div(pass_k_tiles, slice_k_tiles), tile.stages(dtype.itemsize, limits)
-    return Schedule(tiles * split_k, stages, split_k, slice_k_tiles * tile.k_chunks)
+    if dtype.itemsize == 4:
+        of_image = replace(tile, atoms_m=1).count(replace(conv, images=1))
+        most = max(conv.depth.taps * conv.taps * conv.channels // LEAST_FLOAT32_SLICE, 1)
+        slices = min(choose_split_k(of_image, passes, pass_k_tiles, limits), most)
+    else:
+        slices = choose_split_k(tiles, passes, pass_k_tiles, limits) if tile.atoms_m == 1 else 1
+    slice_k_tiles = ceil_div(pass_k_tiles, slices)
+    slices, stages = ceil_div(pass_k_tiles, slice_k_tiles), tile.stages(dtype.itemsize, limits)
+    fills_card = tile.atoms_m > 1 or 2 * tiles > limits.multiprocessors
+    split_k = 1 if dtype.itemsize == 4 and fills_card else slices
+    slice_k_chunks = slice_k_tiles * tile.k_chunks
+    return Schedule(tiles * split_k, stages, split_k, slice_k_chunks, slices // split_k)
 
 
 def choose_split_k(tiles: int, passes: int, pass_k_tiles: int, limits: Limits) -> int:

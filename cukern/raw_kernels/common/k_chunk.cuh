@@ -4,6 +4,7 @@
 // are, except in a float32 B. There they hold the high and the low parts of its eight (see
 // split.cuh).
 #pragma once
+#include "common/small_values.cuh"
 #include "common/split.cuh"
 #include "common/vectors.cuh"
 
@@ -40,7 +41,7 @@ struct KChunk {
 };
 
 // The scales of a line of a float32 B: one for each row, in whole lines, then one for each k. A is
-// multiplied by the latter, which B was divided by.
+// multiplied by the latter, which B was divided by. The line's SmallValues follow.
 template <int kRows>
 struct LineScales : RowScales<kRows> {
   int first_chunk = 0;  // The place in its line of the product's first K chunk.
@@ -49,6 +50,16 @@ struct LineScales : RowScales<kRows> {
   __device__ Vector<float, 2> of_k(int k_chunk) const {
     const auto* pairs = (const Vector<float, 2>*)dynamic_shared() + 2 * this->first;
     return pairs[ceil_div(kRows, 32) * 16 + 4 * (first_chunk + k_chunk) + threadIdx.x % 4];
+  }
+
+  __device__ const SmallValues& small() const {
+    return *(const SmallValues*)(dynamic_shared() + 16 * this->first +
+                                 128 * (ceil_div(kRows, 32) + 1));
+  }
+
+  // A bit for each k of a product of this many K chunks.
+  __device__ uint32_t k_mask(int k_chunks) const {
+    return ~0u >> 8 * (kLineChunks - k_chunks) << 8 * first_chunk;
   }
 };
 
@@ -105,7 +116,7 @@ __device__ inline void add_float32_chunks(Totals& totals, Left a, Right b, Scale
 }
 
 // Multiplies a(i) by b(i) for 1 to kMost batches of kBatch K chunks, which lie at rising addresses.
-// Only float32 has `scales`, and it always accumulates.
+// Only float32 has `scales`. It always accumulates, and leaves the rest to add_small_products().
 template <class Real, int kMost, int kBatch = 1, class Accumulators, class Left, class Right,
           class Scales>
 __device__ inline void multiply_up_to(Accumulators& acc, int batches, Left a, Right b,
@@ -125,4 +136,32 @@ __device__ inline void multiply_up_to(Accumulators& acc, int batches, Left a, Ri
         acc.multiply(a(i), b(i), accumulate || i > 0);
     acc.commit();
   }
+}
+
+// Completes a float32 multiply_up_to() with the products of B's small values. A batch has the taps
+// from first_tap() on. Each of its products takes as many as there are panels' rows in `totals`.
+template <int kMost, int kBatch = 1, class Totals, class Left, int kRows, class FirstTap>
+__device__ inline void add_small_products(Totals& totals, Left a, LineScales<kRows> scales,
+                                          const uint16_t* packed, FirstTap first_tap) {
+  constexpr int kSpan = 4 * Totals::kColumns / kRows;
+  const SmallValues& small = scales.small();
+  if (!(small.marks & scales.k_mask(kMost))) return;
+#pragma unroll 1
+  for (int step = 0, tap = first_tap(); step < kBatch; ++step, tap += kSpan) {
+    uint32_t marked = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < kSpan; ++i) marked |= small.tap_marks[(tap + i) % small.kTapSlots];
+    small.add_to(totals, packed, marked & scales.k_mask(kMost), tap * kRows,
+                 [&](int i, uint32_t k) {
+                   const Operand chunk = a((int(k / 8) - scales.first_chunk) * kBatch + step);
+                   const int vec8 = vec8_of(chunk, Totals::row(i, opaque(threadIdx.x)), k % 8 / 4);
+                   return ((const float*)dynamic_shared())[4 * vec8 + k % 4];
+                 });
+  }
+}
+
+template <class Totals, class Left, int kRows>
+__device__ inline void add_small_products(Totals& totals, Left a, LineScales<kRows> scales,
+                                          const uint16_t* packed) {
+  add_small_products<kLineChunks>(totals, a, scales, packed, [] { return 0; });
 }

@@ -64,6 +64,12 @@ struct alignas(8) FloatPair {
     const float high = value;
     return {high, float(value - high)};
   }
+
+  // Knuth's exact sum.
+  __device__ static FloatPair sum(float first, float second) {
+    const float high = first + second, part = high - first;
+    return {high, (first - (high - part)) + (second - part)};
+  }
 };
 
 // Converts a Real to its compute type: double for double, and float for the rest.

@@ -55,7 +55,9 @@ __device__ inline int vec8_of(Lines matrix, uint32_t row, int k) {
 }
 
 // The first of the 16 rows that this warp has in each atom.
-__device__ inline int first_warp_row() { return threadIdx.x % kWarpgroupSize / kWarpSize * 16; }
+__device__ inline int first_warp_row(uint32_t thread = threadIdx.x) {
+  return thread % kWarpgroupSize / kWarpSize * 16;
+}
 
 // A thread's part of a 64 x 16 operand A in registers. It has the layout of the accumulators, so
 // that one product can feed the next: pairs[2 * h + i] holds the thread's columns 2 * h and 2 * h +

@@ -1,5 +1,6 @@
 // The product of float64_tile.cuh in compensated float32, for cards that are slow at float64. It
-// has the same layout, but B holds FloatPairs. No row of A or column of B may be longer than 1.
+// has the same layout, but both operands are FloatPairs. No row of A or column of B may be longer
+// than 1.
 //
 // A sum starts at 3, so it stays between 2 and 4. What each multiply-add then rounds away is found
 // with two more operations. The result errs by under 2^-42 for each k.
@@ -16,19 +17,15 @@ class PairTile {
     for (int item = 0; item < kTileN / 2; ++item) sums_[item] = {kStart, 0};
   }
 
-  __device__ void add(const double (&a)[2][2], const double* b) {
+  __device__ void add(const FloatPair (&a)[2][2], const double* b) {
     const auto* right = (const FloatPair*)b + lane_index() % 4 * 2;
-    FloatPair own[2][2];
-#pragma unroll
-    for (int item = 0; item < 4; ++item)
-      own[item % 2][item / 2] = FloatPair::of(a[item % 2][item / 2]);
 #pragma unroll 1
     for (int lane = 0; lane < 4; ++lane)
 #pragma unroll
       for (int item = 0; item < 4; ++item) {
         const int i = item % 2, k = item / 2;
-        const FloatPair left{__shfl_sync(kWholeWarp, own[i][k].high, lane, 4),
-                             __shfl_sync(kWholeWarp, own[i][k].low, lane, 4)};
+        const FloatPair left{__shfl_sync(kWholeWarp, a[i][k].high, lane, 4),
+                             __shfl_sync(kWholeWarp, a[i][k].low, lane, 4)};
 #pragma unroll
         for (int j = 0; j < kTileN / 4; ++j)
           add_product(sums_[j / 2 * 4 + 2 * i + j % 2], left,
@@ -43,9 +40,9 @@ class PairTile {
   }
 
   // Accumulator j of row i, in a group of eight columns.
-  __device__ double operator()(int eight, int i, int j) const {
+  __device__ FloatPair operator()(int eight, int i, int j) const {
     const auto [high, low] = sums_[4 * eight + 2 * i + j];
-    return double(high - kStart) + low;
+    return {high - kStart, low};
   }
 
  private:

@@ -4,7 +4,8 @@
 // A panel's Vec8s are laid out as [K chunk][2][tap][row], and padded with zeros. Only a
 // convolution's weight has more than one tap. In float32, each line of four K chunks starts with
 // its LineScales. Its values are divided by a power of two for each row, and then by one for each
-// k. So neither a dim filter nor a channel in small units loses bits.
+// k. So neither a dim filter nor a channel in small units loses bits. The values that are still too
+// small go to a second array of the same size, which follows the last panel.
 #pragma once
 #include "common/k_chunk.cuh"
 
@@ -16,13 +17,16 @@ struct Panel {
   int k_chunks;
 
   __device__ static constexpr int scales_size(int width) {
-    return kScaled ? (ceil_div(width, 32) + 1) * kLineVec8s : 0;
+    return kScaled ? (ceil_div(width, 32) + 2) * kLineVec8s : 0;
   }
   __device__ int64_t chunk_size() const { return int64_t(2 * width) * taps; }
   __device__ int lines() const { return ceil_div(k_chunks, kLineChunks); }
   __device__ int64_t size() const {
     return lines() * int64_t(scales_size(width)) + k_chunks * chunk_size();
   }
+
+  // What pack_panels() takes for this many.
+  __device__ int64_t packed_size(int64_t panels) const { return (1 + kScaled) * panels * size(); }
 
   __device__ int64_t chunk(int k_chunk) const {
     return (k_chunk / kLineChunks + 1) * int64_t(scales_size(width)) + k_chunk * chunk_size();
@@ -50,15 +54,16 @@ __device__ inline void copy_panels(int64_t panels, Panel<false> layout, Read rea
 }
 
 // Scales and splits one line of a float32 panel. The whole block calls it, and reads the line three
-// times: for the rows' scales, for those of each k, and to store it.
+// times: for the rows' scales, for those of each k, and to store it. Small values take a fourth.
 class LineSplitter {
  public:
   __device__ LineSplitter(Panel<true> layout, int first_chunk)
       : layout_(layout), first_chunk_(first_chunk) {}
 
+  // The panel starts at Vec8 number `first` of `packed`, and its small values at `first_small`.
   template <class Read>
-  __device__ void run(Read read, Vec8<Half>* panel) {
-    for (int i = threadIdx.x; i < kMostRows + kLineK; i += blockDim.x) largest_[i] = 0;
+  __device__ void run(Read read, Vec8<Half>* packed, int64_t first, int64_t first_small) {
+    for (int i = threadIdx.x; i < sizeof(Storage) / 4; i += blockDim.x) ((int*)&storage_)[i] = 0;
     __syncthreads();
     for_chunks(read, [&](KChunk<float> values, int row, int, int) {
       int largest = 0;
@@ -74,19 +79,59 @@ class LineSplitter {
         if (lane_index() == k) atomicMax(largest_ + kMostRows + 8 * chunk + k, largest);
       }
     });
-    store_scales((float*)(panel + layout_.scales(first_chunk_)));
-    for_chunks(read, [&](KChunk<float> values, int row, int tap, int chunk) {
-      const float factor = row_scale(row).factor();
-      const auto scaled = [&](int k) {
-        return values[k] * factor * inverse_power(k_scale(8 * chunk + k));
-      };
-      auto* high = panel + layout_.chunk(first_chunk_ + chunk) + int64_t(tap) * layout_.width + row;
-      store_split(scaled, high, high + layout_.chunk_size() / 2);
-    });
+    store_parts(read, packed + first);
+    first_small += layout_.chunk(first_chunk_);
+    store_scales((float*)(packed + first + layout_.scales(first_chunk_)), first_small);
+    if (storage_.small.marks) store_small(read, (float*)(packed + first_small));
+    __syncthreads();
   }
 
  private:
   static constexpr int kMostRows = 256, kLineK = 8 * kLineChunks;
+
+  template <class Read>
+  __device__ void store_parts(Read read, Vec8<Half>* panel) const {
+    SmallValues& small = storage_.small;
+    for_chunks(read, [&](KChunk<float> values, int row, int tap, int chunk) {
+      uint32_t marks = 0;
+      bool has_gap = false;
+#pragma unroll
+      for (int k = 0; k < 8; ++k) {
+        const float value = scaled(values[k], row, 8 * chunk + k);
+        const bool is_small = fabsf(value) < Scale::kSmall;
+        marks |= uint32_t(is_small && values[k] != 0) << (8 * chunk + k);
+        has_gap |= is_small && k_scale(8 * chunk + k) != 0;
+        values[k] = is_small ? 0 : value;
+      }
+      if (marks)
+        atomicOr(&small.marks, marks), atomicOr(small.tap_marks + tap % small.kTapSlots, marks);
+      if (__ballot_sync(kWholeWarp, has_gap && largest_[row]) && lane_index() == 0)
+        atomicMax(&small.has_gaps, 1);
+      auto* high = panel + layout_.chunk(first_chunk_ + chunk) + int64_t(tap) * layout_.width + row;
+      store_split([&](int k) { return values[k]; }, high, high + layout_.chunk_size() / 2);
+    });
+  }
+
+  template <class Read>
+  __device__ void store_small(Read read, float* line) const {
+    const auto marks_of = [&](int chunk) { return storage_.small.marks >> 8 * chunk & 0xff; };
+    const auto read_if_marked = [&](int row, int tap, int k_chunk) {
+      return marks_of(k_chunk - first_chunk_) ? read(row, tap, k_chunk) : KChunk<float>{};
+    };
+    for_chunks(read_if_marked, [&](KChunk<float> values, int row, int tap, int chunk) {
+#pragma unroll
+      for (int k = 0; k < 8; ++k) {
+        if (!(marks_of(chunk) >> k & 1)) continue;
+        const bool is_small = fabsf(scaled(values[k], row, 8 * chunk + k)) < Scale::kSmall;
+        const int64_t of_tap = int64_t(8 * chunk + k) * layout_.taps + tap;
+        line[of_tap * layout_.width + place_of_scale(row)] = is_small ? values[k] : 0;
+      }
+    });
+  }
+
+  __device__ float scaled(float value, int row, int k) const {
+    return value * row_scale(row).factor() * (k_scale(k) ? inverse_power(k_scale(k)) : 0);
+  }
 
   // The bits of a magnitude, which order as it does. Infinities and NaN set no scale.
   __device__ static int finite_size(float value) {
@@ -113,13 +158,16 @@ class LineSplitter {
     return power_below(__int_as_float(largest_[kMostRows + k]) * 0x1p-14f);
   }
 
-  __device__ void store_scales(float* scales) const {
-    const int rows = 4 * layout_.scales_size(layout_.width) - kLineK;
+  __device__ void store_scales(float* scales, int64_t first_small) const {
+    const int rows = 32 * ceil_div(layout_.width, 32);
     for (int i = threadIdx.x; i < rows + kLineK; i += blockDim.x)
       if (i < rows)
         scales[place_of_scale(i)] = row_scale(i).undo_right();
       else
         scales[i] = k_scale(i - rows);
+    if (threadIdx.x > 0) return;
+    SmallValues& small = *(SmallValues*)(scales + rows + kLineK) = storage_.small;
+    small.first = first_small, small.pitch = layout_.taps * layout_.width / 4;
   }
 
   // Calls visit(values, row, tap, K chunk), and then waits for the block. A warp's lanes have the
@@ -136,29 +184,32 @@ class LineSplitter {
     __syncthreads();
   }
 
-  struct Largest {
-    int sizes[kMostRows + kLineK];
+  struct Storage {
+    int largest[kMostRows + kLineK];
+    SmallValues small;
   };
 
   const Panel<true> layout_;
   const int first_chunk_;
-  int* const largest_ = block_shared<Largest>().sizes;
+  Storage& storage_ = block_shared<Storage>();
+  int* const largest_ = storage_.largest;
   float common_factor_;
 };
 
-// The same as copy_panels(), but float32 is split.
+// The same as copy_panels(), but float32 is split. The panels start at Vec8 number `first`.
 template <class Real, class Read>
 __device__ inline void pack_panels(int64_t panels, Panel<kIsFloat32<Real>> layout, Read read,
-                                   uint16_t* packed) {
+                                   uint16_t* packed, int64_t first = 0) {
   if constexpr (kIsFloat32<Real>) {
     for (int64_t item = blockIdx.x; item < panels * layout.lines(); item += gridDim.x) {
       Unravel index{item};
       LineSplitter splitter(layout, index.next(layout.lines()) * kLineChunks);
       const int64_t panel = index.rest;
       splitter.run([&](int row, int tap, int k_chunk) { return read(panel, row, tap, k_chunk); },
-                   (Vec8<Half>*)packed + panel * layout.size());
+                   (Vec8<Half>*)packed, first + panel * layout.size(),
+                   first + (panels + panel) * layout.size());
     }
   } else {
-    copy_panels<Real>(panels, layout, read, packed);
+    copy_panels<Real>(panels, layout, read, packed + 8 * first);
   }
 }

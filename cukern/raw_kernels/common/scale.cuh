@@ -16,6 +16,8 @@ __device__ inline float inverse_power(float power) {
 struct Scale {
   // The least unit for which undo_left() is a normal number, and the greatest for undo_right().
   static constexpr float kLeast = 0x1p-90f, kGreatestRight = 0x1p119f;
+  // A scaled value under this has a low part that float16 cannot hold to 21 bits of the whole.
+  static constexpr float kSmall = 0x1p-4f;
 
   float unit;
 

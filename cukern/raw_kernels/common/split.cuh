@@ -230,7 +230,7 @@ struct RowRange {
       largest = max(largest, bits), least = min(least, uint32_t(bits));
     }
     const Scale scale = Scale::of(__int_as_float(reduce_lanes<4>(largest, Max{}, kWholeWarp)));
-    const float floor = scale.unit > Scale::kLeast ? scale.unit * 0x1p-18f : 0;
+    const float floor = scale.unit > Scale::kLeast ? scale.unit * (0x1p-14f * Scale::kSmall) : 0;
     return {scale, floor, least < uint32_t(__float_as_int(floor))};
   }
 };
@@ -257,11 +257,16 @@ struct PassHooks {
 // A value far below its row's largest would lose bits. That matters if B has a zero where the
 // largest is, as when a filter picks a channel in small units. So such values, which are rare, are
 // left to another pass, with a new scale. It adds only zeros to the rows that have none.
-template <int kAtoms, bool kTakesTurns, class Totals, class Read, class Right, class Scales>
+//
+// With `stops_at_two`, the second pass takes all that is left. The caller keeps kOthers more
+// accumulators in registers.
+template <int kAtoms, bool kTakesTurns, int kOthers = 0, class Totals, class Read, class Right,
+          class Scales>
 __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, Right b,
-                                     Scales scales) {
-  constexpr bool kReadsAhead = kAsynchronousProducts && !kTakesTurns && Totals::kRows == 2;
-  constexpr int kMostAtOnce = Totals::kColumns > 32 ? 64 : 128;  // Wide totals leave few registers.
+                                     Scales scales, bool stops_at_two = false) {
+  constexpr bool kReadsAhead =
+      kAsynchronousProducts && !kTakesTurns && Totals::kRows == 2 && !kOthers;
+  constexpr int kMostAtOnce = 2 * Totals::kColumns + kOthers > 96 ? 64 : 128;
   RowRange ranges[kAtoms][2] = {};
   bool is_left = false;
 #pragma unroll 1
@@ -283,6 +288,7 @@ __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, 
       ranges[i / 2][i % 2] = RowRange::of(rows[i / 2].values[i % 2]);
       has_small |= ranges[i / 2][i % 2].has_small;
     }
+    has_small &= !(is_left && stops_at_two);
     if (__ballot_sync(kWholeWarp, has_small)) keep(false);
     // The other consumer may not need a second pass, so only the first takes turns.
     PassHooks hooks{kTakesTurns && !is_left, has_small};

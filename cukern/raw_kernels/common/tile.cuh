@@ -81,8 +81,8 @@ class Tile {
   static constexpr int kRows = 2 * kAtomsM;
   static constexpr int kColumns = kTileN / 4;
 
-  __device__ static int row(int i) {
-    return i / 2 * kAtomM + first_warp_row() + i % 2 * 8 + lane_index() / 4;
+  __device__ static int row(int i, uint32_t thread = threadIdx.x) {
+    return i / 2 * kAtomM + first_warp_row(thread) + i % 2 * 8 + int(thread % kWarpSize) / 4;
   }
   __device__ static int column(int j, int quad_lane = threadIdx.x % 4) {
     return (j >> 1) * 8 + quad_lane * 2 + (j & 1);

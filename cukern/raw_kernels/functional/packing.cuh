@@ -41,9 +41,10 @@ struct Packing {
     };
   }
 
-  // The whole grid calls this.
+  // The whole grid calls this. It packs from Vec8 number `first` on, and returns where it ends.
   template <class Real>
-  __device__ void pack(const Real* source, uint16_t* packed) const {
-    pack_panels<Real>(count(), layout<kIsFloat32<Real>>(), reader(source), packed);
+  __device__ int64_t pack(const Real* source, uint16_t* packed, int64_t first = 0) const {
+    pack_panels<Real>(count(), layout<kIsFloat32<Real>>(), reader(source), packed, first);
+    return first + layout<kIsFloat32<Real>>().packed_size(count());
   }
 };

@@ -152,6 +152,7 @@ inline int __float_as_int(float value) { return host::bit_cast<int>(value); }
 inline float __int_as_float(int bits) { return host::bit_cast<float>(bits); }
 inline long long __double_as_longlong(double value) { return host::bit_cast<long long>(value); }
 inline double __longlong_as_double(long long bits) { return host::bit_cast<double>(bits); }
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -170,6 +171,9 @@ inline float rintf(float value) { return __builtin_rintf(value); }
 inline float log2f(float value) { return __builtin_log2f(value); }
 inline float logf(float value) { return __builtin_logf(value); }
 inline float log1pf(float value) { return __builtin_log1pf(value); }
+inline float expm1f(float value) { return __builtin_expm1f(value); }
+inline float log(float value) { return __builtin_logf(value); }
+inline float pow(float base, float power) { return __builtin_powf(base, power); }
 inline double log(double value) { return __builtin_log(value); }
 inline double pow(double base, double power) { return __builtin_pow(base, power); }
 inline double cos(double value) { return __builtin_cos(value); }

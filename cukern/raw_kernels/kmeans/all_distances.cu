@@ -1,8 +1,8 @@
 // Distances as users see them: Euclidean, or 1 - cosine for rows that have factors.
 #include "common/float64_tile.cuh"
-#include "common/pair_tile.cuh"
 #include "common/pipeline.cuh"
 #include "kmeans/distance.cuh"
+#include "kmeans/pair_expansion.cuh"
 
 // From each row to every center, or with `labels` to its own. A team owns a distance.
 template <class Rows, class Real>
@@ -28,13 +28,6 @@ __device__ inline auto new_products() {
     return Float64Tile<kTileN>();
 }
 
-// A power of two that is greater than a length, and at most twice it unless that is tiny. With a
-// `sign` of -1, its inverse.
-__device__ inline double power_above(double square, int sign = 1) {
-  const int exponent = (__double_as_longlong(square) >> 52) - 1023;
-  return __longlong_as_double(int64_t(1023 + sign * ((exponent >> 1) + 1)) << 52);
-}
-
 // The scaled centers less the scaled origin, as [feature][center] with rows `pitch` apart, and
 // their squared lengths.
 struct ShiftedCenters {
@@ -44,28 +37,42 @@ struct ShiftedCenters {
   int pitch;
 };
 
-// Turns the transposed centers into FloatPairs in place, each divided by power_above() its length.
-__global__ void pair_centers(double* transposed, const double* squares, int n_centers,
-                             int n_features, int pitch) {
+// What a tile needs besides, in pairs: the origin, each shifted row's scaled squared length, and
+// the output of pair_centers().
+struct PairInputs {
+  const float* origin;
+  const double* row_squares;
+  const float* center_lengths;
+};
+
+// Gives each center a PairLength, and turns the transposed centers into FloatPairs in place.
+__global__ void pair_centers(double* transposed, const double* squares, float* lengths, double unit,
+                             int n_centers, int n_features, int pitch) {
   for (const int64_t item : grid_stride(int64_t(n_features) * pitch)) {
     const int center = item % pitch;
-    const double value =
-        center < n_centers ? transposed[item] * power_above(squares[center], -1) : 0;
+    const auto length = PairLength::of(center < n_centers ? squares[center] * unit * unit : 0);
+    const double value = center < n_centers ? transposed[item] * unit / length.bound : 0;
     ((FloatPair*)transposed)[item] = FloatPair::of(value);
+    if (item < n_centers) ((PairLength*)lengths)[item] = length;
   }
 }
 
-// Converts a scaled squared distance as store_distance does, without a branch. It is false if
-// float32 cannot hold the square.
+// Converts an unscaled squared distance as store_distance does, without a branch. It is false if
+// the square is near the ends of float32's range.
+__device__ inline bool single_distance(float square, bool is_cosine, float& result) {
+  const float inverse = rsqrtf(square), root = square * inverse;
+  result = is_cosine ? square / 2 : fmaf(fmaf(-root, root, square), inverse / 2, root);
+  return square > 0x1p-90f && square < 0x1p100f;
+}
+
+// The same for a scaled one.
 __device__ inline bool quick_distance(double square, double unit, bool is_cosine, double& result) {
   result = is_cosine ? square / 2 : sqrt(square) * unit;
   return true;
 }
 
 __device__ inline bool quick_distance(double square, double unit, bool is_cosine, float& result) {
-  const float single = square * (unit * unit), inverse = rsqrtf(single), root = single * inverse;
-  result = is_cosine ? single / 2 : fmaf(fmaf(-root, root, single), inverse / 2, root);
-  return single > 0x1p-100f && single < 0x1p100f;
+  return single_distance(square * (unit * unit), is_cosine, result);
 }
 
 // From dense rows to every center, as |x|^2 + |c|^2 - 2 x.c on the float64 tensor cores. A block
@@ -75,11 +82,11 @@ __device__ inline bool quick_distance(double square, double unit, bool is_cosine
 // A thread takes four consecutive features of each K tile, two for each step, so the centers'
 // features are reordered to match.
 //
-// With kInPairs, the product is a PairTile, and the centers come from pair_centers().
+// With kInPairs, it is all in compensated float32 instead (see pair_expansion.cuh).
 template <class Element, class Real, bool kInPairs>
 __global__ void __launch_bounds__(kThreads, kInPairs ? 2 : 3)
     tile_distances(DenseRows<Element> rows, Centers centers, ShiftedCenters shifted,
-                   double least_share, Real* distances) {
+                   PairInputs pairs, double least_share, Real* distances) {
   using Products = decltype(new_products<kInPairs>());
   const int n_centers = centers.rows.n_rows, n_features = rows.n_features;
   const uint32_t across = ceil_div(n_centers, kTileN);
@@ -117,36 +124,42 @@ __global__ void __launch_bounds__(kThreads, kInPairs ? 2 : 3)
                       : load_vector<4, false>(row + first, 1, n_features - first);
   };
 
-  const auto shift = [&](int i, Element value, double origin) {
-    return fma(origin, -centers.scale, __dmul_rn(widen(value), x[i].factor));
+  Products products;
+  double squares[2] = {};
+  PairRow pair_rows[2];
+  const double unit = 1 / centers.scale;
+  if constexpr (kInPairs) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      pair_rows[i] = {pairs.row_squares[min(first_row + 8 * i, rows.n_rows - 1)] * unit * unit,
+                      x[i].factor * unit};
+  }
+  const auto read_origin = [&](int begin) {
+    if constexpr (kInPairs)
+      return read(pairs.origin, begin);
+    else
+      return read(shifted.origin, begin);
+  };
+  const auto shift = [&](int i, Element value, auto origin) {
+    if constexpr (kInPairs) {
+      return pair_rows[i].shift(promote(value), origin);
+    } else {
+      const double moved = fma(origin, -centers.scale, __dmul_rn(widen(value), x[i].factor));
+      squares[i] = fma(moved, moved, squares[i]);
+      return moved;
+    }
   };
 
-  Products products;
-  double squares[2] = {}, shrinks[2];
-  if constexpr (kInPairs) {  // The rows' lengths are needed first.
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      for (int feature = threadIdx.x % 4; feature < n_features; feature += 4) {
-        const double value = shift(i, x[i].values[feature], shifted.origin[feature]);
-        squares[i] = fma(value, value, squares[i]);
-      }
-      squares[i] = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp);
-      shrinks[i] = power_above(squares[i], -1);
-    }
-  }
   Vector<Element, 4> next[2] = {read(x[0].values, 0), read(x[1].values, 0)};
   fill(0);
   for (int begin = 0; begin < n_features; begin += kTileK) {
-    const Vector<double, 4> origin = read(shifted.origin, begin);
-    double values[kTileK / 8][2][2];
+    const auto origin = read_origin(begin);
+    decltype(shift(0, Element{}, origin.values[0])) values[kTileK / 8][2][2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        const double value = shift(i, next[i].values[k], origin.values[k]);
-        values[k / 2][i][k % 2] = kInPairs ? value * shrinks[i] : value;
-        if constexpr (!kInPairs) squares[i] = fma(value, value, squares[i]);
-      }
+      for (int k = 0; k < 4; ++k)
+        values[k / 2][i][k % 2] = shift(i, next[i].values[k], origin.values[k]);
       next[i] = read(x[i].values, begin + kTileK);
     }
     fill(begin + kTileK);
@@ -161,33 +174,39 @@ __global__ void __launch_bounds__(kThreads, kInPairs ? 2 : 3)
   // An item is one of the thread's accumulators, in the order [group of 8 columns][row][2].
   const auto row_of = [&](int item) { return first_row + item / 2 % 2 * 8; };
   const auto center_of = [&](int item) { return first_center + item / 4 * 8 + own + item % 2; };
-  const double unit = 1 / centers.scale;
   const auto target = [&](int item) {
     return distances + int64_t(row_of(item)) * n_centers + center_of(item);
   };
-  const bool in_pairs = n_centers % 2 == 0 && uint64_t(distances) % (2 * sizeof(Real)) == 0;
+  const bool by_twos = n_centers % 2 == 0 && uint64_t(distances) % (2 * sizeof(Real)) == 0;
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    if constexpr (!kInPairs) squares[i] = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp);
+  for (int i = 0; i < 2 * !kInPairs; ++i) {
+    squares[i] = reduce_lanes<4>(squares[i], Sum{}, kWholeWarp);
     if (x[i].factor == 0) squares[i] = infinity();  // A row without a direction is measured again.
   }
+  const auto measure = [&](int item, Real& result) {
+    const int i = item / 2 % 2, center = min(center_of(item), n_centers - 1);
+    const auto product = products(item / 4, i, item % 2);
+    if constexpr (kInPairs) {
+      // A row's factor has only 48 bits, which limits how near a center may be.
+      const float least = rows.factors ? 0x1p-25f : 0;
+      const PairLength length = ((const PairLength*)pairs.center_lengths)[center];
+      return single_distance(pair_rows[i].square(length, product, least_share, least), rows.factors,
+                             result);
+    } else {
+      const double both = squares[i] + shifted.squares[center], square = fma(product, -2.0, both);
+      return bool(quick_distance(square, unit, rows.factors, result) &
+                  (square > fma(least_share, both, 0x1p-900)));
+    }
+  };
   uint32_t canceled = 0;
 #pragma unroll
   for (int item = 0; item < kTileN / 2; item += 2) {
     const int count = row_of(item) < rows.n_rows ? n_centers - center_of(item) : 0;
     Vector<Real, 2> pair;
 #pragma unroll
-    for (int j = 0; j < 2; ++j) {
-      const double of_row = squares[item / 2 % 2];
-      const double of_center = shifted.squares[min(center_of(item + j), n_centers - 1)];
-      const double both = of_row + of_center;
-      const double times = kInPairs ? -2 * power_above(of_row) * power_above(of_center) : -2;
-      const double square = fma(products(item / 4, item / 2 % 2, j), times, both);
-      const bool is_good = quick_distance(square, unit, rows.factors, pair.values[j]) &
-                           (square > fma(least_share, both, 0x1p-900));
-      canceled |= uint32_t(!is_good & (j < count)) << (item + j);
-    }
-    if (in_pairs)
+    for (int j = 0; j < 2; ++j)
+      canceled |= uint32_t(!measure(item + j, pair.values[j]) & (j < count)) << (item + j);
+    if (by_twos)
       store_vector<true>(target(item), 1, count, pair);
     else
       store_vector<false>(target(item), 1, count, pair);

@@ -104,8 +104,9 @@ __device__ inline Lengths pack_point(const Panels& panels, int64_t point, int ve
 // A quad packs `rounds` points in turn, at most kQuad, and then its lanes make their extras at
 // once.
 //
-// With kInFloat32, dense rows without factors are shifted in float32, and dynamic shared memory
-// holds the origin. A point that may have to be clamped is packed again in float64.
+// With kInFloat32, dense rows are shifted in float32, and dynamic shared memory holds the origin.
+// A point is packed again in float64 if it may have to be clamped, or if its factor is extreme or
+// brings it so near the origin that the shift has lost bits.
 template <class Rows, bool kInFloat32>
 __global__ void pack(Rows rows, const int* picked, const double* origin, double scale, double zoom,
                      Panels panels, int padded_rows, int rounds, Scoring scoring, bool is_center,
@@ -132,16 +133,23 @@ __global__ void pack(Rows rows, const int* picked, const double* origin, double 
         return feature < n_features ? read(feature) - origin[feature] * scale : 0;
       };
       Lengths lengths;
+      bool is_packed = false;
       if constexpr (kInFloat32) {
+        const FloatPair factor = FloatPair::of(row_factor(rows.factors, max(row, 0)));
         const auto quickly_shifted = [&](int feature) {
           if (feature >= n_features) return 0.f;
+          const float value = promote(read.values[feature]);
           const auto [high, low] = origin_pairs[feature];
-          return promote(read.values[feature]) - high - low;
+          return fmaf(value, factor.high, -high) + fmaf(value, factor.low, -low);
         };
-        lengths = pack_point(panels, point, 2 * k_steps, quickly_shifted, float(scale * zoom),
-                             is_center, split);
+        const float stretch = scale * zoom, least = rows.factors ? 0x1p-21f * stretch : 0;
+        lengths =
+            pack_point(panels, point, 2 * k_steps, quickly_shifted, stretch, is_center, split);
+        is_packed = factor.high > 0x1p-60f && factor.high < 0x1p60f &&
+                    lengths.square >= least * least &&
+                    lengths.square < 0.999 * kFrameRadius * kFrameRadius;
       }
-      if (!kInFloat32 || !(lengths.square < 0.999 * kFrameRadius * kFrameRadius))
+      if (!is_packed)
         lengths = pack_point(panels, point, 2 * k_steps, shifted, zoom, is_center, split);
       if (lengths.square > double(kFrameRadius) * kFrameRadius) {
         double square = 0;

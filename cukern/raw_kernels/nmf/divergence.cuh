@@ -3,13 +3,15 @@
 #pragma once
 #include "linalg/products/weighting.cuh"
 
-__device__ inline double model_term(double model, double beta) {
+template <class Real>
+__device__ inline Real model_term(Real model, Real beta) {
   if (beta == 2) return model * model / 2;
   if (beta == 1) return model;
   return beta == 0 ? -1 : pow(model, beta) / beta;
 }
 
-__device__ inline double data_term(double x, double model, double beta, double least_base) {
+template <class Real>
+__device__ inline Real data_term(Real x, Real model, Real beta, Real least_base) {
   if (beta == 2) return x * (x / 2 - model);
   if (x <= least_base) return 0;
   model = max(model, least_base);
@@ -23,16 +25,14 @@ __device__ inline double divergence(double x, double model, double beta, double 
                    : data_term(x, model, beta, least_base) + model_term(model, beta);
 }
 
-// The same two in float32, for a beta of 1 or 2.
-__device__ inline float data_term(float x, float model, float beta, float least_base) {
-  if (beta == 2) return x * (x / 2 - model);
-  return x <= least_base ? 0 : x * logf(x / fmaxf(model, least_base)) - x;
-}
-
-// Its error follows x - model, which is small in a good fit.
+// The same in float32, written so that its error follows x - model, which is small in a good fit.
 __device__ inline float divergence(float x, float model, float beta, float least_base) {
   if (beta == 2) return (x - model) * (x - model) / 2;
-  if (x <= least_base) return model;
-  const float base = fmaxf(model, least_base);
-  return x * log1pf(fmaxf((x - base) / base, 0x1p-24f - 1)) - (x - model);
+  if (x <= least_base || model < least_base)
+    return data_term(x, model, beta, least_base) + model_term(model, beta);
+  const float excess = (x - model) / model;
+  const float log_ratio = excess > -0.5f ? log1pf(excess) : logf(x / model);
+  if (beta == 1) return x * log_ratio - (x - model);
+  if (beta == 0) return excess - log_ratio;
+  return pow(model, beta) * (expm1f(beta * log_ratio) - beta * excess) / (beta * (beta - 1));
 }

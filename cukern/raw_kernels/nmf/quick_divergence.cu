@@ -1,5 +1,5 @@
 // The divergence of own * other^T from a dense matrix, as dense_divergence.cu gives it, but in
-// float32. It is for cards that are slow at float64, and for a beta of 1 or 2.
+// float32. It is for cards that are slow at float64.
 #include "linalg/products/dense_mainloop.cuh"
 #include "nmf/divergence.cuh"
 
@@ -23,8 +23,9 @@ __global__ void __launch_bounds__(kThreads, 4)
     const float elsewhere =
         Row::dot_elsewhere(own_row(i), other + k * width + block.column, shape.pitch, 0);
     const float model = mine[i].dot(theirs, elsewhere);
-    if (Mainloop::row(i) >= block.rows) return;
-    const float term = divergence(x, model, beta, least_base) - excess, next = sum + term;
+    if (Mainloop::row(i) >= block.rows || x != x) return;
+    const float term = divergence(matrix ? x : 0, model, beta, least_base) - excess,
+                next = sum + term;
     excess = next - sum - term, sum = next;
   });
   const double total = reduce_block(threadIdx.x % kLanes ? 0 : double(sum) - excess, Sum{});

@@ -42,6 +42,7 @@ __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)
   shape.height.stride = shape.width.stride = kWindow == kDownsampling ? 2 : 1;
   shape.height.dilation = shape.width.dilation = 1;
   shape.assume_flat();
+  schedule.serial_slices = 1;
   if (kNetwork == kVideo || kResamples) norm = nullptr;
   if (kNetwork == kVideo) sums = nullptr;
   // The loader picks each tap's frame, so all taps have the same offset.

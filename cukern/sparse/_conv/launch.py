@@ -88,7 +88,8 @@ def _plan(device: Device, map_tiles: int, weight: Filters, split_k: int | None) 
 
 @cached_plan
 def _plan_tiled(device: Device, choice: Choice, weight: Filters) -> Convolve:
-    real, limits, (tile, split_k, _, takes_turns) = c_name(weight.dtype), device.limits, choice
+    real, limits = c_name(weight.dtype), device.limits
+    tile, split_k, serial_slices, _, takes_turns = choice
     # A row is gathered for many taps, so it pays to copy it first into whole vectors.
     channels = round_up(weight.channels, full_vector(weight.dtype))
     if is_padded := channels > weight.channels:
@@ -97,6 +98,7 @@ def _plan_tiled(device: Device, choice: Choice, weight: Filters) -> Convolve:
     shape = _Layer(weight.groups, channels, weight.filters), schedule(choice, weight, limits)
     multiply = _GATHER[real, *tile].bind(device, limits.multiprocessors, tile.threads, *shape)
     width = weight.groups * weight.filters
+    sums_shape = limits.multiprocessors, tile.rows, tile.width
     if split_k > 1:
         add = plan_reduction(device, weight.dtype, split_k, MAX_AXIS, width)
 
@@ -108,7 +110,8 @@ def _plan_tiled(device: Device, choice: Choice, weight: Filters) -> Convolve:
             x = padded
         taken = (call.zeros((1,), INT32) if taken is None else taken) if takes_turns else None
         if split_k == 1:
-            multiply(stream, x, packed, bias, affine, relu, *tiled.tables, taken, y, None, count)
+            sums = call.scratch(sums_shape, FLOAT32) if serial_slices > 1 else None
+            multiply(stream, x, packed, bias, affine, relu, *tiled.tables, taken, y, sums, count)
         else:
             partials = call.scratch((split_k, count, width), FLOAT32)
             multiply(stream, x, packed, None, None, 0, *tiled.tables, taken, None, partials, count)

@@ -70,7 +70,7 @@ class GradientTile(NamedTuple):
 
     def gradient_bytes(self, itemsize: int) -> int:
         """Return the size of a stage, which is that of a packed panel of 64 outputs."""
-        return Panels(1, self.width, 1, 2 * itemsize, itemsize).size * PACKED.itemsize
+        return Panels(1, self.width, 1, 2 * itemsize, itemsize).panel_bytes
 
 
 def _shared_bytes(limits: Limits, real: str, width: int, lines: int) -> int | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from ..._layers.elements import MAX_TRUNCATED_TERMS, full_vector
 from ..._layers.panels import scale_bytes
+from ..._layers.split_k import LEAST_FLOAT32_SLICE
 from ..._layers.weights import Filters
 from ..._runtime import DType, Limits, ceil_div, round_up
 from .._maps.tiled_map import MAP_TILE_ROWS
@@ -23,6 +24,8 @@ _MAX_STAGES, _MIN_ITEMS, _MAX_ITEMS = 8, 3, 16
 _BARRIER_BYTES, _TAIL_BYTES = 512, 2048
 #: A split-K slice of fewer K tiles than this costs more to store and add than it saves.
 _MIN_SLICE_K_TILES = 12
+#: A tile skips the taps that it does not use, so more float32 slices would often be short.
+_MOST_FLOAT32_SLICES = 8
 #: Large tiles are worth their longer tail once each multiprocessor gets this many.
 _LARGE_TILE_WAVES = 3
 
@@ -107,6 +110,7 @@ class Schedule(NamedTuple):
     taps: int
     panels: int
     split_k: int
+    serial_slices: int
     lines: int
     items: int
     stages: int
@@ -118,6 +122,7 @@ class Choice(NamedTuple):
 
     tile: SparseTile
     split_k: int
+    serial_slices: int
     panel_by_panel: bool
     #: Whether there are more tasks than blocks.
     takes_turns: bool
@@ -143,31 +148,40 @@ def choose_width(filters: int, direct: bool, dtype: DType, limits: Limits) -> in
 
 
 def choose(map_tiles: int, weight: Filters, split_k: int | None, limits: Limits) -> Choice:
-    """Choose the tile, and cut K into split-K slices. `split_k` may be a request."""
+    """Choose the tile, and cut K into slices. `split_k` may be a request.
+
+    float32 slices depend on the weight alone. On a full card, one block takes them all.
+    """
     taps, (panels, lines, line_channels) = math.prod(weight.taps), _cut(weight)
     usable = usable_tiles(weight.dtype.itemsize, limits)
     is_plenty = map_tiles * panels >= _LARGE_TILE_WAVES * limits.multiprocessors
     tile = (max if is_plenty else min)(each for each in usable if each.width == weight.width)
     tasks, k_tiles = map_tiles * MAP_TILE_ROWS // tile.rows * panels, taps * lines
-    if split_k is None:
+    serial_slices = 1
+    if split_k is None and weight.dtype.itemsize == 4:
+        most = min(limits.multiprocessors // panels, _MOST_FLOAT32_SLICES)
+        split_k = max(min(taps * weight.channels // LEAST_FLOAT32_SLICE, most), 1)
+        if 2 * tasks > limits.multiprocessors:
+            split_k, serial_slices = 1, split_k
+    elif split_k is None:
         split_k = min(limits.multiprocessors // max(tasks, 1), k_tiles // _MIN_SLICE_K_TILES)
     is_half = weight.dtype.itemsize == 2
     least = ceil_div(k_tiles, MAX_TRUNCATED_TERMS // line_channels) if is_half else 1
     split_k = max(min(split_k, k_tiles), least)
     # Whichever is larger, the weight or the features, is read from memory only once.
     panel_by_panel = taps * weight.filters > map_tiles * MAP_TILE_ROWS
-    return Choice(tile, split_k, panel_by_panel, tasks * split_k > limits.multiprocessors)
+    takes_turns = tasks * split_k > limits.multiprocessors
+    return Choice(tile, split_k, serial_slices, panel_by_panel, takes_turns)
 
 
 def schedule(choice: Choice, weight: Filters, limits: Limits) -> Schedule:
     """Size the pipelines."""
     taps, (panels, lines, _) = math.prod(weight.taps), _cut(weight)
-    (tile, split_k, panel_by_panel, _), itemsize = choice, weight.dtype.itemsize
+    (tile, split_k, serial_slices, panel_by_panel, _), itemsize = choice, weight.dtype.itemsize
     # A block that schedules further ahead than it must takes work from blocks that may be idle.
     items = min(max(_MAX_ITEMS // lines, _MIN_ITEMS), tile.items(itemsize, limits))
-    return Schedule(
-        taps, panels, split_k, lines, items, tile.stages(itemsize, limits), panel_by_panel
-    )
+    stages = tile.stages(itemsize, limits)
+    return Schedule(taps, panels, split_k, serial_slices, lines, items, stages, panel_by_panel)
 
 
 def _cut(weight: Filters) -> tuple[int, int, int]:

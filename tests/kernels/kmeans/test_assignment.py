@@ -6,6 +6,7 @@ import pytest
 from kmeans_paths import AWKWARD
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, distances, near_ties, nearest, thinned
+from sklearn.preprocessing import normalize
 
 from cukern import GpuKMeans
 from cukern._linalg import DenseRows
@@ -106,6 +107,20 @@ def test_distances_to_all_centers_keep_their_digits(rng, kind, dtype, rtol, n_fe
     expected = distances(rows, model.cluster_centers_)
     tiniest = np.finfo(dtype).smallest_subnormal
     assert_allclose(model.transform(rows), expected, rtol=rtol, atol=tiniest)
+
+
+@pytest.mark.parametrize("spread", [1, 1e-3, 1e-7])
+@pytest.mark.parametrize("decades", [2, 30])
+def test_rows_of_any_length_in_one_direction_keep_their_cosines(rng, spread, decades):
+    directions = rng.normal(size=21) + spread * rng.normal(size=(300, 21))
+    rows = (directions * 10 ** rng.uniform(-decades, decades, (300, 1))).astype(np.float32)
+    model = GpuKMeans(71, metric="cosine")
+    model.cluster_centers_ = rows[:71]
+    # SciPy's own cosine distance cancels, but its distance between unit vectors does not.
+    units = normalize(rows / abs(rows).max(axis=1, keepdims=True).astype(float))
+    expected = distances(units[71:], units[:71], "sqeuclidean") / 2
+    assert_allclose(model.transform(rows[71:]), expected, rtol=1e-7)
+    assert_array_equal(model.predict(rows[71:]), expected.argmin(axis=1))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -24,8 +24,9 @@ struct Stages {
 template <class Real, int kTileN, bool kSegmented, bool kHasProducer>
 class Attention {
  public:
-  __device__ Attention(const Heads& heads, const Stages& stages)
-      : heads_(heads),
+  __device__ Attention(const uint16_t* packed, const Heads& heads, const Stages& stages)
+      : packed_(packed),
+        heads_(heads),
         k_chunks_(max(ceil_div(heads.head_dim, kChunkK<Real> * kLeastChunks), 1) * kLeastChunks),
         query_tiles_(ceil_div(heads.queries, kTokens)),
         key_tiles_(ceil_div(heads.keys, kTokens)),
@@ -41,11 +42,10 @@ class Attention {
     __syncthreads();
   }
 
-  __device__ void run(const uint16_t* packed, Real* output) {
+  __device__ void run(Real* output) {
     const int warpgroup = warpgroup_index();
     // With no keys, there is nothing to load.
-    loading_ = {query_pipeline_, key_pipeline_, (const Shared*)packed,
-                key_tiles_ ? blockIdx.x : tiles()};
+    loading_ = {query_pipeline_, key_pipeline_, key_tiles_ ? blockIdx.x : tiles()};
     if (kHasProducer && warpgroup == kConsumers) {
       release_registers<kProducerRegisters>();
       if (threadIdx.x % kWarpgroupSize < kCopiers)
@@ -78,8 +78,6 @@ class Attention {
   static constexpr int kValueStages = kTokens / kStageKeys;
   // float32 queries and keys are padded to whole lines.
   static constexpr int kLeastChunks = kIsFloat32<Real> ? kLineChunks : 1;
-  // How many columns of a float32 product there are registers for, beside the scores and the total.
-  static constexpr int kMostAtOnce = kTileN > 64 ? 64 : 128;
   // In float32, a stage's scales follow.
   using Packed = Panel<kIsFloat32<Real>>;
   static constexpr int kStageSize = kStageVec8s + Packed::scales_size(kTokens);
@@ -104,7 +102,6 @@ class Attention {
   // for each stage of its values.
   struct Loading {
     Pipeline<Shared> query_pipeline, key_pipeline;
-    const Shared* packed;
     uint32_t tile;
     int key_tile, step;
     const Shared *query, *key, *value;
@@ -116,9 +113,10 @@ class Attention {
     Loading& at = loading_;
     if (at.key_tile == 0 && at.step == 0) {
       const auto [query_tile, panel, head] = task(at.tile);
-      const Shared* keys = at.packed + heads_.count * query_tiles_ * of_queries.size();
-      const Shared* values = keys + heads_.count * key_tiles_ * of_keys.size();
-      at.query = at.packed + (head * query_tiles_ + query_tile) * of_queries.size();
+      const Shared* queries = (const Shared*)packed_;
+      const Shared* keys = queries + of_queries.packed_size(heads_.count * query_tiles_);
+      const Shared* values = keys + of_keys.packed_size(heads_.count * key_tiles_);
+      at.query = queries + (head * query_tiles_ + query_tile) * of_queries.size();
       at.key = keys + head * key_tiles_ * of_keys.size();
       at.value = values + (head * panels_ + panel) * key_tiles_ * kValueStages * of_values.size();
     }
@@ -207,13 +205,14 @@ class Attention {
       const LineScales<kTokens> scales{{key_pipeline_.offset() + kStageVec8s}};
       const auto queries = rows(query_pipeline_.offset() + consumer * kAtomM);
       const auto keys = rows(key_pipeline_.offset());
-      // Only a score's absolute error matters, so one pass is enough.
-      if constexpr (kIsFloat32<Real>)
-        SplitRows(read_chunks<0, kLineChunks>(queries, 0, scales))
-            .template add_to<kMostAtOnce>(scores, 0, keys, scales);
-      else
+      if constexpr (kIsFloat32<Real>) {
+        const auto read = [&](int) { return read_chunks<0, kLineChunks>(queries, 0, scales); };
+        add_in_passes<1, false, kTileN / 2>(scores, 0, read, keys, scales);
+        add_small_products(scores, queries, scales, packed_);
+      } else {
         multiply_up_to<Real, kStageChunks>(scores, k_chunks_ - k_chunk, queries, keys, scales,
                                            true);
+      }
       if (kIsLate && k_chunk > 0) {
         scores.template wait<1>();
         release();
@@ -243,15 +242,27 @@ class Attention {
     for (int stage = 0; stage < kValueStages; ++stage) {
       const LineScales<kTileN> scales{{key_pipeline_.offset() + kStageVec8s}};
       key_pipeline_.wait();
-      RowValues<kLineChunks> rows;
+      const auto weight = [&](int i, int j) { return weights(i, 2 * kLineChunks * stage + j); };
+      const auto read = [&](int) {
+        RowValues<kLineChunks> rows;
 #pragma unroll
-      for (int item = 0; item < 4 * kLineChunks; ++item) {
-        const int i = item % 2, j = item / 2;
-        rows.values[i][j] =
-            weights(i, 2 * kLineChunks * stage + j) * scales.of_k(j / 2).values[j % 2];
-      }
-      SplitRows(rows).template add_to<kMostAtOnce>(
-          acc, 0, [&](int k_chunk) { return value_chunk(k_chunk); }, scales);
+        for (int item = 0; item < 4 * kLineChunks; ++item) {
+          const int i = item % 2, j = item / 2;
+          rows.values[i][j] = weight(i, j) * scales.of_k(j / 2).values[j % 2];
+        }
+        return rows;
+      };
+      // Weights can span all of float32's range. Unless the values have gaps, the largest one's own
+      // term is far greater than what a second pass loses.
+      const SmallValues& small = scales.small();
+      add_in_passes<1, false, kTokens / 2>(
+          acc, 0, read, [&](int k_chunk) { return value_chunk(k_chunk); }, scales, !small.has_gaps);
+      small.add_to(acc, packed_, small.marks, 0, [&](int i, int k) {
+        float own = 0;  // Indexing by k would move the weights out of their registers.
+#pragma unroll
+        for (int j = 0; j < 2 * kLineChunks; ++j) own += weight(i, j) * (j == k / 8 * 2 + k % 2);
+        return __shfl_sync(kWholeWarp, own, k % 8 / 2, 4);
+      });
       key_pipeline_.release_for_bulk_copy(key_pipeline_.stage);
       key_pipeline_.advance();
     }
@@ -295,6 +306,7 @@ class Attention {
     return output_tile;
   }
 
+  const uint16_t* const packed_;
   const Heads& heads_;
   const int k_chunks_;
   const uint32_t query_tiles_;
@@ -308,5 +320,5 @@ class Attention {
 template <class Real, int kTileN, bool kSegmented, bool kHasProducer>
 __global__ void __launch_bounds__((kConsumers + kHasProducer) * kWarpgroupSize, 1)
     attention(const uint16_t* packed, Real* output, Heads heads, Stages stages) {
-  Attention<Real, kTileN, kSegmented, kHasProducer>(heads, stages).run(packed, output);
+  Attention<Real, kTileN, kSegmented, kHasProducer>(packed, heads, stages).run(output);
 }

@@ -10,8 +10,7 @@ __global__ void pack_heads(const Real* query, const Real* key, const Real* value
   // The queries are the operand A, which is never split.
   copy_panels<Real>(queries.count(), queries.layout<false>(), queries.reader(first(query, queries)),
                     packed);
-  packed += queries.count() * queries.layout<false>().size() * 8;
-  keys.pack(first(key, keys), packed);
-  packed += keys.count() * keys.layout<kIsFloat32<Real>>().size() * 8;
-  values.pack(first(value, values), packed);
+  int64_t done = queries.layout<false>().packed_size(queries.count());
+  done = keys.pack(first(key, keys), packed, done);
+  values.pack(first(value, values), packed, done);
 }

@@ -9,6 +9,7 @@
 #include "common/output_tile.cuh"
 #include "common/panels.cuh"
 #include "common/pipeline.cuh"
+#include "common/slices.cuh"
 #include "functional/conv/loader.cuh"
 #include "functional/conv/windows.cuh"
 
@@ -19,6 +20,7 @@ struct Schedule {
   // slice of `slice_k_chunks` K chunks.
   int split_k;
   int slice_k_chunks;
+  int serial_slices;  // In float32, one block may take this many in turn instead (see slices.cuh).
 };
 
 template <class Real, class Window, int kAtomsM, int kTileN,
@@ -44,7 +46,7 @@ class Convolver {
   // Stores the convolution of the loader's input in y. epilogue.prepare(output_tile) overlaps a
   // tile's last products. Then epilogue.finish(accumulators, output_tile, window number) may change
   // the result before it is stored. With split-K, each slice stores its accumulators in `partials`
-  // instead, laid out as y is.
+  // instead, laid out as y is. Serial slices use it as scratch.
   template <class Epilogue>
   __device__ void run(Loader loader, const uint16_t* weight, Real* y, Epilogue epilogue,
                       float* partials = nullptr) {
@@ -54,7 +56,7 @@ class Convolver {
       produce(loader, (const Shared*)weight);
     } else {
       if constexpr (kMovesRegisters) acquire_registers<kConsumers, kProducerRegisters>();
-      consume(warpgroup, loader.copies(), y, partials, epilogue);
+      consume(warpgroup, loader.copies(), weight, y, partials, epilogue);
     }
   }
 
@@ -91,9 +93,22 @@ class Convolver {
     int begin, end;
   };
 
-  __device__ KRange k_range_of(uint32_t tile) const {
-    if (split_k() == 1) return {0, k_chunks_};
-    const int begin = tile % split_k() * schedule_.slice_k_chunks;
+  // A block's next piece of work.
+  struct Turn {
+    uint32_t tile;
+    int serial_slice;
+  };
+
+  __device__ int serial_slices() const { return kIsFloat32<Real> ? schedule_.serial_slices : 1; }
+
+  __device__ Turn next(Turn turn) const {
+    if (serial_slices() > 1 && ++turn.serial_slice < serial_slices()) return turn;
+    return {turn.tile + gridDim.x};
+  }
+
+  __device__ KRange k_range_of(Turn turn) const {
+    if (split_k() == 1 && serial_slices() == 1) return {0, k_chunks_};
+    const int begin = (turn.tile % split_k() + turn.serial_slice) * schedule_.slice_k_chunks;
     return {begin, min(begin + schedule_.slice_k_chunks, k_chunks_)};
   }
 
@@ -103,9 +118,9 @@ class Convolver {
 
   __device__ void produce(Loader loader, const Shared* weight) {
     const int passes = Window::passes(conv_), k_size = Window::k_size(conv_);
-    for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
-      Task task = this->task(tile);
-      const KRange k_chunks = k_range_of(tile);
+    for (Turn turn{blockIdx.x}; turn.tile < schedule_.tiles; turn = next(turn)) {
+      Task task = this->task(turn.tile);
+      const KRange k_chunks = k_range_of(turn);
       for (int depth_tap = 0; depth_tap < conv_.depth.taps; ++depth_tap) {
         const int matrix = task.window.matrix(task.group) + depth_tap;
         const Shared* panel = weight + (matrix * panels_ + task.panel) * layout(passes).size();
@@ -147,19 +162,24 @@ class Convolver {
   }
 
   template <class Epilogue>
-  __device__ void consume(int consumer, bool fence, Real* y, float* partials, Epilogue& epilogue) {
+  __device__ void consume(int consumer, bool fence, const uint16_t* weight, Real* y,
+                          float* partials, Epilogue& epilogue) {
     Products products;
     if constexpr (kIsFloat32<Real> && kTakesTurns<Window::kPatches>) Turns::start();
-    for (uint32_t tile = blockIdx.x; tile < schedule_.tiles; tile += gridDim.x) {
-      const int last_stage = issue_k_tiles(products, consumer, fence, k_range_of(tile));
-      const Task task = this->task(tile);
+    for (Turn turn{blockIdx.x}; turn.tile < schedule_.tiles; turn = next(turn)) {
+      const int last_stage = issue_k_tiles(products, consumer, fence, weight, k_range_of(turn));
+      const Task task = this->task(turn.tile);
       const Output output_tile = find_output_tile(task, consumer);
       epilogue.prepare(output_tile);
       products.wait();
       if (kReleasesLate<Real>) pipeline_.release(last_stage);
       auto&& acc = accumulators_of(products);
+      if (serial_slices() > 1 &&
+          !add_earlier_slices(acc, partials, turn.serial_slice, serial_slices()))
+        continue;
       if (split_k() > 1) {
-        output_tile.store(acc, partials + tile % split_k() * conv_.images * conv_.output.image);
+        output_tile.store(acc,
+                          partials + turn.tile % split_k() * conv_.images * conv_.output.image);
       } else {
         epilogue.finish(acc, output_tile, task.number);
         output_tile.store(acc, y);
@@ -176,9 +196,10 @@ class Convolver {
   }
 
   // Returns the stage of the last K tile, which may still be running.
-  __device__ int issue_k_tiles(Products& products, int consumer, bool fence, KRange k_chunks) {
-    const int k_tiles = conv_.depth.taps * Window::passes(conv_) *
-                        ceil_div(k_chunks.end - k_chunks.begin, Window::kChunks);
+  __device__ int issue_k_tiles(Products& products, int consumer, bool fence, const uint16_t* weight,
+                               KRange k_chunks) {
+    const auto in_pass = [&] { return ceil_div(k_chunks.end - k_chunks.begin, Window::kChunks); };
+    const int k_tiles = conv_.depth.taps * Window::passes(conv_) * in_pass();
     int used_stage = 0, k_chunk = k_chunks.begin;
     if constexpr (kIsFloat32<Real>) products.clear();
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
@@ -196,6 +217,11 @@ class Convolver {
       if (fence && !kIsFloat32<Real>) fence_async_proxy();  // For what copy_vec8() wrote.
       multiply_up_to<Real, Window::kChunks, Window::kPatches>(products, k_chunks.end - k_chunk,
                                                               pixels, filters, scales, k_tile > 0);
+      if constexpr (kIsFloat32<Real>)
+        add_small_products<Window::kChunks, Window::kPatches>(
+            products, pixels, scales, weight, [&] {
+              return k_tile / in_pass() % Window::passes(conv_) * Window::kPatches * Window::kSpan;
+            });
       if (kReleasesLate<Real> && k_tile > 0) {
         products.template wait<1>();
         pipeline_.release(used_stage);

@@ -4,13 +4,14 @@
 // Two consumer warpgroups each multiply half of the tile. Of the producer warps, one is the
 // scheduler (see tile_scheduler.cuh), one copies each K tile's weights into the pipeline, and the
 // rest gather its rows. With split-K, each slice stores its accumulators in `partials`, as
-// [slice][output][channel], for split_k.cu.
+// [slice][output][channel], for split_k.cu. Serial slices use it as scratch.
 //
 // A stage holds a swizzled line of 128 bytes for each gathered row, then the weights for those
 // channels, and in float32 their scales. The weight has a panel for each group, tile of filters and
 // tap.
 #include "common/output_tile.cuh"
 #include "common/panels.cuh"
+#include "common/slices.cuh"
 #include "sparse/conv/tile_scheduler.cuh"
 
 template <int kGatherers>
@@ -25,6 +26,7 @@ struct GatherConv {
   using Weights = Panel<kIsFloat32<Real>>;
   static constexpr int kScales = kRowVec8s + kTileN * kLineVec8s;
 
+  const uint16_t* weight;
   const Layer& layer;
   const Schedule& schedule;
   ItemPipeline items;
@@ -37,14 +39,15 @@ struct GatherConv {
     return 2 * min(k_chunks - line * kLineChunks, kLineChunks);
   }
 
-  __device__ void copy_weights(const Shared* weight) {
+  __device__ void copy_weights() {
     constexpr int kScaleBytes = Weights::scales_size(kTileN) * sizeof(Shared);
     const Weights layout{kTileN, 1, k_chunks};
     for (Command command = next_command(); command.action != kStop; command = next_command()) {
       finish_item();
       if (command.action == kStore) continue;
       const auto [tap, consumers, first_line, end_line] = command.multiply;
-      const Shared* panel = weight + (int64_t(command.panel) * schedule.taps + tap) * layout.size();
+      const Shared* panel =
+          (const Shared*)weight + (int64_t(command.panel) * schedule.taps + tap) * layout.size();
       for (int line = first_line; line < end_line; ++line, pipeline.advance()) {
         const int bytes = vec8s_in(line) * kTileN * sizeof(Shared);
         Barrier& barrier = pipeline.acquire();
@@ -135,7 +138,10 @@ struct GatherConv {
       acc.wait();
       if (used_stage != kNowhere) pipeline.release(used_stage);
 
-      if (partials) {
+      if (kIsFloat32<Real> && schedule.serial_slices > 1 &&
+          !add_earlier_slices(acc, partials, command.slice, schedule.serial_slices))
+        continue;
+      if (schedule.split_k > 1) {
         output_tile.store(acc,
                           partials + int64_t(command.slice) * count * layer.groups * layer.filters);
       } else {
@@ -158,8 +164,10 @@ struct GatherConv {
     pipeline.wait();
     if (has_rows) {
       if constexpr (!kIsFloat32<Real>) fence_async_proxy();  // For what copy_vec8() wrote.
-      multiply_up_to<Real, kLineChunks>(acc, k_chunks - line * kLineChunks, rows, filters,
-                                        LineScales<kTileN>{{pipeline.offset() + kScales}}, true);
+      const LineScales<kTileN> scales{{pipeline.offset() + kScales}};
+      multiply_up_to<Real, kLineChunks>(acc, k_chunks - line * kLineChunks, rows, filters, scales,
+                                        true);
+      if constexpr (kIsFloat32<Real>) add_small_products(acc, rows, scales, weight);
     }
     if constexpr (kReleasesLate<Real>) {
       if (!has_rows) acc.begin(), acc.commit();
@@ -198,7 +206,8 @@ __global__ void __launch_bounds__(kWarpgroups<kGatherers>* kWarpgroupSize, 1)
   // follow.
   constexpr int kUsedVec8s = Conv::kScales + Conv::Weights::scales_size(kTileN);
   constexpr int kStageVec8s = ceil_div(kUsedVec8s, 8 * kLineVec8s) * 8 * kLineVec8s;
-  Conv conv{layer,
+  Conv conv{weight,
+            layer,
             schedule,
             {&block_shared<PipelineBarriers<kMaxItems>>(), schedule.stages * kStageVec8s,
              kItemVec8s<kRows>, schedule.items},
@@ -219,7 +228,7 @@ __global__ void __launch_bounds__(kWarpgroups<kGatherers>* kWarpgroupSize, 1)
   constexpr bool kMovesRegisters = kIsFloat32<Real> || (kProducers > 1 && kAtomsM * kTileN > 128);
   if (warpgroup < kConsumers) {
     if constexpr (kMovesRegisters) acquire_registers<kConsumers, kKept, kProducers>();
-    return conv.multiply(warpgroup, bias, {affine, bool(relu)}, y, partials, count);
+    return conv.multiply(warpgroup_index(), bias, {affine, bool(relu)}, y, partials, count);
   }
   if constexpr (kMovesRegisters) release_registers<kKept>();
   if (warp < kGatherers)
@@ -227,5 +236,5 @@ __global__ void __launch_bounds__(kWarpgroups<kGatherers>* kWarpgroupSize, 1)
   else if (warp == kGatherers)
     TileScheduler<kRows>{rows, masks, tile_order, count, schedule, conv.items}.run(taken);
   else if (warp == kGatherers + 1 && lane_index() < kProducerLanes)
-    conv.copy_weights((const typename Conv::Shared*)weight);
+    conv.copy_weights();
 }

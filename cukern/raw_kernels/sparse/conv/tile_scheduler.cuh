@@ -17,7 +17,8 @@ struct Schedule {
   int taps;
   int panels;  // In all groups.
   int split_k;
-  int lines;  // For each tap.
+  int serial_slices;  // In float32, one task may take this many in turn instead (see slices.cuh).
+  int lines;          // For each tap.
   int items;
   int stages;
   bool panel_by_panel;  // Or tile by tile.
@@ -83,19 +84,22 @@ struct TileScheduler {
   }
 
   __device__ void schedule_task(uint32_t task) {
-    const int slice = task % schedule.split_k;
+    const int first_slice = task % schedule.split_k;
     task /= schedule.split_k;
     const int panel = schedule.panel_by_panel ? task / tiles : task % schedule.panels;
     const int tile = schedule.panel_by_panel ? task % tiles : task / schedule.panels;
     const int map_tile = tile_order[tile / kTilesPerMapTile],
               place = tile % kTilesPerMapTile * kRows;
     const int64_t k_tiles = schedule.taps * schedule.lines;
-    const int first = k_tiles * slice / schedule.split_k,
-              end = k_tiles * (slice + 1) / schedule.split_k;
-    schedule_k_tiles(map_tile, place, panel, first, end);
-    Command command{kStore, panel};
-    command.slice = slice;
-    send(command, rows + layout.outputs(map_tile) + place, 3);
+    const int slices = schedule.split_k * schedule.serial_slices;
+#pragma unroll 1
+    for (int slice = first_slice; slice < first_slice + schedule.serial_slices; ++slice) {
+      schedule_k_tiles(map_tile, place, panel, k_tiles * slice / slices,
+                       k_tiles * (slice + 1) / slices);
+      Command command{kStore, panel};
+      command.slice = slice;
+      send(command, rows + layout.outputs(map_tile) + place, 3);
+    }
   }
 
   __device__ void schedule_k_tiles(int map_tile, int place, int panel, int from, int to) {

@@ -190,7 +190,8 @@ struct WeightGradient {
     barrier.arrive_after_stores();
   }
 
-  __device__ void multiply(int consumer, Stages features, Stages gradients, float* partials) const {
+  __device__ void multiply(int consumer, Stages features, Stages gradients, const Real* dy,
+                           float* partials) const {
     const int first = first_position(slice), end = first_position(slice + 1);
     Accumulators acc[kLines];
     for (int from = first; from < end; from += schedule.segment_map_tiles) {
@@ -201,7 +202,7 @@ struct WeightGradient {
 #pragma unroll
         for (int i = 0; i < kLines; ++i)
           if (lines >> (kConsumers * i + consumer) & 1)
-            multiply_line(acc[i], features, gradients.offset());
+            multiply_line(acc[i], features, gradients.offset(), dy);
         if constexpr (kIsFloat32<Real>) fence_async_proxy();  // A bulk copy could overtake reads.
         gradients.release(gradients.stage);
         gradients.advance();
@@ -212,13 +213,14 @@ struct WeightGradient {
     }
   }
 
-  __device__ static void multiply_line(Accumulators& acc, Stages& features, int gradient_base) {
+  __device__ static void multiply_line(Accumulators& acc, Stages& features, int gradient_base,
+                                       const Real* dy) {
     features.wait();
     if constexpr (kIsFloat32<Real>) {
 #pragma unroll 1
       for (int half = 0; half < 2; ++half)
         add_split(acc, features.offset() + half * kBlockVec8s / 2,
-                  gradient_base + half * kPackedLine);
+                  gradient_base + half * kPackedLine, (const uint16_t*)dy);
     } else {
       fence_async_proxy();  // For what copy_vec8() wrote.
       acc.begin();
@@ -233,18 +235,23 @@ struct WeightGradient {
   }
 
   // Adds the product of 32 outputs' features and one packed line of their gradients.
-  __device__ static void add_split(Accumulators& acc, int features, int gradients) {
+  __device__ static void add_split(Accumulators& acc, int features, int gradients,
+                                   const uint16_t* packed) {
     const LineScales<kTileN> scales{{gradients}};
+    // A thread's channel i of output 8 * eight + k. The swizzle repeats every 8 outputs.
+    const auto feature = [&](int i, int eight, int k) {
+      const uint32_t channel = Accumulators::row(i);
+      const int vec8 = channel / 32 * kBlockVec8s + channel % 32 / 4 + k * kLineVec8s;
+      const auto* four = (const Vector<float, 4>*)dynamic_shared() + swizzle(features + vec8);
+      return four[eight * 8 * kLineVec8s].values[channel % 4];
+    };
     const auto read = [&](int) {
       RowValues<kLineChunks> channels;
 #pragma unroll
       for (int item = 0; item < 4 * kLineChunks; ++item) {
-        const uint32_t i = item % 2, j = item / 2, channel = Accumulators::row(i);
-        const int vec8 = channel / 32 * kBlockVec8s + channel % 32 / 4 +
-                         Accumulators::column(j % 2) * kLineVec8s;
-        const auto* four = (const Vector<float, 4>*)dynamic_shared() + swizzle(features + vec8);
+        const int i = item % 2, j = item / 2;
         channels.values[i][j] =
-            four[j / 2 * 8 * kLineVec8s].values[channel % 4] * scales.of_k(j / 2).values[j % 2];
+            feature(i, j / 2, Accumulators::column(j % 2)) * scales.of_k(j / 2).values[j % 2];
       }
       return channels;
     };
@@ -252,6 +259,8 @@ struct WeightGradient {
       return Operand{gradients + Panel<true>::scales_size(kTileN) + 2 * k_chunk * kTileN, kTileN};
     };
     add_in_passes<1, false>(acc, 0, read, filters, scales);
+    scales.small().add_to(acc, packed, scales.small().marks, 0,
+                          [&](int i, int k) { return feature(i, k / 8, k % 8); });
   }
 
   __device__ void store(Accumulators& acc, int line, float* partials, bool adds) const {
@@ -312,7 +321,7 @@ __global__ void __launch_bounds__((kConsumers + kProducers) * kWarpgroupSize, 1)
   constexpr int kKept = kIsFloat32<Real> ? 80 : 72;
   if (const int consumer = warpgroup_index(); consumer < kConsumers) {
     if constexpr (kMovesRegisters) acquire_registers<kConsumers, kKept, kProducers>();
-    return block.multiply(consumer, features(consumer), gradients, partials);
+    return block.multiply(consumer, features(consumer), gradients, dy, partials);
   }
   if constexpr (kMovesRegisters) release_registers<kKept>();
   const int warp = threadIdx.x / kWarpSize - 4 * kConsumers, pipeline = warp / kFeatureWarps;
