@@ -20,8 +20,6 @@ def named(monkeypatch, launches):
 
     def note(device, patterns):
         for pattern in patterns:
-            if pattern.startswith("kmeans/"):  # It names whole folders, and has its own test.
-                continue
             matches = kernel.matching([pattern])
             assert matches, pattern
             found.update(each.program.expression for each in matches)
@@ -37,6 +35,8 @@ def counts(rng):
 
 
 JOBS = {
+    "small k-means": lambda X: GpuKMeans(3).fit(X),
+    "k-means": lambda X: GpuKMeans(60, max_iter=2).fit(np.tile(X, (9, 1))),
     "dense": lambda X: GpuNMF(10, max_iter=2).fit(X),
     "float64": lambda X: GpuNMF(20, max_iter=2).fit(X.astype(float)),
     "small": lambda X: GpuNMF(3, max_iter=2).fit(X[:20]),
@@ -52,15 +52,6 @@ def test_a_default_job_names_most_of_what_it_launches_and_little_else(rng, named
     JOBS[job](counts(rng))
     launched = set(launches)
     assert len(launched & named) >= 0.75 * max(len(launched), len(named)), launched ^ named
-
-
-def test_k_means_names_only_kernels_for_its_own_rows(rng, launches, monkeypatch):
-    asked = []
-    monkeypatch.setattr(kernel, "_compile_together", lambda _, patterns: asked.extend(patterns))
-    GpuKMeans(3, n_init=1).fit(counts(rng))
-    names = {each.program.expression for each in kernel.matching(asked)}
-    assert {"label_distances<DenseRows<float>>", "move_centers", "draw_rows"} <= names
-    assert not [name for name in names if "double" in name or "Csr" in name]
 
 
 def test_restarts_name_the_narrower_panels_that_a_shrinking_batch_takes(rng, named):

@@ -12,6 +12,7 @@ from .blockwise import shard_of
 from .memory import FitFootprint
 from .runs import Fit, Options
 from .shard import Shard
+from .side_by_side import is_small
 from .statistics import compute_stats, for_float16_storage
 
 
@@ -32,9 +33,9 @@ def fitting(
                 placed(matrix, footprint, options.max_memory, unit_length=options.spherical)
             )
             weights = shard_weights(sample_weight, shards)
-            found = replace(
-                compute_stats(shards, given), weight_exponent_range=weights.exponent_range
-            )
+            sizes = matrix.n_rows, matrix.n_features, options.n_clusters, len(options.starts)
+            found = compute_stats(shards, given, is_small=is_small(*sizes))
+            found = replace(found, weight_exponent_range=weights.exponent_range)
             if options.packed_only:
                 found = for_float16_storage(found, shards)
             if found.weighted_precision.limbs <= footprint.limbs:

@@ -30,6 +30,13 @@ _MOST_SHARING = 8
 _COMPARING = 4
 
 
+def is_small(n_rows: int, n_features: int, n_clusters: int, n_runs: int) -> bool:
+    limits, padded = current_device().limits, round_up(n_clusters, AT_ONCE)
+    work = n_rows * padded * (n_features + _COMPARING) * limits.float64_ratio
+    is_quick = work <= WORK_PER_RUN * min(n_runs, limits.multiprocessors, _MOST_SHARING)
+    return is_quick and padded * n_features <= MOST_CENTER_VALUES and is_compared(n_rows)
+
+
 class SideBySide:
     def __init__(self, shard: Shard, found: DataStats, n_clusters: int) -> None:
         assert isinstance(shard.rows, DenseRows)
@@ -46,16 +53,9 @@ class SideBySide:
     ) -> "SideBySide | None":
         if not isinstance(shard, Shard) or not isinstance(shard.rows, DenseRows):
             return None
-        n_features, padded = shard.rows.n_features, round_up(n_clusters, AT_ONCE)
-        limits = current_device().limits
-        work = shard.n_rows * padded * (n_features + _COMPARING) * limits.float64_ratio
-        is_small = work <= WORK_PER_RUN * min(n_runs, limits.multiprocessors, _MOST_SHARING)
-        can_run = padded * n_features <= MOST_CENTER_VALUES and not found.space.spherical
-        return (
-            cls(shard, found, n_clusters)
-            if is_small and can_run and is_compared(shard.n_rows)
-            else None
-        )
+        shape = shard.n_rows, shard.rows.n_features
+        can_run = is_small(*shape, n_clusters, n_runs) and not found.space.spherical
+        return cls(shard, found, n_clusters) if can_run else None
 
     def draw_starts(self, method: str, n_runs: int, random: RandomState) -> Array:
         """Return the runs' centers in turn, for ``"k-means++"`` or ``"random"``."""

@@ -16,6 +16,7 @@ from .._launch.packing import Frame
 from .._launch.rows import Centers, Space
 from .._launch.sums import FLOAT64_BITS, Precision, Sums
 from .bulk import Bulk, sample_of, sampled_rows
+from .usual_kernels import usual_kernels
 
 #: Scaled values stay under 2 to this power, so that 2^60 of their squares can be added up.
 SCALED_EXPONENT = 480
@@ -55,10 +56,12 @@ def precision_for(n_rows: int, found: Magnitudes, dtype: DType, *, spherical: bo
     return Precision(n_rows, found.greatest, found.exponent_range, mantissa)
 
 
-def compute_stats(shards: Shards, starts: Sequence[GivenCenters] = ()) -> DataStats:
+def compute_stats(
+    shards: Shards, starts: Sequence[GivenCenters] = (), *, is_small: bool = False
+) -> DataStats:
     """Refuse data that is not finite, and fit a frame to its bulk."""
     matrix = shards.matrix
-    found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name))
+    found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name, is_small))
     greatest = max([found.greatest, *map(_greatest, starts)])
     space = space_for(greatest, spherical=shards.unit_length, sparse=matrix.is_sparse)
     precision = precision_for(matrix.n_rows, found, matrix.dtype, spherical=space.spherical)
@@ -146,10 +149,9 @@ def _sample(shards: Shards) -> NDArray[Any]:
     )
 
 
-def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
-    folders = "kmeans", "kmeans/seeding", "kmeans/update"
-    variants = "", rows.c_type, f"{rows.c_type}, false"
-    compile_together(*(f"{folder}/*<{variant}>" for folder in folders for variant in variants))
+def _magnitudes(rows: DenseRows | CsrRows, name: str, is_small: bool = False) -> Magnitudes:
+    """This is a fit's first launch."""
+    compile_together(*usual_kernels(rows, is_small=is_small))
     return magnitudes(rows.values, name)
 
 

@@ -108,8 +108,7 @@ class Sums:
                 ceil_div(rows.n_rows, RESIDENT_BLOCKS * limits.multiprocessors), _MIN_BLOCK_ROWS
             )
             blocks = ceil_div(rows.n_rows, block_rows)
-            lanes = next((lanes for lanes in _LANES if 4 * lanes >= rows.n_features), _LANES[-1])
-            _MOVE_ROWS[rows.c_type, lanes](
+            _MOVE_ROWS[rows.c_type, lanes_for(rows.n_features)](
                 blocks, _THREADS, rows, weights, labels, counted, self, block_rows
             )
 
@@ -152,3 +151,7 @@ class Sums:
 
     def cluster_weights(self) -> NDArray[np.float64]:
         return current_device().download(self.weights)
+
+
+def lanes_for(n_features: int) -> int:
+    return next((lanes for lanes in _LANES if 4 * lanes >= n_features), _LANES[-1])

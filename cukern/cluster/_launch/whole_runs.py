@@ -51,6 +51,12 @@ class RunLimits:
     give_up: int = 1000
 
 
+def screens_trials(rows: DenseRows) -> bool:
+    """Say whether k-means++ ranks its trials in float32 first."""
+    is_plain = rows.values.dtype.itemsize < 8 and rows.factors is None
+    return is_plain and not current_device().limits.has_fast_float64
+
+
 def seed_problems(
     rows: DenseRows, weights: Weights, shape: ProblemShape, n_trials: int, draws: NDArray[Any]
 ) -> Array:
@@ -62,9 +68,7 @@ def seed_problems(
     closest = device.empty(count * shape.n_rows, np.float64)
     seeds = device.empty(count * shape.n_clusters, np.int32)
     scratch = device.zeros((count, round_up(n_trials, AT_ONCE), rows.n_features), np.float64)
-    is_plain = rows.values.dtype.itemsize < 8 and rows.factors is None
-    screens = is_plain and not device.limits.has_fast_float64
-    _SEED[c_name(rows.values.dtype), str(screens).lower()](
+    _SEED[c_name(rows.values.dtype), str(screens_trials(rows)).lower()](
         *(count, min(ceil_div(shape.n_rows, 4 * 32) * 32, 1024)),
         *(rows, weights, shape, rows.n_rows == shape.n_rows),
         *(device.upload(draws), n_trials, closest, scratch, seeds),

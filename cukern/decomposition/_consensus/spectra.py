@@ -19,10 +19,11 @@ from ...cluster._launch.rows import Centers, gather
 _NEAREST_SUMS = Kernel("nmf/nearest_sums.cu", "nearest_sums")
 _MEDIANS = Kernel("nmf/medians.cu", "medians")
 #: What a consensus launches. k-means names the rest of its own.
-_USUAL_KERNELS = (
+CONSENSUS_KERNELS = (
     *("nearest_sums<>", "medians<>", "tally_distances<double>", "score_silhouettes<double>"),
     *("measure_centers<double>", "tile_distances<double, double, false>"),
     *("pair_distances<DenseRows<double>, double>", "gather<DenseRows<double>>"),
+    *("inverse_lengths<DenseRows<float>>", "gather<DenseRows<float>>"),
 )
 
 #: Distances are found this many at a time, in whole tiles of rows.
@@ -52,7 +53,7 @@ class Spectra:
 
     def __init__(self, spectra: NDArray[Any]) -> None:
         device, (_, self._rank, n_features) = current_device(), spectra.shape
-        compile_together(*_USUAL_KERNELS)
+        compile_together(*CONSENSUS_KERNELS)
         #: Which of all they are.
         self.present = np.asarray(spectra.any(axis=2))
         rows = with_unit_length(DenseRows(device.upload(spectra.reshape(-1, n_features))))

@@ -12,6 +12,7 @@ from ..._runtime import FLOAT64, compile_together, origin_of
 from ..._shards import Matrix
 from .._consensus.counts import Counts, read_counts
 from .._consensus.moments import Moments, feature_moments
+from .._consensus.spectra import CONSENSUS_KERNELS
 from .table import Table, read_table, values_of
 
 #: What each cell's counts are scaled to sum to.
@@ -26,7 +27,7 @@ _USUAL_KERNELS = (
     *("scale_to_total<CsrRows<double>>", "csr_deviations<>", "map_columns<double, double>"),
     *("take<>", "count_columns<>", "scan_counts<>", "scatter_columns<double>"),
     *("csr_product<double, 4, 1, kUnweighted, *>", "reduce_product<double>", "narrow_indices<>"),
-    *("gram<double>", "hals_sweep<*, 1, *>"),
+    *("gram<double>", "hals_sweep<*, 1, *>", "csr_divergence<float, double, 4, 1>"),
 )
 
 
@@ -73,7 +74,7 @@ def overdispersed_features(counts: Any, n: int = 2000) -> NDArray[np.intp]:
 def prepare(table: Table, genes: Any, n_genes: int, max_memory: float | None) -> Prepared:
     columns = np.empty(0, np.intp) if genes is None else table.choose(genes)
     if table.matrix.is_sparse:
-        compile_together(*_USUAL_KERNELS)
+        compile_together(*_USUAL_KERNELS, *CONSENSUS_KERNELS)
     counts = checked_counts(table, columns, max_memory)
     if (n_cells := table.matrix.n_rows) < 2:
         raise ValueError(f"counts has {n_cells} cell, but needs at least 2.")

@@ -1,0 +1,29 @@
+"""Names the kernels of a fit with the default options, so that they can compile side by side."""
+
+from collections.abc import Iterator
+
+from ..._linalg import CsrRows, DenseRows
+from ..._runtime.signature import c_name
+from .._launch.sums import lanes_for
+from .._launch.whole_runs import screens_trials
+
+
+def usual_kernels(rows: DenseRows | CsrRows, *, is_small: bool) -> Iterator[str]:
+    """A small fit makes its runs side by side."""
+    element, row_type = c_name(rows.values.dtype), rows.c_type
+    yield from (f"magnitudes<{element}>", "add<uint64_t, uint64_t>", "measure_centers<double>")
+    yield from (f"label_distances<{row_type}>", f"gather<{row_type}>", "move_centers<>")
+    yield "match_labels<>"
+    if isinstance(rows, CsrRows):
+        yield f"move_sparse_rows<{element}>"
+    else:
+        yield f"move_rows<{row_type}, {lanes_for(rows.n_features)}>"
+    if is_small and isinstance(rows, DenseRows):
+        yield f"seed_problems<{element}, {str(screens_trials(rows)).lower()}>"
+        yield from (f"whole_runs<{element}>", "gather<DenseRows<double>>")
+        return
+    yield from (f"take_step<{row_type}>", "sum_chunks<>", "draw_rows<>")
+    yield from (f"recheck<{row_type}>", "narrow_values<>")
+    if isinstance(rows, DenseRows):
+        yield from (f"pack<{row_type}, *>", "pack<DenseRows<double>, false>")
+        yield f"recenter<{element}>"
