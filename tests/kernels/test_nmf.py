@@ -88,8 +88,8 @@ def test_a_card_with_slow_float64_keeps_six_digits_of_a_divergence(
     W, Ht = (
         rng.random((side, rank), np.float32) for side in ((270, 90) if rank < 99 else (70, 40))
     )
-    X, stack = W @ Ht.T, Stack(rank, 3, batched=True)
-    members = [W * (1 + noise * rng.random(W.shape, np.float32)) for noise in (3, 0.3, 1e-4)]
+    X, stack = W @ Ht.T, Stack(rank, 4, batched=True)
+    members = [W * (1 + noise * rng.random(W.shape, np.float32)) for noise in (3, 0.3, 0.03, 1e-4)]
     X[0, :3] = {"dense": X[0, :3], "sparse": 0, "masked": np.nan}[storage]
     rows = scipy.sparse.csr_array(X)
     arrays = (rows.data, None), (rows.indices, np.int32), (rows.indptr, np.int64)
@@ -103,7 +103,7 @@ def test_a_card_with_slow_float64_keeps_six_digits_of_a_divergence(
     if storage != "sparse":
         values = device.upload(X)
         matrix = Dense.of(values) if storage == "dense" else Masked.of(DenseRows(values))
-    found = divergence.divergences(matrix, stacked(members), stacked([Ht] * 3), stack, beta, 1.0)
+    found = divergence.divergences(matrix, stacked(members), stacked([Ht] * 4), stack, beta, 1.0)
     X, models = X.astype(float), [np.inner(*wide(each, Ht)) for each in members]
     expected = [np.nansum(divergence_terms(X, model, beta)) for model in models]
     assert found == pytest.approx(expected, rel=1e-6)

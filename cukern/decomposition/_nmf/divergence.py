@@ -63,8 +63,8 @@ def divergences(
         return _measure(matrix, in_float64(W), in_float64(Ht), *loss)
     quick = _measure(matrix, W, Ht, *loss)
     share = _LEAST_SPARSE_SHARE if isinstance(matrix, Sparse) else _LEAST_DENSE_SHARE
-    if 0 < abs(beta - 1) < 1:  # The terms cancel the more, the nearer beta is to 1.
-        share /= (beta - 1) ** 2
+    if isinstance(matrix, Sparse) and beta != 1:  # Its two sums grow as beta nears 1.
+        share /= min(abs(beta - 1), 1)
     is_sure = np.isfinite(quick) & (quick > share * abs(_from_zeros(W, Ht, stack, beta)))
     if is_sure.all():
         return quick

@@ -102,6 +102,8 @@ constexpr bool kTakesTurns = kBatch > 8;
 template <int kFirst, int kEnd, int kBatch, class Totals, class Left, class Right, class Scales>
 __device__ inline void add_float32_chunks(Totals& totals, Left a, Right b, Scales scales) {
   constexpr int kCount = kEnd - kFirst <= 12 ? kEnd - kFirst : 8;
+  const bool has_gaps =
+      kEnd > kBatch ? scales.small().has_gaps() : scales.small().has_gaps(scales.first_chunk);
   // Narrow tiles have the registers to overlap their atoms' reads and shuffles.
   constexpr int kAtoms =
       kAsynchronousProducts && kCount <= 4 && Totals::kColumns <= 16 ? Totals::kRows / 2 : 1;
@@ -110,7 +112,7 @@ __device__ inline void add_float32_chunks(Totals& totals, Left a, Right b, Scale
     add_in_passes<kAtoms, kTakesTurns<kBatch>>(
         totals, first,
         [&](int atom) { return read_chunks<kFirst, kCount, kBatch>(a, atom, scales); },
-        [&](int chunk) { return b(kFirst + chunk); }, scales);
+        [&](int chunk) { return b(kFirst + chunk); }, scales, has_gaps);
   if constexpr (kFirst + kCount < kEnd)
     add_float32_chunks<kFirst + kCount, kEnd, kBatch>(totals, a, b, scales);
 }
@@ -146,12 +148,17 @@ __device__ inline void add_small_products(Totals& totals, Left a, LineScales<kRo
   constexpr int kSpan = 4 * Totals::kColumns / kRows;
   const SmallValues& small = scales.small();
   if (!(small.marks & scales.k_mask(kMost))) return;
-#pragma unroll 1
-  for (int step = 0, tap = first_tap(); step < kBatch; ++step, tap += kSpan) {
-    uint32_t marked = 0;
+  // Each lane looks up the marks of one product in a batch.
+  const int first = first_tap();
+  uint32_t own = 0;
 #pragma unroll
-    for (uint32_t i = 0; i < kSpan; ++i) marked |= small.tap_marks[(tap + i) % small.kTapSlots];
-    small.add_to(totals, packed, marked & scales.k_mask(kMost), tap * kRows,
+  for (uint32_t i = 0; i < kSpan; ++i)
+    own |= small.tap_marks[(first + opaque(lane_index()) * kSpan + i) % small.kTapSlots];
+  own &= lane_index() < kBatch ? scales.k_mask(kMost) : 0;
+#pragma unroll 1
+  for (uint32_t steps = __ballot_sync(kWholeWarp, own); steps; steps &= steps - 1) {
+    const int step = __ffs(steps) - 1, first_row = (first + step * kSpan) * kRows;
+    small.add_to(totals, packed, __shfl_sync(kWholeWarp, own, step), first_row,
                  [&](int i, uint32_t k) {
                    const Operand chunk = a((int(k / 8) - scales.first_chunk) * kBatch + step);
                    const int vec8 = vec8_of(chunk, Totals::row(i, opaque(threadIdx.x)), k % 8 / 4);

@@ -16,7 +16,7 @@ __device__ inline float inverse_power(float power) {
 struct Scale {
   // The least unit for which undo_left() is a normal number, and the greatest for undo_right().
   static constexpr float kLeast = 0x1p-90f, kGreatestRight = 0x1p119f;
-  // A scaled value under this has a low part that float16 cannot hold to 21 bits of the whole.
+  // The parts of a scaled value err by 2^-25 or by 2^-22 of it. Under this, that is over 2^-21.
   static constexpr float kSmall = 0x1p-4f;
 
   float unit;

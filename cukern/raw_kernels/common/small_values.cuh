@@ -1,6 +1,6 @@
 // The values of a float32 B that are too small for their scales, and would lose bits if split.
 //
-// A normal weight has one in 200,000. They matter where they meet a far larger input, as when a
+// They are rare in trained weights, but matter where they meet a far larger input, as when a
 // filter's tail covers a hot pixel. So packing stores them whole, in a second array, and leaves
 // zeros in the panel. Each k that has one then takes a rank-1 update in plain float32.
 #pragma once
@@ -13,10 +13,12 @@ struct SmallValues {
 
   int64_t first;  // In Vec8s, from the start of the packed array.
   int pitch;      // Vec8s from one k to the next.
-  // Whether the line has a zero or a small value, in a row and at a k that are not all zeros.
-  int has_gaps;
+  // Where add_in_passes() needs its passes: a bit for each K chunk, and then one for the line.
+  uint32_t gaps;
   uint32_t marks;                 // A bit for each k that has a small value.
   uint32_t tap_marks[kTapSlots];  // The same for each tap. If there are more, they share slots.
+
+  __device__ bool has_gaps(int k_chunk = 4) const { return gaps >> k_chunk & 1; }
 
   // Adds the products at the `marked` k, with the rows of B from `first_row` on. value(i, k) is
   // that of A, unscaled, in a thread's row i.

@@ -48,7 +48,7 @@ __device__ inline SplitPair split_pair(float first, float second) {
 // is left to the low part. It then meets only high parts, so its products keep their signs.
 template <class Value>
 __device__ inline void store_split(Value value, Vec8<Half>* high, Vec8<Half>* low) {
-  const auto finite = [](float scaled) { return fmaxf(fminf(scaled, 0x1p15f), -0x1p15f); };
+  const auto finite = [](float scaled) { return fmaxf(fminf(scaled, 65504.f), -65504.f); };
   Vector<uint32_t, 4> highs, lows;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -239,7 +239,7 @@ struct RowRange {
 struct PassHooks {
   bool takes_turns;
   bool wants_another;
-  bool has_voted = false;
+  bool must_vote;
 
   __device__ void before_issue() const {
     if (takes_turns) Turns::wait();
@@ -247,23 +247,23 @@ struct PassHooks {
 
   __device__ void after_issue() {
     if (takes_turns) Turns::pass();
-    if (!has_voted) wants_another = any_in_product(wants_another), has_voted = true;
+    if (must_vote) wants_another = any_in_product(wants_another), must_vote = false;
   }
 };
 
 // Adds the products of kAtoms atoms, whose rows read(atom) gives, however their values differ in
 // size.
 //
-// A value far below its row's largest would lose bits. That matters if B has a zero where the
-// largest is, as when a filter picks a channel in small units. So such values, which are rare, are
-// left to another pass, with a new scale. It adds only zeros to the rows that have none.
+// A value far below its row's largest would lose bits. That matters if B has a gap, which is a zero
+// or nearly so, where the largest is: a filter may pick a channel in small units. So with
+// `has_gaps` such values are left to another pass, with a new scale. It adds only zeros to the rows
+// that have none. Without gaps, all that they lose is under 2^-20 of the largest value's own term.
 //
-// With `stops_at_two`, the second pass takes all that is left. The caller keeps kOthers more
-// accumulators in registers.
+// The caller keeps kOthers more accumulators in registers.
 template <int kAtoms, bool kTakesTurns, int kOthers = 0, class Totals, class Read, class Right,
           class Scales>
 __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, Right b,
-                                     Scales scales, bool stops_at_two = false) {
+                                     Scales scales, bool has_gaps) {
   constexpr bool kReadsAhead =
       kAsynchronousProducts && !kTakesTurns && Totals::kRows == 2 && !kOthers;
   constexpr int kMostAtOnce = 2 * Totals::kColumns + kOthers > 96 ? 64 : 128;
@@ -281,17 +281,21 @@ __device__ inline void add_in_passes(Totals& totals, int first_atom, Read read, 
     };
 #pragma unroll
     for (int atom = 0; atom < kAtoms; ++atom) rows[atom] = read(first_atom + atom);
-    if (is_left) keep(true);
     bool has_small = false;
+    if (has_gaps) {
+      if (is_left) keep(true);
 #pragma unroll
-    for (int i = 0; i < 2 * kAtoms; ++i) {
-      ranges[i / 2][i % 2] = RowRange::of(rows[i / 2].values[i % 2]);
-      has_small |= ranges[i / 2][i % 2].has_small;
+      for (int i = 0; i < 2 * kAtoms; ++i) {
+        ranges[i / 2][i % 2] = RowRange::of(rows[i / 2].values[i % 2]);
+        has_small |= ranges[i / 2][i % 2].has_small;
+      }
+      if (__ballot_sync(kWholeWarp, has_small)) keep(false);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 2 * kAtoms; ++i) ranges[i / 2][i % 2].scale = rows[i / 2].scale(i % 2);
     }
-    has_small &= !(is_left && stops_at_two);
-    if (__ballot_sync(kWholeWarp, has_small)) keep(false);
     // The other consumer may not need a second pass, so only the first takes turns.
-    PassHooks hooks{kTakesTurns && !is_left, has_small};
+    PassHooks hooks{kTakesTurns && !is_left, has_small, has_gaps};
 #pragma unroll
     for (int atom = 0; atom < kAtoms; ++atom)
       SplitRows(rows[atom], {ranges[atom][0].scale, ranges[atom][1].scale})

@@ -1,7 +1,7 @@
 // Describes strided matrices that are to become panels, as [matrix][panel].
 #pragma once
 #include "common/output_tile.cuh"
-#include "common/panels.cuh"
+#include "common/pack_panels.cuh"
 
 // The strides and sizes of the source, and the shape of the packed result.
 struct Packing {

@@ -170,6 +170,7 @@ inline float tanhf(float value) { return __builtin_tanhf(value); }
 inline float rintf(float value) { return __builtin_rintf(value); }
 inline float log2f(float value) { return __builtin_log2f(value); }
 inline float logf(float value) { return __builtin_logf(value); }
+inline float ceilf(float value) { return __builtin_ceilf(value); }
 inline float log1pf(float value) { return __builtin_log1pf(value); }
 inline float expm1f(float value) { return __builtin_expm1f(value); }
 inline float log(float value) { return __builtin_logf(value); }

@@ -34,5 +34,9 @@ __device__ inline float divergence(float x, float model, float beta, float least
   const float log_ratio = excess > -0.5f ? log1pf(excess) : logf(x / model);
   if (beta == 1) return x * log_ratio - (x - model);
   if (beta == 0) return excess - log_ratio;
-  return pow(model, beta) * (expm1f(beta * log_ratio) - beta * excess) / (beta * (beta - 1));
+  // Taking a factor of x / model out keeps the digits for a beta near 1.
+  const float bent = beta < 0.5f
+                         ? (expm1f(beta * log_ratio) - beta * excess) / (beta - 1)
+                         : x / model * (expm1f((beta - 1) * log_ratio) / (beta - 1)) - excess;
+  return pow(model, beta) * bent / beta;
 }

@@ -28,7 +28,7 @@ struct WindowOf<kDownsampling, kAtomsM> {
 // A network for images has GroupNorm, and one for video has taps in time.
 enum NetworkKind { kImages, kVideo };
 
-// x0 to x2 are the frames that the depth taps read, from the oldest. Those that are not read are
+// x0 to x2 are the frames that the depth taps read, from the newest. Those that are not read are
 // null.
 template <class Real, int kWindow, int kAtomsM, int kTileN, int kNetwork>
 __global__ void __launch_bounds__((kConsumers + 1) * kWarpgroupSize, 1)

@@ -1,10 +1,11 @@
 // Packs a convolution's OIHW or OIDHW weight into panels for fused_conv.cu, with a matrix for each
-// of its last `depth_taps`. A side of 2 means upsampling, for which it sums the 3 x 3 taps into a
-// 2 x 2 matrix for each phase before rounding them.
+// of its last `depth_taps`. The last comes first, so that a frame early in a clip can leave out the
+// rest. A side of 2 means upsampling, for which it sums the 3 x 3 taps into a 2 x 2 matrix for each
+// phase before rounding them.
 //
 // It also converts the bias to float32.
 #include "common/output_tile.cuh"
-#include "common/panels.cuh"
+#include "common/pack_panels.cuh"
 
 struct PackedLayer {
   int filters;
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(1024)
         index.next(layer.panels) * layer.width + source_row(place, vector_length);
     const Span rows(layer.side, index.rest / 2, tap / layer.side);
     const Span columns(layer.side, index.rest % 2, tap % layer.side);
-    const int depth_tap = layer.side == 2 ? 0 : layer.depth - layer.depth_taps + index.rest;
+    const int depth_tap = layer.side == 2 ? 0 : layer.depth - 1 - index.rest;
     const int channel_stride = layer.depth * source_side * source_side;
 
     float sums[kChunkK<Real>] = {};

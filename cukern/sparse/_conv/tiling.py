@@ -159,7 +159,7 @@ def choose(map_tiles: int, weight: Filters, split_k: int | None, limits: Limits)
     tasks, k_tiles = map_tiles * MAP_TILE_ROWS // tile.rows * panels, taps * lines
     serial_slices = 1
     if split_k is None and weight.dtype.itemsize == 4:
-        most = min(limits.multiprocessors // panels, _MOST_FLOAT32_SLICES)
+        most = min(limits.multiprocessors // max(panels, 1), _MOST_FLOAT32_SLICES)
         split_k = max(min(taps * weight.channels // LEAST_FLOAT32_SLICE, most), 1)
         if 2 * tasks > limits.multiprocessors:
             split_k, serial_slices = 1, split_k

@@ -91,7 +91,7 @@ class Run:
         if len(step.parts) > 1:
             part, depth_taps = step.parts[(number + 1) % 2], min((number + 1) // 2, step.reach)
         packed = self._weights.packed(call, step, part, depth_taps)
-        read = *frames[-depth_taps:], *[None] * (_MOST_TAPS - depth_taps)
+        read = *frames[::-1][:depth_taps], *[None] * (_MOST_TAPS - depth_taps)
         next_norm = plan.norms.get(step)
         norm, sums = self._norm if step.norm else None, self._moments if next_norm else None
         plan.launches[step](call.stream, *read, norm, *packed, skip, y, sums)

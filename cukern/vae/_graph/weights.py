@@ -25,7 +25,7 @@ class Weights(Protocol):
         """Return a layer's weight and bias, in one dtype."""
 
     def packed(self, call: Call, step: Conv, part: int, depth_taps: int) -> Packed:
-        """Return one part of a convolution, with only its last taps in time."""
+        """Return one part of a convolution, with at least its last `depth_taps` in time."""
 
     def gain(self, call: Call, step: RmsNorm) -> Array:
         """Return a norm's weight, in float32 and padded as its frames are."""
@@ -89,10 +89,7 @@ class StoredWeights:
         return self._plain[name]
 
     def packed(self, call: Call, step: Conv, part: int, depth_taps: int) -> Packed:
-        packed = self._packed[step.name, part]
-        if not (unused := step.reach - depth_taps):
-            return packed
-        return packed._replace(weight=packed.weight[len(packed.weight) // step.reach * unused :])
+        return self._packed[step.name, part]
 
     def gain(self, call: Call, step: RmsNorm) -> Array:
         return self._gains[step.name]

@@ -207,7 +207,8 @@ class Attention {
       const auto keys = rows(key_pipeline_.offset());
       if constexpr (kIsFloat32<Real>) {
         const auto read = [&](int) { return read_chunks<0, kLineChunks>(queries, 0, scales); };
-        add_in_passes<1, false, kTileN / 2>(scores, 0, read, keys, scales);
+        add_in_passes<1, false, kTileN / 2>(scores, 0, read, keys, scales,
+                                            scales.small().has_gaps());
         add_small_products(scores, queries, scales, packed_);
       } else {
         multiply_up_to<Real, kStageChunks>(scores, k_chunks_ - k_chunk, queries, keys, scales,
@@ -252,11 +253,10 @@ class Attention {
         }
         return rows;
       };
-      // Weights can span all of float32's range. Unless the values have gaps, the largest one's own
-      // term is far greater than what a second pass loses.
       const SmallValues& small = scales.small();
       add_in_passes<1, false, kTokens / 2>(
-          acc, 0, read, [&](int k_chunk) { return value_chunk(k_chunk); }, scales, !small.has_gaps);
+          acc, 0, read, [&](int k_chunk) { return value_chunk(k_chunk); }, scales,
+          small.has_gaps());
       small.add_to(acc, packed_, small.marks, 0, [&](int i, int k) {
         float own = 0;  // Indexing by k would move the weights out of their registers.
 #pragma unroll

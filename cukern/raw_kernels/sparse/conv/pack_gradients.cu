@@ -1,7 +1,7 @@
 // Packs the float32 gradient of a convolution's outputs for weight_gradient.cu. Its K is the
 // outputs, in the order of the map. There is a panel for each atom of 64 outputs, each group and
 // each tile of `width` filters.
-#include "common/panels.cuh"
+#include "common/pack_panels.cuh"
 #include "sparse/conv/gradient.cuh"
 
 __global__ void pack_gradients(const float* dy, const int* rows, float* packed, int map_tiles,

@@ -1,7 +1,7 @@
 // Packs a weight for gather_conv.cu, with a panel for each group, tile of filters and tap.
 // prepare.cuh describes the other arguments.
 #include "common/output_tile.cuh"
-#include "common/panels.cuh"
+#include "common/pack_panels.cuh"
 #include "sparse/conv/prepare.cuh"
 #include "sparse/conv/weight.cuh"
 

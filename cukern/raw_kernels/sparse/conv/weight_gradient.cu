@@ -258,7 +258,7 @@ struct WeightGradient {
     const auto filters = [&](int k_chunk) {
       return Operand{gradients + Panel<true>::scales_size(kTileN) + 2 * k_chunk * kTileN, kTileN};
     };
-    add_in_passes<1, false>(acc, 0, read, filters, scales);
+    add_in_passes<1, false>(acc, 0, read, filters, scales, scales.small().has_gaps());
     scales.small().add_to(acc, packed, scales.small().marks, 0,
                           [&](int i, int k) { return feature(i, k / 8, k % 8); });
   }
