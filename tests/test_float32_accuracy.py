@@ -23,10 +23,11 @@ from sklearn.decomposition import NMF
 from sparse_reference import mixed, reversed_table, table
 from vae_reference import checkpoint, decode
 
-from cukern._linalg import Dense, Stack, dense, to_factor
+from cukern._linalg import Dense, DenseRows, Stack, dense, to_factor
 from cukern._runtime.scope import imitating
 from cukern.decomposition import GpuNMF, non_negative_factorization
 from cukern.decomposition._nmf import one_read
+from cukern.decomposition._nmf.missing import Masked
 from cukern.functional import attention, conv2d, conv3d, linear, rms_norm
 from cukern.sparse import neighbor_map, submanifold_conv3d
 from cukern.sparse._conv.backward import conv_gradients
@@ -270,6 +271,42 @@ def test_nmf_fits_each_row_as_well_as_float32(device, rng, monkeypatch, solver):
     theirs = decomposition.non_negative_factorization
     ours, plain = model(non_negative_factorization, "f4"), model(theirs, "f4")
     assert_errors_are_alike(ours, plain, model(theirs, "f8"), X.max(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("bright", [1e3, 1e5, 1e8])
+@pytest.mark.parametrize("solver", ["cd", "mu"])
+def test_features_in_small_units_leave_the_other_components_of_nmf_accurate(
+    card, rng, monkeypatch, bright, solver
+):
+    """The first component has the features whose numbers are large, and no other has them."""
+    monkeypatch.setattr(dense, "is_tiled", lambda *sides: True)
+    is_bright = np.arange(256) % 16 == 0
+    H = np.r_[[is_bright * bright], rng.random((7, 256)) * ~is_bright]
+    X = (rng.random((200, 8)) @ H).astype(np.float32)
+
+    def usages(factorize, dtype):
+        options = {"update_H": False, "solver": solver, "max_iter": 1, "tol": 0}
+        return factorize(X.astype(dtype), H=H.astype("f4").astype(dtype), **options)[0]
+
+    theirs = decomposition.non_negative_factorization
+    ours, plain = usages(non_negative_factorization, "f4"), usages(theirs, "f4")
+    exact = usages(theirs, "f8")
+    assert_errors_are_alike(ours, plain, exact, exact.max(axis=0))
+
+
+@pytest.mark.parametrize("bright", [1, 300, 1e5])
+def test_a_row_that_lacks_a_bright_feature_has_an_accurate_gram_matrix(
+    device, rng, monkeypatch, bright
+):
+    monkeypatch.setattr(dense, "is_tiled", lambda *sides: True)
+    Ht = (rng.random((256, 4)) * np.where(np.arange(256) % 64, 1, bright)[:, None]).astype("f4")
+    X = (rng.random((150, 4)) + 1).astype("f4") @ Ht.T
+    X[::2, ::64] = np.nan
+    matrix = Masked.of(DenseRows(device.upload(X)))
+    grams = device.download(matrix.product_and_gram(Stack(4))(to_factor(Ht, np.float32))[1])
+    first, second = np.tril_indices(4)
+    pairs, mask = (Ht[:, first] * Ht[:, second]).T, np.isfinite(X).astype("f4")
+    assert_as_good_as_float32(grams[:, :10], mask, pairs)
 
 
 @pytest.mark.parametrize("offset", [0, 30, 30_000])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,6 @@ from .._runtime import (
     DType,
     Kernel,
     Limits,
-    cached_property,
     ceil_div,
     compile_together,
     current_device,
@@ -60,6 +59,9 @@ from .tiling import (
 #: Takes `other`, `own` and the array of partial sums.
 _Launch = Callable[[Array, Array | None, Array], None]
 
+#: On the tensor cores, 64 float32 neighbors share a scale, and one under 2^-18 of their largest
+#: loses bits. So where the peaks of the rows and columns differ by more, we use plain arithmetic.
+MOST_PEAK_RANGE = 18
 #: A weight needs a whole row in one team. Without one, square blocks load the least.
 _TEAM_LANES = {weight: TEAM_LANES[:3] if weight == UNWEIGHTED else TEAM_LANES for weight in WEIGHTS}
 
@@ -118,10 +120,15 @@ class Dense(Operator):
     transposed: bool = False
     #: Whether `values` is a batched stack. Each member then multiplies the same member of `other`.
     stacked: bool = False
+    #: Gives the `peak_magnitudes` of float32 values, if they never change.
+    peaks: Callable[[], Magnitudes] | None = None
+    most_peak_range: int = MOST_PEAK_RANGE
 
     @classmethod
     def of(cls, values: Array) -> Self:
-        return cls(values, values.shape[0], values.shape[1], values.dtype)
+        """The values must not change afterwards."""
+        peaks = cache(partial(peak_magnitudes, values))
+        return cls(values, values.shape[0], values.shape[1], values.dtype, peaks=peaks)
 
     @classmethod
     def of_members(cls, values: Array, stack: Stack) -> Self:
@@ -133,11 +140,13 @@ class Dense(Operator):
             self, n_rows=self.n_columns, n_columns=self.n_rows, transposed=not self.transposed
         )
 
-    @cached_property
-    def peaks(self) -> Magnitudes:
-        """See `peak_magnitudes`. The values must not change afterwards."""
-        assert self.values is not None
-        return peak_magnitudes(self.values)
+    def suits_tiles(self, gram_rows: int = 0) -> bool:
+        """Say whether the matrix is large enough for the tensor cores, and even enough."""
+        if self.values is None or not is_tiled(self.n_rows + gram_rows, self.n_columns):
+            return False
+        if self.dtype == FLOAT64:
+            return True
+        return self.peaks is not None and self.peaks().exponent_range <= self.most_peak_range
 
     def product(self, stack: Stack, power: float = 0, least_base: float = LEAST_BASE) -> Product:
         return self._plan(stack, power, least_base, gram_rows=0)[0]
@@ -185,11 +194,10 @@ class Dense(Operator):
     ) -> tuple[Product, Array]:
         device, rows = current_device(), self.n_rows + gram_rows
         is_shared = not power and not self.stacked
-        is_large = self.values is not None and is_tiled(rows, self.n_columns)
         divided = (
             power == -1 and self.dtype == FLOAT32 and divided_block(stack.pitch, device.limits)
         )
-        if is_large and is_shared:
+        if is_shared and self.suits_tiles(gram_rows):
             used = UsedColumns.of(stack)
             block = tile_block(used.columns, self.dtype, device.limits)
             if stack.batched:  # Its members leave as they converge, so narrower panels follow.
@@ -197,7 +205,7 @@ class Dense(Operator):
                 panels = PANELS if self.dtype == FLOAT32 else FLOAT64_PANELS
                 compile_together(*(tiled_name(each, self.dtype) for each in panels if each <= most))
             launch, split_k = self._tiled(stack, block, used, gram_rows)
-        elif is_large and divided:
+        elif divided and self.suits_tiles(gram_rows):
             used = UsedColumns(stack.pitch, divided.columns, divided.columns * stack.members)
             launch, split_k = self._tiled(stack, divided, used, 0, least_base)
         else:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._runtime import FLOAT_DTYPES, Array, Kernel, current_device
+from .._runtime import FLOAT_DTYPES, Array, Kernel, ceil_div, current_device
 from .._runtime.signature import c_name
 
 _MAGNITUDES = Kernel("linalg/magnitudes.cu", "magnitudes", map(c_name, FLOAT_DTYPES))
 _PEAKS = Kernel("linalg/peaks.cu", "find_peaks")
+_BAND_COLUMNS = 2048
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,11 @@ def magnitudes(values: Array, name: str) -> Magnitudes:
 
 
 def peak_magnitudes(matrix: Array) -> Magnitudes:
-    """Return the range of the greatest magnitudes in each row and column of a float32 matrix.
-
-    One of its rows must fit in shared memory.
-    """
+    """Return the range of the greatest magnitudes in each row and column of a float32 matrix."""
     device, (rows, columns) = current_device(), matrix.shape
-    peaks = device.zeros(columns + rows, np.float32)
-    _PEAKS(device.limits.blocks(rows, 8), 256, matrix, peaks, rows, columns, shared=4 * columns)
+    peaks, bands = device.zeros(columns + rows, np.float32), ceil_div(columns, _BAND_COLUMNS)
+    blocks = bands * ceil_div(device.limits.blocks(bands * rows, 8), max(bands, 1))
+    _PEAKS(blocks, 256, matrix, peaks, rows, columns)
     return magnitudes(peaks, "X")
 
 

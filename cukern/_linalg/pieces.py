@@ -71,14 +71,14 @@ def cut(rows: CsrRows, starts: NDArray[Any], longest: int) -> CsrPieces:
     counts = np.maximum(-(-lengths // longest), 1)
     firsts = np.append(0, np.cumsum(counts))
     row, slot = np.repeat(np.arange(rows.n_rows), counts), np.arange(firsts[-1])
-    begin = starts[row] + (slot - firsts[row]) * lengths[row] // counts[row]
+    begin = starts.take(row) + (slot - firsts.take(row)) * lengths.take(row) // counts.take(row)
     end = np.append(begin[1:], starts[-1])
 
     # Lengths within a factor of 1.4 count as equal. NumPy sorts 16-bit keys in linear time.
-    size = np.round(2 * np.log2(end - begin + 8))
+    size = np.round(2 * np.log2(end - begin + 8, dtype=np.float32))
     place = _first_columns(rows, begin) * (1024 / rows.n_features)
     order = np.argsort(((63 - size) * 1024 + place).astype(np.uint16), kind="stable")
-    pieces = device.upload(np.column_stack([begin, end, row, slot])[order], np.int64)
+    pieces = device.upload(np.column_stack([begin, end, row, slot]).take(order, axis=0), np.int64)
     most = int(counts.max())
     return CsrPieces(
         rows.values, rows.features, pieces, device.upload(firsts) if most > 1 else None, most

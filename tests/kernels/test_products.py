@@ -83,6 +83,16 @@ def test_tiled_products_and_grams_are_numpys(card, device, rng, monkeypatch, sha
         assert_allclose(gram[:rank, :rank], other.T @ other.astype(float), rtol=rtol)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (300, 70), (19, 2048), (7, 4100)])
+def test_peaks_of_rows_and_columns_are_numpys(device, rng, shape):
+    for axis, side in enumerate(shape):
+        sizes = np.expand_dims(10.0 ** rng.uniform(-6, 6, side), 1 - axis)
+        matrix = (rng.normal(size=shape) * sizes).astype(np.float32)
+        peaks = np.append(abs(matrix).max(axis=0), abs(matrix).max(axis=1))
+        found = Dense.of(device.upload(matrix)).peaks()
+        assert (found.tiniest, found.greatest) == (peaks.min(), peaks.max())
+
+
 @pytest.mark.parametrize("rank", [3, 30, 48, 61, 90, 128])
 def test_products_divided_by_their_model_are_numpys(card, device, rng, monkeypatch, rank):
     monkeypatch.setattr(dense, "is_tiled", lambda *arguments: True)

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..._linalg import LEAST_BASE, CsrRows, Dense, DenseRows, Operator, Stack, padded
 from ..._linalg.csr import expand
-from ..._linalg.dense import plan_packing
+from ..._linalg.dense import MOST_PEAK_RANGE, plan_packing
 from ..._linalg.factors import REALS
 from ..._linalg.products import Product, plan_slices
-from ..._linalg.tiling import TILE_K, TILE_THREADS, Block, UsedColumns, is_tiled, tile_bytes
+from ..._linalg.tiling import TILE_K, TILE_THREADS, Block, UsedColumns, tile_bytes
 from ..._runtime import FLOAT32, Array, Kernel, Limits, ceil_div, current_device
 from ..._runtime.signature import c_name
 from .solvers import Factor, Improve, Shuffler, Sums, Update, places
@@ -63,7 +63,10 @@ class Masked(Operator):
         values = rows.values if isinstance(rows, DenseRows) else expand(rows)
         filled, observed = (current_device().empty(values.shape, values.dtype) for _ in range(2))
         _separate(values, filled, observed, None)
-        return cls(*map(Dense.of, (values, filled, observed)))
+        matrix = Dense.of(filled)
+        # The mask multiplies products of two components, which span twice as many powers of two.
+        mask = replace(matrix, values=observed, most_peak_range=MOST_PEAK_RANGE // 2 + 1)
+        return cls(replace(matrix, values=values), matrix, mask)
 
     @property
     def observed(self) -> Dense:
@@ -86,7 +89,7 @@ class Masked(Operator):
         sizes = self.n_columns, stack.width, stack.rank, width
         blocks = device.limits.blocks(pairs.size, _THREADS, per_multiprocessor=64)
         multiply_pairs = _MULTIPLY_PAIRS[c_name(self.dtype)].prepare(blocks, _THREADS, *sizes)
-        in_one_read = self.dtype == FLOAT32 and is_tiled(self.n_rows, self.n_columns)
+        in_one_read = self.dtype == FLOAT32 and self.mask.suits_tiles()
         multiply = (self._plan_one_read if in_one_read else self._plan_two_reads)(stack, width)
 
         def run(other: Array) -> Sums:

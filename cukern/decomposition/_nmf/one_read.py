@@ -57,10 +57,10 @@ _ONE_READ = Kernel(
 
 def choose_layout(matrix: Dense, pitch: int) -> Layout | None:
     """Return None unless the kernel suits the matrix's shape and its values."""
-    if matrix.dtype != FLOAT32 or matrix.transposed:
+    if matrix.dtype != FLOAT32 or matrix.transposed or not matrix.peaks:
         return None
     layout = layout_for(matrix.n_rows, matrix.n_columns, pitch)
-    return layout if layout and matrix.peaks.exponent_range <= _MOST_PEAK_RANGE else None
+    return layout if layout and matrix.peaks().exponent_range <= _MOST_PEAK_RANGE else None
 
 
 def layout_for(n_rows: int, n_columns: int, pitch: int) -> Layout | None:
@@ -81,6 +81,7 @@ class OneReadShard:
 
     def __init__(self, matrix: Dense, W: Array, update: Update, layout: Layout) -> None:
         assert matrix.values is not None
+        assert matrix.peaks
         X = matrix.values
         device, n_columns = current_device(), X.shape[1]
         tile_rows = _WARPS // layout.team_warps * _TEAM_ROWS
@@ -91,7 +92,7 @@ class OneReadShard:
         self._partials = device.empty((blocks, *total.shape), FLOAT32)
         aligned = "false" if (X.pointer | 4 * n_columns) % 16 else "true"
         self._sweep = _ONE_READ[*layout, aligned].prepare(
-            blocks, 32 * _WARPS, X, self._partials, n_columns, matrix.peaks.greatest, update
+            blocks, 32 * _WARPS, X, self._partials, n_columns, matrix.peaks().greatest, update
         )
         self._add_up = plan_sum(self._partials, total, blocks)
         self._sums = total[:n_columns], total[n_columns:]

@@ -44,7 +44,7 @@ def _dense_products(matrix: Matrix, widths: list[int]) -> Iterator[str]:
         return
     yield from (tiled_name(tile_block(width, dtype, limits).columns, dtype) for width in widths)
     if dtype == FLOAT32:
-        yield "pack_factor<>"
+        yield from ("find_peaks<>", "pack_factor<>")
 
 
 def _one_read(matrix: Matrix, pitch: int) -> Iterator[str]:

@@ -238,8 +238,9 @@ struct RowRange {
 // The warpgroup votes on another pass while the first product runs.
 struct PassHooks {
   bool takes_turns;
-  bool wants_another;
+  bool vote;
   bool must_vote;
+  bool wants_another = false;  // Apart from `vote`, so that ptxas knows the whole warp to agree.
 
   __device__ void before_issue() const {
     if (takes_turns) Turns::wait();
@@ -247,7 +248,7 @@ struct PassHooks {
 
   __device__ void after_issue() {
     if (takes_turns) Turns::pass();
-    if (must_vote) wants_another = any_in_product(wants_another), must_vote = false;
+    if (must_vote) wants_another = any_in_product(vote), must_vote = false;
   }
 };
 
