@@ -9,12 +9,29 @@ from dataclasses import is_dataclass
 from typing import Any
 
 import pytest
-from sampling import cover
+from sampling import cover, declared_kernels
 
-from cukern._runtime import Kernel
-from cukern._runtime.source import KERNEL_ROOT
+from cukern._runtime.cpu.device import CpuDevice
+from cukern._runtime.device import Launch
+from cukern._runtime.source import KERNEL_ROOT, Program
 
+#: The expression of each program that has run. Some are compiled ahead, and then never run.
 _launched: set[str] = set()
+
+
+def pytest_configure() -> None:
+    unwatched = CpuDevice.compile
+
+    def compile_watched(device: CpuDevice, program: Program) -> Launch:
+        launch = unwatched(device, program)
+
+        def launch_watched(*arguments: int) -> None:
+            _launched.add(program.expression)
+            launch(*arguments)
+
+        return launch_watched
+
+    CpuDevice.compile = compile_watched
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -43,13 +60,14 @@ def pytest_testnodedown(node: Any) -> None:
 
 
 def pytest_sessionfinish(session: Any) -> None:
-    _launched.update(
-        str(kernel.path)
-        for kernel in Kernel.declared
-        if any(each.is_compiled for each in kernel.specializations.values())
-    )
     if hasattr(session.config, "workeroutput"):
         session.config.workeroutput["launched"] = sorted(_launched)
-    elif missed := set(map(str, KERNEL_ROOT.rglob("*.cu"))) - _launched:
+        return
+    files = {
+        kernel.path
+        for kernel in declared_kernels()
+        if any(each.program.expression in _launched for each in kernel.specializations.values())
+    }
+    if missed := set(KERNEL_ROOT.rglob("*.cu")) - files:
         print("\nNo test launched:", *sorted(missed), sep="\n")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

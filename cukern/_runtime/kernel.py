@@ -57,10 +57,6 @@ class Specialization:
     def full_name(self) -> str:
         return f"/{self.kernel.folder}/{self.name}<{', '.join(map(str, self.variant))}>"
 
-    @property
-    def is_compiled(self) -> bool:
-        return bool(self._launches)
-
     def shared_bytes(self, limits: Limits) -> int | None:
         return self.kernel.shared(limits, *self.variant) if self.kernel.shared else 0
 

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dense, thinned
+from sklearn.cluster import MiniBatchKMeans
 
 from cukern._linalg import DenseRows
 from cukern._shards import Blocks, check_matrix, check_weights
+from cukern.cluster import GpuMiniBatchKMeans
 from cukern.cluster._algorithms.statistics import compute_stats
 from cukern.cluster._launch.furthest import furthest_rows, greatest_first
 from cukern.cluster._launch.rows import Space
@@ -58,6 +60,18 @@ def test_a_huge_row_passes_through_a_cluster_without_a_trace(device, rng, dtype,
     means, _ = means_after(device, rows, [np.ones(60), apart], 2)
     exact = [float(sum(map(Fraction, column.tolist())) / 59) for column in rows[1:].T]
     assert_array_equal(means[1], exact)
+
+
+@pytest.mark.parametrize("n_features", [3, 301])
+def test_mini_batches_blend_and_reassign_centers_as_scikit_learn_does(card, rng, n_features):
+    rows = blobs(rng, 120, n_features, 3)
+    start = np.vstack([rows[:3], rows[:1] + 1e3])  # The last center gets no rows.
+    ours, theirs = (
+        kind(4, init=start, n_init=1, random_state=0).partial_fit(rows[:60]).partial_fit(rows[60:])
+        for kind in (GpuMiniBatchKMeans, MiniBatchKMeans)
+    )
+    assert ours.cluster_centers_.max() <= rows.max()
+    assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("count", [1, 4, 40])
