@@ -8,10 +8,6 @@ from .elements import THREADS, TILE_REALS
 
 _REDUCE = Kernel("linalg/split_k.cu", "reduce_conv", product(TILE_REALS, (1, 4)))
 
-#: A float32 sum has the same slices in any batch (see raw_kernels/common/slices.cuh). With fewer
-#: terms than this in each, a large batch would spend too long adding them up.
-LEAST_FLOAT32_SLICE = 1024
-
 
 def plan_reduction(
     device: Device, dtype: DType, split_k: int, size: int, width: int, channel_stride: int = 1

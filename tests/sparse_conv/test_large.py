@@ -83,8 +83,9 @@ def test_working_memory_is_only_the_packed_weight(torch, data, dtype):
     torch.cuda.reset_peak_memory_stats()
     y = sparse.submanifold_conv3d(x, neighbors, weight, bias)
     working = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-    scales = weight.nbytes // 20 if dtype == "float32" else 0
-    assert working <= weight.nbytes + scales + 4096 < y.nbytes
+    # float32 has 512 bytes of scales for each 8,192, and as much room again for its small values.
+    packed = weight.nbytes * (2 * 17 / 16 if dtype == "float32" else 1)
+    assert packed <= working <= packed + 4096 < y.nbytes
 
 
 def test_millions_of_points_give_torchs_voxels(torch):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from ..._layers.elements import K_CHUNK_BYTES, LINE_CHUNKS, MAX_TRUNCATED_TERMS, count_k_chunks
 from ..._layers.panels import scale_bytes
-from ..._layers.split_k import LEAST_FLOAT32_SLICE
 from ..._runtime import DType, Limits, Shape, ceil_div, round_up
 from .geometry import Convolution
 
@@ -33,6 +32,9 @@ _BARRIER_BYTES, _TAIL_BYTES = 256, 2048
 _SMALL_TILE_COST, _GATHER_COST = 1.15, 1.5
 #: The cost of split-K's reduction, in K tiles: its launch, and a tile on each multiprocessor.
 _LAUNCH_K_TILES, _REDUCTION_K_TILES = 6, 8
+#: The terms of a float32 slice. With fewer, a large batch would spend too long adding slices up,
+#: and with more, one small image would leave most multiprocessors idle.
+_LEAST_FLOAT32_SLICE = 512
 #: Enough images to fill any card many times over.
 _LARGE_BATCH = 2**20
 
@@ -199,7 +201,7 @@ def schedule(conv: Convolution, tile: ConvTile, dtype: DType, limits: Limits) ->
     tiles, pass_k_tiles = tile.count(conv), ceil_div(count_k_chunks(k_size, dtype), tile.k_chunks)
     if dtype.itemsize == 4:
         of_image = replace(tile, atoms_m=1).count(replace(conv, images=1))
-        most = max(conv.depth.taps * conv.taps * conv.channels // LEAST_FLOAT32_SLICE, 1)
+        most = max(conv.depth.taps * conv.taps * conv.channels // _LEAST_FLOAT32_SLICE, 1)
         slices = min(choose_split_k(of_image, passes, pass_k_tiles, limits), most)
     else:
         slices = choose_split_k(tiles, passes, pass_k_tiles, limits) if tile.atoms_m == 1 else 1

@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 
 from ..._layers.elements import MAX_TRUNCATED_TERMS, full_vector
 from ..._layers.panels import scale_bytes
-from ..._layers.split_k import LEAST_FLOAT32_SLICE
 from ..._layers.weights import Filters
 from ..._runtime import DType, Limits, ceil_div, round_up
 from .._maps.tiled_map import MAP_TILE_ROWS
@@ -24,8 +23,9 @@ _MAX_STAGES, _MIN_ITEMS, _MAX_ITEMS = 8, 3, 16
 _BARRIER_BYTES, _TAIL_BYTES = 512, 2048
 #: A split-K slice of fewer K tiles than this costs more to store and add than it saves.
 _MIN_SLICE_K_TILES = 12
-#: A tile skips the taps that it does not use, so more float32 slices would often be short.
-_MOST_FLOAT32_SLICES = 8
+#: The terms of a float32 slice, and how many slices there are. A tile skips the taps that it does
+#: not use, so shorter ones would often cost more to add up than they save.
+_LEAST_FLOAT32_SLICE, _MOST_FLOAT32_SLICES = 1024, 8
 #: Large tiles are worth their longer tail once each multiprocessor gets this many.
 _LARGE_TILE_WAVES = 3
 
@@ -160,7 +160,7 @@ def choose(map_tiles: int, weight: Filters, split_k: int | None, limits: Limits)
     serial_slices = 1
     if split_k is None and weight.dtype.itemsize == 4:
         most = min(limits.multiprocessors // max(panels, 1), _MOST_FLOAT32_SLICES)
-        split_k = max(min(taps * weight.channels // LEAST_FLOAT32_SLICE, most), 1)
+        split_k = max(min(taps * weight.channels // _LEAST_FLOAT32_SLICE, most), 1)
         if 2 * tasks > limits.multiprocessors:
             split_k, serial_slices = 1, split_k
     elif split_k is None:
