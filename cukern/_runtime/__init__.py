@@ -4,7 +4,7 @@ from .array import FLOAT32, FLOAT64, FLOAT_DTYPES, INT32, UINT8, Array, DType, S
 from .call import Call, Parts
 from .device import Device, Limits, Mailbox, ceil_div, power_of_two_above, round_up
 from .interop import Origin, origin_of
-from .kernel import Bound, Kernel, compile_together, in_parallel
+from .kernel import Bound, Kernel, binding_together, compile_together
 from .libraries import begin_call
 from .locks import cached_property, fork_safe_lock
 from .plans import cached_plan, clear_plans
@@ -31,6 +31,7 @@ __all__ = [
     "Shape",
     "SharedMemory",
     "begin_call",
+    "binding_together",
     "cached_plan",
     "cached_property",
     "ceil_div",
@@ -38,7 +39,6 @@ __all__ = [
     "compile_together",
     "current_device",
     "fork_safe_lock",
-    "in_parallel",
     "origin_of",
     "power_of_two_above",
     "progress_bar",

@@ -3,12 +3,14 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import ClassVar
 
-from .device import Device, Launch, Limits, Result
+from .device import Device, Launch, Limits
 from .locks import cached_property, fork_safe_lock
 from .scope import Scope, current_device
 from .source import KERNEL_ROOT, Program, load_program
@@ -26,6 +28,8 @@ _MAX_THREADS = 1024
 
 _first_compilation = fork_safe_lock()
 _have_compiled: set[type[Device]] = set()
+#: The kernels that were bound inside `binding_together`, and wait for its end to compile.
+_waiting: ContextVar[list["Specialization"] | None] = ContextVar("waiting", default=None)
 
 
 def _compile(device: Device, program: Program) -> Launch:
@@ -90,6 +94,12 @@ class Specialization:
         self._check_grid(device, blocks, threads, shared)
         if not blocks:
             return lambda stream, *arrays: None
+        if device not in self._launches and (waiting := _waiting.get()) is not None:
+            waiting.append(self)
+            # Another thread may find this in a cached plan, and launch it before it is compiled.
+            return lambda stream, *arrays: self.compiled_for(device)(
+                blocks, threads, shared, stream, pack(arrays)
+            )
         launch = self.compiled_for(device)
         return lambda stream, *arrays: launch(blocks, threads, shared, stream, pack(arrays))
 
@@ -153,12 +163,8 @@ def compile_together(*patterns: str) -> None:
 
 @functools.cache
 def _compile_together(device: Device, patterns: tuple[str, ...]) -> None:
-    missing = [
-        each
-        for each in matching(patterns)
-        if device not in each._launches and each.shared_bytes(device.limits) is not None
-    ]
-    in_parallel(device, [functools.partial(each.compiled_for, device) for each in missing])
+    runnable = (each for each in matching(patterns) if each.shared_bytes(device.limits) is not None)
+    _compile_in_parallel(device, runnable)
 
 
 def matching(patterns: Iterable[str]) -> list[Specialization]:
@@ -168,12 +174,23 @@ def matching(patterns: Iterable[str]) -> list[Specialization]:
     return [each for each in declared if is_wanted(each.full_name)]
 
 
-def in_parallel(device: Device, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Run jobs that may have to compile kernels, and return their results."""
+@contextmanager
+def binding_together(device: Device) -> Iterator[None]:
+    """Compile the kernels that are bound inside this at its end, in parallel."""
+    waiting: list[Specialization] = []
+    token = _waiting.set(waiting)
+    try:
+        yield
+    finally:
+        _waiting.reset(token)
+    _compile_in_parallel(device, waiting)
 
-    def work(job: Callable[[], Result]) -> Result:
+
+def _compile_in_parallel(device: Device, kernels: Iterable[Specialization]) -> None:
+    def compile_one(kernel: Specialization) -> None:
         with Scope(device):
-            return job()
+            kernel.compiled_for(device)
 
+    missing = dict.fromkeys(each for each in kernels if device not in each._launches)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(work, jobs))
+        list(pool.map(compile_one, missing))

@@ -190,7 +190,8 @@ def kmeans_plusplus(
             check_enough_weighted(kept, n_clusters)
             footprint = FitFootprint.of(kept.matrix, int(n_clusters))
             with placed(kept.matrix, footprint, None) as shards:
-                weights, found = shard_weights(kept.weights, shards), compute_stats(shards)
+                weights = shard_weights(kept.weights, shards)
+                found = compute_stats(shards, n_clusters=int(n_clusters))
                 shard = shard_of(shards, weights, found.frame, packed_only=False)
                 seeds = plusplus_rows(shard, found, int(n_clusters), random, n_local_trials)
                 centers = device.download(shard.gather(seeds)).astype(matrix.result_dtype)

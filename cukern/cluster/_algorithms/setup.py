@@ -34,7 +34,7 @@ def fitting(
             )
             weights = shard_weights(sample_weight, shards)
             sizes = matrix.n_rows, matrix.n_features, options.n_clusters, len(options.starts)
-            found = compute_stats(shards, given, is_small=is_small(*sizes))
+            found = compute_stats(shards, given, options.n_clusters, is_small(*sizes))
             found = replace(found, weight_exponent_range=weights.exponent_range)
             if options.packed_only:
                 found = for_float16_storage(found, shards)

@@ -57,11 +57,15 @@ def precision_for(n_rows: int, found: Magnitudes, dtype: DType, *, spherical: bo
 
 
 def compute_stats(
-    shards: Shards, starts: Sequence[GivenCenters] = (), *, is_small: bool = False
+    shards: Shards, starts: Sequence[GivenCenters] = (), n_clusters: int = 1, is_small: bool = False
 ) -> DataStats:
-    """Refuse data that is not finite, and fit a frame to its bulk."""
+    """Refuse data that is not finite, and fit a frame to its bulk.
+
+    The last two arguments only say which `usual_kernels` to compile.
+    """
     matrix = shards.matrix
-    found = Magnitudes.of_all(shards.map(_magnitudes, shards.rows, matrix.name, is_small))
+    each = shards.map(_compile_and_measure, shards.rows, matrix.name, n_clusters, is_small)
+    found = Magnitudes.of_all(each)
     greatest = max([found.greatest, *map(_greatest, starts)])
     space = space_for(greatest, spherical=shards.unit_length, sparse=matrix.is_sparse)
     precision = precision_for(matrix.n_rows, found, matrix.dtype, spherical=space.spherical)
@@ -149,10 +153,16 @@ def _sample(shards: Shards) -> NDArray[Any]:
     )
 
 
-def _magnitudes(rows: DenseRows | CsrRows, name: str, is_small: bool = False) -> Magnitudes:
-    """This is a fit's first launch."""
-    compile_together(*usual_kernels(rows, is_small=is_small))
+def _magnitudes(rows: DenseRows | CsrRows, name: str) -> Magnitudes:
     return magnitudes(rows.values, name)
+
+
+def _compile_and_measure(
+    rows: DenseRows | CsrRows, name: str, n_clusters: int, is_small: bool
+) -> Magnitudes:
+    """This is a fit's first launch."""
+    compile_together(*usual_kernels(rows, n_clusters, is_small))
+    return _magnitudes(rows, name)
 
 
 def _add_up(

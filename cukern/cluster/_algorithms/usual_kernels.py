@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 
 from ..._linalg import CsrRows, DenseRows
+from ..._runtime import ceil_div, current_device
 from ..._runtime.signature import c_name
+from .._launch.packing import packs_in_float32
+from .._launch.pool import NARROWEST, WIDEST
 from .._launch.sums import lanes_for
+from .._launch.tiling import choose_tiling
 from .._launch.whole_runs import screens_trials
+from .shard import is_compared
 
 
-def usual_kernels(rows: DenseRows | CsrRows, *, is_small: bool) -> Iterator[str]:
+def usual_kernels(rows: DenseRows | CsrRows, n_clusters: int, is_small: bool) -> Iterator[str]:
     """A small fit makes its runs side by side."""
     element, row_type = c_name(rows.values.dtype), rows.c_type
     yield from (f"magnitudes<{element}>", "add<uint64_t, uint64_t>", "measure_centers<double>")
@@ -24,6 +29,16 @@ def usual_kernels(rows: DenseRows | CsrRows, *, is_small: bool) -> Iterator[str]
         return
     yield from (f"take_step<{row_type}>", "sum_chunks<>", "draw_rows<>")
     yield from (f"recheck<{row_type}>", "narrow_values<>")
+    if has_pools := not is_compared(rows.n_rows):
+        yield "reject_candidates<>"
     if isinstance(rows, DenseRows):
-        yield from (f"pack<{row_type}, *>", "pack<DenseRows<double>, false>")
-        yield f"recenter<{element}>"
+        yield f"pack<{row_type}, {str(packs_in_float32(rows)).lower()}>"
+        yield from ("pack<DenseRows<double>, false>", f"recenter<{element}>")
+        yield from (_tiled("screen", rows, n_clusters), _tiled("flag_trials", rows, NARROWEST))
+        if has_pools and n_clusters > NARROWEST:
+            yield _tiled("flag_trials", rows, WIDEST)
+
+
+def _tiled(name: str, rows: DenseRows, n_centers: int) -> str:
+    tiling = choose_tiling(ceil_div(rows.n_features, 16), n_centers, current_device().limits)
+    return f"{name}<{', '.join(map(str, tiling.variant))}>"

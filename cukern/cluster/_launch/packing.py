@@ -142,10 +142,7 @@ class Panels:
         limits, padded = current_device().limits, len(self.vec8s) * self.panel_rows
         rounds = _MOST_ROUNDS if padded >= _BUSY_POINTS * limits.multiprocessors else 1
         in_float32 = (
-            not limits.has_fast_float64
-            and rows.c_type in _NARROW_TYPES
-            and rows.n_features <= _MOST_FLOAT32_FEATURES
-            and _LEAST_FLOAT32_UNIT <= frame.unit <= 1 / _LEAST_FLOAT32_UNIT
+            packs_in_float32(rows) and _LEAST_FLOAT32_UNIT <= frame.unit <= 1 / _LEAST_FLOAT32_UNIT
         )
         _PACK[rows.c_type, str(in_float32).lower()](
             limits.blocks(padded, rounds * _THREADS // 4, per_multiprocessor=64),
@@ -154,3 +151,9 @@ class Panels:
             *(self, padded, rounds, self.scoring, is_center, self.split),
             shared=8 * rows.n_features * in_float32,
         )
+
+
+def packs_in_float32(rows: Rows) -> bool:
+    """They do where float64 is slow, unless their frame is of an extreme size."""
+    is_narrow = rows.c_type in _NARROW_TYPES and rows.n_features <= _MOST_FLOAT32_FEATURES
+    return is_narrow and not current_device().limits.has_fast_float64

@@ -27,7 +27,7 @@ _REJECT_CANDIDATES = Kernel("kmeans/seeding/reject_candidates.cu", "reject_candi
 _TAKE_STEP = Kernel("kmeans/seeding/take_step.cu", "take_step", ROW_TYPES)
 
 #: A pool that is larger than the narrowest tile takes the widest, so that only two are compiled.
-_NARROWEST, _WIDEST = 16, 256
+NARROWEST, WIDEST = 16, 256
 
 
 def flag_bytes(n_rows: int) -> int:
@@ -131,7 +131,7 @@ class Pool:
         if not isinstance(assigner, DenseAssigner):
             return _Flags.of(n_rows)
         panels, frame = assigner.panels, assigner.frame
-        width = _NARROWEST if size <= _NARROWEST else _WIDEST
+        width = NARROWEST if size <= NARROWEST else WIDEST
         tiling = choose_tiling(panels.k_steps, width, device.limits)
         packed = Panels.of_centers(self.candidates, frame, tiling.shape.width)
         flags = _Flags.of(n_rows, size)

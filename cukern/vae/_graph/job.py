@@ -118,9 +118,9 @@ class Job:
         ]
 
     def _begin(self, call: Call, batch: Batch) -> Run:
-        return Run(
-            call, plan_for(call.device, self._architecture, batch), self._weights, self._faults
-        )
+        dtypes = self._dtypes[1], self._weights.usual_dtype
+        plan = plan_for(call.device, self._architecture, batch, *dtypes)
+        return Run(call, plan, self._weights, self._faults)
 
     def _check(self, call: Call) -> None:
         """Wait for the work so far, and raise its faults."""

@@ -5,23 +5,26 @@ from collections import defaultdict
 from functools import partial
 
 from ..._layers.elements import MAX_TRUNCATED_TERMS
-from ..._runtime import FLOAT32, Bound, Device, DType, Parts, Shape, cached_plan, in_parallel
+from ..._runtime import FLOAT32, Bound, Device, DType, Parts, Shape, binding_together, cached_plan
 from ...functional._attention.launch import plan_attention
 from .._architecture import Architecture, ImageArchitecture
 from .._network import Conv, Load, RmsNorm, Shortcut, Step
 from .batch import Batch, padded
 from .launch import bind_conv, bind_norm_affine, bind_rms_norm, lay_out_moments
-from .moves import bind_shortcut
+from .moves import Planes, bind_shortcut, plan_load, plan_store
 
 
 class Plan:
     """Most frames are dead once the next has been made, and share the buffers of one arena.
 
-    The rest are the history that a clip's causal convolutions read.
+    The rest are the history that a clip's causal convolutions read. `given` is the dtype of the
+    caller's arrays, and `source` the one that the norms' weights most likely have.
     """
 
-    def __init__(self, device: Device, architecture: Architecture, batch: Batch) -> None:
-        self.device, self.architecture, self.batch = device, architecture, batch
+    def __init__(
+        self, device: Device, architecture: Architecture, batch: Batch, given: DType, source: DType
+    ) -> None:
+        self.device, self.architecture, self.batch, self.given = device, architecture, batch, given
         self.steps = architecture.network.steps
         self.groups = architecture.groups if isinstance(architecture, ImageArchitecture) else None
         convs = [step for step in self.steps if isinstance(step, Conv)]
@@ -47,19 +50,43 @@ class Plan:
             *self._group_norm_parts(convs),
         )
 
-        bound = [step for step in self.steps if not isinstance(step, Load)]
-        jobs = [partial(self._bind, step) for step in bound]
-        self.launches = dict(zip(bound, in_parallel(device, jobs), strict=True))
-        #: For the first frame of each convolution that changes the period.
-        self.copies = {
-            step: bind_shortcut(device, step, batch)
-            for step in convs
-            if step.period != step.inputs[0].period
-        }
-        # This depends on the dtypes of the caller's weights.
+        #: Takes a step that a GroupNorm follows, and the dtype of the norm's weights.
         self.norm_affine = functools.cache(
             partial(bind_norm_affine, device, batch, self.groups or 1)
         )
+        with binding_together(device):
+            self.launches = {
+                step: self._bind(step) for step in self.steps if not isinstance(step, Load)
+            }
+            #: For the first frame of each convolution that changes the period.
+            self.copies = {
+                step: bind_shortcut(device, step, batch)
+                for step in convs
+                if step.period != step.inputs[0].period
+            }
+            last = self._planes(self.steps[-1])
+            #: One for each of the architecture's outputs.
+            self.stores = [
+                plan_store(device, last, output, batch.dtype, given)
+                for output in architecture.outputs
+            ]
+            # These are looked up as they run, and are bound here only to compile with the rest.
+            for step in self.steps:
+                if isinstance(step, Load):
+                    self.load(step, source if step.name else FLOAT32)
+                elif isinstance(step, Conv) and step in self.norms:
+                    self.norm_affine(step, source)
+
+    def load(self, step: Load, source: DType) -> Bound:
+        """`source` is the dtype of the step's weight."""
+        dtype, is_inner = self.batch.dtype, bool(step.inputs)
+        given = dtype if is_inner else self.given
+        return plan_load(self.device, self._planes(step), given, source, dtype, is_inner)
+
+    def _planes(self, step: Step) -> Planes:
+        is_image = step is self.steps[0 if self.architecture.is_encoder else -1]
+        patch = self.architecture.patch if is_image else 1
+        return Planes(self.batch.images, *self.batch.plane(step), step.channels, patch)
 
     def _buffer(self, steps: list[Step]) -> tuple[Shape, DType]:
         """Describe one that can hold a frame of any of these steps."""

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from ..._runtime import FLOAT32, Array, Call, Parts, ceil_div
 from .._network import Conv, Load, RmsNorm, Shortcut, Step
-from .moves import Planes, plan_load, plan_store
 from .plan import Plan
 from .weights import Weights
 
@@ -107,19 +106,10 @@ class Run:
             x, place = self._frames[step.inputs[0]][-1], (0, 1)
         else:
             x, place = source.array, (number - source.first, source.array.shape[2])
-        dtypes = x.dtype, FLOAT32 if weight is None else weight.dtype, y.dtype
-        load = plan_load(call.device, self._planes(step), *dtypes, is_inner)
+        load = self._plan.load(step, FLOAT32 if weight is None else weight.dtype)
         load(call.stream, x, weight, bias, y, self._faults[is_inner], *place)
 
     def _store(self, call: Call, number: int, results: list[Piece]) -> None:
-        last = self._plan.steps[-1]
-        x = self._frames[last][-1]
-        for output, (y, first) in zip(self._plan.architecture.outputs, results, strict=True):
-            store = plan_store(call.device, self._planes(last), output, x.dtype, y.dtype)
+        x = self._frames[self._plan.steps[-1]][-1]
+        for store, (y, first) in zip(self._plan.stores, results, strict=True):
             store(call.stream, x, y, self._faults[1], number - first, y.shape[2])
-
-    def _planes(self, step: Step) -> Planes:
-        plan = self._plan
-        is_image = step is plan.steps[0 if plan.architecture.is_encoder else -1]
-        patch = plan.architecture.patch if is_image else 1
-        return Planes(plan.batch.images, *plan.batch.plane(step), step.channels, patch)

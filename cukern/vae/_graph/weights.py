@@ -21,6 +21,10 @@ class Packed(NamedTuple):
 
 
 class Weights(Protocol):
+    @property
+    def usual_dtype(self) -> DType:
+        """The dtype that `plain` most likely returns."""
+
     def plain(self, call: Call, name: str) -> list[Array]:
         """Return a layer's weight and bias, in one dtype."""
 
@@ -38,6 +42,10 @@ class LiveWeights:
     read: Callable[[str], Any]
     architecture: Architecture
     dtype: DType
+
+    @property
+    def usual_dtype(self) -> DType:
+        return self.dtype
 
     def plain(self, call: Call, name: str) -> list[Array]:
         return take_alike(call, self.read, f"{name}.weight", f"{name}.bias")
@@ -66,6 +74,8 @@ class LiveWeights:
 
 class StoredWeights:
     """A snapshot on the call's device."""
+
+    usual_dtype = FLOAT32
 
     def __init__(self, call: Call, live: LiveWeights) -> None:
         self._plain: dict[str, list[Array]] = {}
