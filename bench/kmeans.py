@@ -20,7 +20,7 @@ from cukern.cluster import GpuKMeans, assign_clusters, kmeans_plusplus
 
 from .kmeans_data import CHECKED_ROWS, blobs, means, nearest, require, wrong_share
 from .report.records import Row
-from .timing import median_ms
+from .timing import median_ms, medians_ms
 
 PEERS = ("flashlib", "triton", "torch", "scikit-learn")
 
@@ -104,10 +104,8 @@ def iteration(rows: Tensor, start: Tensor, dtype: torch.dtype, remark: str = "")
     check_fit(rows, start)
 
     def times(fit: Callable[[Tensor, Tensor, int], object]) -> tuple[float, float]:
-        short, long = (
-            median_ms(partial(fit, rows, iterations=count), prepare=start.clone)
-            for count in (1, ITERATIONS)
-        )
+        fits = (partial(fit, rows, iterations=count) for count in (1, ITERATIONS))
+        short, long = medians_ms(*fits, prepare=start.clone)
         return (long - short) / (ITERATIONS - 1), long
 
     (ms, fit_ms), (peer_ms, peer_fit_ms) = times(our_fit), times(flashlib_fit)

@@ -18,23 +18,32 @@ def elapsed_ms(work: Callable[[], object]) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
-def median_ms(
-    work: Callable[..., object], *, prepare: Callable[[], Any] | None = None, seconds: float = 1.0
-) -> float:
-    """Warm up once, then time 3 to 15 calls, as many as fit in `seconds`.
+def medians_ms(
+    *works: Callable[..., object], prepare: Callable[[], Any] | None = None, seconds: float = 1.0
+) -> list[float]:
+    """Warm up once, then time 3 to 15 calls of each, as many as fit in `seconds` on average.
 
-    `prepare` is called before each, untimed, and `work` gets its result.
+    They take turns, so all meet the same load on the host. `prepare` is called before each,
+    untimed, and the work gets its result.
     """
 
-    def once() -> float:
+    def once(work: Callable[..., object]) -> float:
         arguments = (prepare(),) if prepare else ()
         return elapsed_ms(lambda: work(*arguments))
 
-    once()
-    times = [once()]
-    while len(times) < 3 or (len(times) < 15 and sum(times) < 1e3 * seconds):
-        times.append(once())
-    return statistics.median(times)
+    for work in works:
+        once(work)
+    rounds: list[list[float]] = []
+    most_ms = 1e3 * seconds * len(works)
+    while len(rounds) < 3 or (len(rounds) < 15 and sum(map(sum, rounds)) < most_ms):
+        rounds.append(list(map(once, works)))
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def median_ms(
+    work: Callable[..., object], *, prepare: Callable[[], Any] | None = None, seconds: float = 1.0
+) -> float:
+    return medians_ms(work, prepare=prepare, seconds=seconds)[0]
 
 
 def device_ms(*works: Callable[[], object]) -> list[float]:
