@@ -168,7 +168,8 @@ async def _serve_directly(dask_worker: Any, token: str, chunks: Any, call: bytes
 
     shares = {dask_worker.address: list(chunks)}
     results, error = await _serve_remotely(token, shares, call, dask_worker)
-    return list(map(to_serialize, results)), to_serialize(error)
+    # Within one process, Dask unwraps what is in lists but not what is in tuples.
+    return [list(map(to_serialize, results)), to_serialize(error)]
 
 
 async def _ask_directly(client: Any, token: str, shares: dict[str, list[int]], call: bytes) -> Any:

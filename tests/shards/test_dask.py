@@ -1,4 +1,4 @@
-"""Fits of Dask arrays, on two worker processes and on Dask's local scheduler."""
+"""Fits of Dask arrays, on worker processes, on workers in this process and with no client."""
 
 import importlib.util
 import itertools
@@ -59,9 +59,22 @@ def client(cluster):
     assert not any(cluster.run(lambda: len(worker._holdings)).values())
 
 
-@pytest.fixture(params=["workers", "local"])
+@pytest.fixture(scope="module")
+def threads():
+    """These pass messages as Python objects, with no socket and no serializing."""
+    options = {"dashboard_address": "127.0.0.1:0", "set_as_default": False}
+    with distributed.Client(n_workers=2, processes=False, **options) as client:
+        assert client.scheduler.address.startswith("inproc://")
+        yield client
+
+
+@pytest.fixture(params=["workers", "threads", "local"])
 def scheduler(request):
-    yield request.getfixturevalue("client") if request.param == "workers" else None
+    if request.param == "threads":
+        with (client := request.getfixturevalue("threads")).as_current():
+            yield client
+    else:
+        yield request.getfixturevalue("client") if request.param == "workers" else None
     assert not worker._holdings
 
 
