@@ -199,7 +199,10 @@ def ask(client: Any, token: str, shares: dict[str, list[int]], call: bytes) -> d
             _serve_remotely, token, shares, call, workers=list(shares), on_error="return"
         )
     for address in shares:
-        if not isinstance(reply := replies.get(address), tuple | list):
+        reply = replies.get(address)
+        if isinstance(reply, Exception) and not isinstance(reply, OSError):
+            raise reply  # Dask reports a broken connection or a timeout as an OSError.
+        if not isinstance(reply, tuple | list):
             raise LostWorkerError from reply
     if errors := [replies[address][1] for address in shares if replies[address][1]]:
         raise max(errors, key=lambda error: getattr(error, "least", 0))  # Of the memory needed.

@@ -35,7 +35,7 @@ CHUNKS = (0, 150, 1, 0, 290, 59)
 NMF_OPTIONS = {"n_components": 4, "random_state": 3, "tol": 5e-2}
 
 
-def start_cluster():
+def start_cluster(**options):
     return distributed.Client(
         n_workers=2,
         threads_per_worker=2,
@@ -43,6 +43,7 @@ def start_cluster():
         dashboard_address="127.0.0.1:0",
         set_as_default=False,
         env={"PYTHONFAULTHANDLER": "1"},  # A worker that crashes says where.
+        **options,
     )
 
 
@@ -376,6 +377,14 @@ def test_killing_a_worker_gives_a_clear_error_and_the_next_fit_works(rng, kind):
         assert not hasattr(model, "n_iter_")
         result = model.fit_transform(da.from_array(X, 200)).compute()
     assert relative_error(result, model.fit_transform(X)) < 1e-9
+
+
+def test_a_client_that_forbids_pickle_gets_that_error_and_is_not_told_of_a_lost_worker(rng):
+    X = da.from_array(planted(rng, 50, 7), 20)
+    with start_cluster(deserializers=["dask", "msgpack"]) as client, client.as_current():
+        with pytest.raises(TypeError, match="only able to deserialize"):
+            GpuKMeans(3).fit(X)
+        assert not any(client.run(lambda: len(worker._holdings)).values())
 
 
 def test_a_client_that_may_not_reach_its_workers_goes_through_the_scheduler(
