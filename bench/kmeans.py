@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -102,13 +102,14 @@ def iteration(rows: Tensor, start: Tensor, dtype: torch.dtype, remark: str = "")
     wrong = mistakes(rows, start, dtype, 0) | mistakes(rows, start, dtype, 100)
     rows, start = rows.to(dtype), start.to(dtype)
     check_fit(rows, start)
-
-    def times(fit: Callable[[Tensor, Tensor, int], object]) -> tuple[float, float]:
-        fits = (partial(fit, rows, iterations=count) for count in (1, ITERATIONS))
-        short, long = medians_ms(*fits, prepare=start.clone)
-        return (long - short) / (ITERATIONS - 1), long
-
-    (ms, fit_ms), (peer_ms, peer_fit_ms) = times(our_fit), times(flashlib_fit)
+    fits = (
+        partial(fit, rows, iterations=count)
+        for fit in (our_fit, flashlib_fit)
+        for count in (1, ITERATIONS)
+    )
+    one_ms, fit_ms, peer_one_ms, peer_fit_ms = medians_ms(*fits, prepare=start.clone)
+    ms = (fit_ms - one_ms) / (ITERATIONS - 1)
+    peer_ms = (peer_fit_ms - peer_one_ms) / (ITERATIONS - 1)
     name = str(dtype).removeprefix("torch.")
     return {
         "case": f"iteration {describe(rows, len(start))} {name}{remark}",

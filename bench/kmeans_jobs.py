@@ -13,7 +13,7 @@ from cukern.cluster import GpuKMeans, assign_clusters, pack_centers
 from . import kmeans, kmeans_jobs_data
 from .kmeans_data import blobs, require, wrong_share
 from .report.records import Row
-from .timing import median_ms
+from .timing import median_ms, medians_ms
 
 PEERS = kmeans.PEERS
 
@@ -62,10 +62,11 @@ def outlier() -> Row:
 def short_fit(n_rows: int, n_features: int, n_clusters: int, dtype: torch.dtype) -> Row:
     rows, start = (each.to(dtype) for each in blobs(n_rows, n_features, n_clusters))
     kmeans.check_fit(rows, start)
-    ms, peer_ms = (
-        median_ms(partial(each, rows, iterations=kmeans.ITERATIONS), prepare=start.clone)
+    fits = (
+        partial(each, rows, iterations=kmeans.ITERATIONS)
         for each in (kmeans.our_fit, kmeans.flashlib_fit)
     )
+    ms, peer_ms = medians_ms(*fits, prepare=start.clone)
     shape = f"{kmeans.describe(rows, n_clusters)} {str(dtype).removeprefix('torch.')}"
     case = f"{kmeans.ITERATIONS} iterations {shape}"
     return {"case": case, "ms": ms, "peer": "flashlib", "peer_ms": peer_ms}

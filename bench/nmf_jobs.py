@@ -18,7 +18,7 @@ from cukern import GpuConsensusNMF, GpuNMF
 from . import nmf_jobs_data
 from .kmeans_data import require
 from .report.records import Row
-from .timing import median_ms
+from .timing import median_ms, medians_ms
 
 PEERS = ("torch",)
 
@@ -29,7 +29,7 @@ def run() -> Iterator[Row]:
     warnings.simplefilter("ignore", ConvergenceWarning)
     torch.backends.cuda.matmul.allow_tf32 = False
     X = nmf_jobs_data.planted()
-    yield fit(f"default fit from NumPy planted k={RANK}", X, X)
+    yield from fits({f"default fit from NumPy planted k={RANK}": X}, X)
     if folder := os.environ.get("CUKERN_BENCH_DATA"):
         counts = scipy.sparse.csr_array(scipy.sparse.load_npz(Path(folder) / "pbmc3k_counts.npz"))
         yield from formats(nmf_jobs_data.cells(counts))
@@ -37,25 +37,23 @@ def run() -> Iterator[Row]:
 
 
 def formats(X: scipy.sparse.csr_array) -> Iterator[Row]:
-    yield (csr := fit(f"default fit cells CSR k={RANK}", X, X))
-    others = {
-        "CSC": (X.tocsc(), "cukern on CSR"),
-        "CuPy CSR": (cupyx.scipy.sparse.csr_matrix(X), "cukern on SciPy's CSR"),
-    }
-    for name, (given, peer) in others.items():
-        row = fit(f"default fit cells {name} k={RANK}", given, X)
-        require(row["misfit"] == csr["misfit"], f"{name} gives another result than CSR")
+    given = {"CSR": X, "CSC": X.tocsc(), "CuPy CSR": cupyx.scipy.sparse.csr_matrix(X)}
+    csr, *others = fits({f"default fit cells {name} k={RANK}": given[name] for name in given}, X)
+    yield csr
+    for row, peer in zip(others, ("cukern on CSR", "cukern on SciPy's CSR"), strict=True):
+        require(row["misfit"] == csr["misfit"], f"{row['case']} gives another result than CSR")
         yield row | {"peer": peer, "peer_ms": csr["ms"]}
 
 
-def fit(case: str, given: Any, X: Any) -> Row:
-    """Time a fit of `given`, which holds the same values as the NumPy or SciPy matrix X."""
+def fits(cases: dict[str, Any], X: Any) -> Iterator[Row]:
+    """Time a fit of each case's matrix, which holds the values of the NumPy or SciPy matrix X."""
     model = GpuNMF(RANK, random_state=0)
-    ms = median_ms(partial(model.fit, given))
-    W = torch.as_tensor(model.fit_transform(given), device="cuda")
-    exact = misfit(X, W, torch.as_tensor(model.components_, device="cuda"))
-    require(abs(model.reconstruction_err_ / exact - 1) < 1e-6, "the error is not the factors'")
-    return {"case": case, "ms": ms, "n_iter": model.n_iter_, "misfit": model.reconstruction_err_}
+    times = medians_ms(*(partial(model.fit, given) for given in cases.values()))
+    for (case, given), ms in zip(cases.items(), times, strict=True):
+        W = torch.as_tensor(model.fit_transform(given), device="cuda")
+        exact = misfit(X, W, torch.as_tensor(model.components_, device="cuda"))
+        require(abs(model.reconstruction_err_ / exact - 1) < 1e-6, "the error is not the factors'")
+        yield {"case": case, "ms": ms, "n_iter": model.n_iter_, "misfit": model.reconstruction_err_}
 
 
 def misfit(X: Any, W: torch.Tensor, H: torch.Tensor) -> float:

@@ -102,5 +102,5 @@ def host_us(*works: Callable[[], object], calls: int = 100) -> list[list[float]]
 
 def iteration_ms(fit: Callable[[int], object], few: int = 10, many: int = 60) -> float:
     """Return what each further iteration adds to ``fit(iterations)``, by the wall clock."""
-    short, long = (median_ms(partial(fit, count), seconds=0.3) for count in (few, many))
+    short, long = medians_ms(partial(fit, few), partial(fit, many), seconds=0.3)
     return (long - short) / (many - few)
