@@ -2,9 +2,11 @@
 
 import copy
 
-import torch
+import pytest
 
 from cukern.vae import VaeDecoder, VaeEncoder
+
+torch = pytest.importorskip("torch")
 
 DTYPES = torch.float32, torch.float16, torch.bfloat16
 
