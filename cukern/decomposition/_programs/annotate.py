@@ -51,8 +51,9 @@ def write_results(model: Any, adata: Any, key: str) -> None:
     earlier = adata.obsm[f"X_{key}"].shape[1] if f"X_{key}" in adata.obsm else 0
     adata.obsm[f"X_{key}"], adata.uns[key] = usages, summary
     adata.varm[f"{key}_scores"], adata.varm[f"{key}_tpm"] = scores, tpm
-    stale = [f"{key}_{number}" for number in range(len(programs) + 1, earlier + 1)]
-    adata.obs.drop(columns=stale, errors="ignore", inplace=True)
+    stale = {f"{key}_{number}" for number in range(len(programs) + 1, earlier + 1)}
+    for name in stale.intersection(adata.obs.columns):
+        del adata.obs[name]
     for number, column in enumerate(usages.T, 1):
         adata.obs[f"{key}_{number}"] = column
 
