@@ -12,10 +12,12 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval
+from sklearn.utils.metadata_routing import MetadataRouter, process_routing
 from sklearn.utils.validation import validate_data
 
 from ._runtime import Origin, origin_of
@@ -43,11 +45,11 @@ _FORMAT_KEY = "_cukern_format"
 class Task:
     """A fit, or a part of one, as scikit-learn's callbacks see it. Free when there are none."""
 
-    def __init__(self, context: Any = None, **arguments: Any) -> None:
-        self._context = context
-        self._arguments = arguments
+    def __init__(self, context: Any = None, metadata: Any = None, **arguments: Any) -> None:
+        """`metadata` has that of each hook, by the hook's name."""
+        self._context, self._metadata, self._arguments = context, metadata, arguments
         if context is not None:
-            context.call_on_fit_task_begin(**arguments)
+            context.call_on_fit_task_begin(**arguments, metadata=metadata["on_fit_task_begin"])
 
     @property
     def is_watched(self) -> bool:
@@ -59,13 +61,15 @@ class Task:
         context = self._context.subcontext(
             task_name=name, max_subtasks=min(max_subtasks, MAX_COUNT)
         )
-        return Task(context, **self._arguments)
+        return Task(context, self._metadata, **self._arguments)
 
     def end(self, attributes: Attributes) -> bool:
         """Return whether a callback asks to stop. `attributes` is called only if one needs them."""
         return self._context is not None and bool(
             self._context.call_on_fit_task_end(
-                **self._arguments, reconstruction_attributes=attributes
+                **self._arguments,
+                metadata=self._metadata["on_fit_task_end"],
+                reconstruction_attributes=attributes,
             )
         )
 
@@ -121,9 +125,17 @@ class GpuEstimator(CallbackSupportMixin, BaseEstimator):
 
     def _begin_fit(self, max_subtasks: int, X: Any, y: object, sample_weight: Any = None) -> Task:
         context = self._init_callback_context(max_subtasks=min(max_subtasks, MAX_COUNT))
-        metadata = None if sample_weight is None else {"sample_weight": sample_weight}
-        listening = bool(getattr(self, "_skl_callbacks", None))
-        return Task(context if listening else None, estimator=self, X=X, y=y, metadata=metadata)
+        if not getattr(self, "_skl_callbacks", None):
+            return Task()
+        return Task(context, self._callback_metadata(sample_weight), estimator=self, X=X, y=y)
+
+    def _callback_metadata(self, sample_weight: Any) -> Any:
+        """From scikit-learn 1.10 on, metadata routing also decides what each hook is given."""
+        given = None if sample_weight is None else {"sample_weight": sample_weight}
+        is_routed = get_config()["enable_metadata_routing"]
+        if given and is_routed and isinstance(self.get_metadata_routing(), MetadataRouter):
+            return process_routing(self, "fit", **given).callback
+        return {"on_fit_task_begin": given, "on_fit_task_end": given}
 
     def _check_input(self, X: Any, *, reset: bool) -> Matrix:
         """Check X, and record or compare its number and names of features. Compute a Dask array."""

@@ -5,16 +5,15 @@ import pytest
 import sklearn.cluster
 import sklearn.decomposition
 import sklearn.metrics.cluster
-from sklearn_tests import their_tests
+from sklearn_tests import ABOUT_THEIR_KMEANS, their_tests
 
 import cukern
 from cukern._accelerate import dispatch, stand_ins
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
-#: The first passes only if two models both overwrite the H that they were given. The second
-#: compares two algorithms that for us are the same code.
-LEFT_OUT = ("test_minibatch_nmf_partial_fit", "test_kmeans_elkan_results")
+#: The first passes only if two models both overwrite the H that they were given.
+LEFT_OUT = ("test_minibatch_nmf_partial_fit", *ABOUT_THEIR_KMEANS)
 
 for package, file in (
     (sklearn.cluster, "test_k_means"),

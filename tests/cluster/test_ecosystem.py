@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from callbacks import IS_ROUTED, monitor
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs
-from sklearn import config_context
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn import clone, config_context
+from sklearn.callback import FitCallback, ProgressBar
 from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -161,10 +163,44 @@ def test_only_the_names_that_our_steps_made_are_changed(rng):
 @pytest.mark.parametrize("method", ["fit", "fit_transform"])
 def test_a_scoring_callback_is_given_the_targets(rng, model, method):
     X, y, seen = rng.random((30, 4)), np.arange(30), []
-    monitor = ScoringMonitor(scoring=lambda estimator, X, y: seen.append(y) or {"score": 0.0})
-    getattr(model.set_callbacks(monitor), method)(X, y)
+    scoring = monitor(lambda estimator, X, y: seen.append(y) or {"score": 0.0})
+    getattr(model.set_callbacks(scoring), method)(X, y)
     assert seen
     assert all(np.array_equal(each, y) for each in seen)
+
+
+@pytest.mark.parametrize("kind", [GpuKMeans, GpuMiniBatchKMeans])
+@pytest.mark.parametrize("method", ["fit", "fit_predict", "fit_transform"])
+@pytest.mark.parametrize("wanted", [None, True, False], ids=["no routing", "asked", "declined"])
+def test_a_callback_is_given_the_weights_that_are_routed_to_it(rng, kind, method, wanted):
+    if wanted is False and not IS_ROUTED:
+        pytest.skip("this scikit-learn routes nothing to callbacks")
+    X, weights, seen = rng.random((30, 4)), rng.random(30), []
+
+    def score(y, labels, sample_weight=None):
+        seen.append(sample_weight)
+        return 0.0
+
+    with config_context(enable_metadata_routing=wanted is not None):
+        scorer = make_scorer(score)
+        if wanted is not None:
+            scorer.set_score_request(sample_weight=wanted)
+        model = kind(2, max_iter=2).set_callbacks(monitor(scorer), ProgressBar())
+        getattr(model, method)(X, np.arange(30), sample_weight=weights)
+    assert seen
+    assert all(np.array_equal(each, None if wanted is False else weights) for each in seen)
+
+
+@pytest.mark.parametrize("kind", [GpuKMeans, GpuMiniBatchKMeans])
+def test_routed_weights_that_no_callback_asks_for_reach_the_fit(rng, kind):
+    X, weights, model = rng.random((30, 4)), rng.random(30), kind(2, random_state=0)
+    expected = model.fit(X, sample_weight=weights).cluster_centers_
+    with config_context(enable_metadata_routing=True):
+        watched = clone(model).set_callbacks(ProgressBar()).fit(X, sample_weight=weights)
+        pipeline = make_pipeline(clone(model).set_fit_request(sample_weight=True))
+        pipeline.set_callbacks(ProgressBar()).fit(X, sample_weight=weights)
+    for fitted in watched, pipeline[0]:
+        assert_allclose(fitted.cluster_centers_, expected)
 
 
 def test_a_pickle_names_only_public_code_and_loads_with_no_device(frame, no_device):
@@ -186,7 +222,7 @@ def test_a_pickle_from_a_later_format_is_refused(monkeypatch):
         pickle.loads(stored)
 
 
-class Watcher:
+class Watcher(FitCallback):
     def __init__(self, last_iteration):
         self.last_iteration, self.events, self.scores = last_iteration, [], []
 

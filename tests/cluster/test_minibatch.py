@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
+from callbacks import Calling
 from dense_reference import assert_same_bits
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, distances, nearest
@@ -109,16 +110,12 @@ def test_zero_rows_never_become_cosine_centers(X):
 
 
 def test_a_callback_can_stop_the_steps(X):
-    class StopAtThree(list):
-        def setup(self, estimator, context): ...
-        def teardown(self, estimator, context): ...
-        def on_fit_task_begin(self, estimator, context): ...
+    def stop_at_three(name, fitted):
+        seen.append(fitted.cluster_centers_)
+        return len(seen) == 3
 
-        def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
-            self.append(fitted_estimator.cluster_centers_)
-            return len(self) == 3
-
-    model = GpuMiniBatchKMeans(**OPTIONS).set_callbacks(seen := StopAtThree()).fit(X)
+    seen = []
+    model = GpuMiniBatchKMeans(**OPTIONS).set_callbacks(Calling(stop_at_three)).fit(X)
     assert model.n_steps_ == 3
     assert_same_bits(seen[2], model.cluster_centers_)
 

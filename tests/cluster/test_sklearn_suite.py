@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sklearn.cluster
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from sklearn_tests import their_tests
+from sklearn_tests import ABOUT_THEIR_KMEANS, their_tests
 
 from cukern import cluster
 
@@ -20,9 +20,7 @@ NOT_ABOUT_KMEANS = (
     "test_sample_weight_init",
     "test_sample_weight_zero",
 )
-#: This compares algorithm="elkan" with "lloyd", which for us are the same code.
-SAME_CODE = ("test_kmeans_elkan_results",)
-
+LEFT_OUT = NOT_ABOUT_KMEANS + ABOUT_THEIR_KMEANS
 
 OURS = {
     "KMeans": cluster.GpuKMeans,
@@ -30,7 +28,7 @@ OURS = {
     "k_means": cluster.k_means,
     "kmeans_plusplus": cluster.kmeans_plusplus,
 }
-globals().update(their_tests(sklearn.cluster, "test_k_means", OURS, NOT_ABOUT_KMEANS + SAME_CODE))
+globals().update(their_tests(sklearn.cluster, "test_k_means", OURS, LEFT_OUT))
 
 
 @pytest.fixture

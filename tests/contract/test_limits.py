@@ -8,8 +8,8 @@ import sys
 
 import numpy as np
 import pytest
+from callbacks import monitor
 from sklearn.base import clone
-from sklearn.callback import ScoringMonitor
 
 from cukern import GpuConsensusNMF, GpuKMeans, GpuMiniBatchKMeans, GpuNMF
 from cukern.cluster import k_means_batched
@@ -104,9 +104,7 @@ def test_an_absurd_count_is_refused_by_name_under_a_cap_on_memory_and_time():
 def test_any_max_iter_works(rng, model, max_iter):
     X = rng.random((30, 6))
     usual, endless = (clone(model).set_params(max_iter=n, random_state=0) for n in (1000, max_iter))
-    endless.set_params(max_memory=10**30).set_callbacks(
-        ScoringMonitor(scoring=lambda *_: {"score": 0})
-    )
+    endless.set_params(max_memory=10**30).set_callbacks(monitor(lambda *_: {"score": 0}))
     assert (endless.fit_transform(X) == usual.fit_transform(X)).all()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from callbacks import Calling
 from consensus_reference import consensus, programs_and_counts
 from dense_reference import assert_same_bits
 from memory import least_memory, watching_memory
@@ -162,15 +163,8 @@ def test_a_sparse_matrix_is_never_made_dense(rng):
 
 
 def test_a_callback_sees_each_restart(X):
-    class Names(list):
-        def setup(self, estimator, context): ...
-        def teardown(self, estimator, context): ...
-        def on_fit_task_begin(self, estimator, context): ...
-
-        def on_fit_task_end(self, estimator, context):
-            self.append(context.task_name)
-
-    model().set_callbacks(names := Names()).fit(X)
+    names = []
+    model().set_callbacks(Calling(lambda name, _: names.append(name))).fit(X)
     assert names == ["restart"] * 8 + ["fit"]
 
 

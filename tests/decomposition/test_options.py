@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from callbacks import Calling
 from dense_reference import assert_same_bits, relative_error
 from numpy.testing import assert_allclose
 from reference import planted
@@ -168,24 +169,16 @@ def test_verbose_prints_the_progress(X, capsys, solver, line):
 
 @solvers
 def test_a_callback_sees_each_iteration_and_can_stop_the_fit(X, solver):
-    class StopAtThree:
-        def __init__(self):
-            self.seen = []
+    def stop_at_three(name, fitted):
+        if name == "iteration":
+            seen.append(fitted.components_)
+        return len(seen) == 3
 
-        def setup(self, estimator, context): ...
-        def teardown(self, estimator, context): ...
-        def on_fit_task_begin(self, estimator, context): ...
-
-        def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
-            if context.task_name == "iteration":
-                self.seen.append(fitted_estimator.components_)
-            return len(self.seen) == 3
-
-    callback = StopAtThree()
-    stopped = model(solver=solver).set_callbacks(callback).fit(X)
+    seen = []
+    stopped = model(solver=solver).set_callbacks(Calling(stop_at_three)).fit(X)
     assert stopped.n_iter_ == 3
-    assert_same_bits(callback.seen[1], model(solver=solver, max_iter=2).fit(X).components_)
-    assert_same_bits(stopped.components_, callback.seen[2])
+    assert_same_bits(seen[1], model(solver=solver, max_iter=2).fit(X).components_)
+    assert_same_bits(stopped.components_, seen[2])
 
 
 def test_a_pickle_transforms_to_the_same_bits(X):

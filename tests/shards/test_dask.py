@@ -12,6 +12,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
+from callbacks import Calling
 from dense_reference import assert_same_bits, relative_error
 from kmeans_paths import as_many_rows
 from memory import least_memory
@@ -356,14 +357,9 @@ def test_bad_input_is_refused_as_it_is_elsewhere(rng, scheduler):
 
 @pytest.mark.parametrize("kind", [GpuKMeans, GpuNMF])
 def test_killing_a_worker_gives_a_clear_error_and_the_next_fit_works(rng, kind):
-    class Kill:
-        def setup(self, estimator, context): ...
-        def teardown(self, estimator, context): ...
-        def on_fit_task_begin(self, estimator, context): ...
-
-        def on_fit_task_end(self, estimator, context):
-            while victims:
-                os.kill(victims.pop(), signal.SIGKILL)
+    def kill(name, fitted):
+        while victims:
+            os.kill(victims.pop(), signal.SIGKILL)
 
     X = planted(rng, 500, 17)
     model, connecting = (
@@ -373,7 +369,7 @@ def test_killing_a_worker_gives_a_clear_error_and_the_next_fit_works(rng, kind):
     with dask.config.set(connecting), start_cluster() as client, client.as_current():
         victims = [min(client.run(os.getpid).values())]
         with pytest.raises(RuntimeError, match="A Dask worker was lost"):
-            model.set_callbacks(Kill()).fit(chunked(X, client))
+            model.set_callbacks(Calling(kill)).fit(chunked(X, client))
         assert not hasattr(model, "n_iter_")
         result = model.fit_transform(da.from_array(X, 200)).compute()
     assert relative_error(result, model.fit_transform(X)) < 1e-9
