@@ -83,7 +83,7 @@ def normals_for_seeds(
 
 def _words(random: RandomState) -> NDArray[Any]:
     state = random.get_state(legacy=False)["state"]
-    return np.append(state["key"], state["pos"])
+    return np.append(state["key"], np.uint32(state["pos"]))
 
 
 def _draw(words: NDArray[Any], n_rows: int, n_columns: int, stack: Stack, dtype: DType) -> _Drawn:
